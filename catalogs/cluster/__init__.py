@@ -1,0 +1,1 @@
+"""What this cluster offers, from Slurm or nvidia-smi."""

@@ -1,0 +1,107 @@
+"""The one place where files become text and TOML, however they were saved."""
+
+import codecs
+import re
+import stat
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from llmplan.engine.errors import InputError
+
+MAX_DOCUMENT_BYTES = 2**20
+MAX_NESTING = 32
+FORMAT = 1
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_TOML_HINTS = (
+    (r"[“”‘’]", 'use straight quotes (")'),
+    (r"^\s*[{\"].*:|^\s*[\w-]+\s*:|^\s*\{", "this is not TOML; write key = value"),
+    (r'=\s*"[^"]*\\', "put a path with backslashes in single quotes"),
+    (r"=\s*(True|False|TRUE|FALSE)\b", "write true and false in lower case"),
+    (r"=\s*[^\s\"'\[{]", 'text and numbers such as "8B" or "1,024" need quotes'),
+)
+
+
+def encoding_of(start: bytes) -> str:
+    """From a file's first bytes. UTF-16 without a mark shows by its zero bytes."""
+    for mark, encoding in _MARKS:
+        if start.startswith(mark):
+            return encoding
+    sample = start[:64]
+    for zeros, others, encoding in ((1, 0, "utf-16-le"), (0, 1, "utf-16-be")):
+        if sample[zeros::2].count(0) > len(sample) / 4 and 0 not in sample[others::2]:
+            return encoding
+    return "utf-8"
+
+
+def decode(data: bytes) -> str:
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError:
+        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError("this is not a text file")
+    return re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
+
+
+def read_bytes(path: Path, limit_bytes: int = MAX_DOCUMENT_BYTES) -> bytes:
+    try:
+        if stat.S_ISDIR(path.stat().st_mode):
+            raise InputError("this is a folder, not a file")
+        with path.open("rb") as file:
+            data = file.read(limit_bytes + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(getattr(error, "strerror", None) or str(error)) from None
+    if len(data) > limit_bytes:
+        raise InputError(f"larger than the limit of {limit_bytes // 2**20} MiB")
+    return data
+
+
+def check_nesting(text: str) -> None:
+    """Parsers recurse, so depth is checked first. Brackets in strings and comments don't count."""
+    depth = 0
+    for token in re.finditer(r'"(?:[^"\\\n]|\\.)*+"?|\'[^\'\n]*+\'?|#.*|[\[\]{}]', text):
+        depth = max(0, depth + (token[0] in ("[", "{")) - (token[0] in ("]", "}")))
+        if depth > MAX_NESTING:
+            raise InputError(f"nested deeper than the limit of {MAX_NESTING}")
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Floats stay as they were typed, so that `gpus = 1.024` can be questioned."""
+    check_nesting(text)
+    if re.search(rf"(?m)^[ \t\[]*+(?:[\w\"' \t-]++\.){{{MAX_NESTING}}}[\w\"' \t.-]*+[=\]]", text):
+        raise InputError(f"nested deeper than the limit of {MAX_NESTING}")
+    try:
+        return tomllib.loads(text, parse_float=str)
+    except tomllib.TOMLDecodeError as error:
+        lines = text.split("\n")
+        at = re.search(r"line (\d+)", str(error))
+        number = int(at[1]) if at else len(text.rstrip().split("\n"))
+        line = lines[min(number, len(lines)) - 1][:200]
+        hint = next((hint for pattern, hint in _TOML_HINTS if re.search(pattern, line)), str(error))
+        if "overwrite" in str(error) or "twice" in str(error):
+            hint = "this key is given twice"
+        raise InputError(f"line {number} is not valid TOML ({line.strip()[:60]!r}): {hint}") from None
+    except (ValueError, RecursionError):
+        raise InputError("not valid TOML: a value is far too long or too deeply nested") from None
+
+
+def without_format(document: dict[str, Any]) -> dict[str, Any]:
+    """Checks the format number. A file without one is format 1."""
+    for key, value in document.items():
+        if key.lower() == "format" and str(value).strip().removesuffix(".0") != str(FORMAT):
+            if re.fullmatch(r"[1-9][0-9]{0,8}", str(value)):
+                raise InputError(f"format {value} is newer than this llmplan reads ({FORMAT}); upgrade llmplan")
+            raise InputError(f"wants {FORMAT}", "format")
+    return {key: value for key, value in document.items() if key.lower() != "format"}
+
+
+def in_file(path: Path | str, error: InputError) -> InputError:
+    return InputError(f"{path}: {error}")

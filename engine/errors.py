@@ -1,0 +1,24 @@
+"""The one error that bad input raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something the user can put right. `key` names the scenario key at fault, if there is one."""
+
+    def __init__(self, reason: str, key: str | None = None) -> None:
+        super().__init__(f"{key}: {reason}" if key else reason)
+        self.reason = reason
+        self.key = key
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """A user's value for a message: on one line, with control characters spelt out."""
+    text = str(value)
+    return repr(text if len(text) <= limit else text[:limit] + "…")
+
+
+def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    close = get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.6)
+    return f"did you mean {close[0]}?" if close else otherwise

@@ -1,0 +1,125 @@
+"""A GPU type, and a cluster of them. Rates are dense and per GPU."""
+
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import model_validator
+
+from llmplan.engine.inputs import kinds
+from llmplan.engine.inputs.entries import Entry, Flag, Positive, Size, Text, read_as
+
+ARCHITECTURES = ("volta", "turing", "ampere", "ada", "hopper", "blackwell", "cdna", "gaudi", "other")
+# About the median of measured over rated matmul speed among the catalog's data-centre cards.
+TYPICAL_MATMUL_SHARE = 0.75
+# PyTorch sees 0.5 to 0.8 GiB less than nvidia-smi does; AMD's figures are already PyTorch's.
+NVIDIA_DRIVER_GIB = 0.5
+
+
+class Gpu(Entry):
+    id: Text
+    name: Text
+    short_name: Text = ""
+    aliases: tuple[Text, ...] = ()
+    vendor: Text = ""
+    architecture: Annotated[str, read_as(kinds.choice(*ARCHITECTURES))] = "other"
+    rule_tflops: Positive
+    memory_gb: Positive
+    memory_gib_visible: Positive | None = None
+    memory_bandwidth_gb_s: Positive
+    fp32_cores: Size | None = None
+    boost_mhz: Positive | None = None
+    ops_per_cycle: Positive = 2
+    fp32_tflops: Positive | None = None
+    tf32_tflops: Positive | None = None
+    fp16_tflops: Positive | None = None
+    bf16_tflops: Positive | None = None  # with FP32 accumulation, as training needs
+    fp8_tflops: Positive | None = None
+    fp4_tflops: Positive | None = None
+    has_bf16: Flag = True
+    matmul_tflops: Positive | None = None  # the best measured 16-bit product
+    link: Annotated[str, read_as(kinds.choice("nvlink", "mesh", "pcie"))] = "pcie"
+    link_gb_s_bidirectional: Positive = 64
+    link_domain_size: Size = 1
+    gpus_per_node: Annotated[int, read_as(kinds.count(1, 1024))] = 8
+    network_gbit_per_gpu: Positive | None = None
+    tdp_w: Positive | None = None
+    usd_per_hour: Annotated[float | None, read_as(kinds.usd(0.001, 1000))] = None
+    price_seller: Text = ""
+    price_date: Text = ""
+    purchase_usd: Annotated[float | None, read_as(kinds.usd(1, 1e7))] = None
+    units_per_gpu_hour: Positive | None = None  # in the site's billing unit
+    sources: Text = ""
+    unverified: tuple[Text, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_links(self) -> Self:
+        if self.link == "mesh" and self.link_domain_size < 2:
+            raise ValueError("a mesh needs a link_domain_size of 2 or more")
+        return self
+
+    @property
+    def label(self) -> str:
+        return self.short_name or self.name
+
+    @property
+    def training_tflops(self) -> float:
+        """The 16-bit peak that training can use: half of the headline on some GeForce cards."""
+        return min(self.rule_tflops, self.bf16_tflops or self.rule_tflops)
+
+    @property
+    def trains_at_half_rate(self) -> bool:
+        return self.training_tflops < 0.6 * self.rule_tflops
+
+    @property
+    def matmul_share(self) -> float:
+        """Capped at 1: GeForce cards measure above their peak by clocking above their rating."""
+        if self.matmul_tflops is None:
+            return TYPICAL_MATMUL_SHARE
+        return min(1.0, self.matmul_tflops / self.training_tflops)
+
+    @property
+    def capacity_gib(self) -> float:
+        """What a training process can allocate. Vendors' "GB" of GPU memory are close to GiB."""
+        visible = self.memory_gib_visible or self.memory_gb
+        return max(visible - (NVIDIA_DRIVER_GIB if self.vendor.upper() == "NVIDIA" else 0), 0.01)
+
+
+class Cluster(NamedTuple):
+    gpu: Gpu
+    gpus: int
+    gpus_per_node: int
+    network_gbit_per_gpu: float
+    rule_tflops: float
+    training_tflops: float
+
+    @property
+    def nodes(self) -> int:
+        return -(-self.gpus // self.gpus_per_node)
+
+    @property
+    def is_rack(self) -> bool:
+        """Whether the fast link reaches beyond a node, as in an NVL72."""
+        return self.gpu.link_domain_size > self.gpu.gpus_per_node
+
+    @property
+    def label(self) -> str:
+        return f"{self.gpus:,} × {self.gpu.label}"
+
+
+class Partition(NamedTuple):
+    """One kind of GPU node in a Slurm partition. A partition with several kinds has a row for each."""
+
+    name: str
+    gres_type: str  # as Slurm spells it; empty when the GPUs are untyped
+    gpu: str | None  # the catalog's id, when the type is settled
+    candidates: tuple[str, ...]  # what it might be, when it is not
+    gpus_per_node: int
+    nodes: int
+    nodes_up: int
+    nodes_idle: int
+    limit_s: float | None = None
+    is_default: bool = False
+    is_up: bool = True
+    cpus_per_node: int | None = None
+    memory_mb_per_node: int | None = None
+    max_nodes: int | None = None
+    constraint: str = ""  # a feature that picks these nodes out, when their GPUs are untyped

@@ -1,0 +1,225 @@
+"""Every scenario key, declared once.
+
+The TOML key, the --flag, the app's field, its help and the reference page all come from here.
+A default is part of the file format: changing one changes what saved files mean.
+"""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict
+
+from llmplan.engine.frameworks import FRAMEWORKS
+from llmplan.engine.inputs import kinds
+from llmplan.engine.inputs.kinds import FLAG, BatchTokens, Kind, choice, count, number, share, usd
+from llmplan.engine.units import DAY_S, MINUTE_S, YEAR_S
+
+MAX_GPUS = 1_048_576
+MAX_TOKENS = 10**18
+LORA_TARGETS = ("q", "k", "v", "o", "gate", "up", "down")
+RECOMPUTE_MODES = ("none", "selective", "full")
+
+# Keys in one group say the same thing in different ways, so only one of them can be set.
+RIVALS = (
+    ("model", "params"),
+    ("tokens", "tokens_per_param", "examples"),
+    ("measured_tokens_per_s_per_gpu", "speed_factor"),
+)
+
+
+@dataclass(frozen=True)
+class Key:
+    panel: str
+    kind: Kind
+    help: str
+    default: str = ""  # in words, where it depends on other keys
+    label: str = ""  # for the app, where the name is too long
+
+
+_WIDTH = kinds.length(2**22)
+_LONG_TIME = kinds.duration(1, 100 * YEAR_S)
+_OF_MODEL = "the model's"
+_OF_GPU = "the catalog's, for the GPU"
+_SEARCHED = "searched"
+
+
+# fmt: off
+class Keys(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+
+    model: Annotated[str | None, Key("Model", kinds.text(4096),
+        "A catalog name, a config.json or its folder, or a hub id in the local Hugging Face cache.",
+        "llama-3.1-8b")] = None
+    params: Annotated[int | None, Key("Model", count(10**5, 10**14, in_billions=True),
+        "A size such as 8B, in place of a model. A typical dense shape is assumed.")] = None
+
+    tokens: Annotated[int | None, Key("Data", count(1000, MAX_TOKENS, in_billions=True),
+        "Tokens to train on, such as 1.4T. Padding is not counted.")] = None
+    tokens_per_param: Annotated[float, Key("Data", number(0.0001, 1e6),
+        "Tokens per active parameter. 20 is compute-optimal; recent models use 200 or more.")] = 20
+
+    gpu: Annotated[str | None, Key("Cluster", kinds.text(200),
+        "The GPU type, from the catalog.", "h100-sxm, or the partition's")] = None
+    gpus: Annotated[int, Key("Cluster", count(1, MAX_GPUS), "GPUs in all.")] = 8
+    mfu: Annotated[float, Key("Cluster", share(0.001, 1),
+        "The share of peak FLOPS that the 6PT rule assumes. The prediction works out its own.",
+        label="mfu (rule)")] = 0.4
+
+    seq_len: Annotated[int | None, Key("Batch", kinds.length(2**25),
+        "Tokens in a sequence. Here 32k is 32,768.", "4,096, or the model's limit if less")] = None
+    global_batch: Annotated[int | BatchTokens | None, Key("Batch", kinds.batch(2**24),
+        'Sequences in an optimizer step, or tokens: "4M tokens" is 4,194,304.',
+        "a usual size for the job and the GPU count")] = None
+    examples: Annotated[int | None, Key("Batch", count(1, 10**12),
+        "Examples in a fine-tuning set, in place of tokens.")] = None
+    tokens_per_example: Annotated[float | None, Key("Batch", number(1, 1e8),
+        "The mean length of an example.", "seq_len")] = None
+    epochs: Annotated[float, Key("Batch", number(0.001, 10_000), "Passes over the examples.")] = 1
+    packing: Annotated[bool, Key("Batch", FLAG,
+        "Fill each sequence with examples. Without it, each example is padded to seq_len.")] = True
+
+    method: Annotated[str, Key("Training", choice("full", "lora", "qlora"),
+        "Train every weight, or adapters on a frozen 16-bit (lora) or 4-bit (qlora) base.")] = "full"
+    lora_rank: Annotated[int, Key("Training", count(1, 4096), "The adapters' rank.")] = 16
+    lora_targets: Annotated[str, Key("Training", kinds.words(*LORA_TARGETS, everything="all"),
+        "The matrices that get adapters. Routed experts never do.")] = "all"
+    framework: Annotated[str | None, Key("Training", choice(*FRAMEWORKS),
+        "The training code. It decides the kernels, the stored states and the layouts on offer.",
+        "hf with LoRA, QLoRA or examples; otherwise megatron")] = None
+    precision: Annotated[str | None, Key("Training", choice("bf16", "fp16", "fp8", "pure-bf16", "fp32"),
+        "bf16, fp16 and fp8 are mixed with FP32 states; pure-bf16 keeps none.",
+        "bf16, or fp16 on a GPU without it")] = None
+    optimizer: Annotated[str, Key("Training", choice("adamw", "adamw-8bit", "adafactor", "sgd", "muon"),
+        "Decides the state kept for each weight. sgd has momentum.")] = "adamw"
+    flash_attention: Annotated[bool, Key("Training", FLAG,
+        "Attention that never stores the matrix of scores.")] = True
+    compiled: Annotated[bool | None, Key("Training", FLAG,
+        "torch.compile, which fuses the small operations.", "true only for torchtitan")] = None
+    fused_loss: Annotated[bool | None, Key("Training", FLAG,
+        "A loss that keeps no FP32 copies of the logits.", "true only for megatron and nanotron")] = None
+    measured_tokens_per_s_per_gpu: Annotated[float | None, Key("Training", number(0.001, 1e9),
+        "A measured speed, which replaces the predicted one.", label="measured tok/s/GPU")] = None
+    speed_factor: Annotated[float | None, Key("Training", number(0.001, 100),
+        "Multiplies the predicted speed, so it outlasts a change of layout. track writes it.")] = None
+
+    tp: Annotated[int | None, Key("Layout", count(1, 1024),
+        "Tensor parallelism: GPUs that share each layer.", _SEARCHED)] = None
+    pp: Annotated[int | None, Key("Layout", count(1, 1024), "Pipeline stages.", _SEARCHED)] = None
+    cp: Annotated[int | None, Key("Layout", count(1, 4096),
+        "Context parallelism: GPUs that share each sequence.", _SEARCHED)] = None
+    ep: Annotated[int | None, Key("Layout", count(1, 4096),
+        "Expert parallelism: GPUs that share a layer's experts.", _SEARCHED)] = None
+    vpp: Annotated[int | None, Key("Layout", count(1, 1024),
+        "Interleaved chunks on each pipeline stage. More shrink the bubble.", _SEARCHED)] = None
+    zero: Annotated[int | None, Key("Layout", count(0, 3),
+        "ZeRO stage: 1 shards the optimizer, 2 also gradients, 3 also weights.", _SEARCHED)] = None
+    shard_size: Annotated[int | None, Key("Layout", count(1, MAX_GPUS),
+        "Hybrid sharding: data-parallel GPUs that share one copy of the states.", _SEARCHED)] = None
+    sequence_parallel: Annotated[bool | None, Key("Layout", FLAG,
+        "Split the norms' activations over the tp GPUs too.", "true with tp, where the framework has it")] = None
+    micro_batch: Annotated[int | None, Key("Layout", count(1, 65_536),
+        "Sequences in one forward pass.", _SEARCHED)] = None
+    recompute: Annotated[str | None, Key("Layout", choice(*RECOMPUTE_MODES),
+        "Activations to compute again in the backward pass, to save memory.", _SEARCHED)] = None
+    offload: Annotated[str, Key("Layout", choice("none", "optimizer", "all"),
+        "Keep the optimizer's state, or all states, in host RAM. Suggested, never searched.")] = "none"
+
+    partition: Annotated[str | None, Key("Nodes", kinds.text(200),
+        "A Slurm partition. It fills in gpu, gpus_per_node and job_limit where they are not set.")] = None
+    gpus_per_node: Annotated[int | None, Key("Nodes", count(1, 1024), "GPUs in a node.", _OF_GPU)] = None
+    network_gbit_per_gpu: Annotated[float | None, Key("Nodes", number(0.01, 100_000),
+        "Gbit/s between nodes: a node's total, divided by its GPUs.", _OF_GPU, "network Gbit/GPU")] = None
+    job_limit: Annotated[float | None, Key("Nodes", kinds.duration(MINUTE_S, 100 * YEAR_S),
+        "The longest job allowed. A longer run becomes a chain of jobs.", "the partition's")] = None
+    tflops: Annotated[float | None, Key("Nodes", number(0.01, 1e6),
+        "Dense 16-bit TFLOPS of one GPU, replacing the catalog's peak.", _OF_GPU)] = None
+
+    usd_per_gpu_hour: Annotated[float | None, Key("Money", usd(0.001, 1000),
+        "The rent for one GPU. The catalog's prices are dated examples.", _OF_GPU)] = None
+    budget: Annotated[float | None, Key("Money", usd(0.01, 1e13), "The most to spend, such as $250k.")] = None
+    deadline: Annotated[float | date | None, Key("Money", kinds.duration_or_date(1, 100 * YEAR_S),
+        "The longest the run may take, or the date by which it must have ended.")] = None
+    duration: Annotated[float | None, Key("Money", _LONG_TIME,
+        "How long cost and solve rent for. It doesn't change the plan.")] = None
+    purchase_usd_per_gpu: Annotated[float | None, Key("Money", usd(1, 1e7),
+        "The price of buying one GPU, with its share of the server.", _OF_GPU, "purchase $/GPU")] = None
+    overhead_usd_per_gpu_hour: Annotated[float, Key("Money", usd(0, 1000),
+        "Power, cooling and staff for an owned GPU, paid on idle hours too.", label="overhead $/GPU-h")] = 0.625
+    depreciation_years: Annotated[float, Key("Money", number(0.1, 50),
+        "Years over which a purchase is written off.")] = 3
+    utilization: Annotated[float, Key("Money", share(0.001, 1, one_is_all=True),
+        "The share of the time that owned GPUs are busy.")] = 1
+    repeat: Annotated[int, Key("Money", count(1, 10**6), "How many such runs a report asks for.")] = 1
+    pue: Annotated[float, Key("Money", number(1, 5),
+        "The building's power over the servers'. 1.54 is Uptime Institute's 2025 average.")] = 1.54
+    grid_kg_co2_per_kwh: Annotated[float, Key("Money", number(0, 5),
+        "CO2 from the grid. The default is an example with no source.", label="grid kg CO2/kWh")] = 0.4
+
+    gpu_hours_per_failure: Annotated[float, Key("Failures", number(1, 1e12),
+        "Mean GPU-hours between failures. The default is Llama 3's.", label="GPU-h per failure")] = 50_700
+    restart_time: Annotated[float, Key("Failures", kinds.duration(0, 7 * DAY_S),
+        "From a failure, or a job's start, to training. Meta reports 5 to 20 minutes.")] = 600.0
+    checkpoint_gb_per_s: Annotated[float | None, Key("Failures", number(0.001, 1e6),
+        "How fast the whole job writes a checkpoint.", "0.25 a GPU, from 1 to 500 (no source)",
+        "checkpoint GB/s")] = None
+    checkpoints_kept: Annotated[int, Key("Failures", count(1, 10**6), "Checkpoints on disk at once.")] = 3
+
+    scaling_law: Annotated[str, Key("Scaling", choice("besiroglu", "hoffmann", "hoffmann-unrounded", "sardana"),
+        "The fit that gives the expected loss.")] = "besiroglu"
+    inference_tokens: Annotated[int | None, Key("Scaling", count(1000, MAX_TOKENS, in_billions=True),
+        "Tokens that the model will serve in its life. Many favour a smaller model.")] = None
+    unique_tokens: Annotated[int | None, Key("Scaling", count(1000, MAX_TOKENS, in_billions=True),
+        "Distinct tokens to hand. Training on more repeats them.")] = None
+
+    layers: Annotated[int | None, Key("Shape", count(1, 4096), "Transformer blocks.", _OF_MODEL)] = None
+    hidden: Annotated[int | None, Key("Shape", _WIDTH, "The width of the residual stream.", _OF_MODEL)] = None
+    heads: Annotated[int | None, Key("Shape", count(1, 4096), "Attention heads.", _OF_MODEL)] = None
+    kv_heads: Annotated[int | None, Key("Shape", count(1, 4096), "Key and value heads.", _OF_MODEL)] = None
+    head_dim: Annotated[int | None, Key("Shape", count(1, 65_536), "The size of a head.", _OF_MODEL)] = None
+    ffn: Annotated[int | None, Key("Shape", _WIDTH, "The width of a dense MLP.", _OF_MODEL)] = None
+    vocab: Annotated[int | None, Key("Shape", count(1, 10**8), "Tokens in the vocabulary.", _OF_MODEL)] = None
+    gated_mlp: Annotated[bool | None, Key("Shape", FLAG,
+        "Three matrices in an MLP (SwiGLU), not two.", _OF_MODEL)] = None
+    tied_embeddings: Annotated[bool | None, Key("Shape", FLAG,
+        "The output layer reuses the embedding's weights.", _OF_MODEL)] = None
+    experts: Annotated[int | None, Key("Shape", count(1, 65_536),
+        "Routed experts in a layer. 1 is a dense model.", _OF_MODEL)] = None
+    experts_per_token: Annotated[int | None, Key("Shape", count(1, 65_536),
+        "Routed experts that a token visits.", _OF_MODEL)] = None
+    expert_ffn: Annotated[int | None, Key("Shape", _WIDTH, "The width of an expert.", _OF_MODEL)] = None
+    shared_experts: Annotated[int | None, Key("Shape", count(0, 1024),
+        "Experts that every token visits.", _OF_MODEL)] = None
+    dense_layers: Annotated[int | None, Key("Shape", count(0, 4096),
+        "Leading layers without experts.", _OF_MODEL)] = None
+
+    cores: Annotated[int | None, Key("Peak", count(1, 10**8),
+        "FP32 cores, for the peak-FLOPS calculator.", _OF_GPU)] = None
+    clock_mhz: Annotated[float | None, Key("Peak", number(10, 100_000),
+        "The boost clock, for the peak-FLOPS calculator.", _OF_GPU)] = None
+    ops_per_cycle: Annotated[float, Key("Peak", number(0.01, 10**6),
+        "Operations by a core in a cycle: 2 for a fused multiply-add.")] = 2
+
+    name: Annotated[str | None, Key("About", kinds.text(200), "The scenario's name in reports.")] = None
+    notes: Annotated[str | None, Key("About", kinds.text(20_000), "Anything worth remembering.")] = None
+# fmt: on
+
+
+KEYS: dict[str, Key] = {name: field.metadata[0] for name, field in Keys.model_fields.items()}
+
+
+def keys_in(panel: str) -> tuple[str, ...]:
+    return tuple(name for name, key in KEYS.items() if key.panel == panel)
+
+
+def rivals_of(name: str) -> tuple[str, ...]:
+    return tuple(other for group in RIVALS if name in group for other in group if other != name)
+
+
+def default_text(name: str) -> str:
+    value = Keys.model_fields[name].default
+    return KEYS[name].default if value is None else KEYS[name].kind.text(value)
+
+
+PANELS = tuple(dict.fromkeys(key.panel for key in KEYS.values()))
+SHAPE_KEYS = keys_in("Shape")

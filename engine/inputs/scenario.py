@@ -1,0 +1,65 @@
+"""A scenario: what the user set, checked."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import ValidationError, model_validator
+
+from llmplan.engine.errors import InputError, did_you_mean, quoted
+from llmplan.engine.formatting import listed
+from llmplan.engine.inputs.keys import KEYS, RIVALS, Keys, rivals_of
+from llmplan.engine.inputs.names import key_name
+
+
+def known_key(typed: str) -> str:
+    if (name := key_name(typed)) not in KEYS:
+        hint = did_you_mean(name, KEYS, "llmplan plan --help lists the keys")
+        raise InputError(f"unknown key {quoted(typed)}; {hint}")
+    return name
+
+
+def parse_value(name: str, value: object) -> Any:
+    try:
+        return KEYS[name].kind.parse(value)
+    except InputError as error:
+        raise InputError(error.reason, name) from None
+
+
+class Scenario(Keys):
+    """Values may be typed as people type them: `Scenario(params="8B", gpus=64)`. None leaves a key unset."""
+
+    def __init__(self, /, **values: object) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise error.errors()[0].get("ctx", {}).get("error", error) from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_values(cls, typed: Mapping[str, object]) -> dict[str, object]:
+        values: dict[str, object] = {}
+        for spelling, value in typed.items():
+            name = known_key(spelling)
+            if name in values:
+                raise InputError("is given twice", name)
+            if value is not None:
+                values[name] = parse_value(name, value)
+        for group in RIVALS:
+            if len(given := [name for name in group if name in values]) > 1:
+                raise InputError(f"{listed(given, 'and')} say the same thing; keep one")
+        return values
+
+    def given(self) -> dict[str, Any]:
+        """The keys that were set, in their declared order."""
+        return {name: getattr(self, name) for name in KEYS if name in self.model_fields_set}
+
+    def has(self, *names: str) -> bool:
+        """Whether any of these keys was set."""
+        return not self.model_fields_set.isdisjoint(names)
+
+    def changed(self, /, **changes: object) -> Self:
+        """A copy with these keys set and their rivals cleared. None unsets a key."""
+        named = {known_key(name): value for name, value in changes.items()}
+        cleared = {rival for name, value in named.items() if value is not None for rival in rivals_of(name)}
+        kept = {name: value for name, value in self.given().items() if name not in cleared}
+        return type(self)(**kept | named)

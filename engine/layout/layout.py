@@ -1,0 +1,48 @@
+"""One way to split a job over its GPUs."""
+
+from typing import NamedTuple
+
+SEARCHED_KEYS = ("tp", "pp", "cp", "ep", "vpp", "zero", "shard_size", "micro_batch", "recompute")
+
+
+class Layout(NamedTuple):
+    tp: int
+    pp: int
+    cp: int
+    ep: int
+    vpp: int
+    dp: int
+    zero: int
+    shard_size: int  # GPUs that share one copy of the sharded states; dp × cp unless sharding is hybrid
+    micro_batch: int
+    accumulation: int  # micro-batches in a step
+    recompute: str
+    sequence_parallel: bool
+    expert_tp: int  # GPUs that share one expert's matrices
+
+    @property
+    def replicas(self) -> int:
+        """GPUs that hold the same weights."""
+        return self.dp * self.cp
+
+    @property
+    def expert_replicas(self) -> int:
+        return self.tp * self.cp * self.dp // (self.ep * self.expert_tp)
+
+    @property
+    def is_hybrid(self) -> bool:
+        return self.zero > 0 and self.shard_size < self.replicas
+
+    @property
+    def label(self) -> str:
+        degrees = [(axis, getattr(self, axis)) for axis in ("tp", "pp", "vpp", "cp", "ep")]
+        words = [f"{axis}{degree}" for axis, degree in degrees if degree > 1] + [f"dp{self.dp}"]
+        if self.zero:
+            words.append(f"zero{self.zero}" + (f"/{self.shard_size}" if self.is_hybrid else ""))
+        words.append(f"mb{self.micro_batch}")
+        return " ".join(words if self.recompute == "none" else [*words, f"{self.recompute}-recompute"])
+
+    def pins(self) -> dict[str, object]:
+        """The scenario keys that hold a plan to this layout."""
+        pins = {key: getattr(self, key) for key in SEARCHED_KEYS}
+        return pins | {"shard_size": self.shard_size if self.zero >= 2 or self.is_hybrid else None}

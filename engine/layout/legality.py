@@ -1,0 +1,82 @@
+"""What makes a layout legal, and the error for a pin that is not."""
+
+import math
+from collections.abc import Callable, Iterable
+
+from llmplan.engine.data import Data, divisors
+from llmplan.engine.errors import InputError
+from llmplan.engine.formatting import listed
+from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.model.shape import Shape
+from llmplan.engine.recipe import Recipe
+
+# The embedding and the loss can each take the place of a layer in a pipeline.
+END_SLOTS = 2
+
+
+def splits_heads(shape: Shape, tp: int) -> bool:
+    """KV heads are shared out, or copied when there are fewer of them than GPUs."""
+    return shape.heads % tp == 0 and (shape.kv_heads % tp == 0 or tp % shape.kv_heads == 0)
+
+
+def splits_sequence(seq_len: int, cp: int) -> bool:
+    """Each GPU takes two pieces, an early and a late one, to even out causal attention."""
+    return cp == 1 or seq_len % (2 * cp) == 0
+
+
+def _require(key: str, value: int | None, is_legal: Callable[[int], bool], among: Iterable[int], rule: str) -> None:
+    if value is None or is_legal(value):
+        return
+    legal = [n for n in among if is_legal(n)]
+    nearest = [n for n in legal if n < value][-1:] + [n for n in legal if n > value][:1]
+    raise InputError(f"{value} {rule}" + (f"; try {listed(nearest)}" if nearest else ""), key)
+
+
+def _check_against_model(pins: Scenario, shape: Shape, seq_len: int) -> None:
+    heads = f"must divide the {shape.heads} heads, and divide or be a multiple of the {shape.kv_heads} KV heads"
+    _require("tp", pins.tp, lambda tp: splits_heads(shape, tp), divisors(shape.heads), heads)
+    _require("pp", pins.pp, lambda pp: pp <= shape.layers, divisors(pins.gpus), f"exceeds the {shape.layers} layers")
+    halves = f"times 2 must divide seq_len ({seq_len:,})"
+    _require("cp", pins.cp, lambda cp: splits_sequence(seq_len, cp), divisors(seq_len), halves)
+    experts = shape.experts if shape.expert_layers else 1
+    rule = f"must divide the {experts} experts" if experts > 1 else "needs a model with experts"
+    _require("ep", pins.ep, lambda ep: experts % ep == 0, divisors(experts), rule)
+    most_vpp = 1 if pins.pp == 1 else (shape.layers + END_SLOTS) // (pins.pp or 2)
+    rule = "needs pp above 1" if pins.pp == 1 else f"makes more chunks than the {shape.layers} layers can fill"
+    _require("vpp", pins.vpp, lambda vpp: vpp <= max(1, most_vpp), range(1, most_vpp + 1), rule)
+
+
+def _check_against_gpus(pins: Scenario) -> int:
+    """Returns the GPUs left for dp and the axes that are not pinned."""
+    left, used = pins.gpus, "gpus"
+    for axis in ("tp", "pp", "cp"):
+        degree, shares = getattr(pins, axis), divisors(left)
+        _require(axis, degree, shares.__contains__, shares, f"must divide {used} ({left:,})")
+        if degree and degree > 1:
+            left, used = left // degree, f"{used}/{axis}"
+    per_stage = divisors(pins.gpus // (pins.pp or 1))
+    _require("ep", pins.ep, per_stage.__contains__, per_stage, f"must divide gpus/pp ({per_stage[-1]:,})")
+    replicas = divisors(left * (pins.cp or 1))
+    _require("shard_size", pins.shard_size, replicas.__contains__, replicas, f"must divide dp × cp ({replicas[-1]:,})")
+    return left
+
+
+def _check_against_batch(pins: Scenario, recipe: Recipe, batch: int, most_dp: int) -> None:
+    is_open = [getattr(pins, axis) is None and axis in recipe.framework.axes for axis in ("tp", "pp", "cp")]
+    dp = 1 if any(is_open) else most_dp
+    if batch % dp == 0:
+        each = divisors(batch // dp)
+        rule = f"times dp ({dp:,}) must divide" if dp > 1 else "must divide"
+        _require("micro_batch", pins.micro_batch, each.__contains__, each, f"{rule} global_batch ({batch:,})")
+    elif pins.has("tp", "pp", "cp", "micro_batch"):
+        unit = dp * (pins.micro_batch or 1)
+        nearest = [unit * n for n in (batch // unit, math.ceil(batch / unit)) if n]
+        reason = f"{batch:,} must be a multiple of micro_batch × dp ({unit:,}); try {listed(nearest)}"
+        raise InputError(reason, "global_batch")
+
+
+def check_pins(pins: Scenario, shape: Shape, recipe: Recipe, data: Data) -> None:
+    _check_against_model(pins, shape, data.seq_len)
+    _check_against_batch(pins, recipe, data.global_batch, _check_against_gpus(pins))
+    if recipe.offload == "all" and pins.zero not in (None, 3):
+        raise InputError("all needs zero = 3; use that, or offload = optimizer", "offload")

@@ -1,0 +1,163 @@
+"""The exact search: bounds skip only layouts that can't fit, or can't beat those already found."""
+
+import math
+from bisect import insort
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from llmplan.engine.inputs.keys import RECOMPUTE_MODES
+from llmplan.engine.job import Job
+from llmplan.engine.layout.layout import Layout
+from llmplan.engine.layout.space import Space, Split
+from llmplan.engine.memory.buffers import CONTEXT_BYTES
+from llmplan.engine.memory.peak import FITS_BELOW, MemoryModel
+from llmplan.engine.memory.states import left_on_gpu
+from llmplan.engine.progress import heartbeat
+from llmplan.engine.speed.layers import Slice
+from llmplan.engine.speed.step import StepModel, straggler_share
+
+NEAR_TIE = 0.02
+_ROUNDING = 1 - 1e-9  # keeps a bound below the value that it equals on paper
+
+
+class Candidate(NamedTuple):
+    step_s: float
+    layout: Layout
+    share_of_capacity: float
+
+
+class Family(NamedTuple):
+    """Layouts that differ only in interleaving and sharding."""
+
+    least_share: float  # of the card's memory
+    split: Split
+    micro_batch: int
+    recompute: str
+
+
+class Ranking(NamedTuple):
+    fastest: list[Candidate]  # with the near-ties of the first, however many
+    rejected: Counter[str]
+    considered: int
+
+
+def complexity(layout: Layout) -> tuple[int, ...]:
+    """Fewer kinds of parallelism first, then less of them."""
+    degrees = (layout.tp, layout.pp, layout.cp, layout.ep, layout.vpp)
+    kinds = sum(degree > 1 for degree in degrees) + layout.is_hybrid
+    return kinds, RECOMPUTE_MODES.index(layout.recompute), math.prod(degrees), max(1, layout.zero)
+
+
+def simplest_near_tie(fastest: list[Candidate]) -> Candidate:
+    ties = (candidate for candidate in fastest if candidate.step_s <= fastest[0].step_s * (1 + NEAR_TIE))
+    return min(ties, key=lambda candidate: (complexity(candidate.layout), candidate))
+
+
+class Searcher:
+    """Searches one job's layouts, on its own GPU count or others, reusing its partial results."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.memory = job, MemoryModel(job)
+        self._step_models: dict[bool, StepModel] = {}
+
+    def steps(self, job: Job) -> StepModel:
+        is_multi_node = job.cluster.nodes > 1
+        if is_multi_node not in self._step_models:
+            self._step_models[is_multi_node] = StepModel(job, self.memory)
+        return self._step_models[is_multi_node]
+
+    def _least_state_bytes(self, split: Split) -> tuple[float, float]:
+        """On the mean stage, which the worst can only exceed: without gradients, and with them."""
+        job, least = self.job, (math.inf, math.inf)
+        routed = job.shape.expert_layers * job.counts.routed_experts
+        held = ((job.counts.total - routed) / split.tp + routed / (split.ep * split.expert_tp)) / split.pp
+        trained = job.adapter_params / split.tp / split.pp or held
+        for zero, shards in split.shardings:
+            each = self.memory.each[zero]
+            weights = held * (each.frozen_block or each.weight) / (shards if zero >= each.weights_shard_from else 1)
+            gradients = trained * each.gradient / (shards if zero >= 2 else 1)
+            optimizer = trained * each.optimizer / (shards if zero else 1)
+            weights, gradients, optimizer = left_on_gpu(job.recipe, (weights, gradients, optimizer), zero)
+            early = weights + optimizer + gradients * (each.style != "torch")
+            least = min(least[0], early), min(least[1], weights + gradients + optimizer)
+        return least
+
+    def families(self, space: Space) -> Iterator[Family]:
+        memory, shape, seq_len = self.memory, self.job.shape, self.job.data.seq_len
+        for split in space.splits():
+            heartbeat()
+            early, whole = self._least_state_bytes(split)
+            first = memory.stages(split.pp, 1)[0 if split.pp == 1 else -1]
+            layers = min(first.layers, max(0, shape.layers // split.pp - 1)) if split.pp > 1 else shape.layers
+            for recompute in space.recomputes:
+                dense, sparse = memory.layer_bytes(split.tp, split.sequence_parallel, recompute, False)
+                per_sequence = seq_len / split.cp * layers * min(dense.kept, sparse.kept)
+                for micro_batch in split.micro_batches:
+                    saved = per_sequence * min(split.pp * micro_batch, split.sequences)
+                    share = (max(early + saved, whole) + CONTEXT_BYTES) / memory.capacity_bytes
+                    yield Family(share * _ROUNDING, split, micro_batch, recompute)
+
+    def rank(self, job: Job, *, most_share: float, top: int = 1, slowest_s: float = math.inf) -> Ranking:
+        """The `top` fastest layouts that need at most this share of the card."""
+        space, steps = Space(job), self.steps(job)
+        stretch = (1 + straggler_share(job, job.cluster.gpus)) * _ROUNDING
+        too_big = considered = 0
+        queue = []
+        for least_share, split, micro_batch, recompute in self.families(space):
+            accumulation = split.sequences // micro_batch
+            vpps = space.vpps(split.pp, accumulation)
+            considered += len(vpps) * len(split.shardings)
+            if least_share > most_share:
+                too_big += len(vpps) * len(split.shardings)
+            elif vpps:
+                part = Slice(split.tp, split.cp, split.ep, split.expert_tp, micro_batch, split.sequence_parallel)
+                time = steps.slice_time(part, recompute)
+                # Equal stages, the most interleaving, and no traffic between stages or replicas.
+                least_s = time.model_s / split.pp * (accumulation + (split.pp - 1) / vpps[-1]) * stretch
+                queue.append((least_s, split, micro_batch, recompute))
+        found: list[Candidate] = []
+        for least_s, split, micro_batch, recompute in sorted(queue):
+            if least_s > slowest_s:
+                break
+            heartbeat()
+            for layout in space.variants(split, micro_batch, recompute):
+                if (step_s := sum(steps.step(layout))) > slowest_s:
+                    continue
+                if (share := self.memory.share_of_capacity(layout)) > most_share:
+                    too_big += 1
+                    continue
+                insort(found, Candidate(step_s, layout, share))
+                if len(found) >= top:
+                    slowest_s = min(slowest_s, max(found[top - 1].step_s, found[0].step_s * (1 + NEAR_TIE)))
+        found = [candidate for candidate in found if candidate.step_s <= slowest_s]
+        rejected = Counter({"too little memory": too_big, "slower": considered - too_big - len(found)})
+        return Ranking(found, +rejected + space.illegal, considered)
+
+    def smallest(self, job: Job, *, most_share: float = math.inf, good_enough: float = 0) -> Candidate | None:
+        """The layout that needs least memory, or the first found that needs a `good_enough` share."""
+        space, best = Space(job), None
+        for least_share, split, micro_batch, recompute in sorted(self.families(space)):
+            if least_share > most_share or (best and most_share <= good_enough):
+                break
+            heartbeat()
+            for layout in space.variants(split, micro_batch, recompute):
+                if (share := self.memory.share_of_capacity(layout)) < most_share:
+                    best, most_share = layout, share
+        return Candidate(sum(self.steps(job).step(best)), best, most_share) if best else None
+
+    def can_fit(self, job: Job) -> bool:
+        return self.smallest(job, most_share=1, good_enough=1) is not None
+
+    def best_ranking(self, job: Job, *, top: int = 1) -> Ranking:
+        """Layouts that plainly fit; failing those, the tight ones; failing those, the smallest."""
+        for most_share in (FITS_BELOW, 1):
+            ranking = self.rank(job, most_share=most_share, top=top)
+            if ranking.fastest:
+                return ranking
+        smallest = self.smallest(job)
+        return ranking._replace(fastest=[smallest] if smallest else [])
+
+    def choose(self, job: Job) -> Candidate | None:
+        fastest = self.best_ranking(job).fastest
+        return simplest_near_tie(fastest) if fastest else None

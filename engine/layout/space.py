@@ -1,0 +1,156 @@
+"""The layouts that the search may offer for a job: the pins, and what the framework can run."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import product
+from typing import NamedTuple
+
+from llmplan.engine.data import divisors
+from llmplan.engine.inputs.keys import RECOMPUTE_MODES
+from llmplan.engine.job import Job
+from llmplan.engine.layout.layout import Layout
+from llmplan.engine.layout.legality import END_SLOTS, splits_heads, splits_sequence
+
+MICRO_BATCHES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 128)
+MOST_MICRO_BATCH_TOKENS = 2**17  # beyond this a larger micro-batch gains nothing
+LEAST_TOKENS_PER_CP_RANK = 2048
+MOST_EMPTY_SLOTS = 3  # interleaved chunks must be nearly equal: 61 layers go into 64 slots
+_HYBRID_NODES = (1, 4, 16)
+
+
+class Split(NamedTuple):
+    """How the GPUs are divided, with the choices that remain open inside it."""
+
+    tp: int
+    pp: int
+    cp: int
+    ep: int
+    dp: int
+    expert_tp: int
+    sequence_parallel: bool
+    sequences: int  # for each dp rank in a step
+    micro_batches: tuple[int, ...]
+    shardings: tuple[tuple[int, int], ...]  # ZeRO stage and shard size
+
+    def layout(self, vpp: int, sharding: tuple[int, int], micro_batch: int, recompute: str) -> Layout:
+        return Layout(
+            self.tp, self.pp, self.cp, self.ep, vpp, self.dp, *sharding, micro_batch,
+            self.sequences // micro_batch, recompute, self.sequence_parallel, self.expert_tp,
+        )  # fmt: skip
+
+
+class Space:
+    def __init__(self, job: Job) -> None:
+        self.job, self.pins, self.framework = job, job.scenario, job.recipe.framework
+        self.illegal: Counter[str] = Counter()  # ways of dividing the GPUs, by the rule they break
+        offered = [mode for mode in RECOMPUTE_MODES if mode != "selective" or self.framework.selective]
+        self.recomputes = (self.pins.recompute,) if self.pins.recompute else tuple(offered)
+        self._vpps: dict[int, tuple[int, ...]] = {}
+
+    def _degrees(self, axis: str, among: Iterable[int]) -> tuple[int, ...]:
+        if pinned := getattr(self.pins, axis):
+            return (pinned,)
+        is_needed = axis == "pp" and (self.pins.vpp or 1) > 1
+        return tuple(among) if axis in self.framework.axes or is_needed else (1,)
+
+    def _tp_objection(self, tp: int) -> str | None:
+        shape = self.job.shape
+        if not splits_heads(shape, tp):
+            return "tp doesn't divide the heads"
+        if self.pins.tp is None:
+            if self.framework.tp_splits_kv_heads and shape.kv_heads % tp:
+                return "tp doesn't divide the KV heads"
+            if shape.ffn % tp or shape.expert_ffn % tp or self.job.data.seq_len % tp:
+                return "tp doesn't divide the MLP's width or seq_len"
+            if tp > 1 and shape.expert_layers and self.pins.sequence_parallel is False:
+                return "experts with tp need sequence parallelism"
+        return None
+
+    def _objection(self, tp: int, pp: int, cp: int) -> str | None:
+        job, pins = self.job, self.pins
+        dp = job.cluster.gpus // (tp * pp * cp)
+        if job.data.global_batch % (dp * (pins.micro_batch or 1)):
+            return "micro_batch × dp doesn't divide the global batch"
+        if not splits_sequence(job.data.seq_len, cp) or (cp > 1 and not pins.cp and job.data.seq_len % (2 * cp * tp)):
+            return "2 × cp doesn't divide seq_len"
+        if pp > 1 and not pins.pp and job.shape.tied_embeddings and not self.framework.ties_across_stages:
+            return "tied embeddings can't span stages"
+        if dp * cp % (pins.shard_size or 1):
+            return "shard_size doesn't divide dp × cp"
+        return None
+
+    def _shardings(self, tp: int, replicas: int) -> tuple[tuple[int, int], ...]:
+        pins, offload, cluster = self.pins, self.job.recipe.offload, self.job.cluster
+        stages: tuple[int, ...] = self.framework.zero_stages
+        if pins.zero is not None or offload == "all":
+            stages = (3 if pins.zero is None else pins.zero,)
+        elif offload == "optimizer" or pins.shard_size:
+            stages = stages[1:]
+        elif replicas == 1 and not self.job.shape.expert_layers:
+            stages = stages[:1]
+        hybrid = [nodes * cluster.gpus_per_node // tp for nodes in _HYBRID_NODES if self.framework.hybrid_sharding]
+        sizes = [replicas, *(size for size in hybrid if 1 < size < replicas and replicas % size == 0)]
+        return tuple(
+            (zero, size)
+            for zero in stages
+            for size in ([pins.shard_size] if pins.shard_size and zero else sizes if zero >= 2 else [replicas])
+        )
+
+    def _micro_batches(self, sequences: int, cp: int) -> tuple[int, ...]:
+        if self.pins.micro_batch:
+            return (self.pins.micro_batch,)
+        most = max(1, MOST_MICRO_BATCH_TOKENS * cp // self.job.data.seq_len)
+        return tuple(size for size in MICRO_BATCHES if size <= most and sequences % size == 0)
+
+    def vpps(self, pp: int, accumulation: int) -> tuple[int, ...]:
+        """Interleaving needs whole rounds of pp micro-batches, unless the user has pinned it all."""
+        pins, layers = self.pins, self.job.shape.layers
+        if pp not in self._vpps:
+            possible = range(2, (layers + END_SLOTS) // pp + 1) if pp > 1 else range(0)
+            even = [1, *(vpp for vpp in possible if -layers % (pp * vpp) <= MOST_EMPTY_SLOTS)]
+            self._vpps[pp] = tuple(vpp for vpp in self._degrees("vpp", even) if vpp == 1 or vpp in possible)
+        if accumulation % pp == 0 or (pins.vpp and pins.pp and pins.micro_batch):
+            return self._vpps[pp]
+        return (1,) if 1 in self._vpps[pp] else ()
+
+    def _divisions(self) -> Iterator[tuple[int, int, int]]:
+        job, gpus = self.job, self.job.cluster.gpus
+        most_tp = max(16 if job.cluster.is_rack else 8, job.cluster.gpus_per_node)
+        most_cp = job.data.seq_len // LEAST_TOKENS_PER_CP_RANK
+        for tp in self._degrees("tp", (n for n in divisors(gpus) if n <= most_tp)):
+            tp_objection = self._tp_objection(tp)
+            cps = self._degrees("cp", (n for n in divisors(gpus) if n == 1 or (n <= most_cp and n.bit_count() == 1)))
+            for pp, cp in product(self._degrees("pp", (n for n in divisors(gpus) if n <= job.shape.layers)), cps):
+                if gpus % (tp * pp * cp) == 0:
+                    if objection := tp_objection or self._objection(tp, pp, cp):
+                        self.illegal[objection] += 1
+                    else:
+                        yield tp, pp, cp
+
+    def splits(self) -> Iterator[Split]:
+        job, shape, pins = self.job, self.job.shape, self.pins
+        eps = self._degrees("ep", divisors(shape.experts) if shape.expert_layers else (1,))
+        can_split_sequence = self.framework.sequence_parallel or bool(shape.expert_layers)
+        wants_split_sequence = can_split_sequence if pins.sequence_parallel is None else pins.sequence_parallel
+        for tp, pp, cp in self._divisions():
+            per_stage = job.cluster.gpus // pp
+            dp = per_stage // (tp * cp)
+            sequences = job.data.global_batch // dp
+            choices = self._micro_batches(sequences, cp), self._shardings(tp, dp * cp)
+            for ep in eps:
+                if per_stage % ep:
+                    self.illegal["ep doesn't divide gpus/pp"] += 1
+                    continue
+                # Experts are split like the other matrices where there is room, unless they have biases.
+                expert_tp = tp if per_stage % (ep * tp) == 0 and not shape.expert_bias else 1
+                yield Split(tp, pp, cp, ep, dp, expert_tp, tp > 1 and wants_split_sequence, sequences, *choices)
+
+    def variants(self, split: Split, micro_batch: int, recompute: str) -> Iterator[Layout]:
+        for vpp in self.vpps(split.pp, split.sequences // micro_batch):
+            for sharding in split.shardings:
+                yield split.layout(vpp, sharding, micro_batch, recompute)
+
+    def layouts(self) -> Iterator[Layout]:
+        for split in self.splits():
+            for micro_batch, recompute in product(split.micro_batches, self.recomputes):
+                yield from self.variants(split, micro_batch, recompute)

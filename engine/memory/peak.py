@@ -1,0 +1,215 @@
+"""The peak is a maximum over stages and over moments of the step, not a sum."""
+
+from typing import NamedTuple
+
+from llmplan.engine.job import Job
+from llmplan.engine.layout.layout import Layout
+from llmplan.engine.layout.stages import Stage, distinct_stages, micro_batches_in_flight
+from llmplan.engine.memory import buffers
+from llmplan.engine.memory.activations import LayerBytes, layer_bytes, logit_bytes
+from llmplan.engine.memory.states import (
+    Held,
+    StateBytes,
+    checkpoint_bytes,
+    held_by_gpu,
+    left_on_gpu,
+    state_bytes,
+    state_sizes,
+)
+from llmplan.engine.units import GIB
+
+# The estimate is good to about a tenth, so within a tenth of the card nothing is promised either way.
+FITS_BELOW = 0.9
+TIGHT_BELOW = 1.1
+PARTS = ("weights", "gradients", "optimizer", "activations", "logits", "buffers", "slack", "runtime")
+
+
+class Moment(NamedTuple):
+    """Bytes in tensors. The order is that of PARTS."""
+
+    weights: float
+    gradients: float
+    optimizer: float
+    activations: float
+    logits: float
+    buffers: float
+
+
+MOMENTS = ("the loss", "the start of the backward pass", "the end of the backward pass", "the optimizer step")
+
+
+class Basis(NamedTuple):
+    """The figures behind a peak, kept so that it can be explained."""
+
+    stage: Stage
+    held: Held
+    each: StateBytes
+    tokens: float
+    in_flight: float
+    kept_bytes_per_token: float
+    logit_bytes: float
+    moments: tuple[Moment, ...]
+
+
+class Memory(NamedTuple):
+    parts_gib: dict[str, float]
+    allocated_gib: float
+    reserved_gib: float
+    peak_gib: float
+    capacity_gib: float
+    verdict: str
+    moment: str
+    host_gib_per_node: float
+    checkpoint_bytes: float
+    basis: Basis
+
+
+def verdict_of(share_of_capacity: float) -> str:
+    return "fits" if share_of_capacity <= FITS_BELOW else "tight" if share_of_capacity <= TIGHT_BELOW else "no"
+
+
+class MemoryModel:
+    """Memory for any layout of one job, on any number of GPUs. It keeps what layouts have in common."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.each = [state_bytes(job, zero) for zero in range(4)]
+        self.capacity_bytes = job.cluster.gpu.capacity_gib * GIB
+        self._stages: dict[tuple[int, int], tuple[Stage, ...]] = {}
+        self._layers: dict[tuple[int, bool, str, bool], tuple[LayerBytes, LayerBytes]] = {}
+
+    def stages(self, pp: int, vpp: int) -> tuple[Stage, ...]:
+        if (pp, vpp) not in self._stages:
+            self._stages[pp, vpp] = distinct_stages(self.job, pp, vpp)
+        return self._stages[pp, vpp]
+
+    def layer_bytes(self, tp: int, sequence_parallel: bool, recompute: str, autocast: bool) -> tuple[LayerBytes, ...]:
+        """For a dense layer, and for one with experts."""
+        key = (tp, sequence_parallel, recompute, autocast)
+        if key not in self._layers:
+            dense, sparse = (
+                layer_bytes(
+                    self.job, has_experts=has_experts, autocast=autocast, tp=tp,
+                    sequence_parallel=sequence_parallel, recompute=recompute,
+                )
+                for has_experts in (False, bool(self.job.shape.expert_layers))
+            )  # fmt: skip
+            self._layers[key] = dense, sparse
+        return self._layers[key]
+
+    def _autocasts(self, zero: int) -> bool:
+        """FP32 weights that are cast as they are used. FSDP casts them as it gathers them instead."""
+        recipe = self.job.recipe
+        return recipe.is_mixed and not recipe.is_lora and zero < 2 and self.each[zero].style == "torch"
+
+    def _weight_copy_bytes(self, layout: Layout, stage: Stage, held: Held) -> float:
+        """Low-precision copies that live from the forward pass to the backward pass."""
+        recipe, blocks = self.job.recipe, held.params - stage.outer_params / layout.tp
+        copies = 0.0
+        if recipe.precision == "fp8":
+            live = 1 if layout.zero < 3 or layout.pp > 1 else 2 / max(2, stage.layers)
+            copies += blocks * live
+        if self._autocasts(layout.zero):
+            output = stage.is_last * self.job.shape.embedding_weights / layout.tp
+            copies += 2 * (output + blocks * (layout.recompute != "full"))
+        return copies
+
+    def _step_copy_bytes(self, layout: Layout, held: Held, each: StateBytes) -> float:
+        """DeepSpeed makes an FP32 copy of its gradients to step with. Fused AdamW needs none."""
+        if each.style != "deepspeed" or each.gradient == 4 or self.job.recipe.offload != "none":
+            return 0
+        owned = held.trained_shard if layout.zero else held.trained
+        copy_bytes = 4 if self.job.recipe.is_mixed else 0
+        return copy_bytes * (min(owned, buffers.DEEPSPEED_LIVE_PARAMS) if layout.zero == 3 else owned)
+
+    def basis(self, layout: Layout, stage: Stage) -> Basis:
+        job, shape, zero, tp = self.job, self.job.shape, layout.zero, layout.tp
+        each, size = self.each[zero], job.recipe.value_bytes
+        held = held_by_gpu(job, layout, stage, each)
+        weights, gradients, optimizer = left_on_gpu(job.recipe, state_sizes(held, each, zero), zero)
+        tokens = layout.micro_batch * job.data.seq_len / layout.cp
+        dense, sparse = self.layer_bytes(tp, layout.sequence_parallel, layout.recompute, self._autocasts(zero))
+        in_flight = micro_batches_in_flight(
+            rank=stage.rank, pp=layout.pp, vpp=layout.vpp, accumulation=layout.accumulation
+        )
+        kept = stage.dense_layers * dense.kept + stage.expert_layers * sparse.kept
+        saved = tokens * kept * in_flight
+        rebuilt = tokens * max(dense.rebuilt * (stage.dense_layers > 0), sparse.rebuilt * (stage.expert_layers > 0))
+        per_logit = logit_bytes(job, tokens) if stage.is_last else 0
+        final_norm = stage.is_last * tokens * shape.hidden * 4 * size / (tp if layout.sequence_parallel else 1)
+        working = buffers.weight_buffer_bytes(job, layout, stage, held, each)
+        busy = working + tokens * buffers.message_bytes_per_token(job, layout)
+        in_use = weights + self._weight_copy_bytes(layout, stage, held)
+
+        # PyTorch frees gradients after a step, so without accumulation they appear while going back.
+        are_fresh = each.style == "torch" and layout.accumulation == 1
+        embedding = 0 if job.adapter_params else shape.embedding_weights / tp
+        embedding_share = gradients * embedding / held.trained if held.trained else 0
+        early = 0 if are_fresh else gradients
+        after_output = stage.is_last * embedding_share if are_fresh else gradients
+        before_embedding = gradients - (are_fresh and stage.is_first and not shape.tied_embeddings) * embedding_share
+        # A new gradient for the embedding exists beside the one it is added to; twice over when tied.
+        extra_copies = 2 if shape.tied_embeddings and layout.pp == 1 else not are_fresh
+        new_gradient = each.gradient if self._autocasts(zero) else size
+        twice = stage.is_first * (each.style != "megatron") * extra_copies * embedding * new_gradient
+        logits = tokens * per_logit * shape.vocab / tp
+        step_copy = self._step_copy_bytes(layout, held, each)
+        moments = (
+            Moment(in_use, early, optimizer, saved + final_norm, logits, busy),
+            Moment(in_use, after_output, optimizer, saved + rebuilt, 0, busy),
+            Moment(weights, before_embedding, optimizer, rebuilt, 0, busy)
+            if before_embedding + rebuilt > gradients + twice
+            else Moment(weights, gradients + twice, optimizer, 0, 0, busy),
+            Moment(weights, gradients + step_copy, optimizer, 0, 0, working),
+        )
+        return Basis(stage, held, each, tokens, in_flight, kept, per_logit, moments)
+
+    def _slack_bytes(self, layout: Layout, basis: Basis) -> float:
+        """The allocator can't reuse every hole that short-lived tensors leave."""
+        constants = self.job.catalog.calibration.constants
+        # FSDP frees tensors on other streams, so their blocks come back late.
+        is_fsdp = basis.each.style == "torch" and layout.zero >= 2
+        share = constants.allocator_slack_fsdp if is_fsdp else constants.allocator_slack
+        loss, backward = basis.moments[:2]
+        return share * (max(loss.activations + loss.logits, backward.activations) + loss.buffers)
+
+    def _worst(self, layout: Layout) -> tuple[float, Basis]:
+        worst = None
+        for stage in self.stages(layout.pp, layout.vpp):
+            basis = self.basis(layout, stage)
+            reserved = max(map(sum, basis.moments)) + self._slack_bytes(layout, basis)
+            if worst is None or reserved > worst[0]:
+                worst = reserved, basis
+        assert worst is not None
+        return worst
+
+    def share_of_capacity(self, layout: Layout) -> float:
+        return (self._worst(layout)[0] + buffers.runtime_bytes(layout)) / self.capacity_bytes
+
+    def _host_bytes(self, layout: Layout, basis: Basis) -> float:
+        """Offloaded states, with FP32 gradients for the CPU's optimizer to read."""
+        recipe, held = self.job.recipe, basis.held
+        if recipe.offload == "none":
+            return 0
+        weights, _, optimizer = state_sizes(held, basis.each, layout.zero)
+        gradients = 4 * (held.trained_shard if layout.zero else held.trained)
+        return optimizer + gradients + (weights if recipe.offload == "all" else 0)
+
+    def estimate(self, layout: Layout) -> Memory:
+        reserved, basis = self._worst(layout)
+        moment, cluster = max(basis.moments, key=sum), self.job.cluster
+        runtime = buffers.runtime_bytes(layout)
+        sizes = (*moment, self._slack_bytes(layout, basis), runtime)
+        gpus_on_node = min(layout.replicas * layout.tp * layout.pp, cluster.gpus_per_node)
+        return Memory(
+            {part: size / GIB for part, size in zip(PARTS, sizes, strict=True)},
+            sum(moment) / GIB,
+            reserved / GIB,
+            (reserved + runtime) / GIB,
+            self.capacity_bytes / GIB,
+            verdict_of((reserved + runtime) / self.capacity_bytes),
+            MOMENTS[basis.moments.index(moment)],
+            gpus_on_node * self._host_bytes(layout, basis) / GIB,
+            checkpoint_bytes(self.job, layout.zero),
+            basis,
+        )

@@ -1,0 +1,1 @@
+"""The time of one training step, and how far to trust it."""

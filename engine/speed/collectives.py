@@ -1,0 +1,85 @@
+"""The time of a collective, over the link that its group really crosses.
+
+GPUs are numbered with tp innermost, then cp, dp and pp, so a group is given by its size and its stride.
+"""
+
+import math
+from typing import NamedTuple
+
+from llmplan.engine.job import Job
+from llmplan.engine.units import GB
+
+# Measured all-gather rates over the link's one-way rating (NVIDIA's nccl-tests timings; AMD's for xGMI).
+LINK_SHARE = 0.75
+PCIE_PAIR_SHARE = 0.55
+PCIE_SHARE = 0.36
+PCIE5_ONE_WAY_GB_S = 64  # between bridged pairs
+# NCCL's own latency model (src/graph/tuning.cc), for the LL128 ring.
+CALL_LATENCY_S = 14e-6
+LOCAL_HOP_S = 1.9e-6
+
+
+class Route(NamedTuple):
+    size: int
+    local: int  # members on each side of the network
+    local_bytes_per_s: float
+    card_bytes_per_s: float  # of one GPU's network card
+    latency_s: float
+
+    def all_gather_s(self, size_bytes: float) -> float:
+        """Reduce-scatter takes the same, and all-reduce twice this. A ring pools its members' cards."""
+        if self.size == 1:
+            return 0
+        rate = self.local_bytes_per_s
+        if self.local < self.size:
+            rate = min(rate, self.local * self.card_bytes_per_s)
+        return self.latency_s + size_bytes * (1 - 1 / self.size) / rate
+
+    def all_to_all_s(self, size_bytes: float) -> float:
+        """Each GPU sends its own share through its own card."""
+        inside = size_bytes * (self.local - 1) / self.size / self.local_bytes_per_s
+        across = size_bytes * (1 - self.local / self.size) / self.card_bytes_per_s
+        return self.latency_s + max(inside, across)
+
+    def send_s(self, size_bytes: float) -> float:
+        """To the next member. Everyone waits for the slowest hop."""
+        return size_bytes / (self.card_bytes_per_s if self.local < self.size else self.local_bytes_per_s)
+
+
+class Fabric:
+    def __init__(self, job: Job) -> None:
+        cluster, constants = job.cluster, job.catalog.calibration.constants
+        self.gpu = cluster.gpu
+        self.island = self.gpu.link_domain_size if cluster.is_rack else cluster.gpus_per_node
+        self.straddles = cluster.gpus > self.island and not cluster.is_rack
+        share = constants.network_share
+        if job.recipe.framework.name == "nanotron":
+            share *= constants.network_share_nanotron
+        self.card_bytes_per_s = cluster.network_gbit_per_gpu / 8 * GB * share
+        self.hop_s = constants.network_hop_us * 1e-6
+        self._routes: dict[tuple[int, int], Route] = {}
+
+    def _local_bytes_per_s(self, members: int, span: int) -> float:
+        gpu = self.gpu
+        one_way = gpu.link_gb_s_bidirectional / 2 * GB
+        if gpu.link == "mesh":  # k GPUs use k - 1 of their links
+            return LINK_SHARE * one_way * min(1, (members - 1) / (gpu.link_domain_size - 1))
+        if gpu.link == "nvlink":
+            if gpu.link_domain_size > 2 or span <= 2:
+                return LINK_SHARE * one_way
+            one_way = PCIE5_ONE_WAY_GB_S * GB
+        return one_way * (PCIE_PAIR_SHARE if span <= 2 else PCIE_SHARE)
+
+    def route(self, size: int, stride: int) -> Route:
+        if route := self._routes.get((size, stride)):
+            return route
+        local = min(size, max(1, self.island // stride))
+        if local == size and self.straddles and self.island % (size * stride) and stride == 1:
+            local = math.gcd(size, self.island)  # some of the groups lie across two nodes
+        islands = math.ceil(size / local)
+        # NCCL turns from a ring to a tree when the ring's hops would cost more.
+        hops = min(islands - 1, 2 * math.log2(islands))
+        latency_s = CALL_LATENCY_S + (min(local, 8) - 1) * LOCAL_HOP_S + hops * self.hop_s
+        rate = self._local_bytes_per_s(local, local * stride) if local > 1 else math.inf
+        self._routes[size, stride] = Route(size, local, rate, self.card_bytes_per_s, latency_s)
+        return self._routes[size, stride]

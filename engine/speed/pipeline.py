@@ -1,0 +1,23 @@
+"""The pipeline's bubble, and the hand-over between stages."""
+
+from llmplan.engine.job import Job
+from llmplan.engine.layout.layout import Layout
+from llmplan.engine.speed.collectives import Fabric
+
+
+def bubble_s(*, slowest_stage_s: float, all_stages_s: float, vpp: int) -> float:
+    """The slowest stage waits while one micro-batch passes through all the others.
+
+    With equal stages this is (pp - 1) / (vpp · m) of the useful time (Narayanan et al. 2021).
+    """
+    return (all_stages_s - slowest_stage_s) / vpp
+
+
+def handover_s(job: Job, fabric: Fabric, layout: Layout) -> float:
+    """For one micro-batch on one stage: each chunk sends activations on and gradients back."""
+    if layout.pp == 1:
+        return 0
+    constants = job.catalog.calibration.constants
+    values = layout.micro_batch * job.data.seq_len / layout.cp * job.shape.hidden / layout.tp
+    send_s = fabric.route(layout.pp, layout.tp * layout.replicas).send_s(values * job.recipe.value_bytes)
+    return 2 * layout.vpp * (constants.pp_exposed * send_s + constants.pp_handoff_ms / 1000)

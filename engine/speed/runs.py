@@ -1,0 +1,76 @@
+"""Measured runs, and those most like a job. They are shown beside a prediction and never change it."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.job import Job
+
+
+class Run(NamedTuple):
+    id: str
+    source: str
+    year: str
+    label: str
+    scenario: Scenario
+    tokens_per_s_per_gpu: float | None
+    memory_gib: float | None
+    memory_kind: str | None
+    outcome: str | None
+    group: str  # runs that differ only in layout
+    weak: str  # why its speed is not scored
+    source_ref: str
+
+    @property
+    def scored_speed(self) -> float | None:
+        return None if self.weak else self.tokens_per_s_per_gpu
+
+
+class Campaign(NamedTuple):
+    """A whole training, restarts and later stages included."""
+
+    name: str
+    active_params: float
+    tokens: float
+    gpu: str
+    gpu_hours: float
+    source_ref: str
+
+
+def _doublings(a: float, b: float) -> float:
+    return abs(math.log2(a / b))
+
+
+def _distance(job: Job, other: Job) -> float:
+    """In doublings of size, weighted by how much each thing matters to speed."""
+    gpu, other_gpu = job.cluster.gpu, other.cluster.gpu
+    return (
+        _doublings(job.active_params, other.active_params)
+        + _doublings(job.data.seq_len, other.data.seq_len) / 2
+        + _doublings(job.cluster.gpus, other.cluster.gpus) / 4
+        + (gpu.id != other_gpu.id)
+        + 2 * (gpu.architecture != other_gpu.architecture)
+        + 3 * (bool(job.shape.experts) != bool(other.shape.experts))
+        + 2 * (job.recipe.method != other.recipe.method)
+        + (job.recipe.precision != other.recipe.precision)
+        + (job.recipe.framework != other.recipe.framework)
+    )
+
+
+def nearest_runs(job: Job, runs: Iterable[tuple[Run, Job]], count: int = 3) -> list[tuple[Run, Job]]:
+    """One from each source, so that a large sweep doesn't fill the list."""
+    nearest: dict[str, tuple[Run, Job]] = {}
+    for run, other in sorted(runs, key=lambda pair: _distance(job, pair[1])):
+        if run.scored_speed:
+            nearest.setdefault(run.source, (run, other))
+    return list(nearest.values())[:count]
+
+
+def nearest_campaigns(job: Job, campaigns: Iterable[Campaign], count: int = 2) -> list[Campaign]:
+    def distance(campaign: Campaign) -> float:
+        other_gpu = campaign.gpu != job.cluster.gpu.id
+        tokens = _doublings(job.data.tokens, campaign.tokens)
+        return _doublings(job.active_params, campaign.active_params) + tokens / 4 + other_gpu
+
+    return sorted(campaigns, key=distance)[:count]

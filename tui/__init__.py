@@ -1,0 +1,1 @@
+"""The terminal: entry point, commands, app, views and files. Nothing here is public Python API."""

@@ -1,0 +1,1 @@
+"""Files on disk: scenarios, drafts and the recent list."""

@@ -1,0 +1,1 @@
+"""Thin renderers from a view's blocks to lines, CSV, Markdown and JSON."""

@@ -1,0 +1,1 @@
+"""Each answer, written once as plain blocks."""
