@@ -76,7 +76,7 @@ def _default_batch(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, se
     return unit * max(1, round(batch / unit))
 
 
-def data_of(scenario: Scenario, recipe: Recipe, *, active_params: int, max_seq_len: int, gpus: int) -> Data:
+def data_of(scenario: Scenario, recipe: Recipe, *, params: int, active_params: int, max_seq_len: int, gpus: int) -> Data:
     seq_len = scenario.seq_len or min(USUAL_SEQ_LEN, max_seq_len or USUAL_SEQ_LEN)
     tokens_per_sequence: float = seq_len
     if scenario.examples is None:
@@ -86,7 +86,7 @@ def data_of(scenario: Scenario, recipe: Recipe, *, active_params: int, max_seq_l
         if not scenario.packing:
             example = tokens_per_sequence = min(example, seq_len)
         tokens = scenario.examples * example * scenario.epochs
-    usual = _usual_batch(scenario, active_params, seq_len)
+    usual = _usual_batch(scenario, params, seq_len)
     batch = scenario.global_batch
     if isinstance(batch, BatchTokens):
         batch = max(1, round(batch.tokens / seq_len))

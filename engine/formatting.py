@@ -99,3 +99,10 @@ def counted(count: float, noun: str) -> str:
 def listed(items: Iterable[object], last: str = "or") -> str:
     *others, final = (str(item) for item in items)
     return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def printable(text: str) -> str:
+    """On one line, with escape codes and other control characters spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)

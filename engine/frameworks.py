@@ -48,6 +48,7 @@ FRAMEWORKS = {framework.name: framework for framework in (
               fused_logit_bytes=10, overlaps_gradients=False,
               balances_stages=True, tp_splits_kv_heads=True, hybrid_sharding=False),
     Framework("hf", (), (0, 1, 2, 3), "torch"),
-    Framework("generic", _ALL_AXES, (0, 1, 2, 3), "torch", "core", upcasts_logits=False),
+    Framework("generic", _ALL_AXES, (0, 1, 2, 3), "torch", "core", fused_kernels=True,
+              upcasts_logits=False),
 )}
 # fmt: on

@@ -12,6 +12,7 @@ ARCHITECTURES = ("volta", "turing", "ampere", "ada", "hopper", "blackwell", "cdn
 TYPICAL_MATMUL_SHARE = 0.75
 # PyTorch sees 0.5 to 0.8 GiB less than nvidia-smi does; AMD's figures are already PyTorch's.
 NVIDIA_DRIVER_GIB = 0.5
+LOCAL_PARTITION = "local"  # this machine's own GPUs, where there is no Slurm
 
 
 class Gpu(Entry):

@@ -40,6 +40,7 @@ class Job:
     partition: Partition | None
     recipe: Recipe
     data: Data
+    deadline_s: float | None
 
     @property
     def shape(self) -> Shape:
@@ -77,15 +78,6 @@ class Job:
         limits = (self.scenario.job_limit, self.partition and self.partition.limit_s)
         return min((limit for limit in limits if limit), default=None)
 
-    @property
-    def deadline_s(self) -> float | None:
-        deadline, today = self.scenario.deadline, self.catalog.today
-        if not isinstance(deadline, date):
-            return deadline
-        if today is None or deadline <= today:
-            raise InputError(f"{deadline} is not in the future", "deadline")
-        return (deadline - today).days * DAY_S
-
     def changed(self, /, **changes: object) -> "Job":
         return resolve(self.scenario.changed(**changes), self.catalog)
 
@@ -109,7 +101,7 @@ def _active_params(scenario: Scenario, counts: Counts) -> int:
 
 def _data(scenario: Scenario, recipe: Recipe, shape: Shape, counts: Counts, gpus: int) -> Data:
     active = _active_params(scenario, counts)
-    return data_of(scenario, recipe, active_params=active, max_seq_len=shape.max_seq_len, gpus=gpus)
+    return data_of(scenario, recipe, params=counts.total, active_params=active, max_seq_len=shape.max_seq_len, gpus=gpus)
 
 
 def _model(scenario: Scenario, catalog: Catalog) -> Model:
@@ -136,6 +128,14 @@ def _cluster(scenario: Scenario, gpu: Gpu, partition: Partition | None) -> Clust
     )
 
 
+def _deadline_s(scenario: Scenario, catalog: Catalog) -> float | None:
+    deadline, today = scenario.deadline, catalog.today
+    if not isinstance(deadline, date):
+        return deadline
+    # A date that has passed must not keep a saved file from opening; it leaves no time.
+    return max(1, (deadline - today).days * DAY_S) if today else None
+
+
 def resolve(scenario: Scenario, catalog: Catalog) -> Job:
     """Looks up the names, fills in the defaults and checks the pins. Closed-form, so quick."""
     model = _model(scenario, catalog)
@@ -147,4 +147,5 @@ def resolve(scenario: Scenario, catalog: Catalog) -> Job:
         raise InputError(f"this model has no {recipe.lora_targets} matrices to adapt", "lora_targets")
     data = _data(scenario, recipe, model.shape, counts, scenario.gpus)
     check_pins(scenario, model.shape, recipe, data)
-    return Job(scenario, catalog, model, counts, adapters, _cluster(scenario, gpu, partition), partition, recipe, data)
+    cluster = _cluster(scenario, gpu, partition)
+    return Job(scenario, catalog, model, counts, adapters, cluster, partition, recipe, data, _deadline_s(scenario, catalog))

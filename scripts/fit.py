@@ -24,14 +24,14 @@ from llmplan.engine.catalog import Catalog
 from llmplan.engine.job import resolve
 from llmplan.engine.layout.search import Searcher
 from llmplan.engine.speed.constants import Calibration, Constants, Spread
-from llmplan.engine.speed.prediction import log_half_width, overhead_share
+from llmplan.engine.speed.throughput import log_widths, overhead_share
 from llmplan.engine.speed.runs import Run
 from llmplan.engine.speed.validation import Trial, by_source, figures, try_run
 
 FIT_FILE = Path(__file__).parent.parent / "catalogs" / "data" / "fit.toml"
-OUTLIER_SCALE = 0.06  # log errors beyond this count less and less (a Cauchy loss)
-PRIOR_WEIGHT = 1.0  # a constant at one of its bounds costs about as much as one run that is 6% off
-RANGE_SHARE = 0.8
+OUTLIER_SCALE = 0.1  # log errors beyond this count less and less (a Cauchy loss)
+PRIOR_WEIGHT = 2.0  # a constant at one of its bounds costs about as much as six runs that are 10% off
+TAIL_SHARE = 0.1  # of runs beyond each end of the range
 SEARCH_ROUNDS = 2  # runs that leave part of their layout open are searched again with the fitted constants
 
 DOCUMENT: Any = tomlkit.parse(FIT_FILE.read_text())
@@ -42,7 +42,7 @@ LOW, HIGH = np.log([row["bounds"] for row in ROWS]).T
 
 def catalog_with(logs: np.ndarray, spread: Spread | None = None) -> Catalog:
     constants = Constants(*(float(value) for value in np.exp(logs)))
-    return replace(builtin_catalog(), calibration=Calibration(constants, spread or Spread(0, 0, 0)))
+    return replace(builtin_catalog(), calibration=Calibration(constants, spread or Spread(0, 0, 0, 0)))
 
 
 def source_weights(runs: Sequence[Run]) -> np.ndarray:
@@ -57,7 +57,7 @@ class Problem:
 
     def __init__(self, runs: Sequence[Run], logs: np.ndarray) -> None:
         timed = [run for run in runs if run.scored_speed]
-        reserved = [run for run in runs if run.memory_kind == "reserved" or run.memory_kind == "unknown"]
+        reserved = [run for run in runs if run.memory_kind in ("reserved", "unknown")]
         self.weights = np.concatenate([source_weights(timed), source_weights(reserved)])
         self.cases, catalog = [], catalog_with(logs)
         for run, is_timed in [(run, True) for run in timed] + [(run, False) for run in reserved]:
@@ -116,23 +116,21 @@ def held_out_trials(fits: dict[str, np.ndarray], spread: Spread | None = None) -
 
 
 def fit_spread(trials: Sequence[Trial]) -> Spread:
-    """The widths with the least quantile loss, scaled so that they hold 80% of the held-out runs."""
+    """The range with the least quantile loss at both ends, with sources weighted as in the fit."""
     timed = [trial for trial in trials if trial.speed_error is not None]
-    sizes = np.array([abs(math.log1p(trial.speed_error or 0)) for trial in timed])
+    shortfalls = np.array([math.log1p(trial.speed_error or 0) for trial in timed])
     traits = [(trial.speed.evidence, overhead_share(trial.speed.causes_s)) for trial in timed]
     weights = source_weights([trial.run for trial in timed])
+    # The widths are linear in the four numbers, so each run needs only its four coefficients.
+    units = np.array([[log_widths(Spread(*unit), *trait) for unit in np.eye(4)] for trait in traits])
 
-    def widths(spread: Spread) -> np.ndarray:
-        return np.array([log_half_width(spread, evidence, overhead) for evidence, overhead in traits])
+    def loss(point: tuple[float, ...]) -> float:
+        excess = np.stack([shortfalls, -shortfalls], axis=1) - np.einsum("k,rke->re", point, units)
+        return float(weights @ np.maximum((1 - TAIL_SHARE) * excess, -TAIL_SHARE * excess).sum(axis=1))
 
-    def loss(spread: Spread) -> float:
-        excess = sizes - widths(spread)
-        return float(weights @ np.maximum(RANGE_SHARE * excess, (RANGE_SHARE - 1) * excess))
-
-    grid = product(np.arange(0.04, 0.3, 0.01), np.arange(0, 1.2, 0.05), np.arange(0, 0.5, 0.02))
-    best = min((Spread(*point) for point in grid), key=loss)
-    scale = np.quantile(sizes / widths(best), RANGE_SHARE)
-    return Spread(*(round(float(value * scale), 3) for value in best))
+    widths = np.arange(0.02, 0.32, 0.01)
+    best = min(product(widths, widths, np.arange(0, 0.8, 0.05), np.arange(0, 0.4, 0.02)), key=loss)
+    return Spread(*(round(float(value), 2) for value in best))
 
 
 def write(logs: np.ndarray, spread: Spread, trials: Sequence[Trial]) -> None:

@@ -4,12 +4,13 @@ import math
 from bisect import insort
 from collections import Counter
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
 from llmplan.engine.job import Job
 from llmplan.engine.layout.layout import Layout
-from llmplan.engine.layout.space import Space, Split
+from llmplan.engine.layout.space import MICRO_BATCHES, Space, Split
 from llmplan.engine.memory.buffers import CONTEXT_BYTES
 from llmplan.engine.memory.peak import FITS_BELOW, MemoryModel
 from llmplan.engine.memory.states import left_on_gpu
@@ -98,30 +99,35 @@ class Searcher:
                     share = (max(early + saved, whole) + CONTEXT_BYTES) / memory.capacity_bytes
                     yield Family(share * _ROUNDING, split, micro_batch, recompute)
 
+    def _least_step_s(self, steps: StepModel, family: Family, vpp: int, recompute: str) -> float:
+        """Equal stages, the most interleaving, and no traffic between stages or replicas."""
+        _, split, micro_batch, _ = family
+        part = Slice(split.tp, split.cp, split.ep, split.expert_tp, micro_batch, split.sequence_parallel)
+        rounds = split.sequences // micro_batch + (split.pp - 1) / vpp
+        return steps.slice_time(part, recompute).model_s / split.pp * rounds * _ROUNDING
+
     def rank(self, job: Job, *, most_share: float, top: int = 1, slowest_s: float = math.inf) -> Ranking:
         """The `top` fastest layouts that need at most this share of the card."""
         space, steps = Space(job), self.steps(job)
-        stretch = (1 + straggler_share(job, job.cluster.gpus)) * _ROUNDING
+        stretch = 1 + straggler_share(job, job.cluster.gpus)
         too_big = considered = 0
         queue = []
-        for least_share, split, micro_batch, recompute in self.families(space):
-            accumulation = split.sequences // micro_batch
-            vpps = space.vpps(split.pp, accumulation)
+        for family in self.families(space):
+            split = family.split
+            vpps = space.vpps(split.pp, split.sequences // family.micro_batch)
             considered += len(vpps) * len(split.shardings)
-            if least_share > most_share:
+            if family.least_share > most_share:
                 too_big += len(vpps) * len(split.shardings)
-            elif vpps:
-                part = Slice(split.tp, split.cp, split.ep, split.expert_tp, micro_batch, split.sequence_parallel)
-                time = steps.slice_time(part, recompute)
-                # Equal stages, the most interleaving, and no traffic between stages or replicas.
-                least_s = time.model_s / split.pp * (accumulation + (split.pp - 1) / vpps[-1]) * stretch
-                queue.append((least_s, split, micro_batch, recompute))
+            elif vpps:  # recomputing only adds time, so most families are ruled out without timing it
+                queue.append((self._least_step_s(steps, family, vpps[-1], "none"), vpps[-1], family))
         found: list[Candidate] = []
-        for least_s, split, micro_batch, recompute in sorted(queue):
-            if least_s > slowest_s:
+        for least_s, most_vpp, family in sorted(queue, key=itemgetter(0)):
+            if least_s * stretch > slowest_s:
                 break
             heartbeat()
-            for layout in space.variants(split, micro_batch, recompute):
+            if self._least_step_s(steps, family, most_vpp, family.recompute) * stretch > slowest_s:
+                continue
+            for layout in space.variants(*family[1:]):
                 if (step_s := sum(steps.step(layout))) > slowest_s:
                     continue
                 if (share := self.memory.share_of_capacity(layout)) > most_share:
@@ -137,7 +143,7 @@ class Searcher:
     def smallest(self, job: Job, *, most_share: float = math.inf, good_enough: float = 0) -> Candidate | None:
         """The layout that needs least memory, or the first found that needs a `good_enough` share."""
         space, best = Space(job), None
-        for least_share, split, micro_batch, recompute in sorted(self.families(space)):
+        for least_share, split, micro_batch, recompute in sorted(self.families(space), key=itemgetter(0)):
             if least_share > most_share or (best and most_share <= good_enough):
                 break
             heartbeat()
@@ -148,6 +154,17 @@ class Searcher:
 
     def can_fit(self, job: Job) -> bool:
         return self.smallest(job, most_share=1, good_enough=1) is not None
+
+    def has_faster(self, job: Job, step_s: float) -> bool:
+        """Whether any layout within the card takes no longer than this for a step."""
+        return bool(self.rank(job, most_share=1, slowest_s=step_s).fastest)
+
+    def top_speed(self, job: Job) -> float:
+        """Tokens a second on one GPU that no GPU count can beat: whole layers, the largest micro-batch."""
+        pins, steps = job.scenario, self.steps(job)
+        tp, cp, micro_batch = pins.tp or 1, pins.cp or 1, pins.micro_batch or MICRO_BATCHES[-1]
+        time = steps.slice_time(Slice(tp, cp, 1, 1, micro_batch, tp > 1), pins.recompute or "none")
+        return micro_batch * job.data.seq_len / (tp * cp) / time.model_s
 
     def best_ranking(self, job: Job, *, top: int = 1) -> Ranking:
         """Layouts that plainly fit; failing those, the tight ones; failing those, the smallest."""

@@ -12,7 +12,7 @@ from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.legality import END_SLOTS, splits_heads, splits_sequence
 
 MICRO_BATCHES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 128)
-MOST_MICRO_BATCH_TOKENS = 2**17  # beyond this a larger micro-batch gains nothing
+MOST_MICRO_BATCH_TOKENS = 2**16  # beyond this a larger micro-batch gains next to nothing
 LEAST_TOKENS_PER_CP_RANK = 2048
 MOST_EMPTY_SLOTS = 3  # interleaved chunks must be nearly equal: 61 layers go into 64 slots
 _HYBRID_NODES = (1, 4, 16)

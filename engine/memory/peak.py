@@ -167,9 +167,9 @@ class MemoryModel:
     def _slack_bytes(self, layout: Layout, basis: Basis) -> float:
         """The allocator can't reuse every hole that short-lived tensors leave."""
         constants = self.job.catalog.calibration.constants
-        # FSDP frees tensors on other streams, so their blocks come back late.
-        is_fsdp = basis.each.style == "torch" and layout.zero >= 2
-        share = constants.allocator_slack_fsdp if is_fsdp else constants.allocator_slack
+        share = constants.allocator_slack
+        if layout.tp > 1 and not self.job.recipe.framework.vendor_kernels:
+            share += constants.allocator_slack_tp  # blocks used on another stream come back late
         loss, backward = basis.moments[:2]
         return share * (max(loss.activations + loss.logits, backward.activations) + loss.buffers)
 

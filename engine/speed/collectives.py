@@ -10,13 +10,15 @@ from llmplan.engine.job import Job
 from llmplan.engine.units import GB
 
 # Measured all-gather rates over the link's one-way rating (NVIDIA's nccl-tests timings; AMD's for xGMI).
+NVLINK_SHARE = {2: 0.57, 3: 0.64, 4: 0.71}  # small groups get fewer channels
 LINK_SHARE = 0.75
 PCIE_PAIR_SHARE = 0.55
 PCIE_SHARE = 0.36
 PCIE5_ONE_WAY_GB_S = 64  # between bridged pairs
-# NCCL's own latency model (src/graph/tuning.cc), for the LL128 ring.
+# NCCL's own latency model (src/graph/tuning.cc), for a ring.
 CALL_LATENCY_S = 14e-6
 LOCAL_HOP_S = 1.9e-6
+NETWORK_HOP_S = 14e-6
 
 
 class Route(NamedTuple):
@@ -35,10 +37,12 @@ class Route(NamedTuple):
             rate = min(rate, self.local * self.card_bytes_per_s)
         return self.latency_s + size_bytes * (1 - 1 / self.size) / rate
 
-    def all_to_all_s(self, size_bytes: float) -> float:
-        """Each GPU sends its own share through its own card."""
-        inside = size_bytes * (self.local - 1) / self.size / self.local_bytes_per_s
-        across = size_bytes * (1 - self.local / self.size) / self.card_bytes_per_s
+    def all_to_all_s(self, size_bytes: float, copies: int = 1) -> float:
+        """Each GPU uses its own card. A token's `copies` for one node cross together, as in DeepEP."""
+        nodes = self.size / self.local
+        other_nodes_reached = (nodes - 1) * (1 - (1 - 1 / nodes) ** copies)
+        inside = size_bytes * copies * (1 - 1 / self.local) / self.local_bytes_per_s
+        across = size_bytes * other_nodes_reached / self.card_bytes_per_s
         return self.latency_s + max(inside, across)
 
     def send_s(self, size_bytes: float) -> float:
@@ -56,7 +60,6 @@ class Fabric:
         if job.recipe.framework.name == "nanotron":
             share *= constants.network_share_nanotron
         self.card_bytes_per_s = cluster.network_gbit_per_gpu / 8 * GB * share
-        self.hop_s = constants.network_hop_us * 1e-6
         self._routes: dict[tuple[int, int], Route] = {}
 
     def _local_bytes_per_s(self, members: int, span: int) -> float:
@@ -66,7 +69,7 @@ class Fabric:
             return LINK_SHARE * one_way * min(1, (members - 1) / (gpu.link_domain_size - 1))
         if gpu.link == "nvlink":
             if gpu.link_domain_size > 2 or span <= 2:
-                return LINK_SHARE * one_way
+                return NVLINK_SHARE.get(members, LINK_SHARE) * one_way
             one_way = PCIE5_ONE_WAY_GB_S * GB
         return one_way * (PCIE_PAIR_SHARE if span <= 2 else PCIE_SHARE)
 
@@ -79,7 +82,7 @@ class Fabric:
         islands = math.ceil(size / local)
         # NCCL turns from a ring to a tree when the ring's hops would cost more.
         hops = min(islands - 1, 2 * math.log2(islands))
-        latency_s = CALL_LATENCY_S + (min(local, 8) - 1) * LOCAL_HOP_S + hops * self.hop_s
+        latency_s = CALL_LATENCY_S + (min(local, 8) - 1) * LOCAL_HOP_S + hops * NETWORK_HOP_S
         rate = self._local_bytes_per_s(local, local * stride) if local > 1 else math.inf
         self._routes[size, stride] = Route(size, local, rate, self.card_bytes_per_s, latency_s)
         return self._routes[size, stride]

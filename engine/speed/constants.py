@@ -9,16 +9,19 @@ class Constants(NamedTuple):
     matmul_share_blackwell: float
     matmul_share_cdna: float
     matmul_operand_passes: float
-    matmul_tail_us: float
+    matmul_tail_outputs: float
     fp8_gain: float
     fp8_cast_bytes: float
+    fp8_cast_bytes_stock: float
     attention_share: float
     attention_share_stock: float
     attention_share_vendor: float
+    attention_share_gpt: float
     attention_ramp_keys: float
     score_bytes: float
     elementwise_passes: float
     eager_passes: float
+    accumulation_bytes: float
     fused_loss_bytes: float
     eager_loss_bytes: float
     expert_matmul_share: float
@@ -28,24 +31,24 @@ class Constants(NamedTuple):
     launch_experts_ms: float
     network_share: float
     network_share_nanotron: float
-    network_hop_us: float
     tp_exposed: float
     tp_exposed_overlapped: float
-    cp_exposed: float
+    cp_attention_loss: float
     ep_exposed: float
     pp_exposed: float
     pp_handoff_ms: float
-    dp_exposed: float
+    overlap_residue: float
     optimizer_passes: float
     straggler_share: float
     allocator_slack: float
-    allocator_slack_fsdp: float
+    allocator_slack_tp: float
 
 
 class Spread(NamedTuple):
-    """Half-widths of the 80% range, in log speed, from errors on sources left out of the fit."""
+    """The 80% range, in log speed, from errors on sources left out of the fit. Runs disappoint more often."""
 
-    base: float
+    slower: float
+    faster: float
     per_overhead: float  # added in proportion to the share of the step that is traffic and waiting
     thin_evidence: float  # added for experts, Blackwell, AMD and other settings with few runs
 

@@ -44,8 +44,11 @@ class Kernels:
         if architecture in _BEYOND_STOCK_ATTENTION:
             is_vendor = recipe.framework.vendor_kernels
             share = constants.attention_share_vendor if is_vendor else constants.attention_share_stock
-        self.attention_flops_per_s = self.flops_per_s * share
+        if not job.shape.gated_mlp and not recipe.is_fused:
+            share *= constants.attention_share_gpt
+        self.attention_flops_per_s = best * share
         self.bytes_per_s = gpu.memory_bandwidth_gb_s * GB
+        self._products: dict[tuple[tuple[Matrix, ...], float, int, float], Passes] = {}
 
     def product_s(self, rows: float, inputs: float, outputs: float, *, in_block: bool = True) -> float:
         """Arithmetic, plus moving the three operands: so narrow shapes and few tokens run below the best."""
@@ -53,11 +56,17 @@ class Kernels:
         values = rows * (inputs + outputs) + inputs * outputs
         moved = values * recipe.value_bytes * constants.matmul_operand_passes
         if in_block and recipe.precision == "fp8":
-            moved += values * constants.fp8_cast_bytes
+            moved += values * (constants.fp8_cast_bytes if recipe.framework.vendor_kernels else constants.fp8_cast_bytes_stock)
         rate = self.block_flops_per_s if in_block else self.flops_per_s
         return 2 * rows * inputs * outputs / rate + moved / self.bytes_per_s
 
-    def products(self, matrices: Sequence[Matrix], tokens: float, tp: int, *, copies: float = 1) -> Passes:
+    def products(self, matrices: tuple[Matrix, ...], tokens: float, tp: int, *, copies: float = 1) -> Passes:
+        key = (matrices, tokens, tp, copies)
+        if (known := self._products.get(key)) is None:
+            known = self._products[key] = self._time_products(*key)
+        return known
+
+    def _time_products(self, matrices: Sequence[Matrix], tokens: float, tp: int, copies: float) -> Passes:
         """The last matrix is split by its inputs, and the others by their outputs. `copies` run as one call."""
         if not matrices:
             return Passes(0, 0)
@@ -67,7 +76,10 @@ class Kernels:
             outputs_of[matrix.inputs] = outputs_of.get(matrix.inputs, 0) + matrix.outputs / tp
         shapes = [*outputs_of.items(), (last.inputs / tp, last.outputs)]
         forward_s = copies * sum(self.product_s(tokens, inputs, outputs) for inputs, outputs in shapes)
-        forward_s += len(shapes) * self.constants.matmul_tail_us * 1e-6
+        # A call ends with a part-filled wave of tiles, each as long as the summed dimension.
+        # That is a different one of the three in each of a matrix's three products.
+        summed = sum(tokens + inputs + outputs for inputs, outputs in shapes) / 3
+        forward_s += 2 * summed * self.constants.matmul_tail_outputs / self.block_flops_per_s
         if not recipe.is_lora:
             return Passes(forward_s, 2 * forward_s)
         if recipe.method == "qlora":
@@ -92,7 +104,8 @@ class Kernels:
             forward_s = arithmetic_s + scores * self.constants.score_bytes * passes / self.bytes_per_s
             return Passes(forward_s, 2 * forward_s)
         # Short rows and small heads leave the kernel's fixed work for each tile exposed.
-        ramp = 1 + self.constants.attention_ramp_keys * cp / mean_keys_attended(shape, seq_len)
+        ramp = 1 + self.constants.attention_ramp_keys / mean_keys_attended(shape, seq_len)
+        ramp += self.constants.cp_attention_loss * (1 - 1 / cp)
         narrow = max(1.0, 128 / shape.head_dim) ** 0.25
         flops = tokens * attention_flops_per_token(shape, seq_len) / tp
         forward_s = flops * ramp * narrow / self.attention_flops_per_s
@@ -105,10 +118,18 @@ class Kernels:
         heads = (2 + 2 * (shape.qk_norm != "none")) * (shape.query_width + shape.key_width)
         inner = (heads + (3 if shape.gated_mlp else 2) * mlp_width) / tp
         passes = self.constants.elementwise_passes
-        if not recipe.is_fused and not shape.norm.startswith("layer"):  # LayerNorm and GELU are one kernel each
+        # LayerNorm and GELU are one kernel each, and transformers' fused loss comes with Liger's other kernels.
+        has_liger = recipe.fused_loss and not recipe.framework.fused_logit_bytes
+        if not (recipe.is_fused or has_liger or shape.norm.startswith("layer")):
             passes *= self.constants.eager_passes
         forward_s = tokens * (stream + inner) * recipe.value_bytes * passes / self.bytes_per_s
         return Passes(forward_s, 2 * forward_s)
+
+    def accumulation_s(self, params: float) -> float:
+        """Transformer Engine adds to a gradient inside the product that makes it; others take more passes."""
+        if self.job.recipe.framework.vendor_kernels or self.job.recipe.is_lora:
+            return 0
+        return params * self.constants.accumulation_bytes / self.bytes_per_s
 
     def output_layer(self, tokens: float, tp: int) -> tuple[float, float]:
         """Seconds for its products, and for the loss."""
@@ -117,4 +138,5 @@ class Kernels:
         loss_bytes = constants.fused_loss_bytes
         if not recipe.fused_loss and not recipe.compiled:
             loss_bytes = constants.eager_loss_bytes / (1 if has_fp32_logits(self.job) else 2)
-        return (2 if recipe.is_lora else 3) * product_s, tokens * shape.vocab / tp * loss_bytes / self.bytes_per_s
+        loss_s = tokens * shape.vocab / tp * loss_bytes / self.bytes_per_s
+        return (2 if recipe.is_lora else 3) * product_s, loss_s + self.accumulation_s(shape.embedding_weights / tp)

@@ -58,8 +58,8 @@ def _routed_experts(kernels: Kernels, fabric: Fabric, part: Slice, tokens: float
     sorting_s = routed * shape.hidden * size * constants.routing_passes / kernels.bytes_per_s
     traffic_s = 2 * fabric.route(part.expert_tp, 1).all_gather_s(routed * shape.hidden * size)
     if part.ep > 1:
-        sent = routed / part.expert_tp * shape.hidden * size
-        traffic_s += 2 * fabric.route(part.ep, part.expert_tp).all_to_all_s(sent)
+        sent = tokens / part.tp * shape.hidden * size
+        traffic_s += 2 * fabric.route(part.ep, part.expert_tp).all_to_all_s(sent, shape.experts_per_token)
     return Passes(products.forward_s / share, products.backward_s / share), sorting_s, traffic_s
 
 
@@ -80,7 +80,7 @@ def _cp_pass_s(kernels: Kernels, fabric: Fabric, part: Slice, tokens: float, att
     width = (shape.key_width + shape.value_width) / min(part.tp, shape.kv_heads)
     route = fabric.route(part.cp, part.tp)
     ring_s = route.all_gather_s(part.cp * tokens * width * kernels.job.recipe.value_bytes)
-    return max(ring_s - attention_s, 0) + kernels.constants.cp_exposed * min(ring_s, attention_s)
+    return max(ring_s - attention_s, 0) + kernels.constants.overlap_residue * min(ring_s, attention_s)
 
 
 def layer_work(kernels: Kernels, fabric: Fabric, part: Slice, *, has_experts: bool) -> Work:
@@ -93,19 +93,20 @@ def layer_work(kernels: Kernels, fabric: Fabric, part: Slice, *, has_experts: bo
     ]
     active_width = width + has_experts * shape.experts_per_token * shape.expert_ffn
     elementwise = kernels.elementwise(tokens, tp, part.sequence_parallel, active_width)
-    ep_s = 0.0
+    ep_s, params = 0.0, job.counts.dense_layer / tp
     if has_experts:
         routed, sorting_s, traffic_s = _routed_experts(kernels, fabric, part, tokens)
         products.append(routed)
         elementwise = Passes(elementwise.forward_s + sorting_s, elementwise.backward_s + sorting_s)
         ep_s = constants.ep_exposed * traffic_s
+        params = job.counts.expert_layer / tp + job.counts.routed_experts / (part.ep * part.expert_tp)
     attention = kernels.attention(tokens, tp, part.cp)
     calls = 1 if job.recipe.is_fused else 1.5 + job.recipe.is_lora * 1.5  # relative counts of kernels; assumed
     launch_ms = constants.launch_ms * calls + (tp > 1) * constants.launch_tp_ms
     return Work(
         Passes(*map(sum, zip(*products, strict=True))),
         attention,
-        elementwise,
+        Passes(elementwise.forward_s, elementwise.backward_s + kernels.accumulation_s(params)),
         _tp_pass_s(kernels, fabric, part, tokens, regions=2 if width else 1) if tp > 1 else 0,
         _cp_pass_s(kernels, fabric, part, tokens, attention.forward_s),
         ep_s,

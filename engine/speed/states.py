@@ -51,7 +51,7 @@ def data_parallel_s(
         routed, stride = held.params - dense, layout.ep * layout.expert_tp
         more = _group_s(fabric, layout, layout.expert_replicas, stride, calls, routed * gathered, routed * reduced)
         gather_s, scatter_s, hybrid_s = gather_s + more[0], scatter_s + more[1], hybrid_s + more[2]
-    residual = job.catalog.calibration.constants.dp_exposed
+    residual = job.catalog.calibration.constants.overlap_residue
     if zero >= 2 and layout.pp == 1:  # sharded gradients are scattered after every micro-batch
         gathers = 2 if zero == 3 else each.style == "torch"
         once_s = hybrid_s + (0 if gathers else gather_s)

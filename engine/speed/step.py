@@ -47,7 +47,7 @@ def slice_of(layout: Layout) -> Slice:
 
 def straggler_share(job: Job, gpus: int) -> float:
     """A step ends when its slowest GPU does, and the slowest of more is slower."""
-    return job.catalog.calibration.constants.straggler_share * math.log2(gpus)
+    return job.catalog.calibration.constants.straggler_share * max(0, math.log2(gpus / 8))
 
 
 class StepModel:

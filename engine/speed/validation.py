@@ -9,7 +9,7 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.job import Job
 from llmplan.engine.layout.search import Searcher
 from llmplan.engine.memory.peak import Memory
-from llmplan.engine.speed.prediction import Speed, predict_speed
+from llmplan.engine.speed.throughput import Speed, predict_speed
 from llmplan.engine.speed.runs import Run
 
 

@@ -78,9 +78,11 @@ def overhead_share(causes_s: dict[str, float]) -> float:
     return sum(causes_s[cause] for cause in _UNCERTAIN_CAUSES) / sum(causes_s.values())
 
 
-def log_half_width(spread: Spread, evidence: Evidence, overhead: float) -> float:
-    width = spread.base + spread.per_overhead * overhead + spread.thin_evidence * (evidence.level != "good")
-    return width * (NO_EVIDENCE_WIDENING if evidence.level == "none" else 1)
+def log_widths(spread: Spread, evidence: Evidence, overhead: float) -> tuple[float, float]:
+    """Below the prediction, and above it."""
+    added = spread.per_overhead * overhead + spread.thin_evidence * (evidence.level != "good")
+    widening = NO_EVIDENCE_WIDENING if evidence.level == "none" else 1
+    return (spread.slower + added) * widening, (spread.faster + added) * widening
 
 
 def _recomputed_flops_per_token(job: Job, layout: Layout) -> float:
@@ -97,13 +99,13 @@ def predict_speed(job: Job, layout: Layout, steps: StepModel) -> Speed:
     predicted, measured = per_gpu / sum(causes_s.values()), scenario.measured_tokens_per_s_per_gpu
     speed = measured or predicted * (scenario.speed_factor or 1)
     evidence = evidence_for(job)
-    width = log_half_width(job.catalog.calibration.spread, evidence, overhead_share(causes_s))
-    stretch = 1 if measured else math.exp(width)
+    spread = job.catalog.calibration.spread
+    below, above = (0, 0) if measured else log_widths(spread, evidence, overhead_share(causes_s))
     share_of_peak = speed / (job.cluster.training_tflops * TERA)
     return Speed(
         speed,
-        speed / stretch,
-        speed * stretch,
+        speed * math.exp(-below),
+        speed * math.exp(above),
         per_gpu / speed,
         share_of_peak * job.flops_per_token,
         share_of_peak * (job.flops_per_token + _recomputed_flops_per_token(job, layout)),

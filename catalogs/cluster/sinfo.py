@@ -1,0 +1,106 @@
+"""Partitions from the text of `sinfo -h -N -o FORMAT`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from llmplan.catalogs.cluster.gpu_names import candidates, is_mig
+from llmplan.engine.catalog import Catalog
+from llmplan.engine.hardware import Partition
+from llmplan.engine.units import DAY_S
+
+# No widths: with one, sinfo cuts a field silently. %a is needed because a down partition's nodes read idle.
+FORMAT = "%N|%P|%G|%f|%l|%t|%a|%c|%m|%s"
+_WORKING = ("idle", "mix", "alloc", "comp", "plnd", "cloud", "pow_up", "pow_dn")
+_COUNT = re.compile(r"[0-9]{1,4}")
+
+
+class _Kind(NamedTuple):
+    partition: str
+    gres_type: str
+    gpus_per_node: int
+    candidates: tuple[str, ...]
+    constraint: str
+
+
+def gpus_in(gres: str) -> Iterator[tuple[str, int]]:
+    """Type and count from `name[:type][:no_consume]:count(S:sockets)`. Shards and MPS are not more GPUs."""
+    for item in re.sub(r"\([^()]*\)", "", gres).split(","):
+        name, *parts = item.strip().replace(":no_consume", "").split(":")
+        count = int(parts.pop()) if parts and _COUNT.fullmatch(parts[-1]) else 1
+        if name.lower() == "gpu" and 0 < count <= 1024:
+            yield (parts[0] if parts else ""), count
+
+
+def limit_s(text: str) -> float | None:
+    """sinfo prints 30:00 for thirty minutes."""
+    if not (match := re.fullmatch(r"(?:([0-9]{1,6})-)?(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-9]{2})", text)):
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return days * DAY_S + hours * 3600 + minutes * 60 + seconds or None
+
+
+def _is_up(state: str) -> bool:
+    word = re.sub(r"[^a-z_]+$", "", state)
+    return word in _WORKING and not set(state) & set("*$")
+
+
+def _kind(catalog: Catalog, partition: str, gres_type: str, count: int, features: list[str]) -> _Kind:
+    settled = catalog.gpu_of_gres.get(gres_type.lower())
+    found: tuple[str, ...] = ()
+    if not is_mig(gres_type):
+        names = [gres_type, *features, partition]
+        # A feature or the partition's name may name the card only where the type doesn't name another.
+        is_named = re.search("[0-9]", gres_type) and not candidates(catalog, [gres_type])
+        found = () if is_named else candidates(catalog, names)
+        of_partition = catalog.gpu_of_partition.get(partition.lower())
+        settled = of_partition if of_partition and (of_partition in found or not found) else settled
+    naming = [feature for feature in features if not gres_type and candidates(catalog, [feature])]
+    return _Kind(partition, gres_type, count, (settled,) if settled else found, max(naming, key=len, default=""))
+
+
+def _least(values: list[str]) -> int | None:
+    return min((int(match[0]) for value in values if (match := re.match("[0-9]{1,12}", value))), default=None)
+
+
+def parse_sinfo(text: str, catalog: Catalog) -> tuple[Partition, ...]:
+    nodes: dict[_Kind, dict[str, list[str]]] = defaultdict(dict)
+    kinds: dict[tuple[str, str, str], list[_Kind]] = {}
+    for line in text.splitlines():
+        fields = [field.strip() for field in line.split("|")]
+        if len(fields) < 6:
+            continue
+        node, partition, gres, features = fields[:4]
+        if (partition, gres, features) not in kinds:
+            listed = [] if features == "(null)" else features.split(",")
+            kinds[partition, gres, features] = [
+                _kind(catalog, partition.removesuffix("*"), *gpus, listed) for gpus in gpus_in(gres)
+            ]
+        for kind in kinds[partition, gres, features]:
+            nodes[kind][node] = fields + [""] * 4
+    partitions = []
+    for kind, by_name in nodes.items():
+        rows = list(by_name.values())
+        _, name, _, _, limit, _, availability, _, _, size = rows[0][:10]
+        states = [row[5].lower() for row in rows if _is_up(row[5].lower())]
+        partitions.append(
+            Partition(
+                kind.partition,
+                kind.gres_type,
+                kind.candidates[0] if len(kind.candidates) == 1 else None,
+                kind.candidates,
+                kind.gpus_per_node,
+                nodes=len(rows),
+                nodes_up=len(states),
+                nodes_idle=sum(state.startswith("idle") for state in states),
+                limit_s=limit_s(limit),
+                is_default=name.endswith("*"),
+                is_up=availability in ("", "up"),
+                cpus_per_node=_least([row[7] for row in rows]),
+                memory_mb_per_node=_least([row[8] for row in rows]),
+                max_nodes=_least([size.rpartition("-")[2]]),
+                constraint=kind.constraint,
+            )
+        )
+    return tuple(sorted(partitions, key=lambda row: (not row.is_default, row.name)))

@@ -1,0 +1,166 @@
+"""Warnings: what was assumed, what has no effect, and what the figures alone would hide."""
+
+from collections.abc import Iterator
+
+from llmplan.engine import formatting as fmt
+from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.kinds import BatchTokens
+from llmplan.engine.job import Job
+from llmplan.engine.layout.counts import nearest_legal_counts
+from llmplan.engine.layout.space import Space
+from llmplan.engine.prediction import Prediction
+from llmplan.engine.units import GIB
+
+
+def _without_effect(job: Job) -> Iterator[str]:
+    scenario, recipe = job.scenario, job.recipe
+    has_no_tp = scenario.tp == 1 or (scenario.tp is None and "tp" not in recipe.framework.axes)
+    for keys, is_idle, reason in (
+        (("lora_rank", "lora_targets"), not recipe.is_lora, "unless method is lora or qlora"),
+        (("tokens_per_example", "epochs", "packing"), scenario.examples is None, "without examples"),
+        (("experts_per_token", "expert_ffn", "shared_experts", "dense_layers"), not job.shape.experts,
+         "on a model without experts"),
+        (("sequence_parallel",), has_no_tp and bool(scenario.sequence_parallel), "without tp"),
+        (("shard_size",), scenario.zero == 0, "with zero = 0"),
+        (("zero",), bool(scenario.zero) and job.cluster.gpus == 1 and recipe.offload == "none", "on one GPU"),
+        (("compiled",), recipe.compiled and recipe.framework.vendor_kernels, "on megatron's fused kernels"),
+        (("network_gbit_per_gpu",), job.cluster.nodes == 1, "on one node"),
+    ):  # fmt: skip
+        if is_idle and (given := [key for key in keys if scenario.has(key)]):
+            yield f"{fmt.listed(given, 'and')} {'has' if len(given) == 1 else 'have'} no effect {reason}."
+
+
+def _beyond_framework(job: Job) -> Iterator[str]:
+    scenario, recipe, framework = job.scenario, job.recipe, job.recipe.framework
+    axes = ("tp", "pp", "cp", "ep", "vpp")
+    lacks = [axis for axis in axes if (getattr(scenario, axis) or 1) > 1 and axis not in framework.axes]
+    zero = 3 if recipe.offload == "all" else scenario.zero
+    if zero is not None and zero not in framework.zero_stages:
+        lacks.append(f"ZeRO-{zero}")
+    if scenario.recompute == "selective" and not framework.selective:
+        lacks.append("selective recompute (taken as every other layer)")
+    if scenario.shard_size and scenario.shard_size < job.cluster.gpus and not framework.hybrid_sharding:
+        lacks.append("hybrid sharding")
+    if recipe.method == "qlora" and framework.axes and framework.name != "generic":
+        lacks.append("QLoRA")
+    if lacks:
+        yield f"{framework.name} doesn't usually offer {fmt.listed(lacks)}; it is estimated all the same."
+
+
+def _about_data(job: Job) -> Iterator[str]:
+    scenario, data = job.scenario, job.data
+    if job.shape.max_seq_len and data.seq_len > job.shape.max_seq_len:
+        yield f"seq_len is beyond this model's limit of {job.shape.max_seq_len:,}."
+    if scenario.examples and not scenario.tokens_per_example:
+        yield f"tokens_per_example is not set, so each example is taken to fill all {data.seq_len:,} tokens."
+    if scenario.examples and (scenario.tokens_per_example or 0) > data.seq_len:
+        yield f"Examples are longer than seq_len, so they are {'split' if scenario.packing else 'cut short'}."
+    if (waste := data.seq_len / data.tokens_per_sequence) > 1.05:
+        yield f"Padding to {data.seq_len:,} tokens makes this {fmt.decimal(waste)}× as long as packing would."
+    if job.recipe.is_lora and not scenario.has("tokens", "tokens_per_param", "examples"):
+        yield f"{fmt.compact(data.tokens)} tokens is a pretraining budget; set tokens or examples for a fine-tune."
+    if isinstance(scenario.global_batch, BatchTokens) and scenario.global_batch.tokens != data.positions_per_step:
+        yield f"global_batch is rounded to {data.global_batch:,} whole sequences."
+    if not scenario.global_batch and data.global_batch >= 2 * data.usual_batch:
+        times = fmt.decimal(data.global_batch / data.usual_batch)
+        yield f"The GPUs outgrow the batch: it was raised to {times}× the usual size, which may train worse."
+
+
+def _about_partition(job: Job) -> Iterator[str]:
+    cluster, partition = job.cluster, job.partition
+    if partition is None:
+        if job.scenario.partition:
+            yield "The partition could not be read from Slurm here, so it fills in nothing."
+        return
+    if cluster.nodes > (most := min(partition.nodes, partition.max_nodes or partition.nodes)):
+        yield f"This needs {cluster.nodes:,} nodes, but a job in {partition.name} can have only {most:,}."
+    elif cluster.nodes > partition.nodes_up:
+        yield f"This needs {cluster.nodes:,} nodes, but {partition.name} has only {partition.nodes_up:,} up."
+    if cluster.gpus_per_node > partition.gpus_per_node:
+        yield f"gpus_per_node is more than the {partition.gpus_per_node} that nodes in {partition.name} have."
+    if not partition.is_up:
+        yield f"The partition {partition.name} is not taking jobs."
+    if partition.limit_s and (job.scenario.job_limit or 0) > partition.limit_s:
+        yield f"{partition.name} allows only {fmt.duration(partition.limit_s)}, so that replaces job_limit."
+
+
+def _about_hardware(job: Job) -> Iterator[str]:
+    cluster, gpu = job.cluster, job.cluster.gpu
+    if cluster.nodes > 1 and not job.scenario.network_gbit_per_gpu and not gpu.network_gbit_per_gpu:
+        yield (
+            f"Assuming {cluster.nodes:,} nodes of {cluster.gpus_per_node}, with {cluster.network_gbit_per_gpu:g} "
+            "Gbit/s a GPU between them: set gpus_per_node and network_gbit_per_gpu."
+        )
+    if cluster.nodes > 1 and cluster.gpus % cluster.gpus_per_node:
+        yield f"{cluster.gpus:,} GPUs is not a whole number of {cluster.gpus_per_node}-GPU nodes."
+    if gpu.trains_at_half_rate and not job.scenario.tflops:
+        yield f"The {gpu.label} trains at {gpu.training_tflops:g} TFLOPS, half of the figure that the rule uses."
+    if job.recipe.precision == "fp8":
+        yield "FP8 speeds up only the matrix products, and keeps the high-precision states, so it saves little memory."
+    if job.recipe.precision == "fp32" and gpu.tf32_tflops:
+        yield "FP32 products are taken to run as TF32; PyTorch needs that switched on."
+
+
+def about_inputs(job: Job) -> Iterator[str]:
+    yield from _about_partition(job)
+    yield from _without_effect(job)
+    yield from _beyond_framework(job)
+    yield from _about_data(job)
+    yield from _about_hardware(job)
+    yield from job.model.caveats
+    if job.scenario.params:
+        shape = job.shape
+        yield (
+            f"A typical {'' if shape.experts else 'dense '}shape is assumed: {shape.layers} layers, "
+            f"hidden {shape.hidden:,}, {shape.heads} heads, vocabulary {shape.vocab:,}."
+        )
+    if job.recipe.is_lora and job.shape.expert_layers:
+        yield "Routed experts get no adapters; they stay frozen."
+
+
+def _no_layout(job: Job) -> str:
+    space = Space(job)
+    list(space.splits())
+    reason = "".join(f" ({reason})" for reason, _ in space.illegal.most_common(1))
+    counts = nearest_legal_counts(job)
+    hint = f"The nearest GPU counts that work: {fmt.listed(counts, 'and')}." if counts else "Unpin a layout key."
+    return f"No layout is legal on {job.cluster.gpus:,} GPUs with a batch of {job.data.global_batch:,}{reason}. {hint}"
+
+
+def _about_limits(job: Job, prediction: Prediction) -> Iterator[str]:
+    time, budget, deadline_s = prediction.time, job.scenario.budget, job.deadline_s
+    if deadline_s and time.seconds > deadline_s:
+        yield f"This misses the deadline of {KEYS['deadline'].kind.echo(job.scenario.deadline)}."
+    elif deadline_s and time.high > deadline_s:
+        yield f"The slow end of the range, {fmt.duration(time.high)}, misses the deadline."
+    if budget and prediction.usd and prediction.usd > budget:
+        yield f"This is over the budget of {fmt.usd(budget)}."
+    if job.job_limit_s and time.jobs > 1:
+        yield f"This is a chain of {time.jobs:,} jobs of {fmt.duration(job.job_limit_s)}; queue time is not counted."
+        if time.reliability.handover_s >= job.job_limit_s:
+            yield "A job would end before it had restarted and written a checkpoint; raise job_limit."
+    if time.reliability.useful_share < 0.5:
+        yield "Failures take most of the time at this size, and the formula for them is then only rough."
+
+
+def about_prediction(job: Job, prediction: Prediction | None) -> Iterator[str]:
+    if prediction is None:
+        yield _no_layout(job)
+        return
+    layout, memory, speed = prediction.layout, prediction.memory, prediction.speed
+    yield from _about_limits(job, prediction)
+    if speed.evidence.level == "none" and not job.scenario.measured_tokens_per_s_per_gpu:
+        yield f"No measured run backs the speed for {speed.evidence.subject}; the range is a guess. Time a short run."
+    if speed.mfu > 1:
+        yield f"An MFU of {fmt.percent(speed.mfu)} is impossible: check the measured speed, the GPU and the model."
+    waiting = sum(speed.causes_s[cause] for cause in ("launch", "bubble", "dp_traffic")) / speed.step_s
+    if waiting > 0.3 and job.cluster.gpus > 1 and layout.accumulation <= 2 * layout.pp:
+        each = fmt.compact(job.data.positions_per_step / job.cluster.gpus)
+        yield f"The GPUs outgrow the batch: each gets {each} tokens a step and waits {fmt.percent(waiting)} of the time."
+    if speed.causes_s["dp_traffic"] > 0.3 * speed.step_s and job.cluster.nodes > 1:
+        yield "The network holds this back: fewer nodes or a larger batch may be as fast."
+    node_mb = job.partition and job.partition.memory_mb_per_node
+    if node_mb and memory.host_gib_per_node * GIB > node_mb * 2**20:
+        yield f"Offload needs {memory.host_gib_per_node:,.0f} GiB of host RAM, more than these nodes have."
+    if layout.vpp > 1 and layout.accumulation % layout.pp:
+        yield f"Interleaving usually needs the {layout.accumulation} micro-batches to be a multiple of pp."

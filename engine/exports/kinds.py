@@ -1,0 +1,50 @@
+"""The kinds of export, and which frameworks' plans each is for."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from llmplan.engine.errors import InputError
+from llmplan.engine.exports.accelerate import export_accelerate
+from llmplan.engine.exports.common import Export
+from llmplan.engine.exports.deepspeed import export_deepspeed
+from llmplan.engine.exports.megatron import export_megatron
+from llmplan.engine.exports.sbatch import export_sbatch
+from llmplan.engine.exports.torchtitan import export_torchtitan
+from llmplan.engine.job import Job
+from llmplan.engine.planning import plan_job
+from llmplan.engine.prediction import Prediction
+
+
+class Kind(NamedTuple):
+    write: Callable[[Job, Prediction], Export]
+    about: str
+    frameworks: tuple[str, ...] = ()
+
+
+EXPORTS = {
+    "sbatch": Kind(export_sbatch, "a Slurm job script"),
+    "megatron": Kind(export_megatron, "flags for Megatron-LM", ("megatron",)),
+    "torchtitan": Kind(export_torchtitan, "flags for torchtitan", ("torchtitan",)),
+    "deepspeed": Kind(export_deepspeed, "DeepSpeed's JSON", ("deepspeed", "hf")),
+    "accelerate": Kind(export_accelerate, "accelerate's YAML, and Trainer arguments", ("hf", "fsdp", "deepspeed")),
+}
+
+
+def export(job: Job, kind_name: str) -> Export:
+    """A scenario that names no framework is planned for the one it is exported to, and the notes say so."""
+    kind, notes, framework = EXPORTS[kind_name], [], job.recipe.framework.name
+    is_foreign = kind.frameworks and framework not in kind.frameworks
+    if is_foreign and job.scenario.framework:
+        notes.append(f"This plan is for {framework}; speed and memory differ under {kind.frameworks[0]}.")
+    elif is_foreign:
+        job = job.changed(framework=kind.frameworks[0])
+    planned = plan_job(job)
+    if (prediction := planned.prediction) is None:
+        raise InputError(planned.warnings[0])
+    if is_foreign and not notes:
+        notes.append(f"framework is not set, so this was planned for {kind.frameworks[0]}: {prediction.layout.label}.")
+    if (memory := prediction.memory).verdict != "fits":
+        risk = "This does not fit" if memory.verdict == "no" else "This is tight and may not fit"
+        notes.append(f"{risk}: {memory.peak_gib:.0f} of {memory.capacity_gib:.0f} GiB.")
+    result = kind.write(job, prediction)
+    return result._replace(notes=(*notes, *result.notes, *planned.warnings))

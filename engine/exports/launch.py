@@ -1,0 +1,70 @@
+"""How each framework is started on a node, and stopped for a checkpoint."""
+
+from typing import NamedTuple
+
+from llmplan.engine.exports.accelerate import accelerate_yaml
+from llmplan.engine.exports.common import Flag, flags_if
+from llmplan.engine.exports.megatron import megatron_environment, megatron_flags
+from llmplan.engine.exports.torchtitan import torchtitan_flags, torchtitan_notes
+from llmplan.engine.exports.trainer import script_notes, trainer_flags
+from llmplan.engine.job import Job
+from llmplan.engine.prediction import Prediction
+
+
+class Launch(NamedTuple):
+    """`flags` are quoted for the shell. The other fields are shell code, and hold nothing that a user typed."""
+
+    entry: str
+    flags: list[Flag]
+    extra_arguments: str
+    environment: dict[str, str]
+    notes: tuple[str, ...]
+    set_up: str = ""
+    launcher: str = (
+        'torchrun --nnodes="$SLURM_NNODES" --nproc-per-node="$GPUS_PER_NODE" --rdzv-id="$SLURM_JOB_ID" \\\n'
+        '    --rdzv-backend=c10d --rdzv-endpoint="$MASTER_ADDR:$MASTER_PORT"'
+    )
+    saves_on_signal: bool = True
+
+
+_RESUME = """\
+latest=$(find "$CHECKPOINTS" -maxdepth 1 -name 'checkpoint-*' | sort -V | tail -n 1)
+if [[ -n $latest ]]; then arguments+=(--resume_from_checkpoint "$latest"); fi
+"""
+# accelerate starts its workers with torchrun, and needs each node's rank, which only srun's task knows.
+_ACCELERATE = """\
+bash -c 'exec accelerate launch --machine_rank "$SLURM_NODEID" "$@"' accelerate \\
+    --config_file "$CHECKPOINTS/accelerate.yaml" --main_process_ip "$MASTER_ADDR" --main_process_port "$MASTER_PORT\""""
+
+
+def _trainer(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
+    flags = trainer_flags(job, prediction, "The Trainer") + flags_if(is_chain, ("--enable_jit_checkpoint",))
+    config = f"cat >\"$CHECKPOINTS/accelerate.yaml\" <<'YAML'\n{accelerate_yaml(job, prediction)}YAML\n"
+    notes = ("TRAIN_SCRIPT is your own script, which reads transformers' TrainingArguments.", *script_notes(job))
+    entry, output = '"${TRAIN_SCRIPT:-train.py}"', '--output_dir "$CHECKPOINTS"'
+    return Launch(entry, flags, output, {}, notes, config + _RESUME, _ACCELERATE)
+
+
+def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
+    framework, layout = job.recipe.framework.name, prediction.layout
+    if framework == "megatron":
+        return Launch(
+            '"${TRAIN_SCRIPT:-pretrain_gpt.py}"',
+            megatron_flags(job, prediction) + flags_if(is_chain, ("--exit-signal-handler",)),
+            '--save "$CHECKPOINTS" --load "$CHECKPOINTS"',
+            megatron_environment(job, layout),
+            ("Run it from a Megatron-LM checkout. Add your data, tokenizer, rotary base and learning rate.",),
+        )
+    if framework == "torchtitan":
+        notes = (*torchtitan_notes(job), *["It can't save on a signal, so each job resumes from the last checkpoint."] * is_chain)
+        flags, folder = torchtitan_flags(job, prediction), '--checkpoint.enable --job.dump_folder "$CHECKPOINTS"'
+        return Launch("-m torchtitan.train", flags, folder, {}, notes, saves_on_signal=False)
+    if framework in ("hf", "fsdp", "deepspeed"):
+        return _trainer(job, prediction, is_chain)
+    settings = layout._asdict() | {"global_batch": job.data.global_batch, "seq_len": job.data.seq_len, "steps": job.data.steps}
+    notes = (
+        f"There are no flags for {framework}: TRAIN_SCRIPT gets the plan in the PLAN_ variables.",
+        *["On SIGTERM it must save to $CHECKPOINTS and exit 0."] * is_chain,
+    )
+    environment = {f"PLAN_{name.upper()}": str(value).lower() for name, value in settings.items()}
+    return Launch('"${TRAIN_SCRIPT:-train.py}"', [], "", environment | megatron_environment(job, layout), notes)

@@ -1,0 +1,62 @@
+"""The single changes that would make a job fit, least costly first."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from llmplan.engine.job import Job
+from llmplan.engine.layout.counts import whole_nodes
+from llmplan.engine.layout.layout import SEARCHED_KEYS
+from llmplan.engine.planning import Plan, plan_changed
+from llmplan.engine.prediction import Prediction
+
+# What a change costs, beyond time. The order of the list follows this first.
+SAME_TRAINING, MORE_HARDWARE, OTHER_NUMERICS, OTHER_TRAINING = range(4)
+_LEAST_SEQ_LEN = 512
+
+
+class Remedy(NamedTuple):
+    changes: dict[str, object]
+    effect: int
+    prediction: Prediction
+
+
+def _options(planned: Plan) -> Iterator[tuple[int, list[dict[str, object]]]]:
+    """Each a list of ever stronger changes of one key, of which the first that works is offered."""
+    job, recipe = planned.job, planned.job.recipe
+    for key in ("fused_loss", "flash_attention", "compiled"):
+        if not getattr(recipe, key):
+            yield SAME_TRAINING, [{key: True}]
+    for key in (*SEARCHED_KEYS, "sequence_parallel"):
+        if job.scenario.has(key):
+            yield SAME_TRAINING, [{key: None}]
+    if recipe.framework.name != "megatron" and not recipe.is_lora and job.cluster.gpus > 1:
+        yield SAME_TRAINING, [{"framework": "megatron"}]
+    yield SAME_TRAINING, [{"offload": "optimizer"}, *([{"offload": "all"}] * (3 in recipe.framework.zero_stages))]
+    if planned.min_gpus:
+        fewest = max(planned.min_gpus, whole_nodes(job.cluster.gpus + 1, job.cluster.gpus_per_node))
+        yield MORE_HARDWARE, [{"gpus": planned.min_gpus}, {"gpus": fewest}, {"gpus": 2 * job.cluster.gpus}]
+    if recipe.optimizer == "adamw" and not recipe.is_lora:
+        yield OTHER_NUMERICS, [{"optimizer": "adamw-8bit"}]
+    yield OTHER_NUMERICS, [{"precision": "bf16" if recipe.precision == "fp32" else "pure-bf16"}]
+    if recipe.method != "qlora":
+        yield OTHER_TRAINING, [{"method": "lora"}, {"method": "qlora"}]
+    shorter = (job.data.seq_len >> halvings for halvings in range(1, 5))
+    yield OTHER_TRAINING, [{"seq_len": length} for length in shorter if length >= _LEAST_SEQ_LEN]
+
+
+def remedies(planned: Plan) -> list[Remedy]:
+    """For a job that is over the card, changes that bring it within; for a tight one, those that give room."""
+    if planned.prediction is None or planned.prediction.memory.verdict == "fits":
+        return []
+    found = []
+    for effect, ladder in _options(planned):
+        for changes in ladder:
+            other = plan_changed(planned.job, **changes)
+            if other and other.fitting and (not planned.fitting or other.fitting.memory.verdict == "fits"):
+                found.append(Remedy(changes, effect, other.fitting))
+                break
+    return sorted(found, key=lambda remedy: (remedy.effect, remedy.prediction.time.gpu_hours))
+
+
+def methods_side_by_side(job: Job) -> dict[str, Plan | None]:
+    return {method: plan_changed(job, method=method) for method in ("full", "lora", "qlora")}

@@ -1,0 +1,98 @@
+"""From training time to calendar time: checkpoints, failures and restarts."""
+
+import math
+from typing import NamedTuple
+
+from llmplan.engine.job import Job
+from llmplan.engine.speed.throughput import Speed
+from llmplan.engine.units import GB, HOUR_S
+
+# Assumed, with no source: what a parallel file system gives each GPU, and in all.
+CHECKPOINT_GB_PER_S_PER_GPU = 0.25
+CHECKPOINT_GB_PER_S_RANGE = (1, 500)
+# The first-order formula reaches zero when failures come as fast as restarts.
+LEAST_USEFUL_SHARE = 0.01
+
+
+def daly_interval_s(*, write_s: float, mtbf_s: float) -> float:
+    """The time between checkpoints that loses least (Daly 2006; Young's is the leading term)."""
+    if write_s >= 2 * mtbf_s:
+        return mtbf_s
+    x = write_s / (2 * mtbf_s)
+    return math.sqrt(2 * write_s * mtbf_s) * (1 + math.sqrt(x) / 3 + x / 9) - write_s
+
+
+def useful_share(*, interval_s: float, write_s: float, restart_s: float, mtbf_s: float) -> float:
+    """A failure costs a restart and half an interval; a checkpoint costs its write (arXiv 2410.21680)."""
+    return max(LEAST_USEFUL_SHARE, (1 - (restart_s + interval_s / 2) / mtbf_s) / (1 + write_s / interval_s))
+
+
+class Reliability(NamedTuple):
+    mtbf_s: float
+    write_s: float
+    interval_s: float
+    useful_share: float
+    storage_bytes: float
+    job_limit_s: float | None
+    handover_s: float  # between two jobs of a chain: a checkpoint and a restart
+
+    def jobs(self, training_s: float) -> int:
+        running_s = training_s / self.useful_share
+        if self.job_limit_s is None or running_s <= self.job_limit_s:
+            return 1
+        gained_s = max(self.job_limit_s - self.handover_s, LEAST_USEFUL_SHARE * self.job_limit_s)
+        return 1 + math.ceil((running_s - self.job_limit_s) / gained_s)
+
+    def calendar_s(self, training_s: float) -> float:
+        """Time in the queue between jobs is not counted."""
+        return training_s / self.useful_share + (self.jobs(training_s) - 1) * self.handover_s
+
+    def steps_within(self, calendar_s: float, step_s: float) -> int:
+        low, high = 0, int(calendar_s / step_s) + 1
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if self.calendar_s(middle * step_s) <= calendar_s else (low, middle)
+        return low
+
+
+def reliability_of(job: Job, checkpoint_bytes: float) -> Reliability:
+    scenario, gpus = job.scenario, job.cluster.gpus
+    slowest, fastest = CHECKPOINT_GB_PER_S_RANGE
+    gb_per_s = scenario.checkpoint_gb_per_s or min(fastest, max(slowest, gpus * CHECKPOINT_GB_PER_S_PER_GPU))
+    write_s, mtbf_s = checkpoint_bytes / GB / gb_per_s, scenario.gpu_hours_per_failure * HOUR_S / gpus
+    interval_s = daly_interval_s(write_s=write_s, mtbf_s=mtbf_s)
+    return Reliability(
+        mtbf_s,
+        write_s,
+        interval_s,
+        useful_share(interval_s=interval_s, write_s=write_s, restart_s=scenario.restart_time, mtbf_s=mtbf_s),
+        checkpoint_bytes * scenario.checkpoints_kept,
+        job.job_limit_s,
+        write_s + scenario.restart_time,
+    )
+
+
+class Time(NamedTuple):
+    seconds: float
+    low: float
+    high: float
+    training_s: float
+    gpu_hours: float
+    node_hours: float
+    jobs: int
+    reliability: Reliability
+
+
+def calendar_time(job: Job, speed: Speed, checkpoint_bytes: float) -> Time:
+    reliability, training_s = reliability_of(job, checkpoint_bytes), job.data.steps * speed.step_s
+    seconds = reliability.calendar_s(training_s)
+    return Time(
+        seconds,
+        reliability.calendar_s(training_s * (speed.tokens_per_s_per_gpu / speed.high)),
+        reliability.calendar_s(training_s * (speed.tokens_per_s_per_gpu / speed.low)),
+        training_s,
+        seconds * job.cluster.gpus / HOUR_S,
+        seconds * job.cluster.nodes / HOUR_S,
+        reliability.jobs(training_s),
+        reliability,
+    )

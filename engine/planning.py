@@ -1,0 +1,92 @@
+"""The whole answer for a job: the rule, and the prediction beside it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from llmplan.engine import advice
+from llmplan.engine.catalog import Catalog
+from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.job import Job, resolve
+from llmplan.engine.layout.counts import fewest_gpus
+from llmplan.engine.layout.layout import Layout
+from llmplan.engine.layout.search import Searcher
+from llmplan.engine.prediction import Prediction, predict
+from llmplan.engine.rules import Rule, rule_of
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    rule: Rule
+    prediction: Prediction | None  # None when no layout is legal
+    searcher: Searcher = field(repr=False, compare=False)
+
+    @cached_property
+    def min_gpus(self) -> int | None:
+        """Worked out when first asked for, as it takes searches of its own."""
+        return fewest_gpus(self.searcher)
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        return (*advice.about_prediction(self.job, self.prediction), *advice.about_inputs(self.job))
+
+    @property
+    def fitting(self) -> Prediction | None:
+        """The prediction, if its layout is within the card."""
+        return self.prediction if self.prediction and self.prediction.is_within_capacity else None
+
+
+def plan_job(job: Job, searcher: Searcher | None = None) -> Plan:
+    searcher = searcher or Searcher(job)
+    chosen = searcher.choose(job)
+    return Plan(job, rule_of(job), predict(job, chosen.layout, searcher) if chosen else None, searcher)
+
+
+def plan(scenario: Scenario, catalog: Catalog) -> Plan:
+    """Time, memory, layout and cost. Raises InputError for an unknown name or an illegal pin."""
+    return plan_job(resolve(scenario, catalog))
+
+
+def plan_changed(job: Job, /, **changes: object) -> Plan | None:
+    """None where the changes contradict the rest of the scenario."""
+    try:
+        return plan_job(job.changed(**changes))
+    except InputError:
+        return None
+
+
+def pinned_to(job: Job, layout: Layout) -> dict[str, object]:
+    """The changes that hold a job to this layout, with its batch too if the pins would move that."""
+    pins = layout.pins()
+    keeps_batch = job.changed(**pins).data.global_batch == job.data.global_batch
+    return pins if keeps_batch else pins | {"global_batch": job.data.global_batch}
+
+
+class Layouts(NamedTuple):
+    fastest: list[Prediction]
+    faster_but_tight: Prediction | None
+    rejected: dict[str, int]
+    considered: int
+
+
+def rank_layouts(planned: Plan, top: int) -> Layouts:
+    job, searcher = planned.job, planned.searcher
+    ranking = searcher.best_ranking(job, top=top)
+    tight = None
+    if ranking.fastest and planned.prediction and planned.prediction.memory.verdict == "fits":
+        faster = searcher.rank(job, most_share=1, slowest_s=ranking.fastest[0].step_s * 0.98).fastest
+        tight = predict(job, faster[0].layout, searcher) if faster else None
+    fastest = [predict(job, candidate.layout, searcher) for candidate in ranking.fastest[:top]]
+    rejected = ranking.rejected.copy()
+    rejected["slower"] += len(ranking.fastest) - len(fastest)
+    return Layouts(fastest, tight, dict((+rejected).most_common()), ranking.considered)
+
+
+def scaling(planned: Plan, factors: tuple[float, ...] = (0.125, 0.25, 0.5, 1, 2, 4, 8)) -> list[Plan]:
+    """The same job, with the same global batch, on fewer and more GPUs. Counts that don't fit are left out."""
+    job = planned.job
+    counts = dict.fromkeys(max(1, round(job.cluster.gpus * factor)) for factor in factors)
+    plans = (plan_changed(job, gpus=gpus, global_batch=job.data.global_batch) for gpus in counts)
+    return [other for other in plans if other and other.fitting]
