@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import tomllib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -116,3 +117,9 @@ def shipped_campaigns() -> list[Campaign]:
         )
         for row in csv.DictReader(io.StringIO(data_text("campaigns.csv")))
     ]
+
+
+def held_out_errors() -> tuple[dict[str, float], dict[str, float]]:
+    """With each source left out of the fit in turn: the overall figures, and each source's median error."""
+    fit = tomllib.loads(data_text("fit.toml"))
+    return fit["held_out"], fit["held_out_by_source"]

@@ -67,19 +67,19 @@ def size(size_bytes: float) -> str:
     return f"{figure(size_bytes / unit)} {name}"
 
 
-def _time_unit(seconds: float) -> tuple[int, str]:
+def time_unit(seconds: float) -> tuple[int, str]:
     return next(((unit, name) for limit, unit, name in _TIME_UNITS if seconds < limit), (YEAR_S, "year"))
 
 
 def duration(seconds: float, prefix: str = "") -> str:
-    unit, name = _time_unit(seconds)
+    unit, name = time_unit(seconds)
     number = decimal(seconds / unit) if seconds >= 1 else f"{seconds:.2g}"
     return f"{number} {prefix}{name}{'' if number == '1' else 's'}"
 
 
 def duration_range(seconds: float, low: float, high: float) -> str:
     """33 days (28–40)."""
-    unit, _ = _time_unit(seconds)
+    unit, _ = time_unit(seconds)
     if low == high:
         return duration(seconds)
     places = 0 if low / unit >= 10 else 1

@@ -30,6 +30,8 @@ class Framework(NamedTuple):
     tp_splits_kv_heads: bool = False  # tp can't exceed the KV heads
     ties_across_stages: bool = True
     hybrid_sharding: bool = True
+    # cp and ep are carved out of the GPUs that share the states, and a pipeline must be kept full.
+    single_mesh: bool = False
 
 
 _ALL_AXES = ("tp", "pp", "vpp", "cp", "ep")
@@ -41,7 +43,7 @@ FRAMEWORKS = {framework.name: framework for framework in (
     Framework("megatron-deepspeed", ("tp", "pp"), (0, 1), "deepspeed", "core", fused_kernels=True,
               fused_logit_bytes=4, sequence_parallel=False, overlaps_gradients=False, hybrid_sharding=False),
     Framework("torchtitan", _ALL_AXES, (0, 2, 3), "torch", "products", compiles=True, fused_logit_bytes=3,
-              tp_splits_kv_heads=True, ties_across_stages=False),
+              tp_splits_kv_heads=True, ties_across_stages=False, single_mesh=True),
     Framework("fsdp", (), (0, 2, 3), "torch", "layers", fused_logit_bytes=3, upcasts_logits=False),
     Framework("deepspeed", (), (0, 1, 2, 3), "deepspeed", hybrid_sharding=False),
     Framework("nanotron", ("tp", "pp"), (0, 1), "megatron", fused_kernels=True, fuses_loss=True,

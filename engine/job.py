@@ -11,6 +11,7 @@ from llmplan.engine.formatting import compact
 from llmplan.engine.hardware import Cluster, Gpu, Partition
 from llmplan.engine.inputs.keys import SHAPE_KEYS
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.layout.layout import SEARCHED_KEYS
 from llmplan.engine.layout.legality import check_pins
 from llmplan.engine.model.counts import Counts, count_params, flops_per_token, lora_params
 from llmplan.engine.model.custom import changed_shape, own_shape, typical_shape
@@ -77,6 +78,12 @@ class Job:
     def job_limit_s(self) -> float | None:
         limits = (self.scenario.job_limit, self.partition and self.partition.limit_s)
         return min((limit for limit in limits if limit), default=None)
+
+    @property
+    def physics(self) -> tuple[object, ...]:
+        """Jobs that agree on this have the same layouts, memory and step times, whatever their tokens or price."""
+        pins = tuple(getattr(self.scenario, key) for key in (*SEARCHED_KEYS, "sequence_parallel"))
+        return self.shape, self.cluster, self.recipe, self.data.seq_len, self.data.global_batch, pins
 
     def changed(self, /, **changes: object) -> "Job":
         return resolve(self.scenario.changed(**changes), self.catalog)

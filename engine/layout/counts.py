@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import MAX_GPUS
 from llmplan.engine.job import Job
 from llmplan.engine.layout.search import Searcher
@@ -53,6 +54,14 @@ def fewest_gpus(searcher: Searcher) -> int | None:
     per_doubling = enough if enough - least <= _EVERY_NODE_UP_TO * node else 32
     fewer = round_counts(least, enough - 1, node, per_doubling=per_doubling)
     return next((gpus for gpus in fewer if searcher.can_fit(job.resized(gpus))), enough)
+
+
+def fewest_on(job: Job, gpu_id: str) -> int | None:
+    """None also where that GPU lacks the precision."""
+    try:
+        return fewest_gpus(Searcher(job.on_gpu(gpu_id)))
+    except InputError:
+        return None
 
 
 def is_legal(job: Job) -> bool:

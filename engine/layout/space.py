@@ -17,6 +17,8 @@ LEAST_TOKENS_PER_CP_RANK = 2048
 MOST_EMPTY_SLOTS = 3  # interleaved chunks must be nearly equal: 61 layers go into 64 slots
 _HYBRID_NODES = (1, 4, 16)
 
+Shardings = tuple[tuple[int, int], ...]  # ZeRO stage and shard size
+
 
 class Split(NamedTuple):
     """How the GPUs are divided, with the choices that remain open inside it."""
@@ -30,7 +32,7 @@ class Split(NamedTuple):
     sequence_parallel: bool
     sequences: int  # for each dp rank in a step
     micro_batches: tuple[int, ...]
-    shardings: tuple[tuple[int, int], ...]  # ZeRO stage and shard size
+    shardings: Shardings
 
     def layout(self, vpp: int, sharding: tuple[int, int], micro_batch: int, recompute: str) -> Layout:
         return Layout(
@@ -79,7 +81,7 @@ class Space:
             return "shard_size doesn't divide dp × cp"
         return None
 
-    def _shardings(self, tp: int, replicas: int) -> tuple[tuple[int, int], ...]:
+    def _shardings(self, tp: int, replicas: int) -> Shardings:
         pins, offload, cluster = self.pins, self.job.recipe.offload, self.job.cluster
         stages: tuple[int, ...] = self.framework.zero_stages
         if pins.zero is not None or offload == "all":
@@ -96,6 +98,13 @@ class Space:
             for size in ([pins.shard_size] if pins.shard_size and zero else sizes if zero >= 2 else [replicas])
         )
 
+    def _within_mesh(self, shardings: Shardings, tp: int, cp: int, expert_gpus: int) -> Shardings:
+        if not self.framework.single_mesh:
+            return shardings
+        sizes = ((zero, size, size if zero else 1) for zero, size in shardings)
+        usable = tuple((zero, size) for zero, size, mesh in sizes if mesh % cp == 0 and mesh * tp % expert_gpus == 0)
+        return usable or (shardings if self.pins.has("cp", "ep") else ())
+
     def _micro_batches(self, sequences: int, cp: int) -> tuple[int, ...]:
         if self.pins.micro_batch:
             return (self.pins.micro_batch,)
@@ -107,10 +116,13 @@ class Space:
         pins, layers = self.pins, self.job.shape.layers
         if pp not in self._vpps:
             possible = range(2, (layers + END_SLOTS) // pp + 1) if pp > 1 else range(0)
-            even = [1, *(vpp for vpp in possible if -layers % (pp * vpp) <= MOST_EMPTY_SLOTS)]
+            spare = (0, END_SLOTS) if self.framework.single_mesh else range(MOST_EMPTY_SLOTS + 1)
+            even = [1, *(vpp for vpp in possible if -layers % (pp * vpp) in spare)]
             self._vpps[pp] = tuple(vpp for vpp in self._degrees("vpp", even) if vpp == 1 or vpp in possible)
         if accumulation % pp == 0 or (pins.vpp and pins.pp and pins.micro_batch):
             return self._vpps[pp]
+        if accumulation < pp and self.framework.single_mesh and not pins.pp:
+            return ()
         return (1,) if 1 in self._vpps[pp] else ()
 
     def _divisions(self) -> Iterator[tuple[int, int, int]]:
@@ -136,14 +148,16 @@ class Space:
             per_stage = job.cluster.gpus // pp
             dp = per_stage // (tp * cp)
             sequences = job.data.global_batch // dp
-            choices = self._micro_batches(sequences, cp), self._shardings(tp, dp * cp)
+            micro_batches, shardings = self._micro_batches(sequences, cp), self._shardings(tp, dp * cp)
+            sequence_parallel = tp > 1 and wants_split_sequence
             for ep in eps:
                 if per_stage % ep:
                     self.illegal["ep doesn't divide gpus/pp"] += 1
                     continue
                 # Experts are split like the other matrices where there is room, unless they have biases.
                 expert_tp = tp if per_stage % (ep * tp) == 0 and not shape.expert_bias else 1
-                yield Split(tp, pp, cp, ep, dp, expert_tp, tp > 1 and wants_split_sequence, sequences, *choices)
+                usable = self._within_mesh(shardings, tp, cp, ep * expert_tp)
+                yield Split(tp, pp, cp, ep, dp, expert_tp, sequence_parallel, sequences, micro_batches, usable)
 
     def variants(self, split: Split, micro_batch: int, recompute: str) -> Iterator[Layout]:
         for vpp in self.vpps(split.pp, split.sequences // micro_batch):

@@ -48,7 +48,15 @@ class Basis(NamedTuple):
     in_flight: float
     kept_bytes_per_token: float
     logit_bytes: float
+    message_bytes: float
+    slack_share: float
     moments: tuple[Moment, ...]
+
+    @property
+    def slack_bytes(self) -> float:
+        """The allocator can't reuse every hole that short-lived tensors leave."""
+        loss, backward = self.moments[:2]
+        return self.slack_share * (max(loss.activations + loss.logits, backward.activations) + loss.buffers)
 
 
 class Memory(NamedTuple):
@@ -138,7 +146,8 @@ class MemoryModel:
         per_logit = logit_bytes(job, tokens) if stage.is_last else 0
         final_norm = stage.is_last * tokens * shape.hidden * 4 * size / (tp if layout.sequence_parallel else 1)
         working = buffers.weight_buffer_bytes(job, layout, stage, held, each)
-        busy = working + tokens * buffers.message_bytes_per_token(job, layout)
+        messages = tokens * buffers.message_bytes_per_token(job, layout)
+        busy = working + messages
         in_use = weights + self._weight_copy_bytes(layout, stage, held)
 
         # PyTorch frees gradients after a step, so without accumulation they appear while going back.
@@ -162,22 +171,19 @@ class MemoryModel:
             else Moment(weights, gradients + twice, optimizer, 0, 0, busy),
             Moment(weights, gradients + step_copy, optimizer, 0, 0, working),
         )
-        return Basis(stage, held, each, tokens, in_flight, kept, per_logit, moments)
+        return Basis(stage, held, each, tokens, in_flight, kept, per_logit, messages, self._slack_share(layout), moments)
 
-    def _slack_bytes(self, layout: Layout, basis: Basis) -> float:
-        """The allocator can't reuse every hole that short-lived tensors leave."""
+    def _slack_share(self, layout: Layout) -> float:
+        """Blocks that were used on another stream, as tp's collectives use them, come back late."""
         constants = self.job.catalog.calibration.constants
-        share = constants.allocator_slack
-        if layout.tp > 1 and not self.job.recipe.framework.vendor_kernels:
-            share += constants.allocator_slack_tp  # blocks used on another stream come back late
-        loss, backward = basis.moments[:2]
-        return share * (max(loss.activations + loss.logits, backward.activations) + loss.buffers)
+        is_late = layout.tp > 1 and not self.job.recipe.framework.vendor_kernels
+        return constants.allocator_slack + is_late * constants.allocator_slack_tp
 
     def _worst(self, layout: Layout) -> tuple[float, Basis]:
         worst = None
         for stage in self.stages(layout.pp, layout.vpp):
             basis = self.basis(layout, stage)
-            reserved = max(map(sum, basis.moments)) + self._slack_bytes(layout, basis)
+            reserved = max(map(sum, basis.moments)) + basis.slack_bytes
             if worst is None or reserved > worst[0]:
                 worst = reserved, basis
         assert worst is not None
@@ -199,7 +205,7 @@ class MemoryModel:
         reserved, basis = self._worst(layout)
         moment, cluster = max(basis.moments, key=sum), self.job.cluster
         runtime = buffers.runtime_bytes(layout)
-        sizes = (*moment, self._slack_bytes(layout, basis), runtime)
+        sizes = (*moment, basis.slack_bytes, runtime)
         gpus_on_node = min(layout.replicas * layout.tp * layout.pp, cluster.gpus_per_node)
         return Memory(
             {part: size / GIB for part, size in zip(PARTS, sizes, strict=True)},

@@ -55,11 +55,15 @@ class Reliability(NamedTuple):
         return low
 
 
-def reliability_of(job: Job, checkpoint_bytes: float) -> Reliability:
-    scenario, gpus = job.scenario, job.cluster.gpus
+def checkpoint_gb_per_s(job: Job) -> float:
     slowest, fastest = CHECKPOINT_GB_PER_S_RANGE
-    gb_per_s = scenario.checkpoint_gb_per_s or min(fastest, max(slowest, gpus * CHECKPOINT_GB_PER_S_PER_GPU))
-    write_s, mtbf_s = checkpoint_bytes / GB / gb_per_s, scenario.gpu_hours_per_failure * HOUR_S / gpus
+    return job.scenario.checkpoint_gb_per_s or min(fastest, max(slowest, job.cluster.gpus * CHECKPOINT_GB_PER_S_PER_GPU))
+
+
+def reliability_of(job: Job, checkpoint_bytes: float) -> Reliability:
+    scenario = job.scenario
+    write_s = checkpoint_bytes / GB / checkpoint_gb_per_s(job)
+    mtbf_s = scenario.gpu_hours_per_failure * HOUR_S / job.cluster.gpus
     interval_s = daly_interval_s(write_s=write_s, mtbf_s=mtbf_s)
     return Reliability(
         mtbf_s,

@@ -1,0 +1,149 @@
+"""The command line's grammar. Scenario flags come from the keys' declarations."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from llmplan.engine.errors import InputError, did_you_mean, quoted
+from llmplan.engine.inputs.keys import KEYS, PANELS, default_text, keys_in
+from llmplan.engine.inputs.kinds import FLAG
+
+EXPORT_KINDS = ("sbatch", "megatron", "torchtitan", "deepspeed", "accelerate")
+SHELLS = ("bash", "zsh", "tcsh")
+
+Option = tuple[str, dict[str, Any]]
+
+
+def _switch(name: str, text: str) -> Option:
+    return name, {"action": "store_true", "help": text}
+
+
+def _value(name: str, metavar: str, text: str, **more: Any) -> Option:
+    return name, {"metavar": metavar, "help": text, **more}
+
+
+class Command(NamedTuple):
+    about: str
+    examples: tuple[str, ...]
+    options: tuple[Option, ...] = ()
+    files: str | None = "?"  # how many scenario files, as argparse's nargs; None for no scenario at all
+    has_formats: bool = True
+
+
+_ALL_GPUS = _switch("--all", "every GPU in the catalog, not only the usual ones")
+# fmt: off
+COMMANDS = {
+    "plan": Command("time, memory, layout and cost, for each file", (
+        "plan --params 8B --tokens 160B --gpu h100 --gpus 1024", "plan 70b.toml --gpu b200", "plan --json *.toml"),
+        files="*"),
+    "gpus": Command("one card's time for the job, on each GPU", ("gpus --model llama-3.1-70b", "gpus --all"), (_ALL_GPUS,)),
+    "chinchilla": Command("compute-optimal pretraining times", ("chinchilla --gpu b200 --tokens-per-param 200",)),
+    "flops": Command("peak FLOPS of a GPU and a cluster", (
+        "flops --cores 6912 --clock-mhz 1410 --gpu a100-80gb", "flops --tflops 990 --gpus 8")),
+    "models": Command("the model catalog", ("models",), files=None),
+    "layouts": Command("parallel layouts, fastest first", (
+        'layouts --model llama-3.1-70b --gpus 512 --seq-len 32k --global-batch "4M tokens" --tp 8',),
+        (_value("--top", "N", "how many to list (default 10)", default="10"),)),
+    "validate": Command("errors against measured runs", ("validate", "validate my-runs.csv"),
+        (_value("runs", "CSV", "your own runs (default: the shipped ones)", nargs="?"),), files=None),
+    "cost": Command("rent, energy, rent or own, and GPUs ranked", (
+        "cost --gpus 8 --duration 30d", "cost --gpus 64 --utilization 60%"), (_ALL_GPUS,)),
+    "solve": Command("from a budget or a deadline to a run; it varies only keys that are not set", (
+        "solve --budget 250k --deadline 6w", "solve --model llama-3.1-70b --tokens 1.4T --deadline 30d",
+        "solve --model llama-3.1-8b --gpu h100 --budget 20k"), (_ALL_GPUS,)),
+    "scaling": Command("scaling laws for the job's compute", ("scaling --params 8B --tokens 15T --inference-tokens 50T",)),
+    "sweep": Command("one key varied", ("sweep 70b.toml --vary gpus=64,128,256",),
+        (_value("--vary", "KEY=A,B,C", "the key and its values", required=True, action="append"),)),
+    "compare": Command("scenarios side by side", ("compare h100.toml b200.toml",), files="+"),
+    "report": Command("an allocation request, in Markdown or CSV", ("report main.toml ablations.toml --unit node-hours",), (
+        _value("--unit", "UNIT", "gpu-hours, node-hours or site (default: the site's, if it has one)"),
+        _value("--contingency", "SHARE", "added once, to the subtotal (default 15%%)")), files="*"),
+    "cluster": Command("the partitions that Slurm offers", ("cluster",), files=None),
+    "export": Command("a job script or a framework's settings", (
+        "export sbatch 70b.toml --partition gpu > job.sbatch", "export megatron 70b.toml"),
+        (_value("kind", "KIND", ", ".join(EXPORT_KINDS), choices=EXPORT_KINDS),), has_formats=False),
+    "track": Command("a run under way, from its log", (
+        "track 70b.toml --log slurm-1234.out", "track 70b.toml --step-time 8.1s --save"), (
+        _value("--log", "LOG", "a training log, or - for standard input"),
+        _value("--step-time", "TIME", "a measured step time, in place of a log"),
+        _value("--speed", "N", "measured tokens/s per GPU, in place of a log"),
+        _switch("--save", "write the measurement into FILE as speed_factor"))),
+    "completion": Command("a script that completes llmplan in a shell", ('completion bash >> ~/.bash_completion',),
+        (_value("shell", "SHELL", ", ".join(SHELLS), choices=SHELLS),), files=None, has_formats=False),
+}
+APP = Command("Plan an LLM training run: time, memory, layout and cost. With no command, it opens the app.", (
+    "", "70b.toml --gpus 512", "plan --params 8B --tokens 160B --gpu h100 --gpus 1024", "solve --help"))
+# fmt: on
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help")
+
+
+def flag_of(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def _add_scenario_flags(parser: argparse.ArgumentParser, *, listed: bool) -> None:
+    for panel in PANELS:
+        group = parser.add_argument_group(f"{panel} keys")
+        for name in keys_in(panel):
+            default = default_text(name)
+            text = f"{KEYS[name].help}{f' Default: {default}.' if default else ''}".replace("%", "%%")
+            options: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if KEYS[name].kind is FLAG else {"metavar": "X"}
+            group.add_argument(flag_of(name), dest=name, help=text if listed else argparse.SUPPRESS, **options)
+
+
+def fill(parser: argparse.ArgumentParser, command: Command, *, list_keys: bool = True) -> None:
+    for name, options in command.options:
+        parser.add_argument(name, **options)
+    if command.files:
+        parser.add_argument("files", metavar="FILE", nargs=command.files, help="a scenario; flags override it")
+    if command.has_formats:
+        formats = parser.add_mutually_exclusive_group()
+        for name, text in (("json", "one object a line"), ("csv", "the same fields as --json"), ("markdown", "to paste")):
+            formats.add_argument(f"--{name}", dest="format", action="store_const", const=name, help=text)
+    if command.files:
+        _add_scenario_flags(parser, listed=list_keys)
+
+
+def _parser(name: str | None) -> Parser:
+    command = COMMANDS[name] if name else APP
+    examples = "examples:\n" + "\n".join(f"  llmplan {example}".rstrip() for example in command.examples)
+    listing = "commands:\n" + "\n".join(f"  {other:12}{each.about}" for other, each in COMMANDS.items())
+    # Seventy flags would bury a command's own, so only plan lists them.
+    keys = "Every scenario key is a flag too, such as --gpus 64; llmplan plan --help lists them."
+    positionals = [options["metavar"] for option, options in command.options if option[0] != "-"]
+    files = {"?": ["[FILE]"], "*": ["[FILE...]"], "+": ["FILE..."], None: []}[command.files]
+    parser = Parser(
+        prog=f"llmplan {name}" if name else "llmplan",
+        usage=" ".join(["%(prog)s", *(positionals if name else ["[COMMAND]"]), *files, "[options]"]),
+        description="\n\n".join([command.about, *[listing] * (not name), examples]),
+        epilog=keys if command.files and name != "plan" else None,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    fill(parser, command, list_keys=name == "plan")
+    return parser
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    """Only the chosen command's parser is built: all of them would slow every start."""
+    name = argv[0] if argv and argv[0] in COMMANDS else None
+    parser = _parser(name)
+    arguments, unknown = parser.parse_known_intermixed_args(argv[1:] if name else argv)
+    if flags := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
+        hint = did_you_mean(flags[0], parser._option_string_actions, f"see {parser.prog} --help")
+        raise InputError(f"unknown flag {quoted(flags[0])}; {hint}")
+    if unknown:
+        first = getattr(arguments, "files", None)
+        hint = "" if name or not first else did_you_mean(first, COMMANDS)
+        hint = "the command goes first" if unknown[0] in COMMANDS else hint
+        raise InputError(f"unexpected {quoted(unknown[0])}; {hint or f'see {parser.prog} --help'}")
+    files = getattr(arguments, "files", None)
+    arguments.files = [files] if isinstance(files, str) else files or []
+    arguments.command, arguments.format = name, getattr(arguments, "format", None)
+    arguments.flags = {key: value for key in KEYS if (value := getattr(arguments, key, None)) is not None}
+    return arguments

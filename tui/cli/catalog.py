@@ -1,0 +1,66 @@
+"""The commands that take no scenario."""
+
+import argparse
+import re
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from llmplan.catalogs import load_catalog, with_model_of
+from llmplan.catalogs.loading import builtin_catalog
+from llmplan.catalogs.runs import held_out_errors, read_runs, shipped_runs
+from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.job import resolve
+from llmplan.engine.speed.validation import Trial, by_source, figures, try_run
+from llmplan.tui.cli.arguments import APP, COMMANDS, fill
+from llmplan.tui.cli.output import show, tell, write
+from llmplan.tui.views import records
+from llmplan.tui.views.listings import models_view, validation_view
+
+
+def run_models(arguments: Namespace) -> None:
+    models = load_catalog().models.values()
+    show(arguments.format, lambda: map(records.model_record, models), lambda: models_view(models))
+
+
+def run_validate(arguments: Namespace) -> int:
+    """A run that can't be planned is reported, and the rest are still scored."""
+    path = None if arguments.runs is None else Path(arguments.runs)
+    runs, catalog = (read_runs(path), load_catalog()) if path else (shipped_runs(), builtin_catalog())
+    trials: list[Trial] = []
+    for run in runs:
+        try:
+            own_catalog = with_model_of(run.scenario, catalog, path.parent if path else Path())
+            trials.append(try_run(run, resolve(run.scenario, own_catalog)))
+        except InputError as error:
+            tell(f"llmplan: {path}: {run.id}: {error}")
+    overall, of_source = ({}, {}) if path else held_out_errors()
+
+    def source_records() -> Iterator[records.Record]:
+        for source, group in by_source(trials).items():
+            yield {"source": source, "runs": len(group), **figures(group), "held_out_median": of_source.get(source)}
+        yield {"source": "all", "runs": len(trials), **figures(trials), "held_out_median": overall.get("speed_median")}
+
+    if trials:
+        show(arguments.format, source_records, lambda: validation_view(trials, overall, of_source))
+    return 0 if len(trials) == len(runs) else 2
+
+
+def run_completion(arguments: Namespace) -> None:
+    import shtab
+
+    parser = argparse.ArgumentParser(prog="llmplan")
+    fill(parser, APP._replace(files=None))
+    commands, catalog = parser.add_subparsers(), load_catalog()
+    for name, command in COMMANDS.items():
+        subparser = commands.add_parser(name, help=command.about)
+        fill(subparser, command)
+        for action in subparser._actions:
+            if action.dest in ("files", "log", "runs"):
+                action.complete = shtab.FILE  # type: ignore[attr-defined]
+            elif action.dest in KEYS and action.nargs != 0:
+                names = {"gpu": catalog.gpus, "model": catalog.models}.get(action.dest, KEYS[action.dest].kind.choices)
+                # A site's catalog can hold any text, and this is a script.
+                action.choices = [name for name in names if re.fullmatch(r"[\w.-]+", name)] or None
+    write(shtab.complete(parser, arguments.shell))

@@ -1,0 +1,69 @@
+"""The `llmplan` command."""
+
+import io
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from importlib import import_module
+
+from llmplan.engine.errors import InputError, did_you_mean
+from llmplan.tui.cli.arguments import COMMANDS, parse_arguments
+from llmplan.tui.cli.output import tell
+
+# Commands are imported when they run, so that each pays only for its own.
+_MODULES = {
+    **dict.fromkeys(("cluster", "export", "track"), "cluster"),
+    **dict.fromkeys(("models", "validate", "completion"), "catalog"),
+}
+
+
+def _has_terminal() -> bool:
+    """Textual reads stdin and draws on stderr, and spins for ever if either is not a terminal."""
+    streams = (sys.stdin, sys.stdout, sys.stderr)
+    return all(stream and stream.isatty() for stream in streams) and os.environ.get("TERM", "") not in ("", "dumb", "unknown")
+
+
+def _run(arguments: Namespace) -> int:
+    if arguments.version:
+        from importlib.metadata import version
+
+        print(f"llmplan {version('llmplan')}")
+        return 0
+    if arguments.command is None:
+        for file in arguments.files:
+            if not os.path.exists(file) and "." not in file and (hint := did_you_mean(file, COMMANDS)):  # noqa: PTH110
+                raise InputError(f"{file} is neither a command nor a file; {hint}")
+        if _has_terminal() and not arguments.format:
+            from llmplan.tui.app.launch import run_app
+
+            return run_app(arguments.files, arguments.flags)
+    command = arguments.command or "plan"
+    module = import_module(f"llmplan.tui.cli.{_MODULES.get(command, 'planning')}")
+    return getattr(module, f"run_{command}")(arguments) or 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        status = _run(parse_arguments(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except InputError as error:
+        tell(f"llmplan: {error}")
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except OSError as error:
+        # Python flushes stdout again as it exits, which would complain a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # as with `| head`
+            return 0
+        tell(f"llmplan: {error}")
+        return 1
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

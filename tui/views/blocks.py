@@ -1,0 +1,107 @@
+"""What a view is made of. Text here is always plain: no renderer reads markup in it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    text: str
+    style: str = ""  # a name in render/styles.py
+
+
+class Apply(NamedTuple):
+    changes: Mapping[str, object]
+
+
+class Explain(NamedTuple):
+    title: str
+    lines: Sequence[str]
+
+
+class GoTo(NamedTuple):
+    key: str
+
+
+class Do(NamedTuple):
+    """One of the app's commands, by name."""
+
+    command: str
+
+
+Action = Apply | Explain | GoTo | Do
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+class Text(NamedTuple):
+    spans: Sequence[Span]
+    action: Action | None = None
+    bullet: str = ""
+
+
+class Column(NamedTuple):
+    name: str
+    is_text: bool = False  # aligned left, and wrapped if the table is too wide
+    is_optional: bool = False  # dropped before that
+
+
+class Row(NamedTuple):
+    cells: Sequence[str | Span]
+    action: Action | None = None
+    is_marked: bool = False
+    style: str = ""
+    hotkey: str = ""
+
+
+class Table(NamedTuple):
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+
+
+class Bar(NamedTuple):
+    """Stacked parts against a limit."""
+
+    parts: Sequence[tuple[float, Span]]
+    limit: float
+    limit_label: str
+
+
+class Series(NamedTuple):
+    name: str
+    x: Sequence[float]
+    y: Sequence[float]
+
+
+class Plot(NamedTuple):
+    series: Sequence[Series]
+    x_label: str
+    y_label: str
+    x_ticks: Mapping[float, str]
+    from_zero: bool = True
+
+
+Block = Heading | Text | Table | Bar | Plot
+
+
+def say(text: str, style: str = "", action: Action | None = None) -> Text:
+    return Text([Span(text, style)], action)
+
+
+def aside(text: str) -> Text:
+    return say(text, "dim")
+
+
+def notes(texts: Sequence[str], heading: str = "Notes") -> list[Block]:
+    return [Heading(heading), *(Text([Span(text)], bullet="! ") for text in texts)] if texts else []
+
+
+def columns(*names: str) -> list[Column]:
+    """A leading < marks a column of text, and a trailing ? one that may be dropped."""
+    return [Column(name.removeprefix("<").removesuffix("?"), name[:1] == "<", name[-1:] == "?") for name in names]
+
+
+def facts(*pairs: tuple[str, str]) -> Table:
+    """Labelled values, with no header."""
+    return Table(columns("<", "<"), [Row([Span(label, "dim"), value]) for label, value in pairs])

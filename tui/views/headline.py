@@ -1,0 +1,104 @@
+"""The answer in a few lines, and the phrases that other views share with it."""
+
+from llmplan.engine import formatting as fmt
+from llmplan.engine.job import Job
+from llmplan.engine.memory.peak import Memory
+from llmplan.engine.planning import Plan
+from llmplan.engine.prediction import Prediction
+from llmplan.engine.rules import rule_of
+from llmplan.tui.views.blocks import Span
+
+_VERDICT_STYLES = {"fits": "good", "tight": "warn", "no": "bad"}
+_DOT = Span("  ·  ", "dim")
+
+
+def verdict(memory: Memory) -> Span:
+    words = {"fits": "Fits", "tight": "Tight", "no": "Does not fit"}[memory.verdict]
+    if memory.verdict == "tight" and memory.peak_gib > memory.capacity_gib:
+        words = "Tight, likely won't fit"
+    return Span(words, _VERDICT_STYLES[memory.verdict])
+
+
+def memory_cell(memory: Memory) -> Span:
+    return Span(f"{fmt.figure(memory.peak_gib)} {memory.verdict}", _VERDICT_STYLES[memory.verdict])
+
+
+def time_range(prediction: Prediction) -> str:
+    return fmt.duration_range(prediction.time.seconds, prediction.time.low, prediction.time.high)
+
+
+def price_of(job: Job) -> str:
+    if (price := job.price) is None:
+        return "no price; set usd_per_gpu_hour"
+    return f"{fmt.usd(price.usd_per_gpu_hour)} per GPU-hour ({price.seller}, {price.date or 'undated'})".replace(
+        "your price, undated", "your price"
+    )
+
+
+def change(new: float | None, old: float | None) -> str:
+    if not new or not old:
+        return "–"
+    return "same" if abs(new / old - 1) < 0.0005 else f"{new / old - 1:+.1%}" if new < 3 * old else f"{new / old:,.1f}×"
+
+
+def rule_line(job: Job) -> list[Span]:
+    rule, cluster = rule_of(job), job.cluster
+    work = f"6 × {fmt.compact(job.active_params)} × {fmt.compact(job.data.tokens)} = {fmt.scientific(rule.flops)} FLOPs"
+    rate = f"{cluster.rule_tflops:g} TFLOPS × {fmt.percent(job.scenario.mfu)} × {cluster.gpus:,}"
+    return [
+        Span("Rule ", "dim"),
+        Span(f"{work} ÷ ({rate}) = "),
+        Span(fmt.duration(rule.seconds), "bold"),
+        Span(f", {fmt.amount(rule.gpu_hours)} GPU-hours"),
+    ]
+
+
+def _speed_source(job: Job, prediction: Prediction) -> list[Span]:
+    if job.scenario.measured_tokens_per_s_per_gpu:
+        return [_DOT, Span("measured speed", "warn")]
+    if job.scenario.speed_factor:
+        return [_DOT, Span(f"speed ×{job.scenario.speed_factor:g}", "warn")]
+    return [_DOT, Span("no evidence", "warn")] if prediction.speed.evidence.level == "none" else []
+
+
+def prediction_lines(planned: Plan) -> list[list[Span]]:
+    """Always three lines."""
+    job, prediction = planned.job, planned.prediction
+    if prediction is None:
+        return [[Span(f"No layout is legal on {job.cluster.label}", "bad")], [Span(planned.warnings[0].partition(". ")[2])], []]
+    memory, tokens = prediction.memory, f"{fmt.compact(job.data.tokens)} tokens"
+    cost = [Span(f"No price for {tokens}: set usd_per_gpu_hour", "dim")]
+    if job.price:
+        rate = fmt.usd(job.price.usd_per_gpu_hour)
+        cost = [Span(fmt.usd(prediction.usd), "bold"), Span(f" for {tokens} at {rate} per GPU-hour")]
+    return [
+        [
+            Span(time_range(prediction), "accent" if planned.fitting else "dim"),
+            Span(f" on {job.cluster.label}" + (", if it fitted" if memory.verdict == "no" else "")),
+            _DOT,
+            Span(f"{fmt.amount(prediction.time.gpu_hours)} GPU-hours", "bold"),
+            *_speed_source(job, prediction),
+        ],
+        [
+            verdict(memory),
+            Span(f": {fmt.figure(memory.peak_gib)} of {fmt.figure(memory.capacity_gib)} GiB"),
+            _DOT,
+            Span(f"{fmt.percent(prediction.speed.mfu)} MFU"),
+            _DOT,
+            Span(prediction.layout.label),
+        ],
+        cost,
+    ]
+
+
+def difference_line(planned: Plan, pinned: Plan) -> list[Span]:
+    new, old = planned.prediction, pinned.prediction
+    if new is None or old is None:
+        return [Span("Against the pin ", "dim"), Span("no prediction to compare")]
+    parts = (
+        ("time", new.time.seconds, old.time.seconds),
+        ("GPU-hours", new.time.gpu_hours, old.time.gpu_hours),
+        ("cost", new.usd, old.usd),
+        ("memory", new.memory.peak_gib, old.memory.peak_gib),
+    )
+    return [Span("Against the pin ", "dim"), Span(", ".join(f"{name} {change(a, b)}" for name, a, b in parts), "warn")]

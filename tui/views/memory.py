@@ -1,0 +1,134 @@
+"""Does it fit, and what would make it fit."""
+
+from collections.abc import Mapping, Sequence
+
+from llmplan.engine import formatting as fmt
+from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.memory.remedies import Remedy
+from llmplan.engine.planning import Plan
+from llmplan.engine.prediction import Prediction
+from llmplan.engine.units import GIB
+from llmplan.tui.views import headline
+from llmplan.tui.views.blocks import Apply, Bar, Block, Explain, Heading, Row, Span, Table, Text, aside, columns, facts, say
+from llmplan.tui.views.memory_formulas import memory_formulas
+
+# Neighbours differ in shade as well as colour.
+_GLYPHS = {
+    "weights": Span("█", "blue"),
+    "gradients": Span("▓", "cyan"),
+    "optimizer": Span("▒", "green"),
+    "activations": Span("█", "yellow"),
+    "logits": Span("▓", "red"),
+    "buffers": Span("▒", "magenta"),
+    "slack": Span("░"),
+    "runtime": Span("█", "dim"),
+}
+_NAMES = {"buffers": "communication buffers", "slack": "allocator slack"}
+_EFFECTS = ("no change", "more GPUs", "other numerics", "other training")
+
+
+def changes_text(changes: Mapping[str, object]) -> str:
+    return ", ".join(
+        f"unpin {key}" if value is None else f"{key} = {KEYS[key].kind.text(value)}" for key, value in changes.items()
+    )
+
+
+def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
+    memory, layout = prediction.memory, prediction.layout
+    formulas = memory_formulas(planned.job, prediction)
+    stage = f" on stage {memory.basis.stage.rank + 1} of {layout.pp}" if layout.pp > 1 else ""
+    rows = [
+        Row(
+            [_GLYPHS[part], _NAMES.get(part, part), f"{gib:,.1f}", fmt.percent(gib / memory.capacity_gib)],
+            Explain(_NAMES.get(part, part).capitalize(), formulas[part]),
+        )
+        for part, gib in memory.parts_gib.items()
+    ]
+    return [
+        Heading("Memory per GPU"),
+        Text([headline.verdict(memory), Span(f": {memory.peak_gib:,.1f} of {memory.capacity_gib:.1f} GiB, at {memory.moment}{stage}.")]),
+        Bar([(gib, _GLYPHS[part]) for part, gib in memory.parts_gib.items()], memory.capacity_gib, "the card"),
+        Table(columns("", "<", "GiB", "of the card"), rows),
+    ]
+
+
+def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
+    job, memory, (low, high) = planned.job, prediction.memory, planned.rule.gpus_to_fit
+    cards = fmt.counted(low, "GPU") if low == high else f"{low:,}–{high:,} GPUs"
+    fewest = f"{planned.min_gpus:,}" if planned.min_gpus else "none: more GPUs won't help"
+    host = f"{memory.host_gib_per_node:,.0f} GiB a node for offload" if memory.host_gib_per_node else "nothing offloaded"
+    blocks: list[Block] = [
+        Heading("How many GPUs"),
+        facts(
+            ("Fewest that fit", fewest),
+            ("The 4-to-8-bytes rule", f"{'–'.join(map(fmt.figure, planned.rule.memory_gb))} GB, so {cards}"),
+            ("Host RAM", f"{host}; loading the weights takes {2 * job.params / GIB:,.0f} GiB"),
+            ("A checkpoint", fmt.size(memory.checkpoint_bytes)),
+        ),
+    ]
+    each = memory.basis.each
+    if job.recipe.is_lora:
+        return [*blocks, aside(f"The rule is for full training. A frozen base takes {each.frozen_block:.2g} bytes a parameter.")]
+    is_hopeful = (planned.min_gpus or high + 1) > high or (not planned.fitting and job.cluster.gpus >= low)
+    if is_hopeful and (state_bytes := each.weight + each.gradient + each.optimizer) > 8:
+        why = (
+            f"The rule is too hopeful here: this recipe keeps {state_bytes:.0f} bytes a parameter before activations. It "
+            "holds for lean ones: precision = pure-bf16 keeps 8, and with optimizer = adamw-8bit, 6."
+        )
+        return [*blocks, aside(why)]
+    return [*blocks, aside("The rule leaves out activations, logits and buffers.")] if is_hopeful else blocks
+
+
+def remedies_view(planned: Plan, remedies: Sequence[Remedy]) -> list[Block]:
+    if planned.prediction is None or planned.prediction.memory.verdict == "fits":
+        return []
+    heading = Heading("Single changes that " + ("give it room" if planned.fitting else "make it fit") + ", least costly first")
+    rows = [
+        Row(
+            [
+                changes_text(remedy.changes),
+                headline.memory_cell(remedy.prediction.memory),
+                fmt.duration(remedy.prediction.time.seconds),
+                _EFFECTS[remedy.effect],
+            ],
+            Apply(remedy.changes),
+            hotkey=str(number),
+        )
+        for number, remedy in enumerate(remedies[:9], 1)
+    ]
+    table = Table(columns("<Change", "GiB", "Time", "<The run itself?"), rows)
+    return [heading, table if rows else say("No single change is enough. Try more GPUs together with another framework or method.")]
+
+
+def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]:
+    rows = [
+        Row(
+            [
+                method,
+                fmt.compact(other.job.trainable_params),
+                headline.memory_cell(other.prediction.memory),
+                fmt.duration(other.prediction.time.seconds),
+                f"{other.job.recipe.framework.name}: {other.prediction.layout.label}",
+            ],
+            Apply({"method": method}),
+            is_marked=method == planned.job.recipe.method,
+        )
+        for method, other in plans.items()
+        if other and other.prediction
+    ]
+    return [
+        Heading("Full, LoRA and QLoRA"),
+        Table(columns("<Method", "Trained", "GiB", "Time", "<Layout"), rows),
+        aside("Time follows all the parameters, not the trained ones: every token still passes through the base."),
+    ]
+
+
+def memory_view(planned: Plan, remedies: Sequence[Remedy], methods: Mapping[str, Plan | None]) -> list[Block]:
+    if (prediction := planned.prediction) is None:
+        return [say(planned.warnings[0], "warn")]
+    return [
+        *_parts_view(planned, prediction),
+        *remedies_view(planned, remedies),
+        *_rule_view(planned, prediction),
+        *(methods_view(planned, methods) if methods else []),
+    ]

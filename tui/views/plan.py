@@ -1,0 +1,47 @@
+"""The whole answer, as `llmplan plan` prints it."""
+
+from llmplan.engine import formatting as fmt
+from llmplan.engine.job import Job
+from llmplan.engine.memory.remedies import methods_side_by_side, remedies
+from llmplan.engine.planning import Plan
+from llmplan.tui.views import headline
+from llmplan.tui.views.blocks import Block, Heading, Text, facts, notes
+from llmplan.tui.views.cost import calendar_view
+from llmplan.tui.views.fields import understood
+from llmplan.tui.views.memory import memory_view
+from llmplan.tui.views.speed import evidence_view, step_view
+
+
+def recipe_text(job: Job) -> str:
+    recipe = job.recipe
+    method = f"{recipe.method} (rank {recipe.lora_rank}, {recipe.lora_targets})" if recipe.is_lora else "full training"
+    switches = [name.replace("_", " ") for name in ("flash_attention", "compiled", "fused_loss") if getattr(recipe, name)]
+    offload = [f"offload {recipe.offload}"] * (recipe.offload != "none")
+    return ", ".join([recipe.framework.name, method, recipe.precision, recipe.optimizer, *switches, *offload])
+
+
+def plan_view(planned: Plan, title: str) -> list[Block]:
+    job, prediction = planned.job, planned.prediction
+    blocks: list[Block] = [
+        Heading(title),
+        *(Text(line) for line in headline.prediction_lines(planned) if line),
+        Text(headline.rule_line(job)),
+        Heading("Understood as"),
+        facts(
+            ("Model", understood(job, "model")),
+            ("Data", understood(job, "tokens")),
+            ("Cluster", f"{understood(job, 'gpus')}: {job.cluster.gpu.name}, {headline.price_of(job)}"),
+            ("Training", recipe_text(job)),
+        ),
+        *notes(planned.warnings),
+    ]
+    if prediction is None:
+        return blocks
+    methods = methods_side_by_side(job) if job.recipe.is_lora or job.scenario.examples else {}
+    return [
+        *blocks,
+        *memory_view(planned, remedies(planned), methods),
+        *step_view(job, prediction),
+        *calendar_view(prediction),
+        *evidence_view(job),
+    ]

@@ -1,0 +1,132 @@
+"""The JSON and CSV form of each answer: unrounded, in the units that the names give. Keys are a promise."""
+
+from llmplan.engine.hardware import Partition
+from llmplan.engine.model.counts import count_params
+from llmplan.engine.model.shape import Model
+from llmplan.engine.money import cost
+from llmplan.engine.money.solve import Answer, Solution
+from llmplan.engine.planning import Plan
+from llmplan.engine.prediction import Prediction
+from llmplan.engine.rules import ChinchillaRow, GpuRow
+from llmplan.engine.tracking import Progress
+from llmplan.engine.units import GB
+
+Record = dict[str, object]
+
+
+def _picked(source: object, names: str) -> Record:
+    """The keys are listed here, so that a result's fields can change without changing the output."""
+    return {name: getattr(source, name, None) for name in names.split()}
+
+
+def layout_record(prediction: Prediction, min_gpus: int | None) -> Record:
+    layout, memory, speed = prediction.layout, prediction.memory, prediction.speed
+    return {
+        "layout": _picked(layout, "tp pp cp ep vpp dp zero micro_batch recompute shard_size accumulation sequence_parallel"),
+        "memory": {
+            **_picked(memory, "allocated_gib reserved_gib peak_gib capacity_gib parts_gib verdict host_gib_per_node"),
+            "min_gpus": min_gpus,
+            "checkpoint_gb": memory.checkpoint_bytes / GB,
+        },
+        "speed": {
+            **_picked(speed, "tokens_per_s_per_gpu low high mfu step_s hfu causes_s bottleneck"),
+            "evidence": speed.evidence.level,
+        },
+    }
+
+
+def plan_record(planned: Plan) -> Record:
+    job, prediction = planned.job, planned.prediction
+    predicted: Record = dict.fromkeys(("layout", "memory", "speed", "time", "cost"))
+    if prediction:
+        reliability = prediction.time.reliability
+        predicted = layout_record(prediction, planned.min_gpus) | {
+            "time": {
+                **_picked(prediction.time, "seconds low high gpu_hours node_hours training_s jobs"),
+                **_picked(reliability, "useful_share mtbf_s"),
+                "checkpoint_interval_s": reliability.interval_s,
+                "storage_gb": reliability.storage_bytes / GB,
+            },
+            "cost": {"usd": prediction.usd, "usd_per_gpu_hour": job.rent_usd(1)},
+        }
+    return {
+        "model": {"name": job.model.name, **_picked(job, "params active_params trainable_params flops_per_token")},
+        "data": _picked(job.data, "tokens steps seq_len global_batch"),
+        "cluster": {"gpu": job.cluster.gpu.id, **_picked(job.cluster, "gpus gpus_per_node nodes")},
+        "training": {"framework": job.recipe.framework.name, **_picked(job.recipe, "method precision optimizer offload")},
+        "rule": _picked(planned.rule, "flops seconds gpu_hours usd memory_gb gpus_to_fit"),
+        **predicted,
+        "warnings": list(planned.warnings),
+    }
+
+
+def gpu_record(row: GpuRow, min_gpus: int | None) -> Record:
+    return {
+        "gpu": row.gpu.id,
+        "fp16_tflops": row.tflops,
+        "seconds": row.seconds,
+        "min_gpus": min_gpus,
+        **_picked(row.gpu, "name training_tflops memory_gb usd_per_hour price_seller price_date"),
+    }
+
+
+def chinchilla_record(row: ChinchillaRow) -> Record:
+    return {"model": row.model.id, **_picked(row, "tokens single_seconds cluster_seconds"), "name": row.model.name}
+
+
+def model_record(model: Model) -> Record:
+    counts = count_params(model.shape)
+    sizes = _picked(model.shape, "layers hidden heads kv_heads vocab experts max_seq_len")
+    return {"model": model.id, "name": model.name, "params": counts.total, "active_params": counts.active, **sizes}
+
+
+def cost_record(planned: Plan) -> Record:
+    job, rental, owning = planned.job, cost.rental_of(planned), cost.ownership_of(planned.job)
+    return {
+        "rent_usd": rental.usd,
+        "own_usd": owning.usd_per_useful_hour * rental.gpu_hours if owning else None,
+        **_picked(owning, "break_even_gpu_hours break_even_days break_even_utilization"),
+        **_picked(rental, "seconds gpu_hours tokens usd_per_billion_tokens"),
+        "usd_per_gpu_hour": job.rent_usd(1),
+        "own_usd_per_gpu_hour": owning.usd_per_useful_hour if owning else None,
+        **_picked(cost.power_of(job, rental.seconds), "provision_kw kwh kg_co2"),
+    }
+
+
+def solve_record(solution: Solution) -> Record:
+    def brief(answer: Answer) -> Record:
+        fitting = answer.plan.fitting
+        return {**answer.changes, "usd": fitting and fitting.usd, "seconds": fitting and fitting.time.seconds,
+                "meets_limits": answer.meets_limits}  # fmt: skip
+
+    about: Record = {"question": solution.question, "reason": solution.reason}
+    if not solution.answers:
+        parts = dict.fromkeys(("model", "data", "cluster", "rule", "layout", "memory", "speed", "time", "cost"))
+        return {**parts, "warnings": [solution.reason], "binding": "memory", "meets_limits": False, **about}
+    best = solution.answers[0]
+    warnings = [*[solution.reason] * (not best.meets_limits), *best.plan.warnings]
+    return plan_record(best.plan) | {
+        "warnings": warnings,
+        "binding": best.binding,
+        "meets_limits": best.meets_limits,
+        **about,
+        "changes": best.changes,
+        "alternatives": [brief(answer) for answer in solution.answers[1:]],
+    }
+
+
+def partition_record(partition: Partition) -> Record:
+    fields = "gpu gres_type candidates gpus_per_node nodes nodes_up nodes_idle limit_s is_default is_up"
+    return {"partition": partition.name, **_picked(partition, fields)}
+
+
+def track_record(progress: Progress) -> Record:
+    measurement = progress.measurement
+    return {
+        "measured_tokens_per_s_per_gpu": measurement.tokens_per_s_per_gpu,
+        **_picked(progress, "remaining_seconds remaining_gpu_hours remaining_usd mfu verdict speed_factor done_share"),
+        "predicted_tokens_per_s_per_gpu": progress.prediction.speed.tokens_per_s_per_gpu,
+        "stall_share": measurement.stall_share,
+        "step": measurement.last.step if measurement.last else None,
+        "findings": progress.findings,
+    }

@@ -1,0 +1,98 @@
+"""An allocation request, to paste into an application."""
+
+from llmplan.engine import formatting as fmt
+from llmplan.engine.money.allocation import Item, Request
+from llmplan.engine.planning import Plan, scaling
+from llmplan.engine.units import GB
+from llmplan.tui.views import headline
+from llmplan.tui.views.blocks import Block, Column, Heading, Row, Span, Table, Text, columns
+from llmplan.tui.views.plan import recipe_text
+from llmplan.tui.views.records import Record
+from llmplan.tui.views.speed import batch_text, scaling_table
+
+
+def _unit_name(request: Request) -> str:
+    site = request.items[0].plan.job.catalog.site
+    return {"gpu-hours": "GPU-hours", "node-hours": "node-hours"}.get(request.unit) or site.billing_unit or "units"
+
+
+def _three_sizes(request: Request) -> tuple[Item, list[Plan]]:
+    """For the costliest item: the three counts nearest to its own on which it fits."""
+    item = max(request.items, key=lambda item: item.total)
+    gpus, plans = item.plan.job.cluster.gpus, scaling(item.plan, (0.25, 0.5, 1, 2, 4))
+    nearest = sorted(plans, key=lambda other: max(other.job.cluster.gpus / gpus, gpus / other.job.cluster.gpus))[:3]
+    return item, sorted(nearest, key=lambda other: other.job.cluster.gpus)
+
+
+def _assumptions(request: Request) -> list[str]:
+    lines = [
+        "Times are predicted by llmplan. Each range is meant to hold 80% of real runs.",
+        "Failures covers checkpoint writes, lost work and restarts. Contingency is added once, to the subtotal.",
+    ]
+    for name, planned, prediction, *_ in request.items:
+        job, scenario = planned.job, planned.job.scenario
+        lines.append(
+            f"{name}: {job.model.name} on {fmt.compact(job.data.tokens)} tokens; {recipe_text(job)}; "
+            f"{job.cluster.gpus_per_node} GPUs a node; {prediction.layout.label}; {batch_text(job, prediction)}; "
+            f"{fmt.percent(prediction.speed.mfu)} MFU; memory: {headline.verdict(prediction.memory).text.lower()}; "
+            f"a failure every {fmt.amount(scenario.gpu_hours_per_failure)} GPU-hours; "
+            f"{scenario.checkpoints_kept} checkpoints kept for each run. {' '.join(planned.warnings)}".strip()
+        )
+    return lines
+
+
+def _sums(request: Request) -> list[tuple[str, float]]:
+    contingency = f"Contingency ({fmt.percent(request.contingency_share)})"
+    return [("Subtotal", request.subtotal), (contingency, request.contingency), ("Total", request.total)]
+
+
+def report_view(request: Request) -> list[Block]:
+    unit = _unit_name(request)
+    rows = [
+        Row(
+            [
+                item.name + ("" if item.plan.fitting else " (does not fit)"),
+                f"{item.plan.job.scenario.repeat:,}",
+                item.plan.job.cluster.label,
+                headline.time_range(item.prediction),
+                *(fmt.figure(amount) for amount in (item.training, item.failures, item.total)),
+                fmt.size(item.storage_bytes),
+            ]
+        )
+        for item in request.items
+    ]
+    for label, amount in _sums(request):
+        rows.append(Row([label, *[""] * 5, fmt.figure(amount), fmt.size(request.storage_bytes) * (label == "Total")], style="bold"))
+    largest, plans = _three_sizes(request)
+    header = [*columns("<Item", "Runs", "<Cluster?", "Time for one?", "Training", "Failures"), Column(unit), Column("Storage")]
+    return [
+        Heading(f"Allocation request: {fmt.figure(request.total)} {unit}"),
+        Table(header, rows),
+        Heading(f"Scaling of {largest.name}"),
+        scaling_table(plans),
+        Heading("Assumptions"),
+        *(Text([Span(line)], bullet="- ") for line in _assumptions(request)),
+    ]
+
+
+def report_records(request: Request) -> list[Record]:
+    """One flat table. `kind` tells items from the sums, the scaling rows and the assumptions."""
+
+    def size(planned: Plan) -> Record:
+        time = planned.prediction.time if planned.prediction else None
+        hours = {name: getattr(time, name, None) for name in ("seconds", "gpu_hours", "node_hours")}
+        return {"gpu": planned.job.cluster.gpu.id, "gpus": planned.job.cluster.gpus} | {f"{name}_per_run": value for name, value in hours.items()}
+
+    unit, (largest, plans) = _unit_name(request), _three_sizes(request)
+    records: list[Record] = [
+        {
+            "kind": "item", "name": item.name, "repeat": item.plan.job.scenario.repeat, "unit": unit, "amount": item.total,
+            "training": item.training, "failures": item.failures, "storage_gb": item.storage_bytes / GB,
+            "verdict": item.prediction.memory.verdict, **size(item.plan),
+        }
+        for item in request.items
+    ]  # fmt: skip
+    records += [{"kind": label.split()[0].lower(), "name": label, "unit": unit, "amount": amount} for label, amount in _sums(request)]
+    records[-1]["storage_gb"] = request.storage_bytes / GB
+    records += [{"kind": "scaling", "name": largest.name, **size(other)} for other in plans]
+    return records + [{"kind": "assumption", "name": line} for line in _assumptions(request)]

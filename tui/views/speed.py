@@ -1,0 +1,172 @@
+"""Where a step's time goes, the best layouts, and the evidence behind them."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+from llmplan.catalogs.loading import builtin_catalog
+from llmplan.catalogs.runs import shipped_campaigns, shipped_runs
+from llmplan.engine import formatting as fmt
+from llmplan.engine.job import Job, resolve
+from llmplan.engine.layout.layout import SEARCHED_KEYS
+from llmplan.engine.layout.search import NEAR_TIE
+from llmplan.engine.planning import Layouts, Plan, pinned_to
+from llmplan.engine.prediction import Prediction
+from llmplan.engine.speed.runs import Run, nearest_campaigns, nearest_runs
+from llmplan.engine.speed.throughput import CAUSES
+from llmplan.engine.units import HOUR_S
+from llmplan.tui.views import headline
+from llmplan.tui.views.blocks import Apply, Block, Explain, Heading, Plot, Row, Series, Span, Table, aside, columns, facts, say
+
+_EVIDENCE = {
+    "good": "Meant to hold 80% of real runs.",
+    "thin": "Meant to hold 80% of real runs; wide, as there are few for {}.",
+    "none": "A guess: there is no measured run for {}.",
+}
+
+
+def batch_text(job: Job, prediction: Prediction) -> str:
+    layout, data = prediction.layout, job.data
+    product = f"micro-batch {layout.micro_batch} × accumulation {layout.accumulation:,} × dp {layout.dp:,}"
+    return f"{data.global_batch:,} sequences of {data.seq_len:,} = {product}"
+
+
+def step_view(job: Job, prediction: Prediction) -> list[Block]:
+    speed = prediction.speed
+    causes = sorted(speed.causes_s.items(), key=lambda cause: -cause[1])
+    rows = [
+        Row([CAUSES[cause], f"{seconds:.3g}", fmt.percent(share), Span("█" * round(30 * share), "cyan")])
+        for cause, seconds in causes
+        if (share := seconds / speed.step_s) >= 0.001
+    ]
+    basis = f"of {job.cluster.training_tflops:g} dense 16-bit TFLOPS, at {fmt.compact(job.flops_per_token)} causal FLOPs a token"
+    rate = f"{fmt.figure(speed.tokens_per_s_per_gpu)} tokens/s per GPU"
+    if job.scenario.measured_tokens_per_s_per_gpu:
+        rate += f", as measured: {speed.factor:.2f}× the prediction."
+    else:
+        corrected = f", with speed_factor {speed.factor:g}" * bool(job.scenario.speed_factor)
+        rate += f" ({fmt.figure(speed.low)}–{fmt.figure(speed.high)}){corrected}. "
+        rate += _EVIDENCE[speed.evidence.level].format(speed.evidence.subject)
+    return [
+        Heading(f"Where a step's {fmt.duration(speed.step_s)} go"),
+        Table(columns("<Cause", "Seconds", "Share", "<?"), rows),
+        facts(
+            ("Speed", rate),
+            ("MFU", f"{fmt.percent(speed.mfu)} {basis}; {fmt.percent(speed.hfu)} counting recomputation"),
+            ("Bottleneck", CAUSES[speed.bottleneck]),
+            ("Batch", f"{batch_text(job, prediction)}; {job.data.steps:,} steps"),
+        ),
+    ]
+
+
+def _layout_row(planned: Plan, other: Prediction, best: Prediction, hotkey: str) -> Row:
+    is_chosen = planned.prediction is not None and other.layout == planned.prediction.layout
+    is_tie = best.speed.step_s <= other.speed.step_s <= best.speed.step_s * (1 + NEAR_TIE)
+    speed = other.speed.tokens_per_s_per_gpu
+    against = "fastest" if other is best else "near-tie" if is_tie else headline.change(speed, best.speed.tokens_per_s_per_gpu)
+    cells: list[str | Span] = [
+        other.layout.label + " (chosen)" * is_chosen,
+        fmt.figure(speed),
+        against,
+        headline.memory_cell(other.memory),
+        fmt.percent(other.speed.mfu),
+        fmt.duration(other.time.seconds),
+    ]
+    return Row(cells, Apply(pinned_to(planned.job, other.layout)), is_chosen, hotkey=hotkey)
+
+
+def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
+    job = planned.job
+    if not layouts.fastest:
+        return [say(planned.warnings[0], "warn")]
+    shown = list(layouts.fastest)
+    if planned.prediction and planned.prediction.layout not in (other.layout for other in shown):
+        shown.append(planned.prediction)
+    shown += [layouts.faster_but_tight] if layouts.faster_but_tight else []
+    rows = [_layout_row(planned, other, shown[0], str(n) if n < 10 else "") for n, other in enumerate(shown, 1)]
+    rejected = "; ".join(f"{count:,} {reason}" for reason, count in layouts.rejected.items())
+    blocks: list[Block] = [
+        Heading(f"The best of {fmt.counted(layouts.considered, 'layout')} for {job.recipe.framework.name}, batch {job.data.global_batch:,}"),
+        Table(columns("<Layout", "tok/s/GPU", "", "GiB", "MFU?", "Time?"), rows),
+        aside("The plan takes the simplest of the near-ties (within 2%) that plainly fit." + f" Rejected: {rejected}." * bool(rejected)),
+    ]
+    if not planned.fitting:
+        fewest = f"The nearest count that fits is {planned.min_gpus:,} GPUs." if planned.min_gpus else "No GPU count fits."
+        blocks.append(say(f"Nothing fits; this layout needs the least memory. {fewest}", "warn"))
+    if pins := [key for key in SEARCHED_KEYS if job.scenario.has(key)]:
+        blocks.append(say(f"Unpin {fmt.listed(pins, 'and')} to search them too.", "dim", Apply(dict.fromkeys(pins))))
+    return blocks
+
+
+def scaling_rows(plans: Sequence[Plan]) -> list[tuple[Plan, Prediction, float]]:
+    """Each with its efficiency: speed per GPU, over the best among them."""
+    pairs = [(other, other.prediction) for other in plans if other.prediction]
+    best = max((prediction.speed.tokens_per_s_per_gpu for _, prediction in pairs), default=1)
+    return [(other, prediction, prediction.speed.tokens_per_s_per_gpu / best) for other, prediction in pairs]
+
+
+def scaling_table(plans: Sequence[Plan]) -> Table:
+    rows = [
+        Row(
+            [
+                f"{other.job.cluster.gpus:,}",
+                fmt.compact(prediction.speed.tokens_per_s_per_gpu * other.job.cluster.gpus),
+                fmt.percent(efficiency),
+                fmt.duration(prediction.time.seconds),
+                fmt.amount(prediction.time.gpu_hours),
+                prediction.layout.label,
+            ],
+            Apply({"gpus": other.job.cluster.gpus, "global_batch": other.job.data.global_batch}),
+        )
+        for other, prediction, efficiency in scaling_rows(plans)
+    ]
+    return Table(columns("GPUs", "Tokens/s", "Efficiency", "Time", "GPU-hours", "<Layout?"), rows)
+
+
+def scaling_view(plans: Sequence[Plan]) -> list[Block]:
+    rows = scaling_rows(plans)
+    if len(rows) < 2:
+        return []
+    counts = [other.job.cluster.gpus for other, _, _ in rows]
+    x, totals = [math.log2(n) for n in counts], [n * row[2] for n, row in zip(counts, rows, strict=True)]
+    series = [
+        Series("total speed", x, [100 * total / max(totals) for total in totals]),
+        Series("efficiency", x, [100 * efficiency for _, _, efficiency in rows]),
+    ]
+    ticks = {at: f"{n:,}" for at, n in zip(x, counts, strict=True)}
+    return [Heading("Scaling, with the same global batch"), Plot(series, "GPUs", "% of the best", ticks), scaling_table(plans)]
+
+
+@cache
+def _published() -> list[tuple[Run, Job]]:
+    return [(run, resolve(run.scenario, builtin_catalog())) for run in shipped_runs() if run.scored_speed]
+
+
+def evidence_view(job: Job) -> list[Block]:
+    rows = [
+        Row(
+            [
+                f"{run.source} {run.year}",
+                fmt.compact(other.params),
+                other.cluster.label,
+                f"{other.recipe.precision}, {other.data.seq_len:,}",
+                fmt.figure(run.scored_speed or 0),
+            ],
+            Explain(run.label, [run.source_ref]),
+        )
+        for run, other in nearest_runs(job, _published())
+    ]
+    rows += [
+        Row(
+            [
+                f"{campaign.name}, whole",
+                fmt.compact(campaign.active_params),
+                job.catalog.gpus[campaign.gpu].label,
+                f"{fmt.compact(campaign.tokens)} tokens",
+                fmt.figure(campaign.tokens / campaign.gpu_hours / HOUR_S),
+            ],
+            Explain(campaign.name, [f"{campaign.gpu_hours:,.0f} GPU-hours, with restarts and later stages.", campaign.source_ref]),
+        )
+        for campaign in nearest_campaigns(job, shipped_campaigns())
+    ]
+    return [Heading("The nearest published runs and campaigns"), Table(columns("<Source", "Size", "<GPUs", "<Setting?", "tok/s/GPU"), rows)]

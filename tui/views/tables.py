@@ -1,0 +1,67 @@
+"""The per-GPU table and the Chinchilla table."""
+
+from collections.abc import Mapping, Sequence
+
+from llmplan.engine import formatting as fmt
+from llmplan.engine.job import Job
+from llmplan.engine.rules import CHINCHILLA_CLUSTER_GPUS, GpuRow, chinchilla_table, per_gpu_table
+from llmplan.engine.units import MONTH_S
+from llmplan.tui.views.blocks import Apply, Block, Heading, Row, Table, aside, columns
+
+
+def _fit_cell(fewest: Mapping[str, int | None], gpu_id: str) -> str:
+    return "…" if gpu_id not in fewest else "none" if (count := fewest[gpu_id]) is None else f"{count:,}"
+
+
+def per_gpu_view(job: Job, fewest: Mapping[str, int | None], rows: Sequence[GpuRow] = ()) -> list[Block]:
+    """`fewest` holds the counts that have been worked out so far."""
+    work = f"{fmt.compact(job.active_params)} on {fmt.compact(job.data.tokens)} tokens at {fmt.percent(job.scenario.mfu)} MFU"
+    table = Table(
+        columns("<GPU", "FP16 TFLOPS", "Single-card time", "GPUs to fit"),
+        [
+            Row(
+                [
+                    gpu.label + " *" * gpu.trains_at_half_rate,
+                    fmt.decimal(tflops).replace(",", ""),
+                    fmt.single_card_time(seconds).rjust(22),
+                    _fit_cell(fewest, gpu.id),
+                ],
+                Apply({"gpu": gpu.id}),
+                is_marked=gpu.id == job.cluster.gpu.id,
+            )
+            for gpu, tflops, seconds in rows or per_gpu_table(job)
+        ],
+    )
+    return [Heading(f"Per-GPU training time: {work}"), table, aside("* Trains at half this rate, so it takes twice as long.")]
+
+
+def gpu_catalog_view(rows: Sequence[GpuRow]) -> list[Block]:
+    table = Table(
+        columns("<id", "<Name?", "Memory GB", "$/GPU-hour", "<Seller and date"),
+        [
+            Row([gpu.id, gpu.name, f"{gpu.memory_gb:g}", fmt.usd(gpu.usd_per_hour), f"{gpu.price_seller} {gpu.price_date}"])
+            for gpu, _, _ in rows
+        ],
+    )
+    return [Heading("The catalog; prices are examples"), table]
+
+
+def chinchilla_view(job: Job) -> list[Block]:
+    gpu, scenario = job.cluster.gpu.label.removesuffix(" SXM"), job.scenario
+    table = Table(
+        columns("<Model", "Tokens", f"1 × {gpu}", f"{CHINCHILLA_CLUSTER_GPUS} × {gpu}"),
+        [
+            Row(
+                [
+                    row.model.name,
+                    f"{fmt.decimal(row.tokens / 1e9).replace(',', '')}B",
+                    f"{row.single_seconds / MONTH_S:,.1f} GPU-months".rjust(22),
+                    fmt.duration(row.cluster_seconds),
+                ],
+                Apply({"model": row.model.id}),
+            )
+            for row in chinchilla_table(job)
+        ],
+    )
+    assumed = f"{scenario.tokens_per_param:g} tokens per parameter at {fmt.percent(scenario.mfu)} MFU"
+    return [Heading(f"Chinchilla pretrains: {assumed}"), table, aside("The last column is wall-clock time, not GPU-hours.")]
