@@ -23,7 +23,11 @@ from llmplan.engine.speed.constants import Calibration, Constants, Spread
 SITE_FOLDER = Path("/etc/llmplan")
 _SECTIONS = ("gpus", "models", "site", "gres", "partitions")
 # The names that a scenario uses for the same things.
-_SYNONYMS = {"usd_per_gpu_hour": "usd_per_hour", "purchase_usd_per_gpu": "purchase_usd", "tflops": "rule_tflops"}
+_SYNONYMS = {
+    "usd_per_gpu_hour": "usd_per_hour",
+    "purchase_usd_per_gpu": "purchase_usd",
+    "tflops": "rule_tflops",
+}
 
 Table = dict[str, Any]
 
@@ -45,7 +49,9 @@ def _fields(value: object, where: str) -> Table:
         raise InputError("a key is given twice", where)
     for key, item in fields.items():
         if isinstance(item, dict):
-            raise InputError(f'a name with a dot needs quotes, as in [models."llama-3.1-8b"]; see {quoted(key)}', where)
+            raise InputError(
+                f'a name with a dot needs quotes, as in [models."llama-3.1-8b"]; see {quoted(key)}', where
+            )
     return fields
 
 
@@ -54,7 +60,9 @@ def _model(name: str, fields: Table, base: Model | None) -> Model:
     sizes = {key: value for key, value in fields.items() if key not in about}
     shape = validated(Shape, (inheritable(base.shape, sizes) if base else {}) | sizes, f"models.{name}")
     inherited = base.model_dump() if base and base.id == name else {"family": base.family if base else ""}
-    return validated(Model, {"name": name} | inherited | about | {"id": name, "shape": shape}, f"models.{name}")
+    return validated(
+        Model, {"name": name} | inherited | about | {"id": name, "shape": shape}, f"models.{name}"
+    )
 
 
 @cache
@@ -86,7 +94,9 @@ def _with_gpu(catalog: Catalog, name: str, fields: Table) -> Catalog:
     elif "rule_tflops" in fields or "memory_gb" in fields:
         inherited = {}
     else:
-        hint = did_you_mean(name, catalog.gpus, "a new GPU needs rule_tflops, memory_gb and memory_bandwidth_gb_s")
+        hint = did_you_mean(
+            name, catalog.gpus, "a new GPU needs rule_tflops, memory_gb and memory_bandwidth_gb_s"
+        )
         raise InputError(f"unknown GPU; {hint}", f"gpus.{name}")
     # A figure that follows from a changed one must not be inherited.
     for changed, stale in (

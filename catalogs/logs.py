@@ -23,9 +23,13 @@ _MEGATRON = re.compile(rf"iteration +{_N} */ *{_N} *\|.*?elapsed time per iterat
 _MEGATRON_BATCH = re.compile(rf"global batch size: *{_N}")
 _MEGATRON_SAMPLES = re.compile(rf"consumed samples: *{_N}")
 _NANOTRON = re.compile(rf"iteration: *{_N} */ *{_N} *\|.*?time_per_iteration_ms: *{_N}")
-_NANOTRON_FIELD = re.compile(rf"\b(consumed_tokens|tokens_per_sec|tokens_per_sec_per_gpu|global_batch_size): *{_N}")
+_NANOTRON_FIELD = re.compile(
+    rf"\b(consumed_tokens|tokens_per_sec|tokens_per_sec_per_gpu|global_batch_size): *{_N}"
+)
 _TORCHTITAN = re.compile(rf"step: *{_N} .*?\b[tw]ps: *{_N}")
-_TQDM = re.compile(r"(?:^|[\]:] )\s*[0-9]{1,3}%\|[^|]*\| *([0-9]{1,12})/([0-9]{1,12}) \[([0-9:]{4,14})<[^,]*, *([0-9.]{1,12})(s/it|it/s)")
+_TQDM = re.compile(
+    r"(?:^|[\]:] )\s*[0-9]{1,3}%\|[^|]*\| *([0-9]{1,12})/([0-9]{1,12}) \[([0-9:]{4,14})<[^,]*, *([0-9.]{1,12})(s/it|it/s)"
+)
 _RANK_PREFIX = re.compile(r"\s*(?:\[[^\]]{0,40}\]:? ?|[0-9]{1,6}: )*")
 _STAMP = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2}")
 _LEAST_PAUSE_S = 3  # stamps are to the second
@@ -99,7 +103,10 @@ class LogReader:
         if not (match := _NANOTRON.search(line)):
             return None
         fields = dict(_NANOTRON_FIELD.findall(line))
-        whole, each, done = (_number(fields.get(name, "0")) for name in ("tokens_per_sec", "tokens_per_sec_per_gpu", "consumed_tokens"))
+        whole, each, done = (
+            _number(fields.get(name, "0"))
+            for name in ("tokens_per_sec", "tokens_per_sec_per_gpu", "consumed_tokens")
+        )
         batch = fields.get("global_batch_size", "")  # 1.02K is not exact enough to plan with
         return Reading(
             int(_number(match[1])),
@@ -122,7 +129,9 @@ class LogReader:
         if not (match := _TQDM.match(line[prefix.end() if prefix else 0 :])):
             return None
         step, total = int(match[1]), int(match[2])
-        elapsed_s = sum(int(part or 0) * 60**power for power, part in enumerate(reversed(match[3].split(":"))))
+        elapsed_s = sum(
+            int(part or 0) * 60**power for power, part in enumerate(reversed(match[3].split(":")))
+        )
         bar = self._bar
         if bar is None or (total != bar.total and (elapsed_s > bar.elapsed_s or not bar.step)):
             bar = self._bar = _Bar(total)

@@ -48,7 +48,9 @@ def _rows(text: str) -> Iterator[tuple[int, dict[str, str], str]]:
     header = [key_name(name) for name in next(reader)]
     for name in filter(None, header):
         if name not in _COLUMNS:
-            raise InputError(f"unknown column {quoted(name)}; {did_you_mean(name, _COLUMNS, 'see docs/accuracy.md')}")
+            raise InputError(
+                f"unknown column {quoted(name)}; {did_you_mean(name, _COLUMNS, 'see docs/accuracy.md')}"
+            )
         if header.count(name) > 1:
             raise InputError(f"the column {name} is given twice")
     for cells in reader:
@@ -66,7 +68,9 @@ def _measured(row: dict[str, str], delimiter: str) -> dict[str, object]:
     for name, kind in _MEASURED.items():
         # Sheets that use semicolons write 1,234 for a little over one, and some write 1.234 for a thousand.
         if name in row and delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", row[name]):
-            raise InputError(f"is {row[name]} in thousands or a decimal? Add a 0, or drop the separator", name)
+            raise InputError(
+                f"is {row[name]} in thousands or a decimal? Add a 0, or drop the separator", name
+            )
         try:
             values[name] = kind.parse(row[name]) if name in row else None
         except InputError as error:

@@ -98,7 +98,9 @@ def without_format(document: dict[str, Any]) -> dict[str, Any]:
     for key, value in document.items():
         if key.lower() == "format" and str(value).strip().removesuffix(".0") != str(FORMAT):
             if re.fullmatch(r"[1-9][0-9]{0,8}", str(value)):
-                raise InputError(f"format {value} is newer than this llmplan reads ({FORMAT}); upgrade llmplan")
+                raise InputError(
+                    f"format {value} is newer than this llmplan reads ({FORMAT}); upgrade llmplan"
+                )
             raise InputError(f"wants {FORMAT}", "format")
     return {key: value for key, value in document.items() if key.lower() != "format"}
 

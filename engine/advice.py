@@ -59,7 +59,10 @@ def _about_data(job: Job) -> Iterator[str]:
         yield f"Padding to {data.seq_len:,} tokens makes this {fmt.decimal(waste)}× as long as packing would."
     if job.recipe.is_lora and not scenario.has("tokens", "tokens_per_param", "examples"):
         yield f"{fmt.compact(data.tokens)} tokens is a pretraining budget; set tokens or examples for a fine-tune."
-    if isinstance(scenario.global_batch, BatchTokens) and scenario.global_batch.tokens != data.positions_per_step:
+    if (
+        isinstance(scenario.global_batch, BatchTokens)
+        and scenario.global_batch.tokens != data.positions_per_step
+    ):
         yield f"global_batch is rounded to {data.global_batch:,} whole sequences."
     if not scenario.global_batch and data.global_batch >= 2 * data.usual_batch:
         times = fmt.decimal(data.global_batch / data.usual_batch)
@@ -123,7 +126,9 @@ def _no_layout(job: Job) -> str:
     list(space.splits())
     reason = "".join(f" ({reason})" for reason, _ in space.illegal.most_common(1))
     counts = nearest_legal_counts(job)
-    hint = f"The nearest GPU counts that work: {fmt.listed(counts, 'and')}." if counts else "Unpin a layout key."
+    hint = (
+        f"The nearest GPU counts that work: {fmt.listed(counts, 'and')}." if counts else "Unpin a layout key."
+    )
     return f"No layout is legal on {job.cluster.gpus:,} GPUs with a batch of {job.data.global_batch:,}{reason}. {hint}"
 
 

@@ -33,7 +33,7 @@ def _index(entries: Mapping[str, Named]) -> dict[str, list[str]]:
     """Folded names to ids. An id beats an alias; an alias that several share is a question."""
     index: dict[str, list[str]] = {}
     for key, entry in entries.items():
-        for name in {folded(name) for name in (entry.name, *entry.aliases)}:
+        for name in set(map(folded, (entry.name, *entry.aliases))):
             index.setdefault(name, []).append(key)
     return index | {folded(key): [key] for key in entries}
 
@@ -87,6 +87,8 @@ class Catalog:
         owner, _, name = text.partition("/")
         is_hub_id = bool(name) and owner not in ("", ".", "..", "~") and self.has_model(name)
         if not is_hub_id and ("/" in text or text.lower().endswith(".json")):
-            raise InputError(f"{quoted(text, 200)} is not a file or folder, nor in the Hugging Face cache", "model")
+            raise InputError(
+                f"{quoted(text, 200)} is not a file or folder, nor in the Hugging Face cache", "model"
+            )
         hint = "llmplan models lists them, or give a config.json"
         return _find(name if is_hub_id else text, "model", self.models, self._model_index, hint)

@@ -55,7 +55,7 @@ def _suited_batch(usual: int, gpus: int, seq_len: int, can_split: bool) -> int:
     """The batch nearest to the usual one that the GPUs can share evenly."""
     if gpus <= usual:
         each = round(usual / gpus)
-        step = 2 ** max(0, each.bit_length() - 3)  # round numbers leave micro-batches to choose from
+        step = 1 << max(0, each.bit_length() - 3)  # round numbers leave micro-batches to choose from
         return gpus * step * round(each / step)
     if not can_split:
         return gpus
@@ -76,7 +76,9 @@ def _default_batch(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, se
     return unit * max(1, round(batch / unit))
 
 
-def data_of(scenario: Scenario, recipe: Recipe, *, params: int, active_params: int, max_seq_len: int, gpus: int) -> Data:
+def data_of(
+    scenario: Scenario, recipe: Recipe, *, params: int, active_params: int, max_seq_len: int, gpus: int
+) -> Data:
     seq_len = scenario.seq_len or min(USUAL_SEQ_LEN, max_seq_len or USUAL_SEQ_LEN)
     tokens_per_sequence: float = seq_len
     if scenario.examples is None:

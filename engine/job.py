@@ -108,7 +108,9 @@ def _active_params(scenario: Scenario, counts: Counts) -> int:
 
 def _data(scenario: Scenario, recipe: Recipe, shape: Shape, counts: Counts, gpus: int) -> Data:
     active = _active_params(scenario, counts)
-    return data_of(scenario, recipe, params=counts.total, active_params=active, max_seq_len=shape.max_seq_len, gpus=gpus)
+    return data_of(
+        scenario, recipe, params=counts.total, active_params=active, max_seq_len=shape.max_seq_len, gpus=gpus
+    )
 
 
 def _model(scenario: Scenario, catalog: Catalog) -> Model:
@@ -147,12 +149,27 @@ def resolve(scenario: Scenario, catalog: Catalog) -> Job:
     """Looks up the names, fills in the defaults and checks the pins. Closed-form, so quick."""
     model = _model(scenario, catalog)
     partition = chosen_partition(scenario, catalog)
-    gpu = catalog.gpu((partition and partition.gpu or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu)
+    gpu = catalog.gpu(
+        ((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu
+    )
     recipe, counts = recipe_of(scenario, gpu), count_params(model.shape)
-    adapters = lora_params(model.shape, rank=recipe.lora_rank, targets=recipe.lora_targets) if recipe.is_lora else 0
+    adapters = (
+        lora_params(model.shape, rank=recipe.lora_rank, targets=recipe.lora_targets) if recipe.is_lora else 0
+    )
     if recipe.is_lora and not adapters:
         raise InputError(f"this model has no {recipe.lora_targets} matrices to adapt", "lora_targets")
     data = _data(scenario, recipe, model.shape, counts, scenario.gpus)
     check_pins(scenario, model.shape, recipe, data)
     cluster = _cluster(scenario, gpu, partition)
-    return Job(scenario, catalog, model, counts, adapters, cluster, partition, recipe, data, _deadline_s(scenario, catalog))
+    return Job(
+        scenario,
+        catalog,
+        model,
+        counts,
+        adapters,
+        cluster,
+        partition,
+        recipe,
+        data,
+        _deadline_s(scenario, catalog),
+    )

@@ -8,7 +8,9 @@ from llmplan.engine.inputs.scenario import Scenario
 
 
 def _what_it_has(rows: list[Partition]) -> str:
-    names = (row.gpu or listed(row.candidates or [f"unknown GPUs ({row.gres_type or 'untyped'})"]) for row in rows)
+    names = (
+        row.gpu or listed(row.candidates or [f"unknown GPUs ({row.gres_type or 'untyped'})"]) for row in rows
+    )
     return listed(dict.fromkeys(names), "and")
 
 
@@ -28,7 +30,9 @@ def chosen_partition(scenario: Scenario, catalog: Catalog) -> Partition | None:
         rows = [row for row in rows if gpu in (row.gpu, *row.candidates)]
         rows = rows or [row for row in everything if not row.gpu and not row.candidates]
         if not rows:
-            raise InputError(f"{name} has {_what_it_has(everything)}, not {gpu}; change gpu or unset it", "partition")
+            raise InputError(
+                f"{name} has {_what_it_has(everything)}, not {gpu}; change gpu or unset it", "partition"
+            )
     rows = [row for row in rows if row.gpus_per_node == scenario.gpus_per_node] or rows
     largest = max(rows, key=lambda row: (row.nodes * row.gpus_per_node, row.gpu is not None))
     if scenario.gpu is None and largest.gpu is None:

@@ -49,6 +49,15 @@ def plan(scenario: Scenario, catalog: Catalog) -> Plan:
     return plan_job(resolve(scenario, catalog))
 
 
+def replanned(planned: Plan, job: Job) -> Plan | None:
+    """The plan for a job that needs no new search, as when only tokens or a price changed. Otherwise None."""
+    if planned.prediction is None or job.physics != planned.job.physics:
+        return None
+    return Plan(
+        job, rule_of(job), predict(job, planned.prediction.layout, planned.searcher), planned.searcher
+    )
+
+
 def plan_changed(job: Job, /, **changes: object) -> Plan | None:
     """None where the changes contradict the rest of the scenario."""
     try:

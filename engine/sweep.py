@@ -20,7 +20,9 @@ def read_sweep(text: str) -> Sweep:
     key = known_key(name)
     typed = [value.strip() for value in listed.split(";" if ";" in listed else ",") if value.strip()]
     if not 1 <= len(typed) <= MOST_VALUES:
-        raise InputError(f"a sweep wants a key and 1 to {MOST_VALUES} values, such as gpus=64,128,256; not {quoted(text)}")
+        raise InputError(
+            f"a sweep wants a key and 1 to {MOST_VALUES} values, such as gpus=64,128,256; not {quoted(text)}"
+        )
     if any(re.match("0[0-9]{2}", value) for value in typed):
         raise InputError("commas separate the values, so write 1024, not 1,024; or separate them with ;", key)
     return Sweep(key, tuple(parse_value(key, value) for value in typed))

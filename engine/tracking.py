@@ -65,7 +65,11 @@ class _Paces:
 
     def steady(self) -> float:
         median = self.median()
-        near = [at for at in self.steps if 1 / STALL_RATIO <= self.seconds[at] / self.tokens[at] / median <= STALL_RATIO]
+        near = [
+            at
+            for at in self.steps
+            if 1 / STALL_RATIO <= self.seconds[at] / self.tokens[at] / median <= STALL_RATIO
+        ]
         return sum(self.seconds[at] for at in near) / sum(self.tokens[at] for at in near)
 
 
@@ -79,7 +83,11 @@ def measure(job: Job, readings: Iterable[Reading]) -> Measurement | None:
             starts = [*starts[-100:], []]
         steps = reading.step - last.step if last else 1
         tokens = max(1, round((reading.batch or job.data.global_batch) * job.data.seq_len / job.cluster.gpus))
-        pace = 1 / reading.tokens_per_s_per_gpu if reading.tokens_per_s_per_gpu else (reading.step_s or 0) / tokens
+        pace = (
+            1 / reading.tokens_per_s_per_gpu
+            if reading.tokens_per_s_per_gpu
+            else (reading.step_s or 0) / tokens
+        )
         if steps and pace > 0:
             if len(starts[-1]) < _MOST_WARM_UP_READINGS:
                 starts[-1].append((pace, steps, steps * tokens))
@@ -125,22 +133,28 @@ def _uncorrected(job: Job, batch: int | None) -> tuple[Plan, Prediction]:
 def _likely_cause(job: Job, prediction: Prediction, ratio: float) -> str:
     """The change of one assumption that best explains the shortfall, if any does."""
     pins = prediction.layout.pins() | {"global_batch": job.data.global_batch}
-    slow_network = job.cluster.network_gbit_per_gpu
     suspects: list[tuple[str, dict[str, object]]] = [
         ("flash attention being off", {"flash_attention": False}),
         ("full recomputation being on", {"recompute": "full"}),
         ("compilation being off", {"compiled": False}),
         ("a micro-batch of 1", {"micro_batch": 1}),
         ("training in FP32", {"precision": "fp32"}),
-        *(
-            (f"a network of {slow_network / times:g} Gbit/s a GPU (is NCCL on TCP?)", {"network_gbit_per_gpu": slow_network / times})
-            for times in (4, 8, 16, 32, 64)
-        ),
     ]
+    for times in (4, 8, 16, 32, 64):
+        gbit = job.cluster.network_gbit_per_gpu / times
+        suspects.append(
+            (f"a network of {gbit:g} Gbit/s a GPU (is NCCL on TCP?)", {"network_gbit_per_gpu": gbit})
+        )
     matches = []
     for cause, changes in suspects:
         if (other := plan_changed(job, **pins | changes)) and other.prediction:
-            miss = abs(log(other.prediction.speed.tokens_per_s_per_gpu / prediction.speed.tokens_per_s_per_gpu / ratio))
+            miss = abs(
+                log(
+                    other.prediction.speed.tokens_per_s_per_gpu
+                    / prediction.speed.tokens_per_s_per_gpu
+                    / ratio
+                )
+            )
             if miss < abs(log(ratio)) / 3:
                 matches.append((miss, cause))
     if matches:
@@ -159,7 +173,10 @@ def _verdict(job: Job, prediction: Prediction, speed: float, mfu: float) -> tupl
         )  # fmt: skip
         return "impossible", f"Impossible: that is {fmt.percent(mfu)} of the {gpu.label}'s peak. {cause}"
     if speed > expected.high:
-        return "fast", f"Faster than expected, at {ratio:.2f}× the prediction. Check seq_len, gpus and precision."
+        return (
+            "fast",
+            f"Faster than expected, at {ratio:.2f}× the prediction. Check seq_len, gpus and precision.",
+        )
     if speed < expected.low:
         return "slow", f"Slow, at {ratio:.2f}× the prediction. {_likely_cause(job, prediction, ratio)}"
     return "normal", f"Normal for this setup, at {ratio:.2f}× the prediction."
@@ -177,23 +194,35 @@ def _work_left(job: Job, last: Reading | None) -> tuple[float, float]:
     return max(0, total - done), min(1, done / total)
 
 
-def _other_findings(job: Job, measurement: Measurement, left_s: float, left_usd: float | None, done: float) -> list[str]:
+def _other_findings(
+    job: Job, measurement: Measurement, left_s: float, left_usd: float | None, done: float
+) -> list[str]:
     last, budget, findings = measurement.last, job.scenario.budget, []
     if (measurement.stall_share or 0) > 0.05:
         findings.append("Stalls are costly: look at checkpoint writes, evaluation and the data loader.")
     if last and last.gpus and abs(last.gpus / job.cluster.gpus - 1) > 0.05:
-        findings.append(f"The log is from about {last.gpus:,} GPUs, but the scenario has {job.cluster.gpus:,}.")
+        findings.append(
+            f"The log is from about {last.gpus:,} GPUs, but the scenario has {job.cluster.gpus:,}."
+        )
     if last and last.total_steps and abs(last.total_steps / job.data.steps - 1) > 0.05:
-        findings.append(f"The log runs to {last.total_steps:,} steps and the scenario to {job.data.steps:,}; the log's is used.")
+        findings.append(
+            f"The log runs to {last.total_steps:,} steps and the scenario to {job.data.steps:,}; the log's is used."
+        )
     if job.deadline_s:
-        findings.append(f"It will {'meet' if left_s <= job.deadline_s else 'miss'} the deadline, counted from now.")
+        findings.append(
+            f"It will {'meet' if left_s <= job.deadline_s else 'miss'} the deadline, counted from now."
+        )
     if done < 1 and budget and left_usd is not None:
         whole = left_usd / (1 - done)
-        findings.append(f"The whole run costs {fmt.usd(whole)}, so the budget will {'last' if whole <= budget else 'not last'}.")
+        findings.append(
+            f"The whole run costs {fmt.usd(whole)}, so the budget will {'last' if whole <= budget else 'not last'}."
+        )
     if done < 1 and (allocated_s := job.scenario.duration):
         whole_s = left_s / (1 - done)
         lasts = "last" if whole_s <= allocated_s else "not last"
-        findings.append(f"The whole run takes {fmt.duration(whole_s)}, so {fmt.duration(allocated_s)} will {lasts}.")
+        findings.append(
+            f"The whole run takes {fmt.duration(whole_s)}, so {fmt.duration(allocated_s)} will {lasts}."
+        )
     return findings
 
 
@@ -205,12 +234,16 @@ def progress_of(job: Job, measurement: Measurement) -> Progress:
     positions, done = _work_left(job, measurement.last)
     # The log's stalls include its checkpoints, so the larger of the two losses is taken, not both.
     training_s = positions / speed / job.cluster.gpus
-    left_s = max(training_s / (1 - (measurement.stall_share or 0)), prediction.time.reliability.calendar_s(training_s))
+    left_s = max(
+        training_s / (1 - (measurement.stall_share or 0)), prediction.time.reliability.calendar_s(training_s)
+    )
     gpu_hours = left_s * job.cluster.gpus / HOUR_S
     usd = job.rent_usd(gpu_hours)
     findings = [finding, *_other_findings(job, measurement, left_s, usd, done)]
     factor = float(f"{speed / prediction.speed.tokens_per_s_per_gpu:.4g}")
-    return Progress(measurement, job, prediction, mfu, verdict, findings, factor, done, left_s, gpu_hours, usd)
+    return Progress(
+        measurement, job, prediction, mfu, verdict, findings, factor, done, left_s, gpu_hours, usd
+    )
 
 
 def correction(job: Job, progress: Progress) -> dict[str, object]:
@@ -218,4 +251,6 @@ def correction(job: Job, progress: Progress) -> dict[str, object]:
     if progress.verdict == "impossible":
         raise InputError("an impossible speed is not saved")
     batch = progress.job.data.global_batch
-    return {"speed_factor": progress.speed_factor} | ({} if batch == job.data.global_batch else {"global_batch": batch})
+    return {"speed_factor": progress.speed_factor} | (
+        {} if batch == job.data.global_batch else {"global_batch": batch}
+    )

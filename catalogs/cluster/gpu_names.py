@@ -6,8 +6,28 @@ from collections.abc import Iterable
 from llmplan.engine.catalog import Catalog
 from llmplan.engine.hardware import Gpu
 
-_NOISE = {"nvidia", "geforce", "tesla", "amd", "instinct", "intel", "rtx", "gpu", "sku", "generation", "edition"}
-_FORMS = {"sxm": "sxm", "nvlink": "sxm", "hbm3": "sxm", "hgx": "sxm", "pcie": "pcie", "pci": "pcie", "nvl": "nvl"}
+_NOISE = {
+    "nvidia",
+    "geforce",
+    "tesla",
+    "amd",
+    "instinct",
+    "intel",
+    "rtx",
+    "gpu",
+    "sku",
+    "generation",
+    "edition",
+}
+_FORMS = {
+    "sxm": "sxm",
+    "nvlink": "sxm",
+    "hbm3": "sxm",
+    "hgx": "sxm",
+    "pcie": "pcie",
+    "pci": "pcie",
+    "nvl": "nvl",
+}
 # Words that make it another card if only one side has them.
 _VARIANTS = {"ti", "laptop", "super", "ada", "pro", "server", "gcd", "max"}
 _MIG = re.compile(r"(?<![0-9a-z])[0-9]g\.[0-9]+gb")

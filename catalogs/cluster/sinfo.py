@@ -57,7 +57,9 @@ def _kind(catalog: Catalog, partition: str, gres_type: str, count: int, features
         of_partition = catalog.gpu_of_partition.get(partition.lower())
         settled = of_partition if of_partition and (of_partition in found or not found) else settled
     naming = [feature for feature in features if not gres_type and candidates(catalog, [feature])]
-    return _Kind(partition, gres_type, count, (settled,) if settled else found, max(naming, key=len, default=""))
+    return _Kind(
+        partition, gres_type, count, (settled,) if settled else found, max(naming, key=len, default="")
+    )
 
 
 def _least(values: list[str]) -> int | None:

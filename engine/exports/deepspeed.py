@@ -43,5 +43,8 @@ def deepspeed_config(job: Job, prediction: Prediction) -> dict[str, object]:
 
 def export_deepspeed(job: Job, prediction: Prediction) -> Export:
     recompute = prediction.layout.recompute
-    notes = (*script_notes(job), *[f"It must also turn on {recompute} activation checkpointing."] * (recompute != "none"))
+    notes = (
+        *script_notes(job),
+        *[f"It must also turn on {recompute} activation checkpointing."] * (recompute != "none"),
+    )
     return Export(json.dumps(deepspeed_config(job, prediction), indent=2) + "\n", "deepspeed.json", notes)

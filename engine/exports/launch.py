@@ -40,7 +40,10 @@ bash -c 'exec accelerate launch --machine_rank "$SLURM_NODEID" "$@"' accelerate 
 def _trainer(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
     flags = trainer_flags(job, prediction, "The Trainer") + flags_if(is_chain, ("--enable_jit_checkpoint",))
     config = f"cat >\"$CHECKPOINTS/accelerate.yaml\" <<'YAML'\n{accelerate_yaml(job, prediction)}YAML\n"
-    notes = ("TRAIN_SCRIPT is your own script, which reads transformers' TrainingArguments.", *script_notes(job))
+    notes = (
+        "TRAIN_SCRIPT is your own script, which reads transformers' TrainingArguments.",
+        *script_notes(job),
+    )
     entry, output = '"${TRAIN_SCRIPT:-train.py}"', '--output_dir "$CHECKPOINTS"'
     return Launch(entry, flags, output, {}, notes, config + _RESUME, _ACCELERATE)
 
@@ -56,15 +59,27 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
             ("Run it from a Megatron-LM checkout. Add your data, tokenizer, rotary base and learning rate.",),
         )
     if framework == "torchtitan":
-        notes = (*torchtitan_notes(job), *["It can't save on a signal, so each job resumes from the last checkpoint."] * is_chain)
-        flags, folder = torchtitan_flags(job, prediction), '--checkpoint.enable --job.dump_folder "$CHECKPOINTS"'
+        notes = (
+            *torchtitan_notes(job),
+            *["It can't save on a signal, so each job resumes from the last checkpoint."] * is_chain,
+        )
+        flags, folder = (
+            torchtitan_flags(job, prediction),
+            '--checkpoint.enable --job.dump_folder "$CHECKPOINTS"',
+        )
         return Launch("-m torchtitan.train", flags, folder, {}, notes, saves_on_signal=False)
     if framework in ("hf", "fsdp", "deepspeed"):
         return _trainer(job, prediction, is_chain)
-    settings = layout._asdict() | {"global_batch": job.data.global_batch, "seq_len": job.data.seq_len, "steps": job.data.steps}
+    settings = layout._asdict() | {
+        "global_batch": job.data.global_batch,
+        "seq_len": job.data.seq_len,
+        "steps": job.data.steps,
+    }
     notes = (
         f"There are no flags for {framework}: TRAIN_SCRIPT gets the plan in the PLAN_ variables.",
         *["On SIGTERM it must save to $CHECKPOINTS and exit 0."] * is_chain,
     )
     environment = {f"PLAN_{name.upper()}": str(value).lower() for name, value in settings.items()}
-    return Launch('"${TRAIN_SCRIPT:-train.py}"', [], "", environment | megatron_environment(job, layout), notes)
+    return Launch(
+        '"${TRAIN_SCRIPT:-train.py}"', [], "", environment | megatron_environment(job, layout), notes
+    )

@@ -14,7 +14,9 @@ _FSDP_STRATEGIES = {2: "optim_grads", 3: "optim_grads_params"}
 def _check(job: Job, layout: Layout) -> None:
     shape, recipe = job.shape, job.recipe
     has_window = 0 < shape.window < job.data.seq_len
-    is_unusual = shape.norms_per_layer != 2 or shape.outer_norms != 1 or shape.embedding_dim or shape.attention_sinks
+    is_unusual = (
+        shape.norms_per_layer != 2 or shape.outer_norms != 1 or shape.embedding_dim or shape.attention_sinks
+    )
     is_split = layout.tp > 1 or layout.cp > 1
     obstacles = (
         (recipe.is_lora, f"method = {recipe.method}; export accelerate instead"),
@@ -51,7 +53,9 @@ def _attention_flags(shape: Shape) -> list[Flag]:
         ]
     return [
         ("--kv-channels", shape.head_dim),
-        *flags_if(shape.kv_heads < shape.heads, ("--group-query-attention",), ("--num-query-groups", shape.kv_heads)),
+        *flags_if(
+            shape.kv_heads < shape.heads, ("--group-query-attention",), ("--num-query-groups", shape.kv_heads)
+        ),
         *flags_if(shape.qk_norm == "head", ("--qk-layernorm",)),
     ]
 
@@ -85,7 +89,9 @@ def _shape_flags(shape: Shape, seq_len: int) -> list[Flag]:
         *flags_if(shape.gated_mlp, ("--swiglu",)),
         *flags_if(shape.norm.startswith("rms"), ("--normalization", "RMSNorm")),
         *flags_if(not shape.positions, ("--position-embedding-type", "rope")),
-        *flags_if(not shape.mlp_bias, ("--disable-bias-linear",), *flags_if(shape.qkv_bias, ("--add-qkv-bias",))),
+        *flags_if(
+            not shape.mlp_bias, ("--disable-bias-linear",), *flags_if(shape.qkv_bias, ("--add-qkv-bias",))
+        ),
         *flags_if(not shape.tied_embeddings, ("--untie-embeddings-and-output-weights",)),
         *flags_if(shape.gated_mlp, ("--hidden-dropout", 0), ("--attention-dropout", 0)),
         *_expert_flags(shape),
@@ -98,15 +104,27 @@ def _stage_flags(job: Job, layout: Layout) -> list[Flag]:
     if layers % chunks == 0:
         return interleaving
     if (layers + END_SLOTS) % chunks == 0:
-        return [("--account-for-embedding-in-pipeline-split",), ("--account-for-loss-in-pipeline-split",), *interleaving]
+        return [
+            ("--account-for-embedding-in-pipeline-split",),
+            ("--account-for-loss-in-pipeline-split",),
+            *interleaving,
+        ]
     sizes = chunk_layers(job, layout.pp, layout.vpp)
     return [("--pipeline-model-parallel-layout", "E" + "|".join("t" * size for size in sizes) + "L")]
 
 
 def _recompute_flags(job: Job, recompute: str) -> list[Flag]:
     if recompute == "full":
-        return [("--recompute-granularity", "full"), ("--recompute-method", "uniform"), ("--recompute-num-layers", 1)]
-    modules = ["layernorm", *["moe_act"] * bool(job.shape.expert_layers), *["mla_up_proj"] * bool(job.shape.kv_lora_rank)]
+        return [
+            ("--recompute-granularity", "full"),
+            ("--recompute-method", "uniform"),
+            ("--recompute-num-layers", 1),
+        ]
+    modules = [
+        "layernorm",
+        *["moe_act"] * bool(job.shape.expert_layers),
+        *["mla_up_proj"] * bool(job.shape.kv_lora_rank),
+    ]
     return flags_if(
         recompute == "selective",
         ("--recompute-granularity", "selective"),
@@ -151,7 +169,9 @@ def megatron_flags(job: Job, prediction: Prediction) -> list[Flag]:
         *flags_if(recipe.is_mixed, ("--fp16" if recipe.precision == "fp16" else "--bf16",)),
         *flags_if(recipe.precision == "fp8", ("--fp8-format", "hybrid")),
         *flags_if(recipe.optimizer == "sgd", ("--optimizer", "sgd")),
-        *flags_if(recipe.offload == "optimizer", ("--optimizer-cpu-offload",), ("--use-precision-aware-optimizer",)),
+        *flags_if(
+            recipe.offload == "optimizer", ("--optimizer-cpu-offload",), ("--use-precision-aware-optimizer",)
+        ),
         *flags_if(not recipe.flash_attention, ("--attention-backend", "unfused")),
         *flags_if(recipe.fused_loss, ("--cross-entropy-loss-fusion",)),
     ]

@@ -82,7 +82,11 @@ def _node_resources(job: Job, prediction: Prediction, gpus: int) -> Iterator[str
     if partition and partition.constraint:
         yield f"constraint={_word(partition.constraint, 'partition')}"
     share = min(1, gpus / (partition.gpus_per_node if partition else job.cluster.gpus_per_node))
-    cpus = partition.cpus_per_node * share if partition and partition.cpus_per_node else USUAL_CPUS_PER_GPU * gpus
+    cpus = (
+        partition.cpus_per_node * share
+        if partition and partition.cpus_per_node
+        else USUAL_CPUS_PER_GPU * gpus
+    )
     yield f"cpus-per-task={max(1, int(cpus))}"
     needed_gib = USUAL_HOST_GIB_PER_GPU * gpus + prediction.memory.host_gib_per_node
     if partition and partition.memory_mb_per_node:
@@ -108,7 +112,11 @@ def _directives(job: Job, prediction: Prediction, is_chain: bool) -> Iterator[st
 
 def _comments(job: Job, prediction: Prediction, launch: Launch) -> Iterator[str]:
     time, layout = prediction.time, prediction.layout
-    for label, text in (("Name", job.scenario.name), ("Notes", job.scenario.notes), ("Model", job.model.name)):
+    for label, text in (
+        ("Name", job.scenario.name),
+        ("Notes", job.scenario.notes),
+        ("Model", job.model.name),
+    ):
         yield from (f"{label}: {line}" for line in (text or "").splitlines())
     yield f"Plan: {job.cluster.label}, {layout.label}, accumulation {layout.accumulation}"
     yield f"Predicted: {fmt.duration_range(time.seconds, time.low, time.high)}"

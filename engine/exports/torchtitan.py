@@ -113,9 +113,13 @@ def torchtitan_flags(job: Job, prediction: Prediction) -> list[Flag]:
 
 
 def torchtitan_notes(job: Job) -> tuple[str, ...]:
-    notes = [f"For torchtitan {RELEASE}; later versions name the batch options differently. Add your data and tokenizer."]
+    notes = [
+        f"For torchtitan {RELEASE}; later versions name the batch options differently. Add your data and tokenizer."
+    ]
     if job.model.id not in FLAVORS:
-        notes.append(f"It has no built-in {job.model.name}: register one, and add --model.name and --model.flavor.")
+        notes.append(
+            f"It has no built-in {job.model.name}: register one, and add --model.name and --model.flavor."
+        )
     if job.recipe.fused_loss:
         notes.append("It has no flag for a fused loss, which this plan's memory counts on.")
     return tuple(notes)

@@ -1,10 +1,21 @@
 """Arguments for transformers' Trainer, which the accelerate and DeepSpeed exports go with."""
 
-from llmplan.engine.exports.common import Flag, checkpoint_steps, flags_if, model_parallel_obstacles, refuse_any
+from llmplan.engine.exports.common import (
+    Flag,
+    checkpoint_steps,
+    flags_if,
+    model_parallel_obstacles,
+    refuse_any,
+)
 from llmplan.engine.job import Job
 from llmplan.engine.prediction import Prediction
 
-_OPTIMIZERS = {"adamw": "adamw_torch_fused", "adamw-8bit": "adamw_bnb_8bit", "adafactor": "adafactor", "sgd": "sgd"}
+_OPTIMIZERS = {
+    "adamw": "adamw_torch_fused",
+    "adamw-8bit": "adamw_bnb_8bit",
+    "adafactor": "adafactor",
+    "sgd": "sgd",
+}
 
 
 def mixed_precision(job: Job) -> str:

@@ -28,7 +28,7 @@ def parse_value(name: str, value: object) -> Any:
 class Scenario(Keys):
     """Values may be typed as people type them: `Scenario(params="8B", gpus=64)`. None leaves a key unset."""
 
-    def __init__(self, /, **values: object) -> None:
+    def __init__(self, /, **values: Any) -> None:
         try:
             super().__init__(**values)
         except ValidationError as error:

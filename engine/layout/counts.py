@@ -47,7 +47,10 @@ def fewest_gpus(searcher: Searcher) -> int | None:
     unit = math.lcm(node, (pins.tp or 1) * (pins.pp or 1) * (pins.cp or 1))
     doublings = {unit * 2**power for power in range(16)} | {whole_nodes(job.cluster.gpus, node)}
     most = max(MOST_GPUS_TRIED, job.cluster.gpus)
-    probes = [*round_counts(least, node - 1, node, per_doubling=1), *sorted(n for n in doublings if least <= n <= most)]
+    probes = [
+        *round_counts(least, node - 1, node, per_doubling=1),
+        *sorted(n for n in doublings if least <= n <= most),
+    ]
     enough = next((gpus for gpus in probes if searcher.can_fit(job.resized(gpus))), None)
     if enough is None:
         return None

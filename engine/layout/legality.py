@@ -24,7 +24,9 @@ def splits_sequence(seq_len: int, cp: int) -> bool:
     return cp == 1 or seq_len % (2 * cp) == 0
 
 
-def _require(key: str, value: int | None, is_legal: Callable[[int], bool], among: Iterable[int], rule: str) -> None:
+def _require(
+    key: str, value: int | None, is_legal: Callable[[int], bool], among: Iterable[int], rule: str
+) -> None:
     if value is None or is_legal(value):
         return
     legal = [n for n in among if is_legal(n)]
@@ -33,16 +35,26 @@ def _require(key: str, value: int | None, is_legal: Callable[[int], bool], among
 
 
 def _check_against_model(pins: Scenario, shape: Shape, seq_len: int) -> None:
-    heads = f"must divide the {shape.heads} heads, and divide or be a multiple of the {shape.kv_heads} KV heads"
+    heads = (
+        f"must divide the {shape.heads} heads, and divide or be a multiple of the {shape.kv_heads} KV heads"
+    )
     _require("tp", pins.tp, lambda tp: splits_heads(shape, tp), divisors(shape.heads), heads)
-    _require("pp", pins.pp, lambda pp: pp <= shape.layers, divisors(pins.gpus), f"exceeds the {shape.layers} layers")
+    _require(
+        "pp",
+        pins.pp,
+        lambda pp: pp <= shape.layers,
+        divisors(pins.gpus),
+        f"exceeds the {shape.layers} layers",
+    )
     halves = f"times 2 must divide seq_len ({seq_len:,})"
     _require("cp", pins.cp, lambda cp: splits_sequence(seq_len, cp), divisors(seq_len), halves)
     experts = shape.experts if shape.expert_layers else 1
     rule = f"must divide the {experts} experts" if experts > 1 else "needs a model with experts"
     _require("ep", pins.ep, lambda ep: experts % ep == 0, divisors(experts), rule)
     most_vpp = 1 if pins.pp == 1 else (shape.layers + END_SLOTS) // (pins.pp or 2)
-    rule = "needs pp above 1" if pins.pp == 1 else f"makes more chunks than the {shape.layers} layers can fill"
+    rule = (
+        "needs pp above 1" if pins.pp == 1 else f"makes more chunks than the {shape.layers} layers can fill"
+    )
     _require("vpp", pins.vpp, lambda vpp: vpp <= max(1, most_vpp), range(1, most_vpp + 1), rule)
 
 
@@ -57,7 +69,13 @@ def _check_against_gpus(pins: Scenario) -> int:
     per_stage = divisors(pins.gpus // (pins.pp or 1))
     _require("ep", pins.ep, per_stage.__contains__, per_stage, f"must divide gpus/pp ({per_stage[-1]:,})")
     replicas = divisors(left * (pins.cp or 1))
-    _require("shard_size", pins.shard_size, replicas.__contains__, replicas, f"must divide dp × cp ({replicas[-1]:,})")
+    _require(
+        "shard_size",
+        pins.shard_size,
+        replicas.__contains__,
+        replicas,
+        f"must divide dp × cp ({replicas[-1]:,})",
+    )
     return left
 
 

@@ -76,7 +76,9 @@ class Searcher:
         trained = job.adapter_params / split.tp / split.pp or held
         for zero, shards in split.shardings:
             each = self.memory.each[zero]
-            weights = held * (each.frozen_block or each.weight) / (shards if zero >= each.weights_shard_from else 1)
+            weights = (
+                held * (each.frozen_block or each.weight) / (shards if zero >= each.weights_shard_from else 1)
+            )
             gradients = trained * each.gradient / (shards if zero >= 2 else 1)
             optimizer = trained * each.optimizer / (shards if zero else 1)
             weights, gradients, optimizer = left_on_gpu(job.recipe, (weights, gradients, optimizer), zero)

@@ -31,7 +31,8 @@ def _options(planned: Plan) -> Iterator[tuple[int, list[dict[str, object]]]]:
             yield SAME_TRAINING, [{key: None}]
     if recipe.framework.name != "megatron" and not recipe.is_lora and job.cluster.gpus > 1:
         yield SAME_TRAINING, [{"framework": "megatron"}]
-    yield SAME_TRAINING, [{"offload": "optimizer"}, *([{"offload": "all"}] * (3 in recipe.framework.zero_stages))]
+    offloads = ("optimizer", "all") if 3 in recipe.framework.zero_stages else ("optimizer",)
+    yield SAME_TRAINING, [{"offload": offload} for offload in offloads]
     if planned.min_gpus:
         fewest = max(planned.min_gpus, whole_nodes(job.cluster.gpus + 1, job.cluster.gpus_per_node))
         yield MORE_HARDWARE, [{"gpus": planned.min_gpus}, {"gpus": fewest}, {"gpus": 2 * job.cluster.gpus}]

@@ -57,7 +57,9 @@ class Reliability(NamedTuple):
 
 def checkpoint_gb_per_s(job: Job) -> float:
     slowest, fastest = CHECKPOINT_GB_PER_S_RANGE
-    return job.scenario.checkpoint_gb_per_s or min(fastest, max(slowest, job.cluster.gpus * CHECKPOINT_GB_PER_S_PER_GPU))
+    return job.scenario.checkpoint_gb_per_s or min(
+        fastest, max(slowest, job.cluster.gpus * CHECKPOINT_GB_PER_S_PER_GPU)
+    )
 
 
 def reliability_of(job: Job, checkpoint_bytes: float) -> Reliability:

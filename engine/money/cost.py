@@ -36,7 +36,10 @@ def tokens_within(job: Job, prediction: Prediction, calendar_s: float) -> int:
 def rental_of(planned: Plan) -> Rental:
     job, prediction, duration_s = planned.job, planned.prediction, planned.job.scenario.duration
     if duration_s:
-        seconds, tokens = duration_s, tokens_within(job, planned.fitting, duration_s) if planned.fitting else None
+        seconds, tokens = (
+            duration_s,
+            tokens_within(job, planned.fitting, duration_s) if planned.fitting else None,
+        )
     else:
         seconds, tokens = prediction.time.seconds if prediction else planned.rule.seconds, job.data.tokens
     gpu_hours = seconds * job.cluster.gpus / HOUR_S
@@ -105,7 +108,11 @@ def ownership_of(job: Job) -> Ownership | None:
     if (purchase := scenario.purchase_usd_per_gpu or job.cluster.gpu.purchase_usd) is None:
         return None
     return Ownership(
-        purchase, scenario.overhead_usd_per_gpu_hour, scenario.depreciation_years, scenario.utilization, job.rent_usd(1)
+        purchase,
+        scenario.overhead_usd_per_gpu_hour,
+        scenario.depreciation_years,
+        scenario.utilization,
+        job.rent_usd(1),
     )
 
 
@@ -164,4 +171,6 @@ def rank_gpus(planned: Plan, *, everything: bool = False) -> list[Offer]:
             return 2, 0
         return (1, fitting.time.seconds) if fitting.usd is None else (0, fitting.usd)
 
-    return sorted((_offer(planned, name) for name in comparable_gpus(planned.job, everything=everything)), key=order)
+    return sorted(
+        (_offer(planned, name) for name in comparable_gpus(planned.job, everything=everything)), key=order
+    )

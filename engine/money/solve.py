@@ -92,7 +92,9 @@ def _jobs(job: Job, question: str, everything: bool) -> list[Job]:
     is_tied = scenario.has("gpu", "partition", "tflops", "usd_per_gpu_hour", "measured_tokens_per_s_per_gpu")
     if is_tied or (question == "tokens" and not scenario.budget):
         if scenario.budget and job.price is None:
-            raise InputError(f"a budget needs a price, and the {job.cluster.gpu.label} has none", "usd_per_gpu_hour")
+            raise InputError(
+                f"a budget needs a price, and the {job.cluster.gpu.label} has none", "usd_per_gpu_hour"
+            )
         return [job]
     jobs = []
     for name in comparable_gpus(job, everything=everything):
@@ -107,13 +109,17 @@ def _reason(job: Job, best: Answer | None, limit_s: float, limit_name: str) -> s
     if best is None or (fitting := best.plan.fitting) is None:
         if job.scenario.has("gpus") and not (planned := plan_job(job)).fitting:
             fewest = f" It fits on {planned.min_gpus:,}." if planned.min_gpus else ""
-            return f"No answer: it doesn't fit on {job.cluster.label}.{fewest} Unset gpus to let solve choose."
+            return (
+                f"No answer: it doesn't fit on {job.cluster.label}.{fewest} Unset gpus to let solve choose."
+            )
         return "No answer: nothing fits in memory, or the limits don't buy one step. Unpin a key, or raise a limit."
     label, took = best.plan.job.cluster.label, fmt.duration(fitting.time.seconds)
     if not best.meets_limits and best.binding == "budget":
         return f"No answer within the budget. The nearest is {label}, at {fmt.usd(fitting.usd)}."
     if not best.meets_limits:
-        hint = "Unset gpus to let solve choose." if job.scenario.has("gpus") else "More GPUs would mostly wait."
+        hint = (
+            "Unset gpus to let solve choose." if job.scenario.has("gpus") else "More GPUs would mostly wait."
+        )
         return f"No answer within {fmt.duration(limit_s)}. The nearest is {took}, on {label}. {hint}"
     if best.binding == "memory":
         return f"Memory binds: it doesn't fit on fewer GPUs, and these take {took}."

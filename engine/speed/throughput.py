@@ -27,7 +27,15 @@ CAUSES = {
     "offload": "offload to the host",
     "stragglers": "waiting for the slowest GPU",
 }
-_UNCERTAIN_CAUSES = ("tp_traffic", "cp_traffic", "ep_traffic", "launch", "pp_traffic", "dp_traffic", "offload")
+_UNCERTAIN_CAUSES = (
+    "tp_traffic",
+    "cp_traffic",
+    "ep_traffic",
+    "launch",
+    "pp_traffic",
+    "dp_traffic",
+    "offload",
+)
 # GPUs that the fitted runs were made on, with their close siblings. A test holds these to the runs.
 WELL_MEASURED_GPUS = ("a100-40gb", "a100-80gb", "h100-sxm", "h100-96gb", "h200", "h800", "gh200")
 THINLY_MEASURED_GPUS = ("b200", "gb200", "b300", "mi300x", "mi325x", "mi355x", "rtx-4090")

@@ -91,18 +91,28 @@ def _add_scenario_flags(parser: argparse.ArgumentParser, *, listed: bool) -> Non
         for name in keys_in(panel):
             default = default_text(name)
             text = f"{KEYS[name].help}{f' Default: {default}.' if default else ''}".replace("%", "%%")
-            options: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if KEYS[name].kind is FLAG else {"metavar": "X"}
-            group.add_argument(flag_of(name), dest=name, help=text if listed else argparse.SUPPRESS, **options)
+            options: dict[str, Any] = (
+                {"action": argparse.BooleanOptionalAction} if KEYS[name].kind is FLAG else {"metavar": "X"}
+            )
+            group.add_argument(
+                flag_of(name), dest=name, help=text if listed else argparse.SUPPRESS, **options
+            )
 
 
 def fill(parser: argparse.ArgumentParser, command: Command, *, list_keys: bool = True) -> None:
     for name, options in command.options:
         parser.add_argument(name, **options)
     if command.files:
-        parser.add_argument("files", metavar="FILE", nargs=command.files, help="a scenario; flags override it")
+        parser.add_argument(
+            "files", metavar="FILE", nargs=command.files, help="a scenario; flags override it"
+        )
     if command.has_formats:
         formats = parser.add_mutually_exclusive_group()
-        for name, text in (("json", "one object a line"), ("csv", "the same fields as --json"), ("markdown", "to paste")):
+        for name, text in (
+            ("json", "one object a line"),
+            ("csv", "the same fields as --json"),
+            ("markdown", "to paste"),
+        ):
             formats.add_argument(f"--{name}", dest="format", action="store_const", const=name, help=text)
     if command.files:
         _add_scenario_flags(parser, listed=list_keys)

@@ -39,8 +39,18 @@ def run_validate(arguments: Namespace) -> int:
 
     def source_records() -> Iterator[records.Record]:
         for source, group in by_source(trials).items():
-            yield {"source": source, "runs": len(group), **figures(group), "held_out_median": of_source.get(source)}
-        yield {"source": "all", "runs": len(trials), **figures(trials), "held_out_median": overall.get("speed_median")}
+            yield {
+                "source": source,
+                "runs": len(group),
+                **figures(group),
+                "held_out_median": of_source.get(source),
+            }
+        yield {
+            "source": "all",
+            "runs": len(trials),
+            **figures(trials),
+            "held_out_median": overall.get("speed_median"),
+        }
 
     if trials:
         show(arguments.format, source_records, lambda: validation_view(trials, overall, of_source))
@@ -60,7 +70,9 @@ def run_completion(arguments: Namespace) -> None:
             if action.dest in ("files", "log", "runs"):
                 action.complete = shtab.FILE  # type: ignore[attr-defined]
             elif action.dest in KEYS and action.nargs != 0:
-                names = {"gpu": catalog.gpus, "model": catalog.models}.get(action.dest, KEYS[action.dest].kind.choices)
+                names = {"gpu": catalog.gpus, "model": catalog.models}.get(
+                    action.dest, KEYS[action.dest].kind.choices
+                )
                 # A site's catalog can hold any text, and this is a script.
                 action.choices = [name for name in names if re.fullmatch(r"[\w.-]+", name)] or None
     write(shtab.complete(parser, arguments.shell))

@@ -11,13 +11,14 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.exports.kinds import export
 from llmplan.engine.job import Job
 from llmplan.engine.tracking import Measurement, Progress, correction, progress_of
-from llmplan.tui.cli.output import progress_bar, show, status_line, tell, write
+from llmplan.tui.cli.output import show, status_line, tell, write
 from llmplan.tui.cli.planning import only_file, only_job
 from llmplan.tui.files import logs
 from llmplan.tui.files.scenarios import read_scenario, save_scenario
+from llmplan.tui.render.spans import progress_bar
 from llmplan.tui.views import records
+from llmplan.tui.views.fields import changes_text
 from llmplan.tui.views.listings import cluster_view
-from llmplan.tui.views.memory import changes_text
 from llmplan.tui.views.track import track_view
 
 
@@ -26,7 +27,9 @@ def run_cluster(arguments: Namespace) -> None:
     if not partitions:
         tell(f"No cluster to show: {problem}. Set gpu and gpus_per_node yourself; everything else works.")
         return
-    show(arguments.format, lambda: map(records.partition_record, partitions), lambda: cluster_view(partitions))
+    show(
+        arguments.format, lambda: map(records.partition_record, partitions), lambda: cluster_view(partitions)
+    )
 
 
 def run_export(arguments: Namespace) -> None:
@@ -68,7 +71,11 @@ def run_track(arguments: Namespace) -> None:
         raise InputError("--save needs a scenario file to write to")
     measurement, source = _measurement(job, arguments)
     progress = progress_of(job, measurement)
-    show(arguments.format, lambda: [records.track_record(progress)], lambda: track_view(progress, source, datetime.now()))
+    show(
+        arguments.format,
+        lambda: [records.track_record(progress)],
+        lambda: track_view(progress, source, datetime.now()),
+    )
     if arguments.save and file:
         _save(job, progress, file)
     elif file and not arguments.format and progress.verdict != "impossible":

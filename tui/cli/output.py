@@ -14,7 +14,6 @@ from llmplan.tui.views.blocks import Block, Span
 
 _PIPE_WIDTH = 110
 _WIDEST = 110
-_BAR_CELLS = 30
 
 
 def _encodable(text: str, stream: TextIO) -> str:
@@ -38,12 +37,16 @@ def print_spans(lines: Iterable[Sequence[Span]]) -> None:
 
     console = Console(highlight=False, soft_wrap=True)
     for line in lines:
-        text = Text.assemble(*((_encodable(printable(span.text), sys.stdout), STYLES[span.style]) for span in line))
+        text = Text.assemble(
+            *((_encodable(printable(span.text), sys.stdout), STYLES[span.style]) for span in line)
+        )
         text.rstrip()
         console.print(text)
 
 
-def show(form: str | None, records: Callable[[], Iterable[Record]], blocks: Callable[[], Iterable[Block]]) -> None:
+def show(
+    form: str | None, records: Callable[[], Iterable[Record]], blocks: Callable[[], Iterable[Block]]
+) -> None:
     """Both are functions, so that only the form that was asked for is worked out."""
     if form == "json":
         for record in records():
@@ -57,13 +60,6 @@ def show(form: str | None, records: Callable[[], Iterable[Record]], blocks: Call
         print_spans(line.spans for line in lines_of(blocks(), width))
 
 
-def progress_bar(done: int, total: int | None) -> str:
-    if not total:
-        return f"{done / 2**20:,.0f} MiB read"
-    cells = min(_BAR_CELLS, _BAR_CELLS * done // total)
-    return f"{'█' * cells}{'·' * (_BAR_CELLS - cells)} {min(1, done / total):.0%}"
-
-
 @contextmanager
 def status_line() -> Iterator[Callable[[str | None], None]]:
     """A line on stderr that is rewritten in place and then wiped. It is silent unless that is a terminal."""
@@ -72,7 +68,12 @@ def status_line() -> Iterator[Callable[[str | None], None]]:
     def update(text: str | None) -> None:
         nonlocal shown
         if text is not None and text != shown and sys.stderr.isatty():
-            print("\r" + _encodable(printable(text), sys.stderr).ljust(len(shown)), end="\r", file=sys.stderr, flush=True)
+            print(
+                "\r" + _encodable(printable(text), sys.stderr).ljust(len(shown)),
+                end="\r",
+                file=sys.stderr,
+                flush=True,
+            )
             shown = text
 
     try:

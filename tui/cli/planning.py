@@ -61,8 +61,7 @@ def run_plan(arguments: Namespace) -> int:
 
     def plan_records() -> Iterator[records.Record]:
         for file, outcome in outcomes():
-            body = records.plan_record(outcome) if isinstance(outcome, Plan) else {"error": str(outcome)}
-            yield ({} if file is None else {"file": file}) | body
+            yield {**({} if file is None else {"file": file}), **records.outcome_record(outcome)}
 
     def plan_blocks() -> Iterator[Block]:
         for file, outcome in outcomes():
@@ -80,13 +79,19 @@ def run_gpus(arguments: Namespace) -> None:
     show(
         arguments.format,
         lambda: (records.gpu_record(row, fewest[row.gpu.id]) for row in rows),
-        lambda: tables.per_gpu_view(job, fewest, rows) + (tables.gpu_catalog_view(rows) if arguments.all else []),
+        lambda: (
+            tables.per_gpu_view(job, fewest, rows) + (tables.gpu_catalog_view(rows) if arguments.all else [])
+        ),
     )
 
 
 def run_chinchilla(arguments: Namespace) -> None:
     job = only_job(arguments)
-    show(arguments.format, lambda: map(records.chinchilla_record, chinchilla_table(job)), lambda: tables.chinchilla_view(job))
+    show(
+        arguments.format,
+        lambda: map(records.chinchilla_record, chinchilla_table(job)),
+        lambda: tables.chinchilla_view(job),
+    )
 
 
 def run_flops(arguments: Namespace) -> None:
@@ -113,7 +118,11 @@ def run_layouts(arguments: Namespace) -> None:
             yield from speed.scaling_view(scaling(planned))
             yield from notes(planned.warnings)
 
-    show(arguments.format, lambda: (records.layout_record(each, planned.min_gpus) for each in layouts.fastest), blocks)
+    show(
+        arguments.format,
+        lambda: (records.layout_record(each, planned.min_gpus) for each in layouts.fastest),
+        blocks,
+    )
 
 
 def run_cost(arguments: Namespace) -> None:
@@ -121,7 +130,11 @@ def run_cost(arguments: Namespace) -> None:
     show(
         arguments.format,
         lambda: [records.cost_record(planned)],
-        lambda: cost_view(planned) + offers_view(planned, rank_gpus(planned, everything=arguments.all)) + notes(planned.warnings),
+        lambda: (
+            cost_view(planned)
+            + offers_view(planned, rank_gpus(planned, everything=arguments.all))
+            + notes(planned.warnings)
+        ),
     )
 
 
@@ -141,14 +154,15 @@ def run_sweep(arguments: Namespace) -> None:
             outcomes.append(plan_job(inputs.job(only_file(arguments), **{sweep.key: value})))
         except InputError as error:
             outcomes.append(error)
-    if isinstance(first := outcomes[0], InputError) and not any(isinstance(outcome, Plan) for outcome in outcomes):
+    if isinstance(first := outcomes[0], InputError) and not any(
+        isinstance(outcome, Plan) for outcome in outcomes
+    ):
         raise first
 
     def sweep_records() -> Iterator[records.Record]:
         for value, outcome in zip(sweep.values, outcomes, strict=True):
-            body = records.plan_record(outcome) if isinstance(outcome, Plan) else {"error": str(outcome)}
             shown = value if isinstance(value, int | float | str) else KEYS[sweep.key].kind.write(value)
-            yield {"key": sweep.key, "value": shown} | body
+            yield {"key": sweep.key, "value": shown, **records.outcome_record(outcome)}
 
     show(arguments.format, sweep_records, lambda: sweep_view(sweep, outcomes))
 
@@ -166,7 +180,9 @@ def run_compare(arguments: Namespace) -> None:
     pairs = list(zip(arguments.files, named, strict=True))
     show(
         arguments.format,
-        lambda: ({"file": file, "name": name} | records.plan_record(planned) for file, (name, planned) in pairs),
+        lambda: (
+            {"file": file, "name": name} | records.plan_record(planned) for file, (name, planned) in pairs
+        ),
         lambda: compare_view(named),
     )
 

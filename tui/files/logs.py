@@ -19,7 +19,9 @@ from llmplan.engine.tracking import Measurement, measure
 OnProgress = Callable[[int, int | None], None]
 
 
-def measure_stream(job: Job, stream: BinaryIO, on_progress: OnProgress, size: int | None = None) -> tuple[Measurement, str]:
+def measure_stream(
+    job: Job, stream: BinaryIO, on_progress: OnProgress, size: int | None = None
+) -> tuple[Measurement, str]:
     """With the name of the log's format."""
     done, reader = 0, LogReader()
 
@@ -29,7 +31,9 @@ def measure_stream(job: Job, stream: BinaryIO, on_progress: OnProgress, size: in
         on_progress(done, size)
 
     if (measurement := measure(job, reader.readings(lines_with_speed(stream, advance)))) is None:
-        raise InputError(f"found no speed in it; llmplan reads {FORMATS} logs, or takes a step time or a speed")
+        raise InputError(
+            f"found no speed in it; llmplan reads {FORMATS} logs, or takes a step time or a speed"
+        )
     return measurement, reader.format or ""
 
 
@@ -48,7 +52,9 @@ def measure_file(job: Job, path: Path, on_progress: OnProgress) -> tuple[Measure
 def typed_step_time(job: Job, text: str) -> Measurement:
     """A bare number is seconds."""
     try:
-        step_s = kinds.duration(1e-4, 1e6).parse(text if text.strip()[-1:].isalpha() or ":" in text else f"{text}s")
+        step_s = kinds.duration(1e-4, 1e6).parse(
+            text if text.strip()[-1:].isalpha() or ":" in text else f"{text}s"
+        )
     except InputError:
         raise InputError("wants seconds, or a time such as 850ms or 2min", "step time") from None
     return Measurement(job.data.positions_per_step / job.cluster.gpus / step_s)

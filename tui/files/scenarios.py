@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from llmplan.catalogs.text import FORMAT, decode, in_file, parse_toml, read_bytes, without_format
 from llmplan.engine.errors import InputError, quoted
@@ -55,7 +55,7 @@ def _edited(old: ScenarioFile, scenario: Scenario) -> str:
     spelling = {key_name(key): key for key in document}
     before, values = old.scenario.given(), _toml_values(scenario)
     for key in before.keys() - values.keys():
-        comment = document.item(spelling[key]).trivia.comment
+        comment = cast(Any, document.item(spelling[key])).trivia.comment
         del document[spelling[key]]
         if comment:
             document.add(tomlkit.comment(f"{key} (unset): {comment.lstrip('# ')}"))
@@ -73,7 +73,9 @@ def scenario_text(scenario: Scenario, old: ScenarioFile | None = None) -> str:
         try:
             if parse_scenario(text).given() == scenario.given():
                 return text.replace("\n", "\r\n") if b"\r\n" in old.content else text
-        except InputError:  # tomlkit may write newer TOML than Python reads; the values matter more than comments
+        except (
+            InputError
+        ):  # tomlkit may write newer TOML than Python reads; the values matter more than comments
             pass
     return tomli_w.dumps({"format": FORMAT, **_toml_values(scenario)})
 

@@ -39,7 +39,9 @@ def _widths(table: Table, grid: list[list[Span]], room: int) -> dict[int, int]:
         if table.columns[at].is_optional and excess() > 0:
             del widths[at]
     texts = [at for at in widths if table.columns[at].is_text] or list(widths)
-    while (over := excess()) > 0 and widths[widest := max(texts, key=widths.__getitem__)] > _LEAST_TEXT_COLUMN:
+    while (over := excess()) > 0 and widths[
+        widest := max(texts, key=widths.__getitem__)
+    ] > _LEAST_TEXT_COLUMN:
         widths[widest] -= max(1, min(over, widths[widest]) // (2 * len(texts)))
     return widths
 
@@ -52,7 +54,10 @@ def _table_lines(table: Table, width: int) -> Iterator[Line]:
     grid = [_cells(row) for row in rows]
     widths = _widths(table, grid, width - GUTTER)
     for row, cells in zip(rows, grid, strict=True):
-        pieces = [[[cells[at]]] if cell_len(cells[at].text) <= room else wrapped([cells[at]], room) for at, room in widths.items()]
+        pieces = [
+            [[cells[at]]] if cell_len(cells[at].text) <= room else wrapped([cells[at]], room)
+            for at, room in widths.items()
+        ]
         for number, parts in enumerate(zip_longest(*pieces, fillvalue=[])):
             mark = row.hotkey or "•" * row.is_marked
             spans = [Span(("" if number else mark).ljust(GUTTER), "accent")]
@@ -65,7 +70,8 @@ def _table_lines(table: Table, width: int) -> Iterator[Line]:
 
 def _bar_lines(bar: Bar, width: int) -> Iterator[Line]:
     room, total = max(10, width - GUTTER - 1), sum(size for size, _ in bar.parts)
-    scale, cells, filled = room / max(total, bar.limit), [], 0.0
+    scale, filled = room / max(total, bar.limit), 0.0
+    cells: list[Span] = []
     for size, glyph in bar.parts:
         filled += size
         cells += [glyph] * (round(filled * scale) - len(cells))

@@ -8,6 +8,8 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from llmplan.engine.formatting import printable
 from llmplan.tui.views.blocks import Span
 
+_BAR_CELLS = 30
+
 
 def width_of(spans: Sequence[Span]) -> int:
     return sum(cell_len(span.text) for span in spans)
@@ -21,7 +23,7 @@ def padded(text: str, width: int) -> str:
 
 
 def clipped(spans: Sequence[Span], width: int) -> list[Span]:
-    line = []
+    line: list[Span] = []
     for text, style in spans:
         text = printable(text)
         if cell_len(text) > width:
@@ -48,3 +50,10 @@ def wrapped(spans: Sequence[Span], width: int) -> list[list[Span]]:
             lines[-1].append(Span(rest, style))
             used += cell_len(rest)
     return lines
+
+
+def progress_bar(done: int, total: int | None) -> str:
+    if not total:
+        return f"{done / 2**20:,.0f} MiB read"
+    cells = min(_BAR_CELLS, _BAR_CELLS * done // total)
+    return f"{'█' * cells}{'·' * (_BAR_CELLS - cells)} {min(1, done / total):.0%}"

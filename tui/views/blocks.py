@@ -99,7 +99,9 @@ def notes(texts: Sequence[str], heading: str = "Notes") -> list[Block]:
 
 def columns(*names: str) -> list[Column]:
     """A leading < marks a column of text, and a trailing ? one that may be dropped."""
-    return [Column(name.removeprefix("<").removesuffix("?"), name[:1] == "<", name[-1:] == "?") for name in names]
+    return [
+        Column(name.removeprefix("<").removesuffix("?"), name[:1] == "<", name[-1:] == "?") for name in names
+    ]
 
 
 def facts(*pairs: tuple[str, str]) -> Table:

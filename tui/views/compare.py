@@ -9,7 +9,19 @@ from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.sweep import Sweep
 from llmplan.tui.views import headline
-from llmplan.tui.views.blocks import Apply, Block, Column, Heading, Plot, Row, Series, Span, Table, aside, columns
+from llmplan.tui.views.blocks import (
+    Apply,
+    Block,
+    Column,
+    Heading,
+    Plot,
+    Row,
+    Series,
+    Span,
+    Table,
+    aside,
+    columns,
+)
 from llmplan.tui.views.fields import value_in_use
 
 _Figure = Callable[[Prediction], float | None]
@@ -19,7 +31,11 @@ _RESULTS: tuple[tuple[str, Callable[[Prediction], str], _Figure | None], ...] = 
     ("GPU-hours", lambda p: fmt.amount(p.time.gpu_hours), lambda p: p.time.gpu_hours),
     ("Cost", lambda p: fmt.usd(p.usd), lambda p: p.usd),
     ("Memory", lambda p: f"{fmt.figure(p.memory.peak_gib)} GiB, {p.memory.verdict}", None),
-    ("Tokens/s per GPU", lambda p: fmt.figure(p.speed.tokens_per_s_per_gpu), lambda p: p.speed.tokens_per_s_per_gpu),
+    (
+        "Tokens/s per GPU",
+        lambda p: fmt.figure(p.speed.tokens_per_s_per_gpu),
+        lambda p: p.speed.tokens_per_s_per_gpu,
+    ),
     ("MFU", lambda p: fmt.percent(p.speed.mfu), None),
     ("Layout", lambda p: p.layout.label, None),
 )
@@ -27,7 +43,9 @@ _RESULTS: tuple[tuple[str, Callable[[Prediction], str], _Figure | None], ...] = 
 
 def compare_view(named: Sequence[tuple[str, Plan]]) -> list[Block]:
     jobs, first = [planned.job for _, planned in named], named[0][1].prediction
-    keys = [key for key in KEYS if key not in ("name", "notes") and any(job.scenario.has(key) for job in jobs)]
+    keys = [
+        key for key in KEYS if key not in ("name", "notes") and any(job.scenario.has(key) for job in jobs)
+    ]
     inputs = [[key, *(value_in_use(job, key) or "–" for job in jobs)] for key in keys]
     rows = [Row(cells, style="warn") for cells in inputs if len(set(cells[1:])) > 1]
     rows.append(Row(["Tokens", *(fmt.compact(job.data.tokens) for job in jobs)]))
@@ -36,7 +54,11 @@ def compare_view(named: Sequence[tuple[str, Plan]]) -> list[Block]:
         cells = [label]
         for number, (_, planned) in enumerate(named):
             other = planned.prediction
-            against = f" ({headline.change(figure(other), figure(first))})" if number and first and other and figure else ""
+            against = (
+                f" ({headline.change(figure(other), figure(first))})"
+                if number and first and other and figure
+                else ""
+            )
             cells.append(show(other) + against if other else "no layout")
         rows.append(Row(cells))
     header = [Column(name, is_text=True) for name in ("", *(name for name, _ in named))]
@@ -44,12 +66,15 @@ def compare_view(named: Sequence[tuple[str, Plan]]) -> list[Block]:
 
 
 def sweep_view(sweep: Sweep, outcomes: Sequence[Plan | InputError]) -> list[Block]:
-    rows, hours, ticks, problems = [], [], {}, []
+    rows, ticks, problems = [], {}, []
+    times_s: list[float] = []
     for value, outcome in zip(sweep.values, outcomes, strict=True):
         label = KEYS[sweep.key].kind.text(value)
         if isinstance(outcome, InputError) or (prediction := outcome.prediction) is None:
             rows.append(Row([label, *["–"] * 6], style="dim"))
-            problems.append(aside(f"{label}: {outcome if isinstance(outcome, InputError) else outcome.warnings[0]}"))
+            problems.append(
+                aside(f"{label}: {outcome if isinstance(outcome, InputError) else outcome.warnings[0]}")
+            )
             continue
         cells: list[str | Span] = [
             label,
@@ -62,9 +87,14 @@ def sweep_view(sweep: Sweep, outcomes: Sequence[Plan | InputError]) -> list[Bloc
         ]
         rows.append(Row(cells, Apply({sweep.key: value})))
         if outcome.fitting:
-            ticks[float(len(hours))] = label
-            hours.append(prediction.time.seconds)
-    unit_s, unit = fmt.time_unit(max(hours, default=0))
-    plot = Plot([Series("", list(ticks), [seconds / unit_s for seconds in hours])], sweep.key, f"Time in {unit}s", ticks)
+            ticks[float(len(times_s))] = label
+            times_s.append(prediction.time.seconds)
+    unit_s, unit = fmt.time_unit(max(times_s, default=0))
+    plot = Plot(
+        [Series("", list(ticks), [seconds / unit_s for seconds in times_s])],
+        sweep.key,
+        f"Time in {unit}s",
+        ticks,
+    )
     table = Table(columns(f"<{sweep.key}", "Time", "GPU-hours", "Cost", "GiB", "Rule?", "<Layout?"), rows)
     return [Heading(f"Varying {sweep.key}"), table, *problems, plot]

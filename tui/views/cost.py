@@ -4,11 +4,33 @@ from collections.abc import Sequence
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.job import Job
-from llmplan.engine.money.cost import Offer, Ownership, Rental, cost_range_usd, ownership_of, power_of, rental_of
+from llmplan.engine.money.cost import (
+    Offer,
+    Ownership,
+    Rental,
+    cost_range_usd,
+    ownership_of,
+    power_of,
+    rental_of,
+)
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.tui.views import headline
-from llmplan.tui.views.blocks import Apply, Block, GoTo, Heading, Plot, Row, Series, Span, Table, aside, columns, facts, say
+from llmplan.tui.views.blocks import (
+    Apply,
+    Block,
+    GoTo,
+    Heading,
+    Plot,
+    Row,
+    Series,
+    Span,
+    Table,
+    aside,
+    columns,
+    facts,
+    say,
+)
 
 _GRID_USE = (0.25, 0.5, 0.75, 1)
 _GRID_PRICE = (0.5, 0.75, 1, 1.5, 2)
@@ -27,9 +49,17 @@ def _rent_view(planned: Plan, rental: Rental) -> list[Block]:
     tokens = "none: no layout fits" if rental.tokens is None else fmt.compact(rental.tokens)
     if rental.usd_per_billion_tokens is not None:
         tokens += f", at {fmt.usd(rental.usd_per_billion_tokens)} per billion"
-    rent = "no price" if rental.usd is None else f"${rental.usd:,.0f}" if rental.usd >= 100 else fmt.usd(rental.usd)
+    rent = (
+        "no price"
+        if rental.usd is None
+        else f"${rental.usd:,.0f}"
+        if rental.usd >= 100
+        else fmt.usd(rental.usd)
+    )
     if planned.prediction and not job.scenario.duration and (ends := cost_range_usd(planned.prediction)):
-        rent += f" ({fmt.usd(ends[0])} to {fmt.usd(ends[1])})" + (", if it fitted" if not planned.fitting else "")
+        rent += f" ({fmt.usd(ends[0])} to {fmt.usd(ends[1])})" + (
+            ", if it fitted" if not planned.fitting else ""
+        )
     lines = [
         ("Rent", f"{rent} for {fmt.amount(rental.gpu_hours)} GPU-hours"),
         ("Tokens bought", tokens),
@@ -37,8 +67,14 @@ def _rent_view(planned: Plan, rental: Rental) -> list[Block]:
     ]
     if power := power_of(job, rental.seconds):
         lines += [
-            ("Power", f"provision {fmt.figure(power.provision_kw)} kW; about {fmt.figure(power.drawn_kw)} kW drawn, with cooling"),
-            ("Energy", f"{fmt.amount(power.kwh)} kWh; {fmt.figure(power.kg_co2 / 1000)} t CO2 at {job.scenario.grid_kg_co2_per_kwh:g} kg/kWh"),
+            (
+                "Power",
+                f"provision {fmt.figure(power.provision_kw)} kW; about {fmt.figure(power.drawn_kw)} kW drawn, with cooling",
+            ),
+            (
+                "Energy",
+                f"{fmt.amount(power.kwh)} kWh; {fmt.figure(power.kg_co2 / 1000)} t CO2 at {job.scenario.grid_kg_co2_per_kwh:g} kg/kWh",
+            ),
         ]
     return [Heading(f"Renting {job.cluster.label} for {fmt.duration(rental.seconds)}"), facts(*lines)]
 
@@ -63,31 +99,49 @@ def _advice(owning: Ownership) -> str:
         return "Set usd_per_gpu_hour to compare owning with renting."
     if (share := owning.break_even_utilization) is None:
         return f"Buying never pays within {years}: renting is cheaper even if they are always busy."
-    return f"Buy only if they stay more than {fmt.percent(share)} busy for {years}."
+    return f"Buy only if they stay more than {fmt.decimal(100 * share)}% busy for {years}."
 
 
 def _ownership_grid(owning: Ownership, rent: float) -> Table:
     def cell(price: float, use: float) -> Span:
         saving = 1 - owning._replace(utilization=use).usd_per_useful_hour / price
-        return Span(f"own {-saving:+.0%}", "green") if saving > 0 else Span(f"rent {1 / (1 - saving) - 1:+.0%}")
+        return (
+            Span(f"own {-saving:+.0%}", "green") if saving > 0 else Span(f"rent {1 / (1 - saving) - 1:+.0%}")
+        )
 
-    rows = [Row([fmt.usd(rent * times), *(cell(rent * times, use) for use in _GRID_USE)], is_marked=times == 1) for times in _GRID_PRICE]
+    rows = [
+        Row([fmt.usd(rent * times), *(cell(rent * times, use) for use in _GRID_USE)], is_marked=times == 1)
+        for times in _GRID_PRICE
+    ]
     return Table(columns("Rent", *(f"{use:.0%} busy" for use in _GRID_USE)), rows)
 
 
 def _ownership_view(job: Job, rental: Rental) -> list[Block]:
     heading, gpus = Heading("Rent or own"), job.cluster.gpus
     if (owning := ownership_of(job)) is None:
-        return [heading, say("Set purchase_usd_per_gpu to compare owning with renting.", "", GoTo("purchase_usd_per_gpu"))]
+        return [
+            heading,
+            say("Set purchase_usd_per_gpu to compare owning with renting.", "", GoTo("purchase_usd_per_gpu")),
+        ]
     hours, days, rent = owning.break_even_gpu_hours, owning.break_even_days, owning.rent_usd_per_hour
-    even = "never" if hours is None or days is None else f"{hours:,.0f} busy hours for each GPU: {days:,.0f} days"
+    even = (
+        "never"
+        if hours is None or days is None
+        else f"{hours:,.0f} busy hours for each GPU: {days:,.0f} days"
+    )
     use = fmt.percent(owning.utilization)
     blocks: list[Block] = [
         heading,
         say(_advice(owning), "accent", GoTo("utilization")),
         facts(
-            ("Purchase", f"{fmt.usd(owning.purchase_usd * gpus)} ({fmt.usd(owning.purchase_usd)} each), and ${owning.overhead_usd_per_hour:g} an hour each"),
-            ("Owning", f"{fmt.usd(owning.usd_per_useful_hour)} per useful GPU-hour at {use} use; {fmt.usd(owning.usd_per_useful_hour * rental.gpu_hours)} for this"),
+            (
+                "Purchase",
+                f"{fmt.usd(owning.purchase_usd * gpus)} ({fmt.usd(owning.purchase_usd)} each), and ${owning.overhead_usd_per_hour:g} an hour each",
+            ),
+            (
+                "Owning",
+                f"{fmt.usd(owning.usd_per_useful_hour)} per useful GPU-hour at {use} use; {fmt.usd(owning.usd_per_useful_hour * rental.gpu_hours)} for this",
+            ),
             *([("Break-even", f"{even} at {use} use")] if rent else []),
         ),
     ]
@@ -95,7 +149,10 @@ def _ownership_view(job: Job, rental: Rental) -> list[Block]:
         return blocks
     months = [owning.years * 12 * step / 6 for step in range(7)]
     renting, buying = zip(*(owning.cumulative_usd(month * 365 / 12) for month in months), strict=True)
-    series = [Series(name, months, [gpus * usd for usd in totals]) for name, totals in (("rent", renting), ("own", buying))]
+    series = [
+        Series(name, months, [gpus * usd for usd in totals])
+        for name, totals in (("rent", renting), ("own", buying))
+    ]
     plot = Plot(series, "months", "Dollars spent", {month: fmt.decimal(month) for month in months})
     return [*blocks, plot, Heading("Which is cheaper, and by how much"), _ownership_grid(owning, rent)]
 
@@ -109,8 +166,12 @@ def _offer_rows(planned: Plan, offers: Sequence[Offer]) -> tuple[list[Row], list
             continue
         price, action = offer.plan.job.price, Apply({"gpu": offer.gpu_id})
         tie = "" if offer.tie_usd_per_gpu_hour is None else fmt.usd(offer.tie_usd_per_gpu_hour)
-        seller = f"{fmt.usd(price.usd_per_gpu_hour)} {price.seller} {price.date or 'undated'}" if price else ""
-        by_cost.append(Row([label, usd_range(fitting), "≈" * offer.ties_on_cost, tie, seller], action, is_chosen))
+        seller = (
+            f"{fmt.usd(price.usd_per_gpu_hour)} {price.seller} {price.date or 'undated'}" if price else ""
+        )
+        by_cost.append(
+            Row([label, usd_range(fitting), "≈" * offer.ties_on_cost, tie, seller], action, is_chosen)
+        )
         cells = [label, headline.time_range(fitting), "≈" * offer.ties_on_time, fitting.speed.evidence.level]
         by_time.append((fitting.time.seconds, Row(cells, action, is_chosen)))
     return by_cost, [row for _, row in sorted(by_time, key=lambda pair: pair[0])], misfits
@@ -123,14 +184,22 @@ def offers_view(planned: Plan, offers: Sequence[Offer]) -> list[Block]:
     return [
         Heading(f"GPUs by cost: {work}"),
         Table(columns("<GPU", "Cost", "", "Ties at", "<Price per GPU-hour"), by_cost),
-        aside(f"≈ marks a tie with the {job.cluster.gpu.label}, within the ranges. Ties at is the price that would cost the same."),
+        aside(
+            f"≈ marks a tie with the {job.cluster.gpu.label}, within the ranges. Ties at is the price that would cost the same."
+        ),
         Heading("GPUs by time"),
         Table(columns("<GPU", "Time", "", "<Evidence"), by_time),
-        *([aside(f"It doesn't fit, or lacks the precision, on: {fmt.listed(misfits, 'and')}.")] if misfits else []),
+        *(
+            [aside(f"It doesn't fit, or lacks the precision, on: {fmt.listed(misfits, 'and')}.")]
+            if misfits
+            else []
+        ),
     ]
 
 
 def cost_view(planned: Plan) -> list[Block]:
     rental = rental_of(planned)
-    calendar = calendar_view(planned.prediction) if planned.prediction and not planned.job.scenario.duration else []
+    calendar = (
+        calendar_view(planned.prediction) if planned.prediction and not planned.job.scenario.duration else []
+    )
     return [*_rent_view(planned, rental), *calendar, *_ownership_view(planned.job, rental)]

@@ -1,5 +1,7 @@
 """What each key stands at in a job, whether it was set or not, and what was understood by it."""
 
+from collections.abc import Mapping
+
 from llmplan.engine import formatting as fmt
 from llmplan.engine.inputs.keys import KEYS, SHAPE_KEYS
 from llmplan.engine.job import Job
@@ -28,8 +30,15 @@ def _resolved(job: Job, key: str) -> object:
     if key in derived:
         return derived[key]
     if key in SHAPE_KEYS:
-        return getattr(job.shape, key) if key in ("gated_mlp", "tied_embeddings") or getattr(job.shape, key) else None
-    return next((getattr(part, key) for part in (job.recipe, data, job.cluster) if key in part._fields), getattr(job.scenario, key))
+        return (
+            getattr(job.shape, key)
+            if key in ("gated_mlp", "tied_embeddings") or getattr(job.shape, key)
+            else None
+        )
+    return next(
+        (getattr(part, key) for part in (job.recipe, data, job.cluster) if key in part._fields),
+        getattr(job.scenario, key),
+    )
 
 
 def value_in_use(job: Job, key: str, layout: Layout | None = None) -> str:
@@ -58,3 +67,10 @@ def understood(job: Job, key: str) -> str:
     if key == "global_batch":
         return f"{data.global_batch:,} sequences, {data.positions_per_step:,} tokens"
     return KEYS[key].kind.echo(getattr(job.scenario, key)) if job.scenario.has(key) else ""
+
+
+def changes_text(changes: Mapping[str, object]) -> str:
+    return ", ".join(
+        f"unpin {key}" if value is None else f"{key} = {KEYS[key].kind.text(value)}"
+        for key, value in changes.items()
+    )

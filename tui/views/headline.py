@@ -30,15 +30,23 @@ def time_range(prediction: Prediction) -> str:
 def price_of(job: Job) -> str:
     if (price := job.price) is None:
         return "no price; set usd_per_gpu_hour"
-    return f"{fmt.usd(price.usd_per_gpu_hour)} per GPU-hour ({price.seller}, {price.date or 'undated'})".replace(
-        "your price, undated", "your price"
+    return (
+        f"{fmt.usd(price.usd_per_gpu_hour)} per GPU-hour ({price.seller}, {price.date or 'undated'})".replace(
+            "your price, undated", "your price"
+        )
     )
 
 
 def change(new: float | None, old: float | None) -> str:
     if not new or not old:
         return "–"
-    return "same" if abs(new / old - 1) < 0.0005 else f"{new / old - 1:+.1%}" if new < 3 * old else f"{new / old:,.1f}×"
+    return (
+        "same"
+        if abs(new / old - 1) < 0.0005
+        else f"{new / old - 1:+.1%}"
+        if new < 3 * old
+        else f"{new / old:,.1f}×"
+    )
 
 
 def rule_line(job: Job) -> list[Span]:
@@ -65,7 +73,11 @@ def prediction_lines(planned: Plan) -> list[list[Span]]:
     """Always three lines."""
     job, prediction = planned.job, planned.prediction
     if prediction is None:
-        return [[Span(f"No layout is legal on {job.cluster.label}", "bad")], [Span(planned.warnings[0].partition(". ")[2])], []]
+        return [
+            [Span(f"No layout is legal on {job.cluster.label}", "bad")],
+            [Span(planned.warnings[0].partition(". ")[2])],
+            [],
+        ]
     memory, tokens = prediction.memory, f"{fmt.compact(job.data.tokens)} tokens"
     cost = [Span(f"No price for {tokens}: set usd_per_gpu_hour", "dim")]
     if job.price:
@@ -101,4 +113,7 @@ def difference_line(planned: Plan, pinned: Plan) -> list[Span]:
         ("cost", new.usd, old.usd),
         ("memory", new.memory.peak_gib, old.memory.peak_gib),
     )
-    return [Span("Against the pin ", "dim"), Span(", ".join(f"{name} {change(a, b)}" for name, a, b in parts), "warn")]
+    return [
+        Span("Against the pin ", "dim"),
+        Span(", ".join(f"{name} {change(a, b)}" for name, a, b in parts), "warn"),
+    ]

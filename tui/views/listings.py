@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.hardware import Partition
+from llmplan.engine.hardware import Gpu, Partition
 from llmplan.engine.model.counts import count_params
 from llmplan.engine.model.shape import Model
 from llmplan.engine.speed.validation import Trial, by_source, figures
@@ -12,16 +12,36 @@ from llmplan.tui.views.blocks import Block, Heading, Row, Table, aside, columns
 
 def model_size(model: Model) -> str:
     counts = count_params(model.shape)
-    return fmt.compact(counts.total) + (f", {fmt.compact(counts.active)} active" if model.shape.experts else "")
+    return fmt.compact(counts.total) + (
+        f", {fmt.compact(counts.active)} active" if model.shape.experts else ""
+    )
+
+
+def gpu_summary(gpu: Gpu) -> str:
+    price = f", {fmt.usd(gpu.usd_per_hour)} an hour" if gpu.usd_per_hour else ""
+    return f"{gpu.memory_gb:g} GB, {gpu.rule_tflops:g} TFLOPS{price}"
 
 
 def models_view(models: Iterable[Model]) -> list[Block]:
     rows = [
         Row([model.id, model_size(model), *(f"{size:,}" if size else "–" for size in sizes)])
         for model in models
-        for sizes in [(model.shape.layers, model.shape.hidden, model.shape.vocab, model.shape.experts, model.shape.max_seq_len)]
+        for sizes in [
+            (
+                model.shape.layers,
+                model.shape.hidden,
+                model.shape.vocab,
+                model.shape.experts,
+                model.shape.max_seq_len,
+            )
+        ]
     ]
-    return [Heading("Models"), Table(columns("<Model", "Parameters", "Layers", "Hidden", "Vocabulary?", "Experts?", "Context?"), rows)]
+    return [
+        Heading("Models"),
+        Table(
+            columns("<Model", "Parameters", "Layers", "Hidden", "Vocabulary?", "Experts?", "Context?"), rows
+        ),
+    ]
 
 
 def gpu_of(partition: Partition) -> str:
@@ -33,20 +53,34 @@ def gpu_of(partition: Partition) -> str:
 
 
 def limit_of(partition: Partition) -> str:
-    return (fmt.duration(partition.limit_s) if partition.limit_s else "no limit") + ("" if partition.is_up else ", down")
+    return (fmt.duration(partition.limit_s) if partition.limit_s else "no limit") + (
+        "" if partition.is_up else ", down"
+    )
 
 
 def cluster_view(partitions: Sequence[Partition]) -> list[Block]:
     rows = [
         Row(
-            [row.name + " (default)" * row.is_default, gpu_of(row), *map(str, (row.gpus_per_node, row.nodes, row.nodes_up, row.nodes_idle)), limit_of(row)],
+            [
+                row.name + " (default)" * row.is_default,
+                gpu_of(row),
+                *map(str, (row.gpus_per_node, row.nodes, row.nodes_up, row.nodes_idle)),
+                limit_of(row),
+            ],
             style="" if row.gpu else "yellow",
         )
         for row in partitions
     ]
-    blocks: list[Block] = [Heading("Partitions with GPUs"), Table(columns("<Partition", "<GPU", "Per node", "Nodes", "Up", "Idle", "Time limit"), rows)]
+    blocks: list[Block] = [
+        Heading("Partitions with GPUs"),
+        Table(columns("<Partition", "<GPU", "Per node", "Nodes", "Up", "Idle", "Time limit"), rows),
+    ]
     if not all(row.gpu for row in partitions):
-        blocks.append(aside("Settle a GPU type by setting gpu, or for everyone under [gres] or [partitions] in the site's catalog."))
+        blocks.append(
+            aside(
+                "Settle a GPU type by setting gpu, or for everyone under [gres] or [partitions] in the site's catalog."
+            )
+        )
     return blocks
 
 
@@ -54,12 +88,23 @@ def _share(value: float | None, sign: str = "") -> str:
     return "–" if value is None else f"{value:{sign}.1%}"
 
 
-def validation_view(trials: Sequence[Trial], held_out: Mapping[str, float], held_out_by_source: Mapping[str, float]) -> list[Block]:
+def validation_view(
+    trials: Sequence[Trial], held_out: Mapping[str, float], held_out_by_source: Mapping[str, float]
+) -> list[Block]:
     rows = []
     for source, group in by_source(trials).items():
         own = figures(group)
-        shares = [_share(own["speed_median"]), _share(own["speed_bias"], "+"), _share(own["range_covers"]), _share(own["memory_median"])]
-        rows.append(Row([source, str(len(group)), *shares, *[_share(held_out_by_source.get(source))] * bool(held_out)]))
+        shares = [
+            _share(own["speed_median"]),
+            _share(own["speed_bias"], "+"),
+            _share(own["range_covers"]),
+            _share(own["memory_median"]),
+        ]
+        rows.append(
+            Row(
+                [source, str(len(group)), *shares, *[_share(held_out_by_source.get(source))] * bool(held_out)]
+            )
+        )
     unseen = ["Held out"] * bool(held_out)
     totals = [
         Row([name, _share(value), *[_share(held_out.get(name))] * bool(held_out)])
@@ -71,5 +116,6 @@ def validation_view(trials: Sequence[Trial], held_out: Mapping[str, float], held
         Table(columns("<Source", "Runs", "Speed", "Bias", "In range", "Memory", *unseen), rows),
         Heading("All runs"),
         Table(columns("<Figure", "These runs", *unseen), totals),
-        *[aside("Held out is the speed error with the source left out of the fit: expect that on your runs.")] * bool(held_out),
+        *[aside("Held out is the speed error with the source left out of the fit: expect that on your runs.")]
+        * bool(held_out),
     ]

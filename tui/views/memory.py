@@ -3,13 +3,27 @@
 from collections.abc import Mapping, Sequence
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.memory.remedies import Remedy
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.units import GIB
 from llmplan.tui.views import headline
-from llmplan.tui.views.blocks import Apply, Bar, Block, Explain, Heading, Row, Span, Table, Text, aside, columns, facts, say
+from llmplan.tui.views.blocks import (
+    Apply,
+    Bar,
+    Block,
+    Explain,
+    Heading,
+    Row,
+    Span,
+    Table,
+    Text,
+    aside,
+    columns,
+    facts,
+    say,
+)
+from llmplan.tui.views.fields import changes_text
 from llmplan.tui.views.memory_formulas import memory_formulas
 
 # Neighbours differ in shade as well as colour.
@@ -27,12 +41,6 @@ _NAMES = {"buffers": "communication buffers", "slack": "allocator slack"}
 _EFFECTS = ("no change", "more GPUs", "other numerics", "other training")
 
 
-def changes_text(changes: Mapping[str, object]) -> str:
-    return ", ".join(
-        f"unpin {key}" if value is None else f"{key} = {KEYS[key].kind.text(value)}" for key, value in changes.items()
-    )
-
-
 def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
     memory, layout = prediction.memory, prediction.layout
     formulas = memory_formulas(planned.job, prediction)
@@ -46,8 +54,17 @@ def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
     ]
     return [
         Heading("Memory per GPU"),
-        Text([headline.verdict(memory), Span(f": {memory.peak_gib:,.1f} of {memory.capacity_gib:.1f} GiB, at {memory.moment}{stage}.")]),
-        Bar([(gib, _GLYPHS[part]) for part, gib in memory.parts_gib.items()], memory.capacity_gib, "the card"),
+        Text(
+            [
+                headline.verdict(memory),
+                Span(
+                    f": {memory.peak_gib:,.1f} of {memory.capacity_gib:.1f} GiB, at {memory.moment}{stage}."
+                ),
+            ]
+        ),
+        Bar(
+            [(gib, _GLYPHS[part]) for part, gib in memory.parts_gib.items()], memory.capacity_gib, "the card"
+        ),
         Table(columns("", "<", "GiB", "of the card"), rows),
     ]
 
@@ -56,7 +73,11 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
     job, memory, (low, high) = planned.job, prediction.memory, planned.rule.gpus_to_fit
     cards = fmt.counted(low, "GPU") if low == high else f"{low:,}–{high:,} GPUs"
     fewest = f"{planned.min_gpus:,}" if planned.min_gpus else "none: more GPUs won't help"
-    host = f"{memory.host_gib_per_node:,.0f} GiB a node for offload" if memory.host_gib_per_node else "nothing offloaded"
+    host = (
+        f"{memory.host_gib_per_node:,.0f} GiB a node for offload"
+        if memory.host_gib_per_node
+        else "nothing offloaded"
+    )
     blocks: list[Block] = [
         Heading("How many GPUs"),
         facts(
@@ -68,7 +89,12 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
     ]
     each = memory.basis.each
     if job.recipe.is_lora:
-        return [*blocks, aside(f"The rule is for full training. A frozen base takes {each.frozen_block:.2g} bytes a parameter.")]
+        return [
+            *blocks,
+            aside(
+                f"The rule is for full training. A frozen base takes {each.frozen_block:.2g} bytes a parameter."
+            ),
+        ]
     is_hopeful = (planned.min_gpus or high + 1) > high or (not planned.fitting and job.cluster.gpus >= low)
     if is_hopeful and (state_bytes := each.weight + each.gradient + each.optimizer) > 8:
         why = (
@@ -82,7 +108,11 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
 def remedies_view(planned: Plan, remedies: Sequence[Remedy]) -> list[Block]:
     if planned.prediction is None or planned.prediction.memory.verdict == "fits":
         return []
-    heading = Heading("Single changes that " + ("give it room" if planned.fitting else "make it fit") + ", least costly first")
+    heading = Heading(
+        "Single changes that "
+        + ("give it room" if planned.fitting else "make it fit")
+        + ", least costly first"
+    )
     rows = [
         Row(
             [
@@ -97,7 +127,12 @@ def remedies_view(planned: Plan, remedies: Sequence[Remedy]) -> list[Block]:
         for number, remedy in enumerate(remedies[:9], 1)
     ]
     table = Table(columns("<Change", "GiB", "Time", "<The run itself?"), rows)
-    return [heading, table if rows else say("No single change is enough. Try more GPUs together with another framework or method.")]
+    return [
+        heading,
+        table
+        if rows
+        else say("No single change is enough. Try more GPUs together with another framework or method."),
+    ]
 
 
 def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]:
@@ -119,7 +154,9 @@ def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]
     return [
         Heading("Full, LoRA and QLoRA"),
         Table(columns("<Method", "Trained", "GiB", "Time", "<Layout"), rows),
-        aside("Time follows all the parameters, not the trained ones: every token still passes through the base."),
+        aside(
+            "Time follows all the parameters, not the trained ones: every token still passes through the base."
+        ),
     ]
 
 

@@ -29,7 +29,11 @@ def _state_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
         ],
         "optimizer": [
             _product(held.trained, each.optimizer, shards if zero else 1),
-            *(hosted if job.recipe.offload != "none" else [f"{job.recipe.optimizer}'s state, with any FP32 master weights."]),
+            *(
+                hosted
+                if job.recipe.offload != "none"
+                else [f"{job.recipe.optimizer}'s state, with any FP32 master weights."]
+            ),
         ],
     }
 
@@ -60,11 +64,16 @@ def _working_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
             f" = {parts['slack']:.2f} GiB",
             "Holes that the allocator can't reuse. The share is fitted to measured runs.",
         ],
-        "runtime": [f"0.5 GiB for the CUDA context + 0.25 GiB for each NCCL group = {parts['runtime']:.2f} GiB (assumed)"],
+        "runtime": [
+            f"0.5 GiB for the CUDA context + 0.25 GiB for each NCCL group = {parts['runtime']:.2f} GiB (assumed)"
+        ],
     }
 
 
 def memory_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
     memory = prediction.memory
     formulas = _state_formulas(job, prediction) | _working_formulas(job, prediction)
-    return {part: [*lines, f"At {memory.moment}, the worst moment: {memory.parts_gib[part]:.2f} GiB."] for part, lines in formulas.items()}
+    return {
+        part: [*lines, f"At {memory.moment}, the worst moment: {memory.parts_gib[part]:.2f} GiB."]
+        for part, lines in formulas.items()
+    }

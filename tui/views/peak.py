@@ -37,7 +37,13 @@ def _tflops(job: Job, shader: ShaderPeak | None) -> float:
 
 def _shader_view(job: Job, shader: ShaderPeak | None) -> list[Block]:
     if shader is None:
-        return [say(f"The catalog lacks the {job.cluster.gpu.label}'s cores or clock: set cores and clock_mhz.", "", GoTo("cores"))]
+        return [
+            say(
+                f"The catalog lacks the {job.cluster.gpu.label}'s cores or clock: set cores and clock_mhz.",
+                "",
+                GoTo("cores"),
+            )
+        ]
     product = f"{shader.cores:,} cores × {shader.clock_mhz:,.0f} MHz × {shader.ops_per_cycle:g} operations"
     blocks: list[Block] = [say(f"{product} = {fmt.decimal(shader.tflops)} TFLOPS", "accent", GoTo("cores"))]
     vendor = f"the vendor's FP32 figure for the {job.cluster.gpu.label}, {shader.vendor_tflops or 0:g} TFLOPS"
@@ -70,11 +76,18 @@ def peak_view(job: Job) -> list[Block]:
     ]
     if _is_the_catalogs(job) and (power := power_of(job, 0)):
         gpu_kw = cluster.gpus * (cluster.gpu.tdp_w or 0) / 1000
-        totals.append(("Power", f"{fmt.figure(gpu_kw)} kW for the GPUs; provision {fmt.figure(power.provision_kw)} kW with their servers"))
+        totals.append(
+            (
+                "Power",
+                f"{fmt.figure(gpu_kw)} kW for the GPUs; provision {fmt.figure(power.provision_kw)} kW with their servers",
+            )
+        )
     return [
         Heading("Shader peak"),
         *_shader_view(job, shader),
         *(_rates_view(job) if _is_the_catalogs(job) else []),
-        Heading("The cluster, at " + ("the shader peak" if shader and _is_calculated(job) else "the 16-bit peak")),
+        Heading(
+            "The cluster, at " + ("the shader peak" if shader and _is_calculated(job) else "the 16-bit peak")
+        ),
         facts(*totals),
     ]

@@ -1,6 +1,5 @@
 """The whole answer, as `llmplan plan` prints it."""
 
-from llmplan.engine import formatting as fmt
 from llmplan.engine.job import Job
 from llmplan.engine.memory.remedies import methods_side_by_side, remedies
 from llmplan.engine.planning import Plan
@@ -14,8 +13,16 @@ from llmplan.tui.views.speed import evidence_view, step_view
 
 def recipe_text(job: Job) -> str:
     recipe = job.recipe
-    method = f"{recipe.method} (rank {recipe.lora_rank}, {recipe.lora_targets})" if recipe.is_lora else "full training"
-    switches = [name.replace("_", " ") for name in ("flash_attention", "compiled", "fused_loss") if getattr(recipe, name)]
+    method = (
+        f"{recipe.method} (rank {recipe.lora_rank}, {recipe.lora_targets})"
+        if recipe.is_lora
+        else "full training"
+    )
+    switches = [
+        name.replace("_", " ")
+        for name in ("flash_attention", "compiled", "fused_loss")
+        if getattr(recipe, name)
+    ]
     offload = [f"offload {recipe.offload}"] * (recipe.offload != "none")
     return ", ".join([recipe.framework.name, method, recipe.precision, recipe.optimizer, *switches, *offload])
 

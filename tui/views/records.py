@@ -1,5 +1,6 @@
 """The JSON and CSV form of each answer: unrounded, in the units that the names give. Keys are a promise."""
 
+from llmplan.engine.errors import InputError
 from llmplan.engine.hardware import Partition
 from llmplan.engine.model.counts import count_params
 from llmplan.engine.model.shape import Model
@@ -22,9 +23,13 @@ def _picked(source: object, names: str) -> Record:
 def layout_record(prediction: Prediction, min_gpus: int | None) -> Record:
     layout, memory, speed = prediction.layout, prediction.memory, prediction.speed
     return {
-        "layout": _picked(layout, "tp pp cp ep vpp dp zero micro_batch recompute shard_size accumulation sequence_parallel"),
+        "layout": _picked(
+            layout, "tp pp cp ep vpp dp zero micro_batch recompute shard_size accumulation sequence_parallel"
+        ),
         "memory": {
-            **_picked(memory, "allocated_gib reserved_gib peak_gib capacity_gib parts_gib verdict host_gib_per_node"),
+            **_picked(
+                memory, "allocated_gib reserved_gib peak_gib capacity_gib parts_gib verdict host_gib_per_node"
+            ),
             "min_gpus": min_gpus,
             "checkpoint_gb": memory.checkpoint_bytes / GB,
         },
@@ -50,14 +55,24 @@ def plan_record(planned: Plan) -> Record:
             "cost": {"usd": prediction.usd, "usd_per_gpu_hour": job.rent_usd(1)},
         }
     return {
-        "model": {"name": job.model.name, **_picked(job, "params active_params trainable_params flops_per_token")},
+        "model": {
+            "name": job.model.name,
+            **_picked(job, "params active_params trainable_params flops_per_token"),
+        },
         "data": _picked(job.data, "tokens steps seq_len global_batch"),
         "cluster": {"gpu": job.cluster.gpu.id, **_picked(job.cluster, "gpus gpus_per_node nodes")},
-        "training": {"framework": job.recipe.framework.name, **_picked(job.recipe, "method precision optimizer offload")},
+        "training": {
+            "framework": job.recipe.framework.name,
+            **_picked(job.recipe, "method precision optimizer offload"),
+        },
         "rule": _picked(planned.rule, "flops seconds gpu_hours usd memory_gb gpus_to_fit"),
         **predicted,
         "warnings": list(planned.warnings),
     }
+
+
+def outcome_record(outcome: Plan | InputError) -> Record:
+    return plan_record(outcome) if isinstance(outcome, Plan) else {"error": str(outcome)}
 
 
 def gpu_record(row: GpuRow, min_gpus: int | None) -> Record:
@@ -71,13 +86,23 @@ def gpu_record(row: GpuRow, min_gpus: int | None) -> Record:
 
 
 def chinchilla_record(row: ChinchillaRow) -> Record:
-    return {"model": row.model.id, **_picked(row, "tokens single_seconds cluster_seconds"), "name": row.model.name}
+    return {
+        "model": row.model.id,
+        **_picked(row, "tokens single_seconds cluster_seconds"),
+        "name": row.model.name,
+    }
 
 
 def model_record(model: Model) -> Record:
     counts = count_params(model.shape)
     sizes = _picked(model.shape, "layers hidden heads kv_heads vocab experts max_seq_len")
-    return {"model": model.id, "name": model.name, "params": counts.total, "active_params": counts.active, **sizes}
+    return {
+        "model": model.id,
+        "name": model.name,
+        "params": counts.total,
+        "active_params": counts.active,
+        **sizes,
+    }
 
 
 def cost_record(planned: Plan) -> Record:
@@ -101,7 +126,9 @@ def solve_record(solution: Solution) -> Record:
 
     about: Record = {"question": solution.question, "reason": solution.reason}
     if not solution.answers:
-        parts = dict.fromkeys(("model", "data", "cluster", "rule", "layout", "memory", "speed", "time", "cost"))
+        parts = dict.fromkeys(
+            ("model", "data", "cluster", "rule", "layout", "memory", "speed", "time", "cost")
+        )
         return {**parts, "warnings": [solution.reason], "binding": "memory", "meets_limits": False, **about}
     best = solution.answers[0]
     warnings = [*[solution.reason] * (not best.meets_limits), *best.plan.warnings]
@@ -124,7 +151,10 @@ def track_record(progress: Progress) -> Record:
     measurement = progress.measurement
     return {
         "measured_tokens_per_s_per_gpu": measurement.tokens_per_s_per_gpu,
-        **_picked(progress, "remaining_seconds remaining_gpu_hours remaining_usd mfu verdict speed_factor done_share"),
+        **_picked(
+            progress,
+            "remaining_seconds remaining_gpu_hours remaining_usd mfu verdict speed_factor done_share",
+        ),
         "predicted_tokens_per_s_per_gpu": progress.prediction.speed.tokens_per_s_per_gpu,
         "stall_share": measurement.stall_share,
         "step": measurement.last.step if measurement.last else None,

@@ -13,14 +13,20 @@ from llmplan.tui.views.speed import batch_text, scaling_table
 
 def _unit_name(request: Request) -> str:
     site = request.items[0].plan.job.catalog.site
-    return {"gpu-hours": "GPU-hours", "node-hours": "node-hours"}.get(request.unit) or site.billing_unit or "units"
+    return (
+        {"gpu-hours": "GPU-hours", "node-hours": "node-hours"}.get(request.unit)
+        or site.billing_unit
+        or "units"
+    )
 
 
 def _three_sizes(request: Request) -> tuple[Item, list[Plan]]:
     """For the costliest item: the three counts nearest to its own on which it fits."""
     item = max(request.items, key=lambda item: item.total)
     gpus, plans = item.plan.job.cluster.gpus, scaling(item.plan, (0.25, 0.5, 1, 2, 4))
-    nearest = sorted(plans, key=lambda other: max(other.job.cluster.gpus / gpus, gpus / other.job.cluster.gpus))[:3]
+    nearest = sorted(
+        plans, key=lambda other: max(other.job.cluster.gpus / gpus, gpus / other.job.cluster.gpus)
+    )[:3]
     return item, sorted(nearest, key=lambda other: other.job.cluster.gpus)
 
 
@@ -62,9 +68,18 @@ def report_view(request: Request) -> list[Block]:
         for item in request.items
     ]
     for label, amount in _sums(request):
-        rows.append(Row([label, *[""] * 5, fmt.figure(amount), fmt.size(request.storage_bytes) * (label == "Total")], style="bold"))
+        rows.append(
+            Row(
+                [label, *[""] * 5, fmt.figure(amount), fmt.size(request.storage_bytes) * (label == "Total")],
+                style="bold",
+            )
+        )
     largest, plans = _three_sizes(request)
-    header = [*columns("<Item", "Runs", "<Cluster?", "Time for one?", "Training", "Failures"), Column(unit), Column("Storage")]
+    header = [
+        *columns("<Item", "Runs", "<Cluster?", "Time for one?", "Training", "Failures"),
+        Column(unit),
+        Column("Storage"),
+    ]
     return [
         Heading(f"Allocation request: {fmt.figure(request.total)} {unit}"),
         Table(header, rows),
@@ -81,7 +96,9 @@ def report_records(request: Request) -> list[Record]:
     def size(planned: Plan) -> Record:
         time = planned.prediction.time if planned.prediction else None
         hours = {name: getattr(time, name, None) for name in ("seconds", "gpu_hours", "node_hours")}
-        return {"gpu": planned.job.cluster.gpu.id, "gpus": planned.job.cluster.gpus} | {f"{name}_per_run": value for name, value in hours.items()}
+        return {"gpu": planned.job.cluster.gpu.id, "gpus": planned.job.cluster.gpus} | {
+            f"{name}_per_run": value for name, value in hours.items()
+        }
 
     unit, (largest, plans) = _unit_name(request), _three_sizes(request)
     records: list[Record] = [
@@ -92,7 +109,10 @@ def report_records(request: Request) -> list[Record]:
         }
         for item in request.items
     ]  # fmt: skip
-    records += [{"kind": label.split()[0].lower(), "name": label, "unit": unit, "amount": amount} for label, amount in _sums(request)]
+    records += [
+        {"kind": label.split()[0].lower(), "name": label, "unit": unit, "amount": amount}
+        for label, amount in _sums(request)
+    ]
     records[-1]["storage_gb"] = request.storage_bytes / GB
     records += [{"kind": "scaling", "name": largest.name, **size(other)} for other in plans]
     return records + [{"kind": "assumption", "name": line} for line in _assumptions(request)]

@@ -14,7 +14,13 @@ _SIZE_RATIOS = (0.1, 1 / 3, 1, 3, 10)
 
 def _row(law: Law, name: str, sizing: Sizing, *, is_plan: bool = False) -> Row:
     params, tokens = (float(f"{value:.3g}") for value in sizing)
-    cells = [name, fmt.compact(params), fmt.compact(tokens), fmt.figure(sizing.tokens / sizing.params), f"{law.loss(*sizing):.4f}"]
+    cells = [
+        name,
+        fmt.compact(params),
+        fmt.compact(tokens),
+        fmt.figure(sizing.tokens / sizing.params),
+        f"{law.loss(*sizing):.4f}",
+    ]
     can_apply = not is_plan and 1e5 <= params <= 1e14 and 1e3 <= tokens <= MAX_TOKENS
     changes = dict.fromkeys(SHAPE_KEYS) | {"params": int(params), "tokens": int(tokens)}
     return Row(cells, Apply(changes) if can_apply else None, is_plan)
@@ -35,15 +41,26 @@ def flatness_view(law: Law, flops: float) -> list[Block]:
     lost = loss_at(1 / 3) - loss_at(1)
     return [
         Heading("How flat the optimum is"),
-        Plot([Series("", x, [loss_at(10**at) for at in x])], "parameters, at the same FLOPs", "Loss", ticks, from_zero=False),
-        say(f"A model a third the size, on three times the tokens, loses {lost:.4f} ({fmt.percent(lost / loss_at(1))})."),
+        Plot(
+            [Series("", x, [loss_at(10**at) for at in x])],
+            "parameters, at the same FLOPs",
+            "Loss",
+            ticks,
+            from_zero=False,
+        ),
+        say(
+            f"A model a third the size, on three times the tokens, loses {lost:.4f} ({fmt.percent(lost / loss_at(1))})."
+        ),
     ]
 
 
 def _lifetime_view(job: Job, law: Law, plan: Sizing) -> list[Block]:
     heading, served = Heading("With a lifetime of inference"), job.scenario.inference_tokens
     if not served:
-        return [heading, say("Set inference_tokens to size the model for serving too.", "dim", GoTo("inference_tokens"))]
+        return [
+            heading,
+            say("Set inference_tokens to size the model for serving too.", "dim", GoTo("inference_tokens")),
+        ]
     best = law.lifetime_optimum(law.loss(*plan), served)
     share = fmt.percent(best.lifetime_flops(served) / plan.lifetime_flops(served))
     return [
@@ -56,12 +73,19 @@ def _lifetime_view(job: Job, law: Law, plan: Sizing) -> list[Block]:
 def _repeats_view(job: Job, plan: Sizing) -> list[Block]:
     heading, unique = Heading("Repeated data (Muennighoff 2023)"), job.scenario.unique_tokens
     if not unique:
-        return [heading, say("Set unique_tokens to see what repeating the data is worth.", "dim", GoTo("unique_tokens"))]
+        return [
+            heading,
+            say("Set unique_tokens to see what repeating the data is worth.", "dim", GoTo("unique_tokens")),
+        ]
     worth, best = laws.effective_tokens(plan.tokens, unique), laws.optimum_with_repeats(plan.flops, unique)
     return [
         heading,
-        say(f"{fmt.decimal(plan.tokens / unique)} epochs are worth {fmt.compact(worth)} fresh tokens, {fmt.percent(worth / plan.tokens)} of those trained on."),
-        say(f"The best use of this compute and data is {fmt.compact(best.params)} parameters for {fmt.decimal(best.tokens / unique)} epochs."),
+        say(
+            f"{fmt.decimal(plan.tokens / unique)} epochs are worth {fmt.compact(worth)} fresh tokens, {fmt.percent(worth / plan.tokens)} of those trained on."
+        ),
+        say(
+            f"The best use of this compute and data is {fmt.compact(best.params)} parameters for {fmt.decimal(best.tokens / unique)} epochs."
+        ),
     ]
 
 
@@ -81,7 +105,11 @@ def scaling_laws_view(job: Job) -> list[Block]:
         Heading(f"{fmt.scientific(plan.flops)} FLOPs, by {law.name}"),
         _sizings(rows),
         say(f"{price}, {fmt.compact(cheapest.params)} on {fmt.compact(cheapest.tokens)} tokens."),
-        say("The loss is for comparing plans. It is not a forecast of yours." + limits * is_beyond, "dim", GoTo("scaling_law")),
+        say(
+            "The loss is for comparing plans. It is not a forecast of yours." + limits * is_beyond,
+            "dim",
+            GoTo("scaling_law"),
+        ),
         *flatness_view(law, plan.flops),
         *_lifetime_view(job, law, plan),
         *_repeats_view(job, plan),

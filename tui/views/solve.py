@@ -5,7 +5,20 @@ from llmplan.engine.money.scaling_laws import LAWS
 from llmplan.engine.money.solve import QUESTIONS, Answer, Solution
 from llmplan.engine.prediction import Prediction
 from llmplan.tui.views import headline
-from llmplan.tui.views.blocks import Apply, Block, GoTo, Heading, Row, Table, Text, aside, columns, facts, notes, say
+from llmplan.tui.views.blocks import (
+    Apply,
+    Block,
+    GoTo,
+    Heading,
+    Row,
+    Table,
+    Text,
+    aside,
+    columns,
+    facts,
+    notes,
+    say,
+)
 from llmplan.tui.views.scaling import flatness_view
 
 
@@ -48,7 +61,11 @@ def _ties(solution: Solution) -> list[Block]:
             # The price at which a FLOP costs the same on both.
             usd = ours.usd * other.plan.rule.flops / best.plan.rule.flops / theirs.time.gpu_hours
             ties.append(f"the {other.plan.job.cluster.gpu.label} at {fmt.usd(usd)}")
-    return [aside(f"Prices per GPU-hour that would tie with the first: {fmt.listed(ties, 'and')}.")] if ties else []
+    return (
+        [aside(f"Prices per GPU-hour that would tie with the first: {fmt.listed(ties, 'and')}.")]
+        if ties
+        else []
+    )
 
 
 def solve_view(solution: Solution) -> list[Block]:
@@ -56,7 +73,11 @@ def solve_view(solution: Solution) -> list[Block]:
     if not solution.answers:
         return [heading, say(solution.reason, "warn")]
     best = solution.answers[0]
-    rows = [_row(solution, answer, answer.plan.fitting, n) for n, answer in enumerate(solution.answers, 1) if answer.plan.fitting]
+    rows = [
+        _row(solution, answer, answer.plan.fitting, n)
+        for n, answer in enumerate(solution.answers, 1)
+        if answer.plan.fitting
+    ]
     last = "Loss" if solution.question == "model" else "Evidence"
     blocks: list[Block] = [
         heading,

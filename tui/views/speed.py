@@ -16,7 +16,21 @@ from llmplan.engine.speed.runs import Run, nearest_campaigns, nearest_runs
 from llmplan.engine.speed.throughput import CAUSES
 from llmplan.engine.units import HOUR_S
 from llmplan.tui.views import headline
-from llmplan.tui.views.blocks import Apply, Block, Explain, Heading, Plot, Row, Series, Span, Table, aside, columns, facts, say
+from llmplan.tui.views.blocks import (
+    Apply,
+    Block,
+    Explain,
+    Heading,
+    Plot,
+    Row,
+    Series,
+    Span,
+    Table,
+    aside,
+    columns,
+    facts,
+    say,
+)
 
 _EVIDENCE = {
     "good": "Meant to hold 80% of real runs.",
@@ -48,7 +62,7 @@ def step_view(job: Job, prediction: Prediction) -> list[Block]:
         rate += f" ({fmt.figure(speed.low)}–{fmt.figure(speed.high)}){corrected}. "
         rate += _EVIDENCE[speed.evidence.level].format(speed.evidence.subject)
     return [
-        Heading(f"Where a step's {fmt.duration(speed.step_s)} go"),
+        Heading(f"One step: {fmt.duration(speed.step_s)}"),
         Table(columns("<Cause", "Seconds", "Share", "<?"), rows),
         facts(
             ("Speed", rate),
@@ -63,7 +77,13 @@ def _layout_row(planned: Plan, other: Prediction, best: Prediction, hotkey: str)
     is_chosen = planned.prediction is not None and other.layout == planned.prediction.layout
     is_tie = best.speed.step_s <= other.speed.step_s <= best.speed.step_s * (1 + NEAR_TIE)
     speed = other.speed.tokens_per_s_per_gpu
-    against = "fastest" if other is best else "near-tie" if is_tie else headline.change(speed, best.speed.tokens_per_s_per_gpu)
+    against = (
+        "fastest"
+        if other is best
+        else "near-tie"
+        if is_tie
+        else headline.change(speed, best.speed.tokens_per_s_per_gpu)
+    )
     cells: list[str | Span] = [
         other.layout.label + " (chosen)" * is_chosen,
         fmt.figure(speed),
@@ -83,18 +103,31 @@ def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
     if planned.prediction and planned.prediction.layout not in (other.layout for other in shown):
         shown.append(planned.prediction)
     shown += [layouts.faster_but_tight] if layouts.faster_but_tight else []
-    rows = [_layout_row(planned, other, shown[0], str(n) if n < 10 else "") for n, other in enumerate(shown, 1)]
+    rows = [
+        _layout_row(planned, other, shown[0], str(n) if n < 10 else "") for n, other in enumerate(shown, 1)
+    ]
     rejected = "; ".join(f"{count:,} {reason}" for reason, count in layouts.rejected.items())
     blocks: list[Block] = [
-        Heading(f"The best of {fmt.counted(layouts.considered, 'layout')} for {job.recipe.framework.name}, batch {job.data.global_batch:,}"),
+        Heading(
+            f"The best of {fmt.counted(layouts.considered, 'layout')} for {job.recipe.framework.name}, batch {job.data.global_batch:,}"
+        ),
         Table(columns("<Layout", "tok/s/GPU", "", "GiB", "MFU?", "Time?"), rows),
-        aside("The plan takes the simplest of the near-ties (within 2%) that plainly fit." + f" Rejected: {rejected}." * bool(rejected)),
+        aside(
+            "The plan takes the simplest of the near-ties (within 2%) that plainly fit."
+            + f" Rejected: {rejected}." * bool(rejected)
+        ),
     ]
     if not planned.fitting:
-        fewest = f"The nearest count that fits is {planned.min_gpus:,} GPUs." if planned.min_gpus else "No GPU count fits."
+        fewest = (
+            f"The nearest count that fits is {planned.min_gpus:,} GPUs."
+            if planned.min_gpus
+            else "No GPU count fits."
+        )
         blocks.append(say(f"Nothing fits; this layout needs the least memory. {fewest}", "warn"))
     if pins := [key for key in SEARCHED_KEYS if job.scenario.has(key)]:
-        blocks.append(say(f"Unpin {fmt.listed(pins, 'and')} to search them too.", "dim", Apply(dict.fromkeys(pins))))
+        blocks.append(
+            say(f"Unpin {fmt.listed(pins, 'and')} to search them too.", "dim", Apply(dict.fromkeys(pins)))
+        )
     return blocks
 
 
@@ -134,7 +167,11 @@ def scaling_view(plans: Sequence[Plan]) -> list[Block]:
         Series("efficiency", x, [100 * efficiency for _, _, efficiency in rows]),
     ]
     ticks = {at: f"{n:,}" for at, n in zip(x, counts, strict=True)}
-    return [Heading("Scaling, with the same global batch"), Plot(series, "GPUs", "% of the best", ticks), scaling_table(plans)]
+    return [
+        Heading("Scaling, with the same global batch"),
+        Plot(series, "GPUs", "% of the best", ticks),
+        scaling_table(plans),
+    ]
 
 
 @cache
@@ -165,8 +202,17 @@ def evidence_view(job: Job) -> list[Block]:
                 f"{fmt.compact(campaign.tokens)} tokens",
                 fmt.figure(campaign.tokens / campaign.gpu_hours / HOUR_S),
             ],
-            Explain(campaign.name, [f"{campaign.gpu_hours:,.0f} GPU-hours, with restarts and later stages.", campaign.source_ref]),
+            Explain(
+                campaign.name,
+                [
+                    f"{campaign.gpu_hours:,.0f} GPU-hours, with restarts and later stages.",
+                    campaign.source_ref,
+                ],
+            ),
         )
         for campaign in nearest_campaigns(job, shipped_campaigns())
     ]
-    return [Heading("The nearest published runs and campaigns"), Table(columns("<Source", "Size", "<GPUs", "<Setting?", "tok/s/GPU"), rows)]
+    return [
+        Heading("The nearest published runs and campaigns"),
+        Table(columns("<Source", "Size", "<GPUs", "<Setting?", "tok/s/GPU"), rows),
+    ]

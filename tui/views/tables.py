@@ -32,14 +32,26 @@ def per_gpu_view(job: Job, fewest: Mapping[str, int | None], rows: Sequence[GpuR
             for gpu, tflops, seconds in rows or per_gpu_table(job)
         ],
     )
-    return [Heading(f"Per-GPU training time: {work}"), table, aside("* Trains at half this rate, so it takes twice as long.")]
+    return [
+        Heading(f"Per-GPU training time: {work}"),
+        table,
+        aside("* Trains at half this rate, so it takes twice as long."),
+    ]
 
 
 def gpu_catalog_view(rows: Sequence[GpuRow]) -> list[Block]:
     table = Table(
         columns("<id", "<Name?", "Memory GB", "$/GPU-hour", "<Seller and date"),
         [
-            Row([gpu.id, gpu.name, f"{gpu.memory_gb:g}", fmt.usd(gpu.usd_per_hour), f"{gpu.price_seller} {gpu.price_date}"])
+            Row(
+                [
+                    gpu.id,
+                    gpu.name,
+                    f"{gpu.memory_gb:g}",
+                    fmt.usd(gpu.usd_per_hour),
+                    f"{gpu.price_seller} {gpu.price_date}",
+                ]
+            )
             for gpu, _, _ in rows
         ],
     )
@@ -64,4 +76,8 @@ def chinchilla_view(job: Job) -> list[Block]:
         ],
     )
     assumed = f"{scenario.tokens_per_param:g} tokens per parameter at {fmt.percent(scenario.mfu)} MFU"
-    return [Heading(f"Chinchilla pretrains: {assumed}"), table, aside("The last column is wall-clock time, not GPU-hours.")]
+    return [
+        Heading(f"Chinchilla pretrains: {assumed}"),
+        table,
+        aside("The last column is wall-clock time, not GPU-hours."),
+    ]

@@ -17,16 +17,25 @@ def track_view(progress: Progress, source: str, now: datetime) -> list[Block]:
     peak = f"{job.cluster.training_tflops:g} dense 16-bit TFLOPS, at {fmt.compact(job.flops_per_token)} causal FLOPs a token"
     lines = [
         ("Steady speed", f"{fmt.figure(speed)} tokens/s per GPU; {step} a step"),
-        ("Predicted", f"{fmt.figure(expected.tokens_per_s_per_gpu)} ({fmt.figure(expected.low)}–{fmt.figure(expected.high)}), for {progress.prediction.layout.label}"),
+        (
+            "Predicted",
+            f"{fmt.figure(expected.tokens_per_s_per_gpu)} ({fmt.figure(expected.low)}–{fmt.figure(expected.high)}), for {progress.prediction.layout.label}",
+        ),
         ("True MFU", f"{fmt.percent(progress.mfu)} of {peak}"),
     ]
     if last and measurement.stall_share is not None:
         restarts = f"; {fmt.counted(measurement.restarts, 'restart')}" * bool(measurement.restarts)
-        lines.append(("Stalls", f"{fmt.percent(measurement.stall_share)} of the time, warm-up aside{restarts}"))
+        lines.append(
+            ("Stalls", f"{fmt.percent(measurement.stall_share)} of the time, warm-up aside{restarts}")
+        )
         lines.append(("Done", f"{fmt.percent(progress.done_share)}, at step {last.step:,}"))
-    finish = f", ending about {now + timedelta(seconds=left_s):%Y-%m-%d %H:%M}" if left_s < 100 * YEAR_S else ""
+    finish = (
+        f", ending about {now + timedelta(seconds=left_s):%Y-%m-%d %H:%M}" if left_s < 100 * YEAR_S else ""
+    )
     lines.append(("Left", fmt.duration(left_s) + finish))
-    price = f", {fmt.usd(progress.remaining_usd)} at {fmt.usd(job.rent_usd(1))} per GPU-hour" if job.price else ""
+    price = (
+        f", {fmt.usd(progress.remaining_usd)} at {fmt.usd(job.rent_usd(1))} per GPU-hour" if job.price else ""
+    )
     lines.append(("Still to pay", f"{fmt.amount(progress.remaining_gpu_hours)} GPU-hours{price}"))
     verdict, *others = progress.findings
     return [Heading(f"From {source}"), say(verdict, _STYLES[progress.verdict]), facts(*lines), *notes(others)]

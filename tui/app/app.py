@@ -1,0 +1,190 @@
+"""The app: it routes each key, in order, and redraws what changed."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from textual import events
+from textual.app import App, ComposeResult
+from textual.binding import BindingType
+
+from llmplan.catalogs import load_catalog
+from llmplan.engine.errors import InputError
+from llmplan.tui.app.answers import Answers, Computed
+from llmplan.tui.app.commands.editing import Editing
+from llmplan.tui.app.commands.files import Files
+from llmplan.tui.app.commands.navigation import Navigation
+from llmplan.tui.app.commands.tools import Tools
+from llmplan.tui.app.dialogs import Dialog
+from llmplan.tui.app.document import Document
+from llmplan.tui.app.keymap import COMMAND_OF_KEY, TABS
+from llmplan.tui.app.pages import Extras
+from llmplan.tui.app.widgets import bars
+from llmplan.tui.app.widgets.form import Form
+from llmplan.tui.app.widgets.lines import Lines
+from llmplan.tui.app.widgets.overlay import Overlay
+from llmplan.tui.app.widgets.page import Page
+from llmplan.tui.render.spans import wrapped
+from llmplan.tui.views.blocks import Span
+
+# These agree with app.tcss. Below WIDE_COLUMNS the fields go above the results, not beside them.
+WIDE_COLUMNS = 110
+FORM_COLUMNS = 38
+GRID_ROWS = 4
+
+
+class Planner(App[None], inherit_bindings=False):
+    CSS_PATH = "app.tcss"
+    TITLE = "llmplan"
+    BINDINGS: ClassVar[list[BindingType]] = []
+    ENABLE_COMMAND_PALETTE = False  # ours is a picker like the others, and works in 16 colours
+
+    def __init__(self, document: Document | None = None, *, is_ascii: bool = False) -> None:
+        super().__init__(ansi_color=True)
+        self.set_class(is_ascii, "ascii", update=False)
+        self.document = document or Document(load_catalog())
+        self.answers, self.extras, self.tab = Answers(self), Extras(), TABS[0]
+        self.dialog: Dialog | None = None
+        self.is_in_results = False
+        self.message = Span("")
+        self.form, self.page, self._overlay = Form(), Page(), Overlay()
+        self._top, self._bottom = Lines("top"), Lines("bottom")
+        self.editing, self.files, self.navigation, self.tools = (
+            Editing(self),
+            Files(self),
+            Navigation(self),
+            Tools(self),
+        )
+        self._is_redraw_due = False
+        self._arranged = (0, 0, 0)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._top, self._bottom, self.form, self.page, self._overlay)
+
+    def on_mount(self) -> None:
+        self.form.load(self.document)
+        self.files.offer_recovery()
+        self._redraw()
+
+    def on_resize(self) -> None:
+        self.redraw_soon()
+
+    def on_unmount(self) -> None:
+        self.answers.stop()
+
+    def on_computed(self, message: Computed) -> None:
+        if not message.stale.is_set():
+            message.deliver()
+            self.redraw_soon()
+
+    async def on_event(self, event: events.Event) -> None:
+        """Keys are handled here and now, not passed down a queue, so a burst of them keeps its order."""
+        if isinstance(event, events.Paste):
+            self.handle_key("paste", " ".join(event.text.split("\n")).strip())
+        elif isinstance(event, events.Key):
+            key = event.key
+            if key.startswith("alt+"):  # Esc and then a key, as tmux passes them on
+                self.handle_key("escape", "")
+                key = key.removeprefix("alt+")
+            self.handle_key(key, event.character if event.character and event.is_printable else "")
+        else:
+            await super().on_event(event)
+
+    def run_command(self, name: str) -> None:
+        groups = (self.editing, self.files, self.navigation, self.tools)
+        next(getattr(group, f"do_{name}") for group in groups if hasattr(group, f"do_{name}"))()
+
+    def _handle_in_dialog(self, dialog: Dialog, key: str, typed: str) -> None:
+        dialog.error = ""
+        if (outcome := dialog.handle(key, typed)) is not None:
+            self.dialog = None
+            try:
+                outcome()
+            except InputError as error:
+                self.dialog, dialog.error = dialog, str(error)
+        elif key in ("escape", "ctrl+c"):
+            self.dialog = None
+        elif key == "ctrl+q":
+            self.run_command("quit")
+
+    def handle_key(self, key: str, typed: str) -> None:
+        self.message = Span("")
+        try:
+            if self.dialog:
+                self._handle_in_dialog(self.dialog, key, typed)
+            elif key in COMMAND_OF_KEY:
+                self.run_command(COMMAND_OF_KEY[key])
+            elif not self.navigation.handle_key(key, typed):
+                self.editing.handle_key(key, typed)
+        except InputError as error:
+            self.tell(str(error), "bad")
+        self.files.note_edit()
+        self.redraw_soon()
+
+    def tell(self, text: str, style: str = "good") -> None:
+        """On the status line, until the next key."""
+        self.message = Span(text, style)
+
+    def from_thread(self, deliver: Callable[[], None]) -> None:
+        self.call_later(deliver)
+        self.call_later(self.redraw_soon)
+
+    def redraw_soon(self) -> None:
+        """After the keys that are already waiting, so a held key builds no backlog."""
+        if not self._is_redraw_due:
+            self._is_redraw_due = True
+            self.call_later(self._redraw)
+
+    def _status(self) -> list[Span]:
+        if self.message.text:
+            return [self.message]
+        if self.answers.news:
+            return [Span(f"{self.answers.news}… ", "warn"), Span("Esc stops it", "dim")]
+        if self.is_in_results and not self.document.problem:
+            return [Span(f"{self.tab.name}: ", "bold"), Span(self.tab.about, "dim")]
+        return bars.field_status(self.document, self.form.cursor)
+
+    def _hints(self) -> list[str]:
+        if self.is_in_results:
+            return bars.page_hints(self.page.action, self.page.action_for("1") is not None)
+        return bars.field_hints(self.form.cursor, self.editing.has_list)
+
+    def _arrange(self, is_wide: bool, top_rows: int, bottom_rows: int) -> None:
+        if (is_wide, top_rows, bottom_rows) != self._arranged:
+            self._arranged = is_wide, top_rows, bottom_rows
+            self.screen.set_class(is_wide, "wide")
+            self._top.styles.height, self._bottom.styles.height = top_rows, bottom_rows
+
+    def _redraw(self) -> None:
+        self._is_redraw_due = False
+        if not self.is_running or not self.screen_stack:
+            return
+        document, answers, (width, height) = self.document, self.answers, self.size
+        waiting = self.tools.read_cluster_if_needed()
+        answers.ask(document.job, self.tab.name, self.extras)
+        is_wide = width >= WIDE_COLUMNS
+        top = [
+            bars.title_line(document, self.tab, width),
+            *bars.headline_lines(document, answers.plan, self.extras.pinned, waiting, width),
+        ]
+        top += [[]] * (height >= 30)
+        status = self._status()
+        is_vital = bool(self.message.text or (document.problem and not is_wide))
+        status_lines = wrapped(status, width)[:3] if is_vital else [status]
+        self._arrange(is_wide, len(top), len(status_lines) + 1)
+        room = max(1, height - len(top) - len(status_lines) - 1)
+        form_size = (FORM_COLUMNS - 2, room) if is_wide else (width, GRID_ROWS)
+        page_size = (width - FORM_COLUMNS, room) if is_wide else (width, max(1, room - GRID_ROWS))
+        prediction = answers.plan.prediction if answers.plan else None
+        is_free = self.dialog is None
+        self._top.show(top, width)
+        self.form.draw(
+            document,
+            prediction.layout if prediction else None,
+            form_size,
+            is_active=is_free and not self.is_in_results,
+            is_grid=not is_wide,
+        )
+        self.page.lay_out(answers.blocks, page_size)
+        self.page.draw(is_active=is_free and self.is_in_results, is_stale=bool(answers.news))
+        self._bottom.show([*status_lines, bars.hint_line(self._hints(), width) if is_free else []], width)
+        self._overlay.draw(self.dialog, len(top), (width, room))

@@ -1,0 +1,1 @@
+"""What the keys and the palette do, by subject. `do_save` is the command named save."""

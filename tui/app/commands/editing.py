@@ -1,0 +1,117 @@
+"""Changing the scenario: typing, doubling, choosing from a list, undo."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.kinds import BatchTokens
+from llmplan.engine.inputs.scenario import parse_value
+from llmplan.tui.app.commands.group import Group
+from llmplan.tui.app.dialogs import Option, Picker
+from llmplan.tui.views.fields import value_in_use
+
+
+class Editing(Group):
+    @property
+    def has_list(self) -> bool:
+        key = self.app.form.cursor.key
+        return key is not None and (key in ("model", "gpu", "partition") or bool(KEYS[key].kind.choices))
+
+    def apply(self, changes: Mapping[str, object]) -> None:
+        self.document.apply(changes)
+        self.app.form.load(self.document)
+
+    def handle_key(self, key: str, typed: str) -> None:
+        form, field = self.app.form, self.app.form.cursor.key
+        if key in ("up", "shift+tab", "down", "tab"):
+            form.move(self.document, 1 if key in ("down", "tab") else -1)
+        elif field is None:
+            if key in ("enter", "space", "right", "left"):
+                form.toggle_panel()
+        elif key == "enter":
+            self._choose(field) if self.has_list else form.load(self.document)
+        elif key in ("pageup", "pagedown"):
+            self._step(field, up=key == "pageup")
+        else:
+            before = form.editor.text
+            form.editor.handle(key, typed)
+            if form.editor.text != before:
+                self.document.type(field, form.editor.text)
+
+    def _in_use(self, field: str) -> str:
+        planned = self.app.answers.plan
+        layout = planned.prediction.layout if planned and planned.prediction else None
+        return self.document.texts.get(field) or value_in_use(self.document.job, field, layout)
+
+    def _names(self, field: str) -> tuple[str, ...]:
+        catalog = self.document.catalog
+        return tuple({"model": catalog.models, "gpu": catalog.gpus}.get(field, KEYS[field].kind.choices))
+
+    def _step(self, field: str, *, up: bool) -> None:
+        if names := self._names(field):
+            current = value_in_use(self.document.job, field) or self._in_use(field)
+            at = names.index(current) + (-1 if up else 1) if current in names else 0
+            self.apply({field: names[at % len(names)]})
+            return
+        value = (
+            parse_value(field, text) if KEYS[field].kind.numeric and (text := self._in_use(field)) else None
+        )
+        number = value.tokens if isinstance(value, BatchTokens) else value
+        if not isinstance(number, int | float):
+            raise InputError("there is no number here to double or halve", field)
+        if field == "zero":
+            number += 1 if up else -1
+        else:
+            number = (2 * number or 1) if up else number // 2 if isinstance(number, int) else number / 2
+        self.apply(
+            {
+                field: parse_value(
+                    field, BatchTokens(int(number)) if isinstance(value, BatchTokens) else number
+                )
+            }
+        )
+
+    def _other_models(self, text: str) -> list[Option]:
+        with suppress(InputError):
+            size = parse_value("params", text)
+            return [Option(text, "a typical dense model of this size", partial(self.apply, {"params": size}))]
+        return [
+            Option(text, "as a config.json, its folder, or a hub id", partial(self.apply, {"model": text}))
+        ]
+
+    def _choose(self, field: str) -> None:
+        from llmplan.tui.views.listings import gpu_summary, model_size
+
+        if field == "partition":
+            self.app.run_command("choose_partition")
+            return
+        catalog, problem = self.document.catalog, self.document.problem
+        options = []
+        for name in self._names(field):
+            detail = (
+                model_size(catalog.models[name])
+                if field == "model"
+                else gpu_summary(catalog.gpus[name])
+                if field == "gpu"
+                else ""
+            )
+            options.append(Option(name, detail, partial(self.apply, {field: name})))
+        self.app.dialog = Picker(
+            "Choose a model, or type a size or a path" if field == "model" else f"Choose {field}",
+            lambda: options,
+            text=self.document.texts.get(field, "") if problem and problem.key == field else "",
+            start=value_in_use(self.document.job, field),
+            other=self._other_models if field == "model" else lambda text: (),
+        )
+
+    def do_undo(self) -> None:
+        if not self.document.undo():
+            self.app.tell("Nothing to undo. To go to the shell for a while: ^P, Suspend.", "warn")
+        self.app.form.load(self.document)
+
+    def do_redo(self) -> None:
+        if not self.document.redo():
+            self.app.tell("Nothing to redo.", "warn")
+        self.app.form.load(self.document)

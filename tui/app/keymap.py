@@ -1,0 +1,71 @@
+"""Every command, with its keys. Terminals and editors swallow some keys, so the palette has them all."""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    name: str
+    keys: tuple[str, ...]
+    title: str
+
+
+class Tab(NamedTuple):
+    name: str
+    key: str
+    about: str
+
+
+TABS = (
+    Tab("Overview", "f2", "the two tables"),
+    Tab("Memory", "f3", "does it fit, and what would make it fit"),
+    Tab("Layouts", "f4", "the best layouts, and where the time goes"),
+    Tab("Cost", "f5", "rent, energy, rent or own, GPUs ranked"),
+    Tab("Scaling", "f6", "scaling laws"),
+    Tab("Compare", "f7", "pinned scenarios, files and sweeps"),
+    Tab("Solve", "f8", "from a budget or a deadline to a run"),
+    Tab("Run", "f9", "partitions, job scripts and logs"),
+    Tab("Peak", "f10", "the peak-FLOPS calculator"),
+)
+
+COMMANDS = (
+    Command("save", ("ctrl+s",), "Save"),
+    Command("save_as", (), "Save as"),
+    Command("open", ("ctrl+o",), "Open a scenario"),
+    Command("new", (), "New scenario"),
+    Command("undo", ("ctrl+z",), "Undo"),
+    Command("redo", ("ctrl+y", "ctrl+r"), "Redo"),
+    Command("find_field", ("ctrl+f",), "Go to a field"),
+    Command("switch", ("ctrl+t",), "Switch between the fields and the results"),
+    Command("next_tab", ("ctrl+n",), "Next tab"),
+    Command("pin", ("ctrl+l",), "Pin this scenario to compare with, or unpin it"),
+    Command("compare_file", (), "Compare with a file"),
+    Command("clear_comparison", (), "Clear the comparison and the sweep"),
+    Command("sweep", (), "Sweep: vary one key"),
+    Command("choose_partition", (), "Choose a Slurm partition"),
+    Command("export", ("ctrl+x",), "Export a job script, flags or a report"),
+    Command("track_log", (), "Track a run from its log"),
+    Command("track_step_time", (), "Track a run from a step time"),
+    Command("track_speed", (), "Track a run from tokens/s per GPU"),
+    Command("recover", (), "Recover unsaved work"),
+    Command("palette", ("ctrl+p", "ctrl+g"), "All commands"),
+    Command("help", ("f1",), "Help"),
+    Command("suspend", (), "Suspend to the shell"),
+    Command("quit", ("ctrl+q", "ctrl+c"), "Quit"),
+)
+
+# Keys that depend on where the cursor is.
+MOVES = (
+    ("↑ ↓ Tab", "Move between fields, or between rows of the results"),
+    ("PgUp PgDn", "Double or halve a value, step through choices, or scroll the results"),
+    ("Enter", "Choose from a list, unfold a panel, apply a row, or explain a number"),
+    ("1 to 9", "In the results: apply the row with that number"),
+    ("Backspace", "On arriving at a field: unset it, so that its default applies"),
+    ("Esc", "Close a dialog, stop long work, or go back to the fields"),
+    ("? :", "Help and all commands, from any field but those for free text"),
+)
+
+COMMAND_OF_KEY = {key: command.name for command in COMMANDS for key in command.keys}
+
+
+def key_label(key: str) -> str:
+    return key.upper().replace("CTRL+", "^")

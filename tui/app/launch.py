@@ -1,0 +1,103 @@
+"""Starts the app, and leaves a summary in the scrollback when it ends."""
+
+import asyncio
+import gc
+import os
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from llmplan.catalogs import load_catalog
+from llmplan.catalogs.text import in_file
+from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.kinds import FLAG
+from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.planning import Plan, plan_job
+from llmplan.tui.app.document import Document
+from llmplan.tui.cli.arguments import flag_of
+from llmplan.tui.cli.output import print_spans
+from llmplan.tui.files import state
+from llmplan.tui.files.scenarios import ScenarioFile, moved_model_path, read_scenario
+from llmplan.tui.render.styles import can_show_unicode
+from llmplan.tui.views import headline
+from llmplan.tui.views.blocks import Span
+
+
+def _open(files: Sequence[str], flags: Mapping[str, object]) -> Document:
+    """A .toml file that doesn't exist yet is a new scenario of that name. Flags are unsaved edits."""
+    file, changes = None, Scenario(**flags).given()
+    for path in map(Path, files):
+        is_new = path.suffix == ".toml" and not os.path.lexists(path) and os.path.isdir(path.parent)  # noqa: PTH112
+        file = ScenarioFile(path, None, Scenario()) if is_new else read_scenario(path)
+    document = Document(load_catalog(), file)
+    if "model" in changes and not document.catalog.has_model(changes["model"]):
+        changes["model"] = moved_model_path(changes["model"], Path(), document.folder)
+    document.apply(changes)
+    if problem := document.problem:
+        raise in_file(file.path, problem) if file and problem.key not in changes else problem
+    if file and file.content is not None:
+        state.remember(file.path)
+    return document
+
+
+def _as_command(document: Document) -> str:
+    words = ["llmplan"]
+    for key, text in document.texts.items():
+        is_switch = KEYS[key].kind is FLAG and text in FLAG.choices
+        words += [flag_of(key if text == "true" else f"no_{key}")] if is_switch else [flag_of(key), text]
+    return shlex.join(words)
+
+
+def _summary(document: Document, planned: Plan | None, is_drafted: bool) -> list[list[Span]]:
+    job, lines = document.job, []
+    if not document.problem:
+        planned = planned if planned and planned.job is job else plan_job(job)
+        lines = [
+            [Span(job.model.name, "bold")],
+            *filter(None, headline.prediction_lines(planned)),
+            headline.rule_line(job),
+        ]
+    if document.is_modified:
+        fate = "Not saved; the next start will offer it back." if is_drafted else "Not saved."
+        return [*lines, [Span(f"{fate} To get it again: ", "warn"), Span(_as_command(document))]]
+    return [
+        *lines,
+        *(
+            [[Span(f"Saved in {document.file.path}", "dim")]]
+            if document.file and document.file.content
+            else []
+        ),
+    ]
+
+
+def run_app(files: Sequence[str], flags: Mapping[str, object]) -> int:
+    document = _open(files, flags)
+    # The kitty keyboard protocol has been seen to stay on after exit.
+    os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
+    # Most of what start-up allocates lives for ever, so collecting it is wasted time.
+    gc.disable()
+    from llmplan.tui.app import terminal
+    from llmplan.tui.app.app import Planner
+
+    app = Planner(document, is_ascii=not can_show_unicode(sys.stderr.encoding))
+    gc.freeze()
+    gc.enable()
+    if document.file and document.file.content is None:
+        app.tell(f"{document.file.path} is a new file.", "warn")
+    terminal.tolerate_stray_bytes()
+
+    async def run() -> None:
+        terminal.guard(app, asyncio.get_running_loop())
+        try:
+            # The mouse stays off, which also keeps the terminal's own selection working.
+            await app.run_async(mouse=False)
+        finally:
+            app.answers.stop()
+
+    try:
+        asyncio.run(run())
+    finally:
+        is_drafted = app.files.keep_draft()
+    print_spans(_summary(app.document, app.answers.plan, is_drafted))
+    return app.return_code or 0

@@ -1,0 +1,154 @@
+"""What each tab shows. Closed-form pages are made at once; the rest come from a worker, in stages."""
+
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from llmplan.engine.errors import InputError
+from llmplan.engine.job import Job
+from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
+from llmplan.engine.sweep import Sweep
+from llmplan.tui.views import tables
+from llmplan.tui.views.blocks import Apply, Block, Do, Heading, notes, say
+
+if TYPE_CHECKING:
+    from llmplan.engine.tracking import Measurement
+
+Measure = Callable[[Job], tuple["Measurement", str]]
+
+
+class Extras(NamedTuple):
+    """What the user has set up beside the scenario."""
+
+    pinned: Plan | None = None
+    files: tuple[tuple[str, Job], ...] = ()
+    sweep: Sweep | None = None
+    measure: Measure | None = None
+
+
+# Views are imported when their tab is first opened, to keep the start quick.
+def instant_page(
+    tab: str, job: Job, planned: Plan | None, fewest: Mapping[str, int | None]
+) -> list[Block] | None:
+    if tab == "Overview":
+        return [
+            *tables.per_gpu_view(job, fewest),
+            *tables.chinchilla_view(job),
+            *notes(planned.warnings if planned else ()),
+        ]
+    if tab == "Scaling":
+        from llmplan.tui.views.scaling import scaling_laws_view
+
+        return scaling_laws_view(job)
+    if tab == "Peak":
+        from llmplan.tui.views.peak import peak_view
+
+        return peak_view(job)
+    return None
+
+
+def _memory(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
+    from llmplan.engine.memory.remedies import methods_side_by_side, remedies
+    from llmplan.tui.views.memory import memory_view
+
+    yield memory_view(planned, remedies(planned), methods_side_by_side(planned.job))
+
+
+def _layouts(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
+    from llmplan.tui.views import speed
+
+    blocks = speed.layouts_view(planned, rank_layouts(planned, top=6))
+    if planned.prediction:
+        blocks += speed.step_view(planned.job, planned.prediction)
+        yield blocks
+        blocks = [*blocks, *speed.scaling_view(scaling(planned)), *speed.evidence_view(planned.job)]
+    yield blocks
+
+
+def _cost(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
+    from llmplan.engine.money.cost import rank_gpus
+    from llmplan.tui.views.cost import cost_view, offers_view
+
+    yield (blocks := cost_view(planned))
+    yield blocks + offers_view(planned, rank_gpus(planned))
+
+
+def _swept(job: Job, key: str, value: object) -> Plan | InputError:
+    try:
+        return plan_job(job.changed(**{key: value}))
+    except InputError as error:
+        return error
+
+
+def _compare(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
+    from llmplan.tui.views.compare import compare_view, sweep_view
+
+    blocks: list[Block] = [
+        Heading("What if"),
+        say(
+            "Unpin" if extras.pinned else "Pin this scenario, then change it to see the difference",
+            "accent",
+            Do("pin"),
+        ),
+        say("Compare with a file", "accent", Do("compare_file")),
+        say("Sweep one key", "accent", Do("sweep")),
+    ]
+    if extras.files or extras.sweep:
+        blocks.append(say("Clear", "accent", Do("clear_comparison")))
+    others = [
+        *([("pinned", extras.pinned)] if extras.pinned else []),
+        *((name, plan_job(job)) for name, job in extras.files),
+    ]
+    if others:
+        blocks += compare_view([*others, ("now", planned)])
+    if sweep := extras.sweep:
+        blocks += sweep_view(sweep, [_swept(planned.job, sweep.key, value) for value in sweep.values])
+    yield blocks
+
+
+def _solve(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
+    from llmplan.engine.money.solve import solve
+    from llmplan.tui.views.solve import how_to_ask, solve_view
+
+    has_limit = planned.job.scenario.has("budget", "deadline", "duration")
+    yield [*(solve_view(solve(planned.job)) if has_limit else []), *how_to_ask()]
+
+
+def _tracked(job: Job, measure: Measure) -> list[Block]:
+    from llmplan.engine.tracking import correction, progress_of
+    from llmplan.tui.views.fields import changes_text
+    from llmplan.tui.views.track import track_view
+
+    try:
+        measurement, source = measure(job)
+        progress = progress_of(job, measurement)
+    except InputError as error:
+        return [say(str(error), "bad")]
+    blocks = track_view(progress, source, datetime.now())
+    if progress.verdict != "impossible":
+        changes = correction(job, progress)
+        blocks.append(say(f"Keep this measurement: {changes_text(changes)}", "accent", Apply(changes)))
+    return blocks
+
+
+def _run(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
+    yield [
+        *(_tracked(planned.job, extras.measure) if extras.measure else []),
+        Heading("Before the run"),
+        say("Choose a Slurm partition", "accent", Do("choose_partition")),
+        say("Export a job script, a framework's settings or an allocation request", "accent", Do("export")),
+        Heading("During the run"),
+        say("Read a log", "accent", Do("track_log")),
+        say("Type a step time", "accent", Do("track_step_time")),
+        say("Type a speed", "accent", Do("track_speed")),
+    ]
+
+
+SLOW_PAGES = {
+    "Memory": _memory,
+    "Layouts": _layouts,
+    "Cost": _cost,
+    "Compare": _compare,
+    "Solve": _solve,
+    "Run": _run,
+}

@@ -1,0 +1,112 @@
+"""The lines above and below the panels."""
+
+from llmplan.engine.inputs.keys import KEYS, keys_in
+from llmplan.engine.planning import Plan
+from llmplan.tui.app.document import Document
+from llmplan.tui.app.keymap import TABS, Tab
+from llmplan.tui.app.widgets.form import Entry
+from llmplan.tui.app.widgets.lines import dimmed
+from llmplan.tui.render.spans import clipped, width_of
+from llmplan.tui.views import headline
+from llmplan.tui.views.blocks import Action, Apply, Explain, Span
+from llmplan.tui.views.fields import understood
+
+
+def title_line(document: Document, current: Tab, width: int) -> list[Span]:
+    """As many tabs around the current one as there is room for."""
+    name = (document.file.path.name if document.file else "untitled")[-24:]
+    left = [Span("llmplan ", "accent"), Span(name + "*" * document.is_modified + " ", "bold")]
+    shown, before, after = list(TABS), "", ""
+
+    def spans() -> list[Span]:
+        tabs = [
+            Span(f"[{tab.key.upper()} {tab.name}]", "cursor")
+            if tab == current
+            else Span(f" {tab.key.upper()} {tab.name}")
+            for tab in shown
+        ]
+        return [Span(before, "dim"), *tabs, Span(after, "dim")]
+
+    while len(shown) > 1 and width_of(left + spans()) > width:
+        if shown.index(current) > len(shown) // 2:
+            shown, before = shown[1:], "‹"
+        else:
+            shown, after = shown[:-1], " ›"
+    return [*left, Span(" " * (width - width_of(left + spans()))), *spans()]
+
+
+def headline_lines(
+    document: Document, planned: Plan | None, pinned: Plan | None, waiting: str, width: int
+) -> list[list[Span]]:
+    """`planned` may be of an earlier job, while the search for this one runs."""
+    job, rule = document.job, headline.rule_line(document.job)
+    lines = (
+        headline.prediction_lines(planned)
+        if planned
+        else [[Span("Searching for the best layout…", "dim")], [], []]
+    )
+    if planned and planned.job is job and (count := len(planned.warnings)):
+        lines[2] = [
+            *lines[2],
+            Span("  ·  " * bool(lines[2]), "dim"),
+            Span(f"! {count} note{'s' * (count > 1)} (F2)", "warn"),
+        ]
+    if planned and planned.job is not job:
+        lines = [dimmed(line) for line in lines]
+    while width_of(rule) > width and len(rule) > 3:
+        rule = rule[:-1]
+    lines.append(
+        rule
+        if width_of(rule) <= width
+        else [Span(span.text.replace(" × ", "×"), span.style) for span in rule]
+    )
+    if pinned:
+        lines.append(headline.difference_line(planned, pinned) if planned and planned.job is job else [])
+    if document.problem or waiting:
+        lines = [dimmed(line) for line in lines]
+        lines[0].insert(0, Span(f"{waiting or 'Stale'}: ", "warn"))
+    return lines
+
+
+def field_status(document: Document, entry: Entry) -> list[Span]:
+    if document.problem:
+        return [Span(str(document.problem), "bad")]
+    if entry.key is None:
+        return [Span(f"{entry.panel}: ", "bold"), Span(" ".join(keys_in(entry.panel)), "dim")]
+    echo = understood(document.job, entry.key)
+    return [
+        Span(f"{entry.key}: ", "bold"),
+        Span(f"{echo}. " if echo else ""),
+        Span(KEYS[entry.key].help, "dim"),
+    ]
+
+
+def field_hints(entry: Entry, has_list: bool) -> list[str]:
+    if entry.key is None:
+        return ["↑↓ field", "Enter fold or unfold", "^F find"]
+    return [
+        "↑↓ field",
+        "Enter list" if has_list else "PgUp/PgDn ×2 ÷2" if KEYS[entry.key].kind.numeric else "^F find",
+    ]
+
+
+def page_hints(action: Action | None, has_hotkeys: bool) -> list[str]:
+    verb = "apply" if isinstance(action, Apply) else "explain" if isinstance(action, Explain) else "go"
+    return ["↑↓ move", *[f"Enter {verb}"] * (action is not None), *["1-9 apply"] * has_hotkeys, "Tab fields"]
+
+
+def hint_line(hints: list[str], width: int) -> list[Span]:
+    """The last of the optional hints give way to those that lead everywhere else."""
+    optional, always = (
+        ["^S save", "^Z undo", "^T results", "^L pin", "^X export", "^O open"],
+        ["^P commands", "F1 help", "^Q quit"],
+    )
+    if "Tab fields" in hints:
+        optional.remove("^T results")
+    while optional and len("  ".join(hints + optional + always)) > width:
+        optional.pop()
+    spans = []
+    for hint in hints + optional + always:
+        key, _, what = hint.partition(" ")
+        spans += [Span(key, "cyan"), Span(f" {what}  ", "dim")]
+    return clipped([*spans[:-1], Span(spans[-1].text.rstrip(), "dim")], width)

@@ -1,0 +1,138 @@
+"""The input panels: a field for each scenario key, folded away until it is wanted."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from llmplan.engine.inputs.keys import KEYS, PANELS, keys_in
+from llmplan.engine.layout.layout import Layout
+from llmplan.tui.app.document import Document
+from llmplan.tui.app.editor import Editor
+from llmplan.tui.app.widgets.lines import Lines
+from llmplan.tui.render.spans import clipped, width_of, wrapped
+from llmplan.tui.views.blocks import Span
+from llmplan.tui.views.fields import value_in_use
+
+ALWAYS_OPEN = PANELS[:3]
+_LABEL_WIDTH = 19
+_KEYS_OF = {panel: keys_in(panel) for panel in PANELS}
+
+
+class Entry(NamedTuple):
+    panel: str
+    key: str | None = None  # None for the panel's own row
+
+
+class Form(Lines):
+    def __init__(self) -> None:
+        super().__init__("form")
+        self.cursor = Entry("Model", "model")
+        self.editor = Editor()
+        self._unfolded = set(ALWAYS_OPEN)
+        self._top = 0
+
+    def entries(self, document: Document) -> list[Entry]:
+        """A folded panel still shows the keys that are set, so no input is ever hidden."""
+        entries = []
+        at_fault = document.problem.key if document.problem else None
+        for panel, keys in _KEYS_OF.items():
+            entries += [] if panel in ALWAYS_OPEN else [Entry(panel)]
+            shown = (
+                key
+                for key in keys
+                if panel in self._unfolded or key in document.texts or key in (self.cursor.key, at_fault)
+            )
+            entries += [Entry(panel, key) for key in shown]
+        return entries
+
+    def load(self, document: Document) -> None:
+        """Starts editing the field at the cursor afresh."""
+        document.end_typing()
+        self.editor = Editor(document.texts.get(self.cursor.key or "", ""))
+
+    def move(self, document: Document, rows: int) -> None:
+        entries = self.entries(document)
+        self.cursor = entries[(entries.index(self.cursor) + rows) % len(entries)]
+        self.load(document)
+
+    def go_to(self, document: Document, key: str) -> None:
+        self.cursor = Entry(KEYS[key].panel, key)
+        self._unfolded.add(self.cursor.panel)
+        self.load(document)
+
+    def toggle_panel(self) -> None:
+        self._unfolded ^= {self.cursor.panel}
+
+    def _entry_line(
+        self, entry: Entry, document: Document, layout: Layout | None, width: int, is_active: bool
+    ) -> list[Span]:
+        is_here = is_active and entry == self.cursor
+        mark = Span("▶ " if is_here else "  ", "accent")
+        if entry.key is None:
+            title = f"{'▾' if entry.panel in self._unfolded else '▸'} {entry.panel}"
+            return [mark, Span(title, "cursor" if is_here else "bold")]
+        key, is_wrong = entry.key, document.problem is not None and document.problem.key == entry.key
+        label = Span(
+            (KEYS[key].label or key).ljust(_LABEL_WIDTH - 1) + " ",
+            "bad" if is_wrong else "accent" if is_here else "",
+        )
+        if is_wrong and not is_here:
+            mark = Span("! ", "bad")
+        if key in document.texts and not is_here:
+            return [mark, label, Span(document.texts[key][:width], "bold")]
+        default = "" if key in document.texts else value_in_use(document.job, key, layout) or "–"
+        room = width - width_of([mark, label])
+        return [mark, label, *(self.editor.spans(room, default) if is_here else [Span(default, "dim")])]
+
+    def _column(
+        self, document: Document, layout: Layout | None, width: int, height: int, is_active: bool
+    ) -> list[list[Span]]:
+        lines: list[list[Span]] = []
+        first = last = 0
+        for entry in self.entries(document):
+            if entry.panel in ALWAYS_OPEN and entry.key == _KEYS_OF[entry.panel][0]:
+                lines.append(
+                    [Span(entry.panel, "bold"), Span(" " + "─" * (width - len(entry.panel) - 1), "dim")]
+                )
+            elif entry == Entry(PANELS[len(ALWAYS_OPEN)]):
+                lines.append([Span("More", "bold"), Span(" " + "─" * (width - 5), "dim")])
+            start = len(lines)
+            lines.append(self._entry_line(entry, document, layout, width, is_active))
+            if document.problem and entry.key and document.problem.key == entry.key:
+                lines += [
+                    [Span("  "), *line]
+                    for line in wrapped([Span(document.problem.reason, "warn")], width - 2)[:4]
+                ]
+            if entry == self.cursor:
+                first, last = start, len(lines)
+        self._top = max(0, min(max(self._top, last + 1 - height), first - 1, len(lines) - height))
+        return lines[self._top : self._top + height]
+
+    def _grid(
+        self, document: Document, layout: Layout | None, width: int, height: int, is_active: bool
+    ) -> list[list[Span]]:
+        """Two columns, for a terminal too narrow to have the results alongside."""
+        entries, half = self.entries(document), (width - 2) // 2
+        start = entries.index(self.cursor) // (2 * height) * 2 * height
+        cells = [
+            clipped(self._entry_line(entry, document, layout, half, is_active), half)
+            for entry in entries[start : start + 2 * height]
+        ]
+        cells += [[]] * (2 * height - len(cells))
+        lines = []
+        for left, right in zip(cells[:height], cells[height:], strict=True):
+            lines.append(
+                [Span("│", "dim"), *left, Span(" " * (half - width_of(left))), Span("│", "dim"), *right]
+            )
+        return lines
+
+    def draw(
+        self,
+        document: Document,
+        layout: Layout | None,
+        size: Sequence[int],
+        *,
+        is_active: bool,
+        is_grid: bool,
+    ) -> None:
+        arrange = self._grid if is_grid else self._column
+        self.show(arrange(document, layout, size[0], size[1], is_active), size[0])
