@@ -32,8 +32,8 @@ class Site(Entry):
 def _index(entries: Mapping[str, Named]) -> dict[str, list[str]]:
     """Folded names to ids. An id beats an alias; an alias that several share is a question."""
     index: dict[str, list[str]] = {}
-    for key, entry in entries.items():
-        for name in set(map(folded, (entry.name, *entry.aliases))):
+    for key in entries:
+        for name in set(map(folded, (entries[key].name, *entries[key].aliases))):
             index.setdefault(name, []).append(key)
     return index | {folded(key): [key] for key in entries}
 

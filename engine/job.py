@@ -22,6 +22,13 @@ from llmplan.engine.units import DAY_S
 
 # For GPUs that the catalog gives no network: what AWS p4d has for each A100.
 ASSUMED_NETWORK_GBIT_PER_GPU = 50
+_KEYS_OF_ONE_GPU = (
+    "tflops",
+    "usd_per_gpu_hour",
+    "purchase_usd_per_gpu",
+    "measured_tokens_per_s_per_gpu",
+    "partition",
+)
 
 
 class Price(NamedTuple):
@@ -88,13 +95,13 @@ class Job:
     def changed(self, /, **changes: object) -> "Job":
         return resolve(self.scenario.changed(**changes), self.catalog)
 
+    def changes_for_gpu(self, gpu_id: str) -> dict[str, object]:
+        """To move the work to another GPU type, dropping the keys that described this one."""
+        stale = (key for key in _KEYS_OF_ONE_GPU if self.scenario.has(key) and gpu_id != self.cluster.gpu.id)
+        return {"gpu": gpu_id, **dict.fromkeys(stale)}
+
     def on_gpu(self, gpu_id: str, /, **changes: object) -> "Job":
-        """The same work on another GPU type, without the keys that described this one."""
-        of_this_gpu = ("tflops", "usd_per_gpu_hour", "purchase_usd_per_gpu", "measured_tokens_per_s_per_gpu",
-                       "partition")  # fmt: skip
-        if gpu_id != self.cluster.gpu.id:
-            changes = dict.fromkeys(of_this_gpu) | changes
-        return self.changed(gpu=gpu_id, **changes)
+        return self.changed(**self.changes_for_gpu(gpu_id) | changes)
 
     def resized(self, gpus: int) -> "Job":
         """For scanning GPU counts: quick, as it leaves the scenario alone and the pins unchecked."""

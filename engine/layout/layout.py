@@ -35,12 +35,15 @@ class Layout(NamedTuple):
 
     @property
     def label(self) -> str:
+        return self.split_label + f" {self.recompute}-recompute" * (self.recompute != "none")
+
+    @property
+    def split_label(self) -> str:
         degrees = [(axis, getattr(self, axis)) for axis in ("tp", "pp", "vpp", "cp", "ep")]
         words = [f"{axis}{degree}" for axis, degree in degrees if degree > 1] + [f"dp{self.dp}"]
         if self.zero:
             words.append(f"zero{self.zero}" + (f"/{self.shard_size}" if self.is_hybrid else ""))
-        words.append(f"mb{self.micro_batch}")
-        return " ".join(words if self.recompute == "none" else [*words, f"{self.recompute}-recompute"])
+        return " ".join([*words, f"mb{self.micro_batch}"])
 
     def pins(self) -> dict[str, object]:
         """The scenario keys that hold a plan to this layout."""

@@ -35,7 +35,12 @@ class Moment(NamedTuple):
     buffers: float
 
 
-MOMENTS = ("the loss", "the start of the backward pass", "the end of the backward pass", "the optimizer step")
+MOMENTS = (
+    "the end of the forward pass",
+    "the start of the backward pass",
+    "the end of the backward pass",
+    "the optimizer step",
+)
 
 
 class Basis(NamedTuple):
@@ -237,7 +242,7 @@ class MemoryModel:
             (reserved + runtime) / GIB,
             self.capacity_bytes / GIB,
             verdict_of((reserved + runtime) / self.capacity_bytes),
-            MOMENTS[basis.moments.index(moment)],
+            "the loss" if moment.logits else MOMENTS[basis.moments.index(moment)],
             gpus_on_node * self._host_bytes(layout, basis) / GIB,
             checkpoint_bytes(self.job, layout.zero),
             basis,

@@ -164,7 +164,7 @@ def _offer_rows(planned: Plan, offers: Sequence[Offer]) -> tuple[list[Row], list
         if offer.plan is None or (fitting := offer.plan.fitting) is None:
             misfits.append(label)
             continue
-        price, action = offer.plan.job.price, Apply({"gpu": offer.gpu_id})
+        price, action = offer.plan.job.price, Apply(planned.job.changes_for_gpu(offer.gpu_id))
         tie = "" if offer.tie_usd_per_gpu_hour is None else fmt.usd(offer.tie_usd_per_gpu_hour)
         seller = (
             f"{fmt.usd(price.usd_per_gpu_hour)} {price.seller} {price.date or 'undated'}" if price else ""

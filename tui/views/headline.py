@@ -27,6 +27,12 @@ def time_range(prediction: Prediction) -> str:
     return fmt.duration_range(prediction.time.seconds, prediction.time.low, prediction.time.high)
 
 
+def batch_text(job: Job, prediction: Prediction) -> str:
+    layout, data = prediction.layout, job.data
+    product = f"micro-batch {layout.micro_batch} × accumulation {layout.accumulation:,} × dp {layout.dp:,}"
+    return f"{data.global_batch:,} sequences of {data.seq_len:,} = {product}"
+
+
 def price_of(job: Job) -> str:
     if (price := job.price) is None:
         return "no price; set usd_per_gpu_hour"

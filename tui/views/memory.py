@@ -83,6 +83,7 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
         facts(
             ("Fewest that fit", fewest),
             ("The 4-to-8-bytes rule", f"{'–'.join(map(fmt.figure, planned.rule.memory_gb))} GB, so {cards}"),
+            ("Batch", headline.batch_text(job, prediction)),
             ("Host RAM", f"{host}; loading the weights takes {2 * job.params / GIB:,.0f} GiB"),
             ("A checkpoint", fmt.size(memory.checkpoint_bytes)),
         ),
@@ -151,21 +152,28 @@ def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]
         for method, other in plans.items()
         if other and other.prediction
     ]
-    return [
-        Heading("Full, LoRA and QLoRA"),
-        Table(columns("<Method", "Trained", "GiB", "Time", "<Layout"), rows),
-        aside(
-            "Time follows all the parameters, not the trained ones: every token still passes through the base."
-        ),
+    job, example = planned.job, planned.job.scenario.tokens_per_example
+    remarks = [
+        "Time follows all the parameters, not the trained ones: every token still passes through the base."
     ]
+    if job.scenario.examples and job.scenario.packing and example and example < job.data.seq_len:
+        times = fmt.decimal(job.data.seq_len / example)
+        remarks.append(
+            f"These pack the examples; padding each to {job.data.seq_len:,} would take {times}× as long."
+        )
+    table = Table(columns("<Method", "Trained", "GiB", "Time", "<Layout"), rows)
+    return [Heading("Full, LoRA and QLoRA"), table, aside(" ".join(remarks))]
 
 
 def memory_view(planned: Plan, remedies: Sequence[Remedy], methods: Mapping[str, Plan | None]) -> list[Block]:
     if (prediction := planned.prediction) is None:
         return [say(planned.warnings[0], "warn")]
+    *verdict, parts = _parts_view(planned, prediction)
+    cures = remedies_view(planned, remedies)
     return [
-        *_parts_view(planned, prediction),
-        *remedies_view(planned, remedies),
-        *_rule_view(planned, prediction),
+        *verdict,
+        *([*cures, Heading("What takes the memory")] if cures else []),
+        parts,
         *(methods_view(planned, methods) if methods else []),
+        *_rule_view(planned, prediction),
     ]

@@ -8,7 +8,7 @@ from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Block, Column, Heading, Row, Span, Table, Text, columns
 from llmplan.tui.views.plan import recipe_text
 from llmplan.tui.views.records import Record
-from llmplan.tui.views.speed import batch_text, scaling_table
+from llmplan.tui.views.speed import scaling_table
 
 
 def _unit_name(request: Request) -> str:
@@ -39,7 +39,7 @@ def _assumptions(request: Request) -> list[str]:
         job, scenario = planned.job, planned.job.scenario
         lines.append(
             f"{name}: {job.model.name} on {fmt.compact(job.data.tokens)} tokens; {recipe_text(job)}; "
-            f"{job.cluster.gpus_per_node} GPUs a node; {prediction.layout.label}; {batch_text(job, prediction)}; "
+            f"{job.cluster.gpus_per_node} GPUs a node; {prediction.layout.label}; {headline.batch_text(job, prediction)}; "
             f"{fmt.percent(prediction.speed.mfu)} MFU; memory: {headline.verdict(prediction.memory).text.lower()}; "
             f"a failure every {fmt.amount(scenario.gpu_hours_per_failure)} GPU-hours; "
             f"{scenario.checkpoints_kept} checkpoints kept for each run. {' '.join(planned.warnings)}".strip()

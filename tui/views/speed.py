@@ -39,12 +39,6 @@ _EVIDENCE = {
 }
 
 
-def batch_text(job: Job, prediction: Prediction) -> str:
-    layout, data = prediction.layout, job.data
-    product = f"micro-batch {layout.micro_batch} × accumulation {layout.accumulation:,} × dp {layout.dp:,}"
-    return f"{data.global_batch:,} sequences of {data.seq_len:,} = {product}"
-
-
 def step_view(job: Job, prediction: Prediction) -> list[Block]:
     speed = prediction.speed
     causes = sorted(speed.causes_s.items(), key=lambda cause: -cause[1])
@@ -68,7 +62,7 @@ def step_view(job: Job, prediction: Prediction) -> list[Block]:
             ("Speed", rate),
             ("MFU", f"{fmt.percent(speed.mfu)} {basis}; {fmt.percent(speed.hfu)} counting recomputation"),
             ("Bottleneck", CAUSES[speed.bottleneck]),
-            ("Batch", f"{batch_text(job, prediction)}; {job.data.steps:,} steps"),
+            ("Batch", f"{headline.batch_text(job, prediction)}; {job.data.steps:,} steps"),
         ),
     ]
 
@@ -85,9 +79,10 @@ def _layout_row(planned: Plan, other: Prediction, best: Prediction, hotkey: str)
         else headline.change(speed, best.speed.tokens_per_s_per_gpu)
     )
     cells: list[str | Span] = [
-        other.layout.label + " (chosen)" * is_chosen,
+        other.layout.split_label,
+        other.layout.recompute,
         fmt.figure(speed),
-        against,
+        "chosen" if is_chosen else against,
         headline.memory_cell(other.memory),
         fmt.percent(other.speed.mfu),
         fmt.duration(other.time.seconds),
@@ -111,7 +106,7 @@ def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
         Heading(
             f"The best of {fmt.counted(layouts.considered, 'layout')} for {job.recipe.framework.name}, batch {job.data.global_batch:,}"
         ),
-        Table(columns("<Layout", "tok/s/GPU", "", "GiB", "MFU?", "Time?"), rows),
+        Table(columns("<Layout", "<Recompute", "tok/s/GPU", "", "GiB", "MFU?", "Time?"), rows),
         aside(
             "The plan takes the simplest of the near-ties (within 2%) that plainly fit."
             + f" Rejected: {rejected}." * bool(rejected)

@@ -26,7 +26,7 @@ def per_gpu_view(job: Job, fewest: Mapping[str, int | None], rows: Sequence[GpuR
                     fmt.single_card_time(seconds).rjust(22),
                     _fit_cell(fewest, gpu.id),
                 ],
-                Apply({"gpu": gpu.id}),
+                Apply(job.changes_for_gpu(gpu.id)),
                 is_marked=gpu.id == job.cluster.gpu.id,
             )
             for gpu, tflops, seconds in rows or per_gpu_table(job)

@@ -49,7 +49,7 @@ def headline_lines(
         lines[2] = [
             *lines[2],
             Span("  ·  " * bool(lines[2]), "dim"),
-            Span(f"! {count} note{'s' * (count > 1)} (F2)", "warn"),
+            Span(f"! {count} note{'s' * (count > 1)} (F2, End)", "warn"),
         ]
     if planned and planned.job is not job:
         lines = [dimmed(line) for line in lines]

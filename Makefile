@@ -1,0 +1,61 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: run dev test lint check-install check-slurm check-launchers bench fit snapshots docs
+
+run: $(VENV)/.run
+	@$(BIN)/llmplan $(ARGS)
+
+dev: $(VENV)/.dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" textual run --dev -c llmplan $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check-install: $(VENV)/.dev
+	bash checks/install.sh $(BIN)/python
+
+check-slurm: $(VENV)/.dev
+	bash checks/with-slurm.sh $(BIN)/pytest checks/test_slurm.py
+
+check-launchers: $(VENV)-launchers/.ready
+	$(VENV)-launchers/bin/pytest checks/test_launchers.py
+
+bench: $(VENV)/.dev
+	$(BIN)/pip install -q --no-deps llm-analysis==0.2.2 fire termcolor
+	$(BIN)/python benchmarks/search.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/app.py
+
+fit: $(VENV)/.dev
+	$(BIN)/pip install -q -e '.[fit]'
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python scripts/fit.py
+
+snapshots: $(VENV)/.dev
+	$(BIN)/pytest tests/tui/test_snapshots.py --snapshot-update
+
+docs: $(VENV)/.dev
+	$(BIN)/python scripts/docs.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "llmplan needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@ $(VENV)/.run
+
+$(VENV)-launchers/.ready: pyproject.toml checks/launchers.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -e . -r checks/launchers.txt
+	@touch $@
