@@ -12,7 +12,9 @@ import pytest
 
 
 def llmplan(*arguments):
-    done = subprocess.run([sys.executable, "-m", "llmplan.tui.main", *arguments], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "llmplan.tui.main", *arguments], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -21,7 +23,9 @@ def exported(kind, flags):
     return llmplan("export", kind, *flags.split()), json.loads(llmplan("plan", "--json", *flags.split()))
 
 
-@pytest.mark.parametrize("flags", ["--zero 3", "--zero 2 --offload optimizer", "--offload all --precision fp16"])
+@pytest.mark.parametrize(
+    "flags", ["--zero 3", "--zero 2 --offload optimizer", "--offload all --precision fp16"]
+)
 def test_deepspeed(flags):
     from deepspeed.runtime.config import DeepSpeedConfig
 
@@ -50,7 +54,9 @@ def test_accelerate_and_the_trainer(flags, kind, tmp_path):
     text, plan = exported("accelerate", f"--framework hf {flags}")
     (path := tmp_path / "accelerate.yaml").write_text(text)
     assert load_config_from_file(str(path)).distributed_type.value == kind
-    launch, *_ = _validate_launch_command(launch_command_parser().parse_args(["--config_file", str(path), "x.py"]))
+    launch, *_ = _validate_launch_command(
+        launch_command_parser().parse_args(["--config_file", str(path), "x.py"])
+    )
     assert launch.num_processes == plan["cluster"]["gpus"]
     words = [*shlex.split(text.splitlines()[-1].removeprefix("# ")), "--enable_jit_checkpoint"]
     parsed = HfArgumentParser(TrainingArguments).parse_args(words)
@@ -86,17 +92,32 @@ def test_torchtitan(flags):
         etp=given.expert_tensor_parallel_degree,
         world_size=plan["cluster"]["gpus"],
     )
-    assert (dims.tp, dims.pp, dims.cp, dims.dp_replicate * dims.dp_shard) == tuple(layout[k] for k in ("tp", "pp", "cp", "dp"))
+    assert (dims.tp, dims.pp, dims.cp, dims.dp_replicate * dims.dp_shard) == tuple(
+        layout[k] for k in ("tp", "pp", "cp", "dp")
+    )
     assert config.training.global_batch_size % (config.training.local_batch_size * layout["dp"]) == 0
     assert config.model.flavor in get_train_spec(config.model.name).model_args
 
 
 # Megatron-LM's own parser is not on PyPI. These flags belong to it; the rest are its configuration's fields.
-TRAINING_FLAGS = set(
-    "seq_length max_position_embeddings vocab_size position_embedding_type untie_embeddings_and_output_weights "
-    "overlap_grad_reduce use_distributed_optimizer overlap_param_gather micro_batch_size global_batch_size "
-    "train_iters save_interval group_query_attention swiglu disable_bias_linear fp8_format".split()
-)
+TRAINING_FLAGS = {
+    "seq_length",
+    "max_position_embeddings",
+    "vocab_size",
+    "position_embedding_type",
+    "untie_embeddings_and_output_weights",
+    "overlap_grad_reduce",
+    "use_distributed_optimizer",
+    "overlap_param_gather",
+    "micro_batch_size",
+    "global_batch_size",
+    "train_iters",
+    "save_interval",
+    "group_query_attention",
+    "swiglu",
+    "disable_bias_linear",
+    "fp8_format",
+}
 FIELD_OF_FLAG = {
     "num_experts": "num_moe_experts",
     "num_virtual_stages_per_pipeline_rank": "virtual_pipeline_model_parallel_size",

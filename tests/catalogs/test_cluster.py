@@ -1,0 +1,95 @@
+from contextlib import suppress
+
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from llmplan.catalogs.cluster.discovery import discover, parse_nvidia_smi
+from llmplan.catalogs.cluster.sinfo import limit_s, parse_sinfo
+from support.plans import CATALOG, DATA, rows
+
+SAMPLES = DATA / "sinfo-samples.txt"
+A100S = ("a100-40gb", "a100-40gb-pcie", "a100-80gb", "a100-80gb-pcie")
+
+
+def test_every_form_of_gres():
+    found = [
+        (p.name, p.gpus_per_node, p.gpu or p.candidates, p.nodes_up)
+        for p in parse_sinfo(SAMPLES.read_text(), CATALOG)
+    ]
+    assert found == [
+        ("gpu", 4, A100S, 1),
+        ("H100-PCI", 6, "h100-pcie", 1),
+        ("amd", 2, (), 1),
+        ("debug", 4, A100S, 1),
+        ("lab", 8, ("a100-80gb", "a100-80gb-pcie"), 1),
+        ("lab", 4, "a100-40gb", 0),
+        ("large", 4, (), 1),  # the H200 NVL is not the catalog's H200
+        ("large", 4, "a100-40gb", 0),
+        ("legacy", 2, (), 1),
+        ("main", 8, "h100-sxm", 2),
+        *[("mig", count, (), 1) for count in (2, 1, 6, 28, 21)],
+        ("old", 16, "v100-32gb", 0),
+        ("old", 4, A100S, 1),
+        ("owners", 8, "a100-80gb", 1),
+        *[("private", count, (), up) for count, up in ((1, 0), (3, 0), (1, 1), (1, 1))],
+        ("rack", 4, "gb200", 1),
+        ("shared", 4, ("a100-80gb", "a100-80gb-pcie"), 1),
+        ("short", 2, (), 1),  # nor is a 16 GB V100 its 32 GB one
+        ("viz", 4, "l40s", 0),
+        ("ws", 4, (), 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("30:00", 1800), ("4:00:00", 14400), ("1-12:00:00", 129600), ("infinite", None), ("n/a", None)],
+)
+def test_time_limits(text, seconds):
+    assert limit_s(text) == seconds
+
+
+@pytest.mark.parametrize("row", rows("nvidia-smi-names.csv"), ids=lambda row: row["name"])
+def test_nvidia_smi_names(row):
+    (partition,) = parse_nvidia_smi(f"{row['name']}, {row['memory_total_mib']} MiB\n" * 2, CATALOG)
+    assert (partition.gpu or "", partition.gpus_per_node) == (row["gpu"], 2)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.text() | st.text("gpu:a10(S-),*", max_size=20), min_size=6, max_size=10))
+def test_any_text_from_sinfo_is_survived(fields):
+    assert all(partition.gpus_per_node > 0 for partition in parse_sinfo("|".join(fields), CATALOG))
+
+
+def test_a_dead_controller_times_out_and_leaves_no_process(program, tmp_path):
+    program("sinfo", "sleep 60 & echo $! > pid; wait")
+    assert "no answer" in discover(CATALOG, timeout_s=1).problem
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int((tmp_path / "pid").read_text())).status() == "zombie"
+
+
+def test_a_partition_fills_in_what_is_unset_with_one_call(program, llmplan, tmp_path, monkeypatch):
+    program("sinfo", f'echo "call $SINFO_PARTITION" >> calls; cat {SAMPLES}')
+    monkeypatch.setenv("SINFO_PARTITION", "cpu")
+    (tmp_path / "a.toml").write_text('partition = "rack"\ngpus = 16')
+    first, _ = llmplan("plan --json a.toml a.toml").records
+    assert first["cluster"] == {"gpu": "gb200", "gpus": 16, "gpus_per_node": 4, "nodes": 4}
+    assert first["time"]["jobs"] > 1
+    assert any("needs 4 nodes" in warning for warning in first["warnings"])
+    assert (tmp_path / "calls").read_text() == "call \n"
+
+
+def test_an_ambiguous_type_is_settled_by_the_user_or_the_site(program, llmplan, tmp_path, monkeypatch):
+    program("sinfo", f"cat {SAMPLES}")
+    assert "set gpu to say which" in llmplan("plan --partition gpu").err
+    assert "#SBATCH --gres=gpu:a100:4" in llmplan("export sbatch --partition gpu --gpu a100-80gb").out
+    (tmp_path / "site.toml").write_text('[gres]\na100 = "a100-40gb"')
+    monkeypatch.setenv("LLMPLAN_CATALOG", "site.toml")
+    assert llmplan("plan --json --partition gpu").record["cluster"]["gpu"] == "a100-40gb"
+
+
+def test_without_slurm_everything_else_works(llmplan, monkeypatch):
+    monkeypatch.setenv("PATH", "/nonexistent")
+    assert "neither sinfo nor nvidia-smi" in llmplan("cluster").err
+    assert "could not be read" in llmplan("plan --json --partition gpu").record["warnings"][0]

@@ -1,0 +1,59 @@
+import pytest
+
+from llmplan.engine import InputError
+from llmplan.engine.model.counts import count_params, flops_per_token, lora_params
+from support.plans import CATALOG, job, rows
+
+
+@pytest.mark.parametrize("row", rows("params.csv"), ids=lambda row: row["name"])
+def test_counts_equal_transformers_and_peft(row):
+    shape = CATALOG.models[row["name"]].shape
+    counts = count_params(shape)
+    assert (counts.total, counts.active) == (int(row["total"]), int(row["active"]))
+    if row["lora_r16"]:
+        assert lora_params(shape, rank=16, targets="all") == int(row["lora_r16"])
+
+
+@pytest.mark.parametrize("row", rows("flops.csv"), ids=lambda row: f"{row['name']}-{row['seq_len']}")
+def test_flops_equal_pytorchs_counter_or_less_under_a_window(row):
+    shape, seq_len = CATALOG.models[row["name"]].shape, int(row["seq_len"])
+    flops, counted = flops_per_token(shape, seq_len), int(row["flops_per_token_causal"])
+    assert flops < counted if 0 < shape.window < seq_len else flops == counted
+
+
+def test_a_window_costs_what_its_mask_holds():
+    shape = CATALOG.models["mistral-7b-v0.1"].shape
+    keys = sum(min(position + 0.5, 4096) for position in range(8192)) / 8192
+    assert flops_per_token(shape, 8192) == pytest.approx(6 * 7110393856 + 12 * 32 * 4096 * keys)
+
+
+def test_lora_on_some_matrices():
+    assert job(method="lora", lora_rank=8, lora_targets="q v").trainable_params == 32 * 8 * (8192 + 5120)
+
+
+@pytest.mark.parametrize("params", [1e5, 3e6, 125e6, 1e9, 7e9, 13e9, 70e9, 405e9, 2e12, 1e14])
+def test_a_typical_shape_has_the_size_asked_for(params):
+    assert job(params=params).counts.total == pytest.approx(params, rel=0.02)
+
+
+def test_shape_keys_alone_inherit_nothing():
+    own = job(layers=2, hidden=256, heads=4, ffn=512, vocab=1000)
+    assert own.params == 2 * (4 * 256**2 + 3 * 256 * 512 + 2 * 256) + 2 * 1000 * 256 + 256
+
+
+def test_shape_keys_change_a_named_model():
+    assert job(model="llama-3.1-8b", layers=16).params == 8030261248 - 16 * 218112000
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"layers": 4}, "needs hidden"),
+        ({"model": "llama-3.1-8b", "kv_heads": 5}, "must divide heads"),
+        ({"model": "gpt2", "experts": 8}, "experts_per_token"),
+        ({"params": "8B", "layers": 2, "hidden": 64, "ffn": 64}, "the shape keys give"),
+    ],
+)
+def test_a_shape_that_makes_no_sense_is_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        job(**keys)

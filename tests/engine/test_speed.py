@@ -1,0 +1,117 @@
+import tomllib
+
+import pytest
+from hypothesis import assume, given
+
+from llmplan.catalogs.loading import data_text
+from llmplan.catalogs.runs import held_out_errors, shipped_runs
+from llmplan.engine.job import resolve
+from llmplan.engine.speed.collectives import Fabric
+from llmplan.engine.speed.pipeline import bubble_s
+from llmplan.engine.speed.throughput import THINLY_MEASURED_GPUS, WELL_MEASURED_GPUS
+from llmplan.engine.speed.validation import figures, try_run
+from support.plans import CATALOG, ONE_GPU, job, planned, predicted, rows, scenarios, speed
+
+
+def scores(name):
+    return figures([try_run(run, resolve(run.scenario, CATALOG)) for run in shipped_runs(name)])
+
+
+def test_the_errors_on_published_runs():
+    errors = scores("runs.csv")
+    limits = {"speed_median": 0.06, "speed_by_source": 0.12, "range_half_width": 0.25, "ranking_loss": 0.05,
+              "allocated_median": 0.04, "reserved_median": 0.1, "ran_but_told_no": 0.03, "oom_but_told_fits": 0.12}  # fmt: skip
+    assert {name: errors[name] for name, limit in limits.items() if errors[name] > limit} == {}
+    assert 0.78 <= errors["range_covers"] <= 0.9
+
+
+def test_the_errors_on_tracked_transformers_steps():
+    runs = shipped_runs("hf_memory.csv")
+    assert max(abs(try_run(run, resolve(run.scenario, CATALOG)).memory_error) for run in runs) <= 0.01
+
+
+def test_the_constants_are_few_and_within_their_bounds():
+    constants = tomllib.loads(data_text("fit.toml"))["constants"]
+    assert len(constants) <= 40
+    assert all(row["bounds"][0] <= row["value"] <= row["bounds"][1] for row in constants.values())
+
+
+def test_every_timed_source_was_left_out_once():
+    assert set(held_out_errors()[1]) == {run.source for run in shipped_runs() if run.scored_speed}
+
+
+def test_evidence_is_claimed_only_for_measured_gpus_and_their_siblings():
+    measured = {run.scenario.gpu for run in shipped_runs() if run.scored_speed}
+    assert {*WELL_MEASURED_GPUS, *THINLY_MEASURED_GPUS} - measured == {"h800", "gh200", "b300"}
+
+
+@pytest.mark.parametrize(
+    "row", rows("nccl.csv"), ids=lambda row: f"{row['device']}-{row['gpus']}-{row['bytes']}"
+)
+def test_all_gather_is_near_nccls_timings(row):
+    gpu = next(
+        gpu
+        for name, gpu in (("A100", "a100-80gb"), ("H100", "h100"), ("B200", "b200"))
+        if name in row["device"]
+    )
+    seconds = Fabric(job(gpu=gpu)).route(int(row["gpus"]), 1).all_gather_s(int(row["bytes"]))
+    assert seconds == pytest.approx(float(row["time_us"]) / 1e6, rel=0.25)
+
+
+def test_the_bubble_is_narayanans():
+    assert bubble_s(slowest_stage_s=1, all_stages_s=8, vpp=2) / 32 == (8 - 1) / (2 * 32)
+
+
+@given(scenarios)
+def test_the_causes_sum_to_the_step_and_the_range_holds_the_speed(keys):
+    assume(prediction := predicted(**keys))
+    result = prediction.speed
+    assert min(result.causes_s.values()) >= 0
+    assert sum(result.causes_s.values()) == pytest.approx(result.step_s)
+    assert result.low < result.tokens_per_s_per_gpu < result.high
+    assert result.mfu <= result.hfu < 2
+
+
+def test_ranges_widen_as_evidence_thins():
+    plans = [planned(gpu=gpu, model="llama-3.2-1b") for gpu in ("h100", "b200", "v100")]
+    good, thin, none = (plan.prediction.speed.high / plan.prediction.speed.low for plan in plans)
+    assert good < thin < none
+    assert "No measured run backs" in plans[2].warnings[0]
+
+
+def test_lora_is_little_faster():
+    keys = {"framework": "hf", "gpu": "b200", "zero": 3, "seq_len": 2048, **ONE_GPU}
+    assert 0.8 < speed(method="lora", **keys) / speed(global_batch=64, **keys) < 1.6
+
+
+def test_fp8_speeds_up_only_the_products():
+    bf16, fp8 = (predicted(precision=name, zero=1, **ONE_GPU).speed for name in ("bf16", "fp8"))
+    assert fp8.causes_s["attention"] == bf16.causes_s["attention"]
+    assert 1.2 < bf16.step_s / fp8.step_s < 1.5
+
+
+def test_geforce_trains_at_half_its_headline():
+    plan = planned(gpu="rtx-4090", gpus=1, model="llama-3.2-1b", precision="pure-bf16")
+    result = plan.prediction.speed
+    assert result.mfu == pytest.approx(result.tokens_per_s_per_gpu * plan.job.flops_per_token / 165.2e12)
+
+
+def test_a_small_model_on_many_gpus_is_slow_and_says_why():
+    plan = planned(model="smollm2-135m", gpus=64, seq_len=2048)
+    assert plan.prediction.speed.mfu < 0.2
+    assert any("outgrow the batch" in warning for warning in plan.warnings)
+
+
+@pytest.mark.parametrize("gpus", [16, 64, 512])
+def test_30b_a3b_lands_among_real_runs(gpus):
+    assert 6000 < speed(model="qwen3-30b-a3b", gpus=gpus) < 14_000
+
+
+def test_two_nodes_on_a_slow_network_are_slower_than_one():
+    keys = {"framework": "fsdp", "zero": 3, "network_gbit_per_gpu": 1.25, "global_batch": 16}
+    assert 16 * speed(gpus=16, **keys) < 8 * speed(gpus=8, **keys) / 2
+
+
+def test_corrections():
+    assert speed(speed_factor=0.8) == pytest.approx(0.8 * speed())
+    assert speed(measured_tokens_per_s_per_gpu=5000) == 5000

@@ -1,0 +1,50 @@
+import asyncio
+
+from llmplan.engine import Scenario
+from llmplan.tui.app.app import Planner
+from llmplan.tui.app.document import Document
+from support.plans import CATALOG
+
+
+def app_with(**keys):
+    document = Document(CATALOG)
+    document.apply(Scenario(**keys).given())
+    return Planner(document)
+
+
+async def settle(pilot):
+    await pilot.pause()
+    while pilot.app.answers.is_working:
+        await pilot.pause(0.02)
+    await pilot.pause()
+
+
+class Keyboard:
+    def __init__(self, pilot):
+        self.pilot, self.app = pilot, pilot.app
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+        await settle(self.pilot)
+
+    async def type(self, text, *then):
+        await self.press(*text, *then)
+
+    async def command(self, words):
+        await self.press("ctrl+p", *words, "enter")
+
+    async def set(self, key, text):
+        await self.press("ctrl+f", *key, "enter", *text)
+
+    @property
+    def screen(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+
+def drive(app, script, size=(120, 40)):
+    async def run():
+        async with app.run_test(size=size) as pilot:
+            await settle(pilot)
+            await script(Keyboard(pilot))
+
+    asyncio.run(run())

@@ -1,0 +1,52 @@
+import pytest
+
+from llmplan.tui.render.lines import lines_of
+from llmplan.tui.views.tables import chinchilla_view, per_gpu_view
+from support.app import app_with, settle
+from support.plans import ROOT, job
+
+FINE_TUNE = {
+    "gpu": "a100-40gb",
+    "gpus": 4,
+    "examples": "50k",
+    "tokens_per_example": 600,
+    "epochs": 3,
+    "seq_len": 2048,
+}
+SCREENS = {
+    "overview": ({}, []),
+    "memory": (FINE_TUNE, ["f3"]),
+    "layouts": ({"model": "llama-3.1-70b", "gpus": 512, "seq_len": "32k"}, ["f4"]),
+    "cost": ({"gpus": 64}, ["f5"]),
+    "scaling": ({"tokens": "15T", "inference_tokens": "50T", "unique_tokens": "3T"}, ["f6"]),
+    "compare": (
+        {"gpus": 64},
+        ["ctrl+l", "ctrl+f", *"gpus", "enter", "pageup", "ctrl+p", *"sweep", "enter", "enter"],
+    ),
+    "solve": ({"budget": "250k", "deadline": "6w"}, ["f8"]),
+    "peak": ({"gpu": "a100-80gb"}, ["f10"]),
+}
+
+
+@pytest.mark.parametrize("size", [(120, 40), (80, 24)], ids=["120x40", "80x24"])
+@pytest.mark.parametrize("name", SCREENS)
+def test_screen(snap_compare, name, size):
+    keys, presses = SCREENS[name]
+
+    async def prepare(pilot):
+        await settle(pilot)
+        await pilot.press(*presses)
+        await settle(pilot)
+
+    assert snap_compare(app_with(**keys), terminal_size=size, run_before=prepare)
+
+
+@pytest.mark.parametrize("name", ["per_gpu", "chinchilla"])
+def test_table(name, request):
+    work = job(model="llama-3.1-70b", tokens="1.4T")
+    blocks = per_gpu_view(work, {}) if name == "per_gpu" else chinchilla_view(work)
+    text = "".join("".join(span.text for span in line.spans).rstrip() + "\n" for line in lines_of(blocks, 78))
+    path = ROOT / "snapshots" / f"{name}_table.txt"
+    if request.config.getoption("--snapshot-update"):
+        path.write_text(text, "utf-8")
+    assert text == path.read_text("utf-8")
