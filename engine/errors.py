@@ -20,5 +20,7 @@ def quoted(value: object, limit: int = 60) -> str:
 
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    close = get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.6)
+    word, names = word[:100].lower(), list(known)
+    swapped = [name for name in names if sorted(name) == sorted(word)]
+    close = get_close_matches(word, swapped or names, n=1, cutoff=0.6)
     return f"did you mean {close[0]}?" if close else otherwise

@@ -35,7 +35,7 @@ def _check(job: Job, layout: Layout) -> None:
         (shape.ffn % layout.tp or shape.expert_ffn % layout.expert_tp, f"tp = {layout.tp} on this MLP's width"),
         (layout.sequence_parallel and job.data.seq_len % (layout.tp * layout.cp), "a seq_len that tp × cp doesn't divide"),
         (has_window, f"this model's {shape.window:,}-token attention window with these flags"),
-        (is_unusual or shape.qk_norm == "full", f"the blocks of {job.model.name} with these flags"),
+        (is_unusual or shape.qk_norm == "full" or shape.parallel_blocks, f"the blocks of {job.model.name} with these flags"),
     )  # fmt: skip
     refuse_any("Megatron-LM", obstacles)
 

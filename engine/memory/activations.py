@@ -107,7 +107,7 @@ def saved_by_layer(job: Job, *, has_experts: bool, autocast: bool, lean: bool = 
     shape, recipe = job.shape, job.recipe
     stream_bytes, casts = 4 if autocast else recipe.value_bytes, autocast and not recipe.is_fused
     has_dropout = shape.dropout or (recipe.framework.fused_kernels and not shape.gated_mlp)
-    norms = shape.norms_per_layer * _norm_bytes(job, shape.hidden, stream_bytes)
+    norms = (1 if shape.parallel_blocks else shape.norms_per_layer) * _norm_bytes(job, shape.hidden, stream_bytes)
     mlp = _experts(job, casts, lean) if has_experts else _mlp(job, shape.ffn, casts, lean)
     around = Saved(norms + 2 * shape.hidden * has_dropout, 0)
     return around.plus(_attention(job, stream_bytes, casts, lean)).plus(mlp)

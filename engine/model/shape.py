@@ -63,6 +63,7 @@ class Shape(Entry):
     # "rms-fp32" applies its weight before casting down, so it saves an FP32 copy more.
     norm: Literal["rms", "rms-fp32", "layer", "layer-plain"] = "rms"
     norms_per_layer: SizeOrZero = 2
+    parallel_blocks: Flag = False  # attention and the MLP read the same input
     outer_norms: SizeOrZero = 1
     qk_norm: Literal["none", "head", "full"] = "none"
     positions: SizeOrZero = 0  # learned position embeddings

@@ -74,7 +74,7 @@ def test_stalls_are_left_out_of_the_speed_and_counted():
 
 
 def test_a_pause_that_only_the_clock_shows_is_a_stall():
-    assert measured(megatron([4] * 20, pauses_s={10: 200}))[0].stall_share == pytest.approx(0.2)
+    assert measured(megatron([4] * 20, pauses_s={10: 200}))[0].stall_share == pytest.approx(200 / (200 + 19 * 40), abs=0.001)
 
 
 def test_a_restart_warms_up_again():

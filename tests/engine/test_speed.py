@@ -87,7 +87,7 @@ def test_lora_is_little_faster():
 def test_fp8_speeds_up_only_the_products():
     bf16, fp8 = (predicted(precision=name, zero=1, **ONE_GPU).speed for name in ("bf16", "fp8"))
     assert fp8.causes_s["attention"] == bf16.causes_s["attention"]
-    assert 1.2 < bf16.step_s / fp8.step_s < 1.5
+    assert 0.23 <= 1 - fp8.step_s / bf16.step_s <= 0.35  # reported: from 1.3× as fast, to 35% of the time saved
 
 
 def test_geforce_trains_at_half_its_headline():

@@ -1,0 +1,102 @@
+"""Rewrites the generated parts of docs/, which stand between <!-- name --> and <!-- /name -->."""
+
+import asyncio
+import json
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+from llmplan.catalogs import load_catalog
+from llmplan.engine.hardware import Gpu
+from llmplan.engine.inputs.keys import KEYS, PANELS, default_text, keys_in
+from llmplan.engine.model.shape import Model, Shape
+from llmplan.tui.app import keymap
+from llmplan.tui.app.app import Planner
+from llmplan.tui.app.document import Document
+from llmplan.tui.cli.arguments import COMMANDS
+from llmplan.tui.main import main
+
+DOCS = Path(__file__).parent.parent / "docs"
+JSON_SAMPLES = ("plan", "gpus", "chinchilla", "flops", "models", "cost", "scaling", "report", "validate",
+                "track --speed 9000", "layouts", "solve --gpu h100 --budget 9k", "sweep --vary gpus=8")  # fmt: skip
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in (header, ["---"] * len(header), *rows))
+
+
+def output_of(command: str) -> str:
+    with redirect_stdout(text := StringIO()), redirect_stderr(StringIO()):
+        main(command.split())
+    return text.getvalue()
+
+
+def scenario_keys() -> str:
+    def rows(panel: str) -> Iterable[list[str]]:
+        return ([f"`{key}`", KEYS[key].help, KEYS[key].kind.wanted, default_text(key)] for key in keys_in(panel))
+
+    return "\n\n".join(f"## {panel}\n\n{table(['key', 'meaning', 'takes', 'default'], rows(panel))}" for panel in PANELS)
+
+
+def json_keys() -> str:
+    records = {sample.split()[0]: json.loads(output_of(f"{sample} --json").splitlines()[0]) for sample in JSON_SAMPLES}
+    plan, rows = records["plan"], []
+    for command, record in records.items():
+        shared = [] if command in ("plan", "gpus", "models", "chinchilla") else [key for key in record if key in plan]
+        own = {key: value for key, value in record.items() if key not in shared}
+        cells = [f"`{key}`: `{' '.join(value)}`" for key, value in own.items() if isinstance(value, dict)]
+        cells += [f"`{' '.join(flat)}`"] if (flat := [key for key in own if not isinstance(own[key], dict)]) else []
+        cells += [f"`{' '.join(shared)}` as in `plan`"] if shared else []
+        rows.append([f"`{command}`", "<br>".join(cells)])
+    return table(["command", "keys"], rows)
+
+
+def generated() -> dict[str, dict[str, str]]:
+    keys = [(" ".join(map(keymap.key_label, each.keys)), each.title) for each in keymap.COMMANDS if each.keys]
+    fields = {"gpus": [*Gpu.model_fields], "models": [*Model.model_fields, *Shape.model_fields]}
+    listed = ([f"`{name}`", " ".join(f"`{key}`" for key in each if key not in ("id", "shape"))] for name, each in fields.items())
+    return {
+        "app.md": {
+            "keys": table(["key", "does"], [*keymap.MOVES, *keys]),
+            "tabs": table(["key", "tab", "shows"], ((tab.key.upper(), tab.name, tab.about) for tab in keymap.TABS)),
+        },
+        "scenarios.md": {"keys": scenario_keys()},
+        "commands.md": {
+            "commands": table(
+                ["command", "gives", "example"],
+                ([f"`{name}`", each.about, f"`llmplan {each.examples[0]}`"] for name, each in COMMANDS.items()),
+            ),
+            "json": json_keys(),
+        },
+        "site.md": {"fields": table(["section", "fields"], listed)},
+        "accuracy.md": {"errors": output_of("validate --markdown").strip()},
+    }
+
+
+def pages() -> dict[Path, str]:
+    texts = {}
+    for name, parts in generated().items():
+        text = (DOCS / name).read_text("utf-8")
+        for part, body in parts.items():
+            before, after = re.split(rf"(?s)(?<=<!-- {part} -->).*(?=<!-- /{part} -->)", text)
+            text = f"{before}\n{body}\n{after}"
+        texts[DOCS / name] = text
+    return texts
+
+
+async def screenshot() -> str:
+    document = Document(load_catalog([]))
+    document.apply({"model": "llama-3.1-70b", "tokens": "1.4T", "gpus": 512})
+    async with (app := Planner(document)).run_test(size=(120, 34)) as pilot:
+        while app.answers.is_working:
+            await pilot.pause(0.05)
+        await pilot.pause()
+        return app.export_screenshot().replace("<svg ", '<svg xml:space="preserve" ', 1)
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, "utf-8")
+    (DOCS / "screenshot.svg").write_text(asyncio.run(screenshot()), "utf-8")
