@@ -62,9 +62,7 @@ def report(what: str, value: str, target: str) -> None:
 def bench_start() -> None:
     pairs = [(first_frame_ms(MINIMAL, b"EADY"), first_frame_ms(LLMPLAN, READY)) for _ in range(7)]
     bare, ours = map(median, zip(*pairs, strict=True))
-    report(
-        "first frame with both tables, CPU", f"{ours / bare:.2f}× ({ours:.0f} ms, {bare:.0f} ms)", "≤ 2.2×"
-    )
+    report("first frame with both tables, CPU", f"{ours / bare:.2f}× ({ours:.0f} ms, {bare:.0f} ms)", "≤ 2.2×")
 
 
 def bench_keys() -> None:

@@ -58,9 +58,7 @@ def main() -> None:
     job = gpt3(1024)
     layouts = list(Space(job).layouts())
     # The peer gives up early on a layout that doesn't fit, so it is timed on those that it finishes.
-    fitting = [
-        each for each in layouts if each.tp * each.pp >= 128 and each.micro_batch == 1 and 96 % each.pp == 0
-    ]
+    fitting = [each for each in layouts if each.tp * each.pp >= 128 and each.micro_batch == 1 and 96 % each.pp == 0]
     peer = len(fitting) / best_s(lambda: evaluate_with_peer(fitting))
     print(f"llm-analysis, each layout in full       {peer:9,.0f} layouts/s")
     full = len(layouts) / best_s(lambda: evaluate_all(job, layouts))
@@ -69,9 +67,7 @@ def main() -> None:
         job = gpt3(gpus)
         seconds, count = best_s(lambda job=job: Searcher(job).choose(job)), len(list(Space(job).layouts()))
         rate = count / seconds
-        print(
-            f"llmplan, exact search on {gpus:,} GPUs     {rate:9,.0f} layouts/s  {rate / peer:5.1f}×", end=""
-        )
+        print(f"llmplan, exact search on {gpus:,} GPUs     {rate:9,.0f} layouts/s  {rate / peer:5.1f}×", end="")
         print(f"  ({count:,} layouts in {1000 * seconds:.0f} ms)")
 
 

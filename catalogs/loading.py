@@ -49,9 +49,7 @@ def _fields(value: object, where: str) -> Table:
         raise InputError("a key is given twice", where)
     for key, item in fields.items():
         if isinstance(item, dict):
-            raise InputError(
-                f'a name with a dot needs quotes, as in [models."llama-3.1-8b"]; see {quoted(key)}', where
-            )
+            raise InputError(f'a name with a dot needs quotes, as in [models."llama-3.1-8b"]; see {quoted(key)}', where)
     return fields
 
 
@@ -60,9 +58,7 @@ def _model(name: str, fields: Table, base: Model | None) -> Model:
     sizes = {key: value for key, value in fields.items() if key not in about}
     shape = validated(Shape, (inheritable(base.shape, sizes) if base else {}) | sizes, f"models.{name}")
     inherited = base.model_dump() if base and base.id == name else {"family": base.family if base else ""}
-    return validated(
-        Model, {"name": name} | inherited | about | {"id": name, "shape": shape}, f"models.{name}"
-    )
+    return validated(Model, {"name": name} | inherited | about | {"id": name, "shape": shape}, f"models.{name}")
 
 
 @cache
@@ -94,10 +90,16 @@ def _with_gpu(catalog: Catalog, name: str, fields: Table) -> Catalog:
     elif "rule_tflops" in fields or "memory_gb" in fields:
         inherited = {}
     else:
-        hint = did_you_mean(
-            name, catalog.gpus, "a new GPU needs rule_tflops, memory_gb and memory_bandwidth_gb_s"
-        )
+        hint = did_you_mean(name, catalog.gpus, "a new GPU needs rule_tflops, memory_gb and memory_bandwidth_gb_s")
         raise InputError(f"unknown GPU; {hint}", f"gpus.{name}")
+    if inherited and "rule_tflops" in fields:  # its other tensor rates move with it
+        ratio = (
+            validated(Gpu, inherited | {"name": name, "rule_tflops": fields["rule_tflops"]}, f"gpus.{name}").rule_tflops
+            / inherited["rule_tflops"]
+        )
+        inherited |= {
+            key: inherited[key] * ratio for key in ("tf32_tflops", "fp8_tflops", "fp4_tflops") if inherited[key]
+        }
     # A figure that follows from a changed one must not be inherited.
     for changed, stale in (
         ("usd_per_hour", ("price_seller", "price_date")),

@@ -1,6 +1,7 @@
 """Speed from training logs, streamed: Megatron-LM, torchtitan, nanotron and transformers."""
 
 import codecs
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -23,16 +24,16 @@ _MEGATRON = re.compile(rf"iteration +{_N} */ *{_N} *\|.*?elapsed time per iterat
 _MEGATRON_BATCH = re.compile(rf"global batch size: *{_N}")
 _MEGATRON_SAMPLES = re.compile(rf"consumed samples: *{_N}")
 _NANOTRON = re.compile(rf"iteration: *{_N} */ *{_N} *\|.*?time_per_iteration_ms: *{_N}")
-_NANOTRON_FIELD = re.compile(
-    rf"\b(consumed_tokens|tokens_per_sec|tokens_per_sec_per_gpu|global_batch_size): *{_N}"
-)
+_NANOTRON_FIELD = re.compile(rf"\b(consumed_tokens|tokens_per_sec|tokens_per_sec_per_gpu|global_batch_size): *{_N}")
 _TORCHTITAN = re.compile(rf"step: *{_N} .*?\b[tw]ps: *{_N}")
 _TQDM = re.compile(
-    r"(?:^|[\]:] )\s*[0-9]{1,3}%\|[^|]*\| *([0-9]{1,12})/([0-9]{1,12}) \[([0-9:]{4,14})<[^,]*, *([0-9.]{1,12})(s/it|it/s)"
+    r"(?:^|[\]:] )\s*[0-9]{1,3}%\|[^|]*\| *([0-9]{1,12})/([0-9]{1,12}) "
+    r"\[([0-9:]{4,14})<[^,]*, *([0-9.]{1,12})(s/it|it/s)"
 )
 _RANK_PREFIX = re.compile(r"\s*(?:\[[^\]]{0,40}\]:? ?|[0-9]{1,6}: )*")
 _STAMP = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2}")
 _LEAST_PAUSE_S = 3  # stamps are to the second
+_MOST_PAUSE_S = 1800  # longer is taken as a wait in the queue between jobs, which is not paid for
 # tqdm's clock is to the second, so elapsed time is only read over stretches this long.
 _LEAST_BAR_STRETCH_S = 20
 
@@ -52,7 +53,7 @@ def lines_with_speed(stream: BinaryIO, on_bytes: Callable[[int], None]) -> Itera
     for chunk in chain([first], iter(lambda: stream.read(_CHUNK_BYTES), b""), [b""]):
         on_bytes(len(chunk))
         text = rest + decoder.decode(chunk) + ("" if chunk else "\n")
-        whole, _, rest = text.replace("\r", "\n").rpartition("\n")
+        whole, _, rest = text.replace("\r", "\n").replace("\u00a0", " ").rpartition("\n")
         rest = rest[-_MAX_LINE_CHARS:]
         if markers := [marker for marker in _MARKERS if marker in whole]:
             for line in whole.split("\n"):
@@ -64,7 +65,7 @@ class _Bar:
     def __init__(self, total: int) -> None:
         self.total, self.step, self.elapsed_s = total, 0, 0
         self.rate_reading: Reading | None = None  # for a run too short to be timed by the clock
-        self.readings = 0
+        self.readings, self.is_finished = 0, False
 
 
 class LogReader:
@@ -84,7 +85,7 @@ class LogReader:
         if not before or not self._stamp or step <= before[0]:
             return 0
         pause_s = (self._stamp[1] - before[1]).total_seconds() - (step - before[0]) * step_s
-        return pause_s if pause_s >= _LEAST_PAUSE_S else 0
+        return pause_s if _LEAST_PAUSE_S <= pause_s <= _MOST_PAUSE_S else 0
 
     def _megatron(self, line: str) -> Reading | None:
         if not (match := _MEGATRON.search(line)):
@@ -104,15 +105,15 @@ class LogReader:
             return None
         fields = dict(_NANOTRON_FIELD.findall(line))
         whole, each, done = (
-            _number(fields.get(name, "0"))
-            for name in ("tokens_per_sec", "tokens_per_sec_per_gpu", "consumed_tokens")
+            _number(fields.get(name, "0")) for name in ("tokens_per_sec", "tokens_per_sec_per_gpu", "consumed_tokens")
         )
-        batch = fields.get("global_batch_size", "")  # 1.02K is not exact enough to plan with
+        batch = _number(fields.get("global_batch_size", "0"))
+        round_batch = 2 ** round(math.log2(batch or 1))  # 1.02K is how it prints 1,024
         return Reading(
             int(_number(match[1])),
             _number(match[3]) / 1000,
             each or None,
-            batch=int(batch) if batch.isdigit() else None,
+            batch=round_batch if abs(batch / round_batch - 1) < 0.005 and batch >= 1000 else int(batch) or None,
             total_steps=int(_number(match[2])),
             tokens_done=done or None,
             gpus=round(whole / each) if whole and each else None,
@@ -124,19 +125,18 @@ class LogReader:
         return Reading(int(_number(match[1])), None, _number(match[2])) if match and is_training else None
 
     def _trainer(self, line: str) -> Reading | None:
-        """The training bar has no label. Of those that have none, it is the one whose clock runs longest."""
+        """The training bar has no label. One that comes while it is unfinished is an evaluation."""
         prefix = _RANK_PREFIX.match(line)
         if not (match := _TQDM.match(line[prefix.end() if prefix else 0 :])):
             return None
         step, total = int(match[1]), int(match[2])
-        elapsed_s = sum(
-            int(part or 0) * 60**power for power, part in enumerate(reversed(match[3].split(":")))
-        )
+        elapsed_s = sum(int(part or 0) * 60**power for power, part in enumerate(reversed(match[3].split(":"))))
         bar = self._bar
-        if bar is None or (total != bar.total and (elapsed_s > bar.elapsed_s or not bar.step)):
+        if bar is None or (total != bar.total and bar.is_finished and elapsed_s > bar.elapsed_s):
             bar = self._bar = _Bar(total)
         if total != bar.total or not step:
             return None
+        bar.is_finished = step == total
         with suppress(ValueError, ZeroDivisionError):
             step_s = float(match[4]) if match[5] == "s/it" else 1 / float(match[4])
             bar.rate_reading = Reading(step, step_s, total_steps=total)

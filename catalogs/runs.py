@@ -25,7 +25,8 @@ _MEASURED = {
     "outcome": kinds.choice("ran", "oom"),
 }
 _ABOUT = ("id", "source", "year", "label", "group", "weak", "source_ref", "reported_figure", "notes")
-_COLUMNS = {*KEYS, *_MEASURED, *_ABOUT}
+# A correction would stand in for the prediction that is being tested.
+_COLUMNS = {*KEYS, *_MEASURED, *_ABOUT} - {"measured_tokens_per_s_per_gpu", "speed_factor"}
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 20
 _BLANKS = ("", "-", "n/a", "na", "null")
@@ -48,9 +49,7 @@ def _rows(text: str) -> Iterator[tuple[int, dict[str, str], str]]:
     header = [key_name(name) for name in next(reader)]
     for name in filter(None, header):
         if name not in _COLUMNS:
-            raise InputError(
-                f"unknown column {quoted(name)}; {did_you_mean(name, _COLUMNS, 'see docs/accuracy.md')}"
-            )
+            raise InputError(f"unknown column {quoted(name)}; {did_you_mean(name, _COLUMNS, 'see docs/accuracy.md')}")
         if header.count(name) > 1:
             raise InputError(f"the column {name} is given twice")
     for cells in reader:
@@ -59,7 +58,7 @@ def _rows(text: str) -> Iterator[tuple[int, dict[str, str], str]]:
             raise InputError(f"line {line} has more cells than the header; quote any that hold {delimiter!r}")
         row = {name: cell.strip() for name, cell in zip(header, cells, strict=False) if name}
         row = {name: cell for name, cell in row.items() if cell.lower() not in _BLANKS}
-        if row and [key_name(cell) for cell in cells] != header:
+        if not row.keys().isdisjoint(_MEASURED) and [key_name(cell) for cell in cells] != header:
             yield line, row, delimiter
 
 
@@ -68,9 +67,7 @@ def _measured(row: dict[str, str], delimiter: str) -> dict[str, object]:
     for name, kind in _MEASURED.items():
         # Sheets that use semicolons write 1,234 for a little over one, and some write 1.234 for a thousand.
         if name in row and delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", row[name]):
-            raise InputError(
-                f"is {row[name]} in thousands or a decimal? Add a 0, or drop the separator", name
-            )
+            raise InputError(f"is {row[name]} in thousands or a decimal? Add a 0, or drop the separator", name)
         try:
             values[name] = kind.parse(row[name]) if name in row else None
         except InputError as error:

@@ -21,6 +21,8 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _TOML_HINTS = (
+    ("[\u00a0\u202f\u3000]", "it has a no-break space; type an ordinary one"),
+    ("^```", "remove the Markdown fence"),
     (r"[“”‘’]", 'use straight quotes (")'),
     (r"^\s*[{\"].*:|^\s*[\w-]+\s*:|^\s*\{", "this is not TOML; write key = value"),
     (r'=\s*"[^"]*\\', "put a path with backslashes in single quotes"),
@@ -98,9 +100,7 @@ def without_format(document: dict[str, Any]) -> dict[str, Any]:
     for key, value in document.items():
         if key.lower() == "format" and str(value).strip().removesuffix(".0") != str(FORMAT):
             if re.fullmatch(r"[1-9][0-9]{0,8}", str(value)):
-                raise InputError(
-                    f"format {value} is newer than this llmplan reads ({FORMAT}); upgrade llmplan"
-                )
+                raise InputError(f"format {value} is newer than this llmplan reads ({FORMAT}); upgrade llmplan")
             raise InputError(f"wants {FORMAT}", "format")
     return {key: value for key, value in document.items() if key.lower() != "format"}
 

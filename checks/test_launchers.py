@@ -12,9 +12,7 @@ import pytest
 
 
 def llmplan(*arguments):
-    done = subprocess.run(
-        [sys.executable, "-m", "llmplan.tui.main", *arguments], capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-m", "llmplan.tui.main", *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -23,9 +21,7 @@ def exported(kind, flags):
     return llmplan("export", kind, *flags.split()), json.loads(llmplan("plan", "--json", *flags.split()))
 
 
-@pytest.mark.parametrize(
-    "flags", ["--zero 3", "--zero 2 --offload optimizer", "--offload all --precision fp16"]
-)
+@pytest.mark.parametrize("flags", ["--zero 3", "--zero 2 --offload optimizer", "--offload all --precision fp16"])
 def test_deepspeed(flags):
     from deepspeed.runtime.config import DeepSpeedConfig
 
@@ -54,9 +50,7 @@ def test_accelerate_and_the_trainer(flags, kind, tmp_path):
     text, plan = exported("accelerate", f"--framework hf {flags}")
     (path := tmp_path / "accelerate.yaml").write_text(text)
     assert load_config_from_file(str(path)).distributed_type.value == kind
-    launch, *_ = _validate_launch_command(
-        launch_command_parser().parse_args(["--config_file", str(path), "x.py"])
-    )
+    launch, *_ = _validate_launch_command(launch_command_parser().parse_args(["--config_file", str(path), "x.py"]))
     assert launch.num_processes == plan["cluster"]["gpus"]
     words = [*shlex.split(text.splitlines()[-1].removeprefix("# ")), "--enable_jit_checkpoint"]
     parsed = HfArgumentParser(TrainingArguments).parse_args(words)
@@ -101,23 +95,11 @@ def test_torchtitan(flags):
 
 # Megatron-LM's own parser is not on PyPI. These flags belong to it; the rest are its configuration's fields.
 TRAINING_FLAGS = {
-    "seq_length",
-    "max_position_embeddings",
-    "vocab_size",
-    "position_embedding_type",
-    "untie_embeddings_and_output_weights",
-    "overlap_grad_reduce",
-    "use_distributed_optimizer",
-    "overlap_param_gather",
-    "micro_batch_size",
-    "global_batch_size",
-    "train_iters",
-    "save_interval",
-    "group_query_attention",
-    "swiglu",
-    "disable_bias_linear",
-    "fp8_format",
-}
+    "seq_length", "max_position_embeddings", "vocab_size", "position_embedding_type",
+    "untie_embeddings_and_output_weights", "overlap_grad_reduce", "use_distributed_optimizer", "overlap_param_gather",
+    "micro_batch_size", "global_batch_size", "train_iters", "save_interval",
+    "group_query_attention", "swiglu", "disable_bias_linear", "fp8_format",
+}  # fmt: skip
 FIELD_OF_FLAG = {
     "num_experts": "num_moe_experts",
     "num_virtual_stages_per_pipeline_rank": "virtual_pipeline_model_parallel_size",
@@ -175,9 +157,10 @@ class Paced(TrainerCallback):
     def on_step_end(self, *_, **__):
         time.sleep(max(0, 0.5 - (time.monotonic() - self.began)))
 
-model = LlamaForCausalLM(LlamaConfig(hidden_size=32, intermediate_size=64, num_hidden_layers=1, num_attention_heads=2, vocab_size=99))
+config = LlamaConfig(hidden_size=32, intermediate_size=64, num_hidden_layers=1, num_attention_heads=2, vocab_size=99)
+model = LlamaForCausalLM(config)
 data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(99, (64, 16))]
-arguments = TrainingArguments(sys.argv[1], max_steps=100, logging_steps=10, eval_strategy="steps", eval_steps=40, use_cpu=True)
+arguments = TrainingArguments(sys.argv[1], max_steps=100, eval_strategy="steps", eval_steps=40, use_cpu=True)
 Trainer(model, arguments, train_dataset=data, eval_dataset=data, callbacks=[Paced()]).train()
 """
 

@@ -18,10 +18,7 @@ def llmplan(*arguments):
 
 
 def test_the_partitions_are_read():
-    rows = {
-        (r["partition"], r["gres_type"]): r
-        for r in map(json.loads, llmplan("cluster", "--json").splitlines())
-    }
+    rows = {(r["partition"], r["gres_type"]): r for r in map(json.loads, llmplan("cluster", "--json").splitlines())}
     h100, untyped = rows["gpu", "h100"], rows["gpu", ""]
     assert (h100["gpus_per_node"], h100["nodes_idle"], h100["limit_s"]) == (8, 4, 2 * 86400)
     assert "h100-sxm" in h100["candidates"]

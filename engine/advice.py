@@ -59,10 +59,7 @@ def _about_data(job: Job) -> Iterator[str]:
         yield f"Padding to {data.seq_len:,} tokens makes this {fmt.decimal(waste)}× as long as packing would."
     if job.recipe.is_lora and not scenario.has("tokens", "tokens_per_param", "examples"):
         yield f"{fmt.compact(data.tokens)} tokens is a pretraining budget; set tokens or examples for a fine-tune."
-    if (
-        isinstance(scenario.global_batch, BatchTokens)
-        and scenario.global_batch.tokens != data.positions_per_step
-    ):
+    if isinstance(scenario.global_batch, BatchTokens) and scenario.global_batch.tokens != data.positions_per_step:
         yield f"global_batch is rounded to {data.global_batch:,} whole sequences."
     if not scenario.global_batch and data.global_batch >= 2 * data.usual_batch:
         times = fmt.decimal(data.global_batch / data.usual_batch)
@@ -81,6 +78,11 @@ def _about_partition(job: Job) -> Iterator[str]:
         yield f"This needs {cluster.nodes:,} nodes, but {partition.name} has only {partition.nodes_up:,} up."
     if cluster.gpus_per_node > partition.gpus_per_node:
         yield f"gpus_per_node is more than the {partition.gpus_per_node} that nodes in {partition.name} have."
+    if not partition.gpu and not partition.candidates:
+        yield (
+            f"The GPUs in {partition.name} ({partition.gres_type or 'untyped'}) are taken to be the "
+            f"{cluster.gpu.label}."
+        )
     if not partition.is_up:
         yield f"The partition {partition.name} is not taking jobs."
     if partition.limit_s and (job.scenario.job_limit or 0) > partition.limit_s:
@@ -126,9 +128,7 @@ def _no_layout(job: Job) -> str:
     list(space.splits())
     reason = "".join(f" ({reason})" for reason, _ in space.illegal.most_common(1))
     counts = nearest_legal_counts(job)
-    hint = (
-        f"The nearest GPU counts that work: {fmt.listed(counts, 'and')}." if counts else "Unpin a layout key."
-    )
+    hint = f"The nearest GPU counts that work: {fmt.listed(counts, 'and')}." if counts else "Unpin a layout key."
     return f"No layout is legal on {job.cluster.gpus:,} GPUs with a batch of {job.data.global_batch:,}{reason}. {hint}"
 
 
@@ -161,7 +161,9 @@ def about_prediction(job: Job, prediction: Prediction | None) -> Iterator[str]:
     waiting = sum(speed.causes_s[cause] for cause in ("launch", "bubble", "dp_traffic")) / speed.step_s
     if waiting > 0.3 and job.cluster.gpus > 1 and layout.accumulation <= 2 * layout.pp:
         each = fmt.compact(job.data.positions_per_step / job.cluster.gpus)
-        yield f"The GPUs outgrow the batch: each gets {each} tokens a step and waits {fmt.percent(waiting)} of the time."
+        yield (
+            f"The GPUs outgrow the batch: each gets {each} tokens a step and waits {fmt.percent(waiting)} of the time."
+        )
     if speed.causes_s["dp_traffic"] > 0.3 * speed.step_s and job.cluster.nodes > 1:
         yield "The network holds this back: fewer nodes or a larger batch may be as fast."
     node_mb = job.partition and job.partition.memory_mb_per_node

@@ -1,5 +1,6 @@
 """Everything known about the world, handed to the engine as a value."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
@@ -18,7 +19,7 @@ from llmplan.engine.speed.constants import Calibration
 DEFAULT_MODEL = "llama-3.1-8b"
 DEFAULT_GPU = "h100-sxm"
 
-Named = TypeVar("Named", Gpu, Model)
+Named = TypeVar("Named", bound=Gpu | Model)
 
 
 class Site(Entry):
@@ -32,8 +33,8 @@ class Site(Entry):
 def _index(entries: Mapping[str, Named]) -> dict[str, list[str]]:
     """Folded names to ids. An id beats an alias; an alias that several share is a question."""
     index: dict[str, list[str]] = {}
-    for key in entries:
-        for name in set(map(folded, (entries[key].name, *entries[key].aliases))):
+    for key, entry in entries.items():
+        for name in set(map(folded, (entry.name, *entry.aliases))):
             index.setdefault(name, []).append(key)
     return index | {folded(key): [key] for key in entries}
 
@@ -87,8 +88,8 @@ class Catalog:
         owner, _, name = text.partition("/")
         is_hub_id = bool(name) and owner not in ("", ".", "..", "~") and self.has_model(name)
         if not is_hub_id and ("/" in text or text.lower().endswith(".json")):
-            raise InputError(
-                f"{quoted(text, 200)} is not a file or folder, nor in the Hugging Face cache", "model"
-            )
+            raise InputError(f"{quoted(text, 200)} is not a file or folder, nor in the Hugging Face cache", "model")
+        if re.fullmatch(r"[0-9.,]+ *[mbt]", text.lower()) and not self.has_model(text):
+            raise InputError(f"{quoted(text)} is a size, so it goes in params", "model")
         hint = "llmplan models lists them, or give a config.json"
         return _find(name if is_hub_id else text, "model", self.models, self._model_index, hint)

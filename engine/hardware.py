@@ -12,6 +12,7 @@ ARCHITECTURES = ("volta", "turing", "ampere", "ada", "hopper", "blackwell", "cdn
 TYPICAL_MATMUL_SHARE = 0.75
 # PyTorch sees 0.5 to 0.8 GiB less than nvidia-smi does; AMD's figures are already PyTorch's.
 NVIDIA_DRIVER_GIB = 0.5
+LARGEST_BOARD_GPUS = 16  # a larger NVLink domain spans nodes
 LOCAL_PARTITION = "local"  # this machine's own GPUs, where there is no Slurm
 
 
@@ -99,7 +100,7 @@ class Cluster(NamedTuple):
     @property
     def is_rack(self) -> bool:
         """Whether the fast link reaches beyond a node, as in an NVL72."""
-        return self.gpu.link_domain_size > self.gpu.gpus_per_node
+        return self.gpu.link_domain_size > max(LARGEST_BOARD_GPUS, self.gpu.gpus_per_node)
 
     @property
     def label(self) -> str:
@@ -123,4 +124,5 @@ class Partition(NamedTuple):
     cpus_per_node: int | None = None
     memory_mb_per_node: int | None = None
     max_nodes: int | None = None
+    is_mig: bool = False  # slices of a GPU
     constraint: str = ""  # a feature that picks these nodes out, when their GPUs are untyped

@@ -156,13 +156,9 @@ def resolve(scenario: Scenario, catalog: Catalog) -> Job:
     """Looks up the names, fills in the defaults and checks the pins. Closed-form, so quick."""
     model = _model(scenario, catalog)
     partition = chosen_partition(scenario, catalog)
-    gpu = catalog.gpu(
-        ((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu
-    )
+    gpu = catalog.gpu(((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu)
     recipe, counts = recipe_of(scenario, gpu), count_params(model.shape)
-    adapters = (
-        lora_params(model.shape, rank=recipe.lora_rank, targets=recipe.lora_targets) if recipe.is_lora else 0
-    )
+    adapters = lora_params(model.shape, rank=recipe.lora_rank, targets=recipe.lora_targets) if recipe.is_lora else 0
     if recipe.is_lora and not adapters:
         raise InputError(f"this model has no {recipe.lora_targets} matrices to adapt", "lora_targets")
     data = _data(scenario, recipe, model.shape, counts, scenario.gpus)

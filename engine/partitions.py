@@ -8,9 +8,7 @@ from llmplan.engine.inputs.scenario import Scenario
 
 
 def _what_it_has(rows: list[Partition]) -> str:
-    names = (
-        row.gpu or listed(row.candidates or [f"unknown GPUs ({row.gres_type or 'untyped'})"]) for row in rows
-    )
+    names = (row.gpu or listed(row.candidates or [f"unknown GPUs ({row.gres_type or 'untyped'})"]) for row in rows)
     return listed(dict.fromkeys(names), "and")
 
 
@@ -24,15 +22,18 @@ def chosen_partition(scenario: Scenario, catalog: Catalog) -> Partition | None:
     if name is None:
         hint = did_you_mean(typed, names, f"those with GPUs are {listed(names[:12], 'and')}")
         raise InputError(f"no GPU partition {quoted(typed)}; {hint}", "partition")
-    everything = rows = [row for row in catalog.partitions if row.name == name]
+    rows = [row for row in catalog.partitions if row.name == name]
+    if not (rows := [row for row in rows if row.gpu or not row.is_mig]):
+        raise InputError(
+            f"{name} has only MIG slices; describe one as a GPU in your catalog, under [gres]", "partition"
+        )
+    everything = rows
     if scenario.gpu is not None:
         gpu = catalog.gpu(scenario.gpu).id
         rows = [row for row in rows if gpu in (row.gpu, *row.candidates)]
         rows = rows or [row for row in everything if not row.gpu and not row.candidates]
         if not rows:
-            raise InputError(
-                f"{name} has {_what_it_has(everything)}, not {gpu}; change gpu or unset it", "partition"
-            )
+            raise InputError(f"{name} has {_what_it_has(everything)}, not {gpu}; change gpu or unset it", "partition")
     rows = [row for row in rows if row.gpus_per_node == scenario.gpus_per_node] or rows
     largest = max(rows, key=lambda row: (row.nodes * row.gpus_per_node, row.gpu is not None))
     if scenario.gpu is None and largest.gpu is None:

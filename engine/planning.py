@@ -1,5 +1,6 @@
 """The whole answer for a job: the rule, and the prediction beside it."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.job import Job, resolve
 from llmplan.engine.layout.counts import fewest_gpus
 from llmplan.engine.layout.layout import Layout
-from llmplan.engine.layout.search import Searcher
+from llmplan.engine.layout.search import NEAR_TIE, Searcher
 from llmplan.engine.prediction import Prediction, predict
 from llmplan.engine.rules import Rule, rule_of
 
@@ -53,9 +54,7 @@ def replanned(planned: Plan, job: Job) -> Plan | None:
     """The plan for a job that needs no new search, as when only tokens or a price changed. Otherwise None."""
     if planned.prediction is None or job.physics != planned.job.physics:
         return None
-    return Plan(
-        job, rule_of(job), predict(job, planned.prediction.layout, planned.searcher), planned.searcher
-    )
+    return Plan(job, rule_of(job), predict(job, planned.prediction.layout, planned.searcher), planned.searcher)
 
 
 def plan_changed(job: Job, /, **changes: object) -> Plan | None:
@@ -76,6 +75,7 @@ def pinned_to(job: Job, layout: Layout) -> dict[str, object]:
 class Layouts(NamedTuple):
     fastest: list[Prediction]
     faster_but_tight: Prediction | None
+    faster_but_too_big: Prediction | None
     rejected: dict[str, int]
     considered: int
 
@@ -83,14 +83,21 @@ class Layouts(NamedTuple):
 def rank_layouts(planned: Plan, top: int) -> Layouts:
     job, searcher = planned.job, planned.searcher
     ranking = searcher.best_ranking(job, top=top)
-    tight = None
-    if ranking.fastest and planned.prediction and planned.prediction.memory.verdict == "fits":
-        faster = searcher.rank(job, most_share=1, slowest_s=ranking.fastest[0].step_s * 0.98).fastest
-        tight = predict(job, faster[0].layout, searcher) if faster else None
+
+    def faster_within(most_share: float, than_s: float) -> Prediction | None:
+        faster = searcher.rank(job, most_share=most_share, slowest_s=than_s / (1 + NEAR_TIE)).fastest
+        return predict(job, faster[0].layout, searcher) if faster else None
+
+    tight = too_big = None
+    if ranking.fastest and planned.fitting:
+        tight = faster_within(1, ranking.fastest[0].step_s)
+        too_big = faster_within(
+            math.inf, tight.speed.step_s * tight.speed.factor if tight else ranking.fastest[0].step_s
+        )
     fastest = [predict(job, candidate.layout, searcher) for candidate in ranking.fastest[:top]]
     rejected = ranking.rejected.copy()
     rejected["slower"] += len(ranking.fastest) - len(fastest)
-    return Layouts(fastest, tight, dict((+rejected).most_common()), ranking.considered)
+    return Layouts(fastest, tight, too_big, dict((+rejected).most_common()), ranking.considered)
 
 
 def scaling(planned: Plan, factors: tuple[float, ...] = (0.125, 0.25, 0.5, 1, 2, 4, 8)) -> list[Plan]:

@@ -77,9 +77,7 @@ def chinchilla_table(job: Job) -> list[ChinchillaRow]:
         model = job.catalog.models[name]
         params = model.nominal_params or 0
         tokens = params * job.scenario.tokens_per_param
-        seconds = rule_seconds(
-            training_flops(params, tokens), tflops=job.cluster.rule_tflops, mfu=job.scenario.mfu
-        )
+        seconds = rule_seconds(training_flops(params, tokens), tflops=job.cluster.rule_tflops, mfu=job.scenario.mfu)
         rows.append(ChinchillaRow(model, tokens, seconds, seconds / CHINCHILLA_CLUSTER_GPUS))
     return rows
 
@@ -93,11 +91,7 @@ class ShaderPeak(NamedTuple):
 
     @property
     def agrees(self) -> bool | None:
-        return (
-            None
-            if self.vendor_tflops is None
-            else abs(self.tflops / self.vendor_tflops - 1) <= PEAK_TOLERANCE
-        )
+        return None if self.vendor_tflops is None else abs(self.tflops / self.vendor_tflops - 1) <= PEAK_TOLERANCE
 
 
 def shader_peak(job: Job) -> ShaderPeak | None:

@@ -37,7 +37,9 @@ def scenario_keys() -> str:
     def rows(panel: str) -> Iterable[list[str]]:
         return ([f"`{key}`", KEYS[key].help, KEYS[key].kind.wanted, default_text(key)] for key in keys_in(panel))
 
-    return "\n\n".join(f"## {panel}\n\n{table(['key', 'meaning', 'takes', 'default'], rows(panel))}" for panel in PANELS)
+    return "\n\n".join(
+        f"## {panel}\n\n{table(['key', 'meaning', 'takes', 'default'], rows(panel))}" for panel in PANELS
+    )
 
 
 def json_keys() -> str:
@@ -56,7 +58,10 @@ def json_keys() -> str:
 def generated() -> dict[str, dict[str, str]]:
     keys = [(" ".join(map(keymap.key_label, each.keys)), each.title) for each in keymap.COMMANDS if each.keys]
     fields = {"gpus": [*Gpu.model_fields], "models": [*Model.model_fields, *Shape.model_fields]}
-    listed = ([f"`{name}`", " ".join(f"`{key}`" for key in each if key not in ("id", "shape"))] for name, each in fields.items())
+    listed = (
+        [f"`{name}`", " ".join(f"`{key}`" for key in each if key not in ("id", "shape"))]
+        for name, each in fields.items()
+    )
     return {
         "app.md": {
             "keys": table(["key", "does"], [*keymap.MOVES, *keys]),

@@ -80,9 +80,7 @@ class Problem:
             searcher = Searcher(job)
             if is_timed:
                 step_s = sum(searcher.steps(job).step(layout))
-                ratios.append(
-                    job.data.positions_per_step / job.cluster.gpus / step_s / (run.scored_speed or 1)
-                )
+                ratios.append(job.data.positions_per_step / job.cluster.gpus / step_s / (run.scored_speed or 1))
             else:
                 ratios.append(searcher.memory.estimate(layout).reserved_gib / (run.memory_gib or 1))
         return np.log(np.array(ratios))
@@ -139,9 +137,7 @@ def write(logs: np.ndarray, spread: Spread, trials: Sequence[Trial]) -> None:
     for name, value in zip(Constants._fields, np.exp(logs), strict=True):
         DOCUMENT["constants"][name]["value"] = float(f"{value:.3g}")
     DOCUMENT["spread"] = spread._asdict()
-    overall = {
-        name: value for name, value in figures(trials).items() if name.startswith(("speed", "range", "rank"))
-    }
+    overall = {name: value for name, value in figures(trials).items() if name.startswith(("speed", "range", "rank"))}
     DOCUMENT["held_out"] = {name: round(value or 0, 4) for name, value in overall.items()}
     DOCUMENT["held_out_by_source"] = {
         source: round(figures(group)["speed_median"] or 0, 4) for source, group in by_source(trials).items()

@@ -63,9 +63,7 @@ def parse_nvidia_smi(text: str, catalog: Catalog) -> tuple[Partition, ...]:
         settled = catalog.gpu_of_gres.get(name.lower())
         found = (settled,) if settled else candidates(catalog, [name], int(mib) / 1024)
         gpu = found[0] if len(found) == 1 else None
-        partitions.append(
-            Partition(LOCAL_PARTITION, name, gpu, found, count, nodes=1, nodes_up=1, nodes_idle=1)
-        )
+        partitions.append(Partition(LOCAL_PARTITION, name, gpu, found, count, nodes=1, nodes_up=1, nodes_idle=1))
     return tuple(partitions)
 
 

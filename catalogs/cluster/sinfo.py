@@ -57,9 +57,7 @@ def _kind(catalog: Catalog, partition: str, gres_type: str, count: int, features
         of_partition = catalog.gpu_of_partition.get(partition.lower())
         settled = of_partition if of_partition and (of_partition in found or not found) else settled
     naming = [feature for feature in features if not gres_type and candidates(catalog, [feature])]
-    return _Kind(
-        partition, gres_type, count, (settled,) if settled else found, max(naming, key=len, default="")
-    )
+    return _Kind(partition, gres_type, count, (settled,) if settled else found, max(naming, key=len, default=""))
 
 
 def _least(values: list[str]) -> int | None:
@@ -102,6 +100,7 @@ def parse_sinfo(text: str, catalog: Catalog) -> tuple[Partition, ...]:
                 cpus_per_node=_least([row[7] for row in rows]),
                 memory_mb_per_node=_least([row[8] for row in rows]),
                 max_nodes=_least([size.rpartition("-")[2]]),
+                is_mig=is_mig(kind.gres_type),
                 constraint=kind.constraint,
             )
         )

@@ -15,6 +15,7 @@ from llmplan.catalogs.huggingface.families import (
 )
 from llmplan.catalogs.text import check_nesting, decode, in_file, read_bytes
 from llmplan.engine.errors import InputError, quoted
+from llmplan.engine.formatting import listed
 from llmplan.engine.model.shape import Model, Shape
 
 # What a model is, with the model_types and the config keys that give it away.
@@ -61,10 +62,8 @@ def _parse_json(text: str) -> Config:
 def model_from_json(text: str, name: str) -> Model:
     outer = _parse_json(text)
     if "base_model_name_or_path" in outer:
-        raise InputError(
-            f"this is an adapter's config; use its base, {quoted(outer['base_model_name_or_path'])}"
-        )
-    inner = outer.get("text_config")
+        raise InputError(f"this is an adapter's config; use its base, {quoted(outer['base_model_name_or_path'])}")
+    inner = outer.get("text_config") or None
     config = with_usual_spellings(inner if isinstance(inner, dict) else outer)
     model_type = str(config.get("model_type") or outer.get("model_type") or "").lower()[:100]
     if what := _refusal(config, model_type):
@@ -75,9 +74,9 @@ def model_from_json(text: str, name: str) -> Model:
     family = SAME_FAMILY.get(model_type, model_type)
     caveats = []
     if family not in known_families():
-        caveats.append(
-            f"The family {quoted(model_type)} is unknown, so its size is estimated from the usual keys."
-        )
+        caveats.append(f"The family {quoted(model_type)} is unknown, so its size is estimated from the usual keys.")
+    if absent := [key for key in ("hidden_size", "num_hidden_layers", "num_attention_heads") if key not in config]:
+        caveats.append(f"The file has no {listed(absent)}, so the family's default is used.")
     if isinstance(inner, dict):
         caveats.append("Only the language model is counted, not the vision tower.")
     shape = validated(Shape, shape_fields(config, family))
@@ -106,9 +105,7 @@ def _in_hub_cache(hub_id: str) -> Path | None:
         config = repository / "snapshots" / main.read_text(errors="replace").strip() / "config.json"
         if config.is_file():
             return config
-    return max(
-        repository.glob("snapshots/*/config.json"), key=lambda path: path.stat().st_mtime, default=None
-    )
+    return max(repository.glob("snapshots/*/config.json"), key=lambda path: path.stat().st_mtime, default=None)
 
 
 def find_model(text: str, folder: Path) -> Model | None:

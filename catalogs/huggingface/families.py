@@ -118,9 +118,7 @@ def _experts(config: Config, layers: int) -> Fields:
         "expert_ffn": _size(config, "moe_intermediate_size") or _needed(config, "intermediate_size"),
         "shared_experts": _size(config, "n_shared_experts"),
         "dense_layers": _size(config, "first_k_dense_replace"),
-        "expert_layer_step": _size(config, "decoder_sparse_step")
-        or _size(config, "interleave_moe_layer_step")
-        or 1,
+        "expert_layer_step": _size(config, "decoder_sparse_step") or _size(config, "interleave_moe_layer_step") or 1,
         "other_dense_layers": _layer_list(config, "mlp_only_layers") or (),
     }
     if shared_ffn := _size(config, "shared_expert_intermediate_size"):
@@ -146,9 +144,7 @@ def _opt(config: Config) -> Fields:
     return {
         "positions": _size(config, "max_position_embeddings") + 2,
         "embedding_dim": 0 if width == _size(config, "hidden_size") else width,
-        "outer_norms": int(
-            _is_on(config, "do_layer_norm_before") and not config.get("_remove_final_layer_norm")
-        ),
+        "outer_norms": int(_is_on(config, "do_layer_norm_before") and not config.get("_remove_final_layer_norm")),
         "norm": "layer" if _is_on(config, "layer_norm_elementwise_affine") else "layer-plain",
     }
 

@@ -84,9 +84,5 @@ def export_accelerate(job: Job, prediction: Prediction) -> Export:
     arguments = " ".join(quoted_flags(trainer_flags(job, prediction, "accelerate")))
     notes = script_notes(job)
     if job.cluster.nodes > 1:
-        notes += (
-            "On each node, give accelerate launch --machine_rank, --main_process_ip and --main_process_port.",
-        )
-    return Export(
-        f"{accelerate_yaml(job, prediction)}# Trainer arguments:\n# {arguments}\n", "accelerate.yaml", notes
-    )
+        notes += ("On each node, give accelerate launch --machine_rank, --main_process_ip and --main_process_port.",)
+    return Export(f"{accelerate_yaml(job, prediction)}# Trainer arguments:\n# {arguments}\n", "accelerate.yaml", notes)

@@ -43,6 +43,4 @@ def checkpoint_steps(job: Job, prediction: Prediction) -> int:
 
 def model_parallel_obstacles(prediction: Prediction) -> list[tuple[object, str]]:
     degrees = {axis: getattr(prediction.layout, axis) for axis in ("tp", "pp", "cp", "ep")}
-    return [
-        (n > 1, f"{axis} = {n}, as it is data-parallel only; set {axis} = 1") for axis, n in degrees.items()
-    ]
+    return [(n > 1, f"{axis} = {n}, as it is data-parallel only; set {axis} = 1") for axis, n in degrees.items()]

@@ -26,9 +26,7 @@ EXPORTS = {
     "megatron": Kind(export_megatron, "flags for Megatron-LM", ("megatron",)),
     "torchtitan": Kind(export_torchtitan, "flags for torchtitan", ("torchtitan",)),
     "deepspeed": Kind(export_deepspeed, "DeepSpeed's JSON", ("deepspeed", "hf")),
-    "accelerate": Kind(
-        export_accelerate, "accelerate's YAML, and Trainer arguments", ("hf", "fsdp", "deepspeed")
-    ),
+    "accelerate": Kind(export_accelerate, "accelerate's YAML, and Trainer arguments", ("hf", "fsdp", "deepspeed")),
 }
 
 
@@ -44,9 +42,7 @@ def export(job: Job, kind_name: str) -> Export:
     if (prediction := planned.prediction) is None:
         raise InputError(planned.warnings[0])
     if is_foreign and not notes:
-        notes.append(
-            f"framework is not set, so this was planned for {kind.frameworks[0]}: {prediction.layout.label}."
-        )
+        notes.append(f"framework is not set, so this was planned for {kind.frameworks[0]}: {prediction.layout.label}.")
     if (memory := prediction.memory).verdict != "fits":
         risk = "This does not fit" if memory.verdict == "no" else "This is tight and may not fit"
         notes.append(f"{risk}: {memory.peak_gib:.0f} of {memory.capacity_gib:.0f} GiB.")

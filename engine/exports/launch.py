@@ -80,6 +80,4 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
         *["On SIGTERM it must save to $CHECKPOINTS and exit 0."] * is_chain,
     )
     environment = {f"PLAN_{name.upper()}": str(value).lower() for name, value in settings.items()}
-    return Launch(
-        '"${TRAIN_SCRIPT:-train.py}"', [], "", environment | megatron_environment(job, layout), notes
-    )
+    return Launch('"${TRAIN_SCRIPT:-train.py}"', [], "", environment | megatron_environment(job, layout), notes)

@@ -14,9 +14,7 @@ _FSDP_STRATEGIES = {2: "optim_grads", 3: "optim_grads_params"}
 def _check(job: Job, layout: Layout) -> None:
     shape, recipe = job.shape, job.recipe
     has_window = 0 < shape.window < job.data.seq_len
-    is_unusual = (
-        shape.norms_per_layer != 2 or shape.outer_norms != 1 or shape.embedding_dim or shape.attention_sinks
-    )
+    is_unusual = shape.norms_per_layer != 2 or shape.outer_norms != 1 or shape.embedding_dim or shape.attention_sinks
     is_split = layout.tp > 1 or layout.cp > 1
     obstacles = (
         (recipe.is_lora, f"method = {recipe.method}; export accelerate instead"),
@@ -31,11 +29,14 @@ def _check(job: Job, layout: Layout) -> None:
          f"ZeRO-{layout.zero} with tp or cp on this GPU: they need different CUDA_DEVICE_MAX_CONNECTIONS"),
         (layout.vpp > 1 and layout.accumulation % layout.pp,
          f"interleaving with {layout.accumulation} micro-batches, which pp = {layout.pp} doesn't divide"),
-        (shape.expert_layers and layout.tp > 1 and not layout.sequence_parallel, "experts with tp but no sequence_parallel"),
+        (shape.expert_layers and layout.tp > 1 and not layout.sequence_parallel,
+         "experts with tp but no sequence_parallel"),
         (shape.ffn % layout.tp or shape.expert_ffn % layout.expert_tp, f"tp = {layout.tp} on this MLP's width"),
-        (layout.sequence_parallel and job.data.seq_len % (layout.tp * layout.cp), "a seq_len that tp × cp doesn't divide"),
+        (layout.sequence_parallel and job.data.seq_len % (layout.tp * layout.cp),
+         "a seq_len that tp × cp doesn't divide"),
         (has_window, f"this model's {shape.window:,}-token attention window with these flags"),
-        (is_unusual or shape.qk_norm == "full" or shape.parallel_blocks, f"the blocks of {job.model.name} with these flags"),
+        (is_unusual or shape.qk_norm == "full" or shape.parallel_blocks,
+         f"the blocks of {job.model.name} with these flags"),
     )  # fmt: skip
     refuse_any("Megatron-LM", obstacles)
 
@@ -53,9 +54,7 @@ def _attention_flags(shape: Shape) -> list[Flag]:
         ]
     return [
         ("--kv-channels", shape.head_dim),
-        *flags_if(
-            shape.kv_heads < shape.heads, ("--group-query-attention",), ("--num-query-groups", shape.kv_heads)
-        ),
+        *flags_if(shape.kv_heads < shape.heads, ("--group-query-attention",), ("--num-query-groups", shape.kv_heads)),
         *flags_if(shape.qk_norm == "head", ("--qk-layernorm",)),
     ]
 
@@ -89,9 +88,7 @@ def _shape_flags(shape: Shape, seq_len: int) -> list[Flag]:
         *flags_if(shape.gated_mlp, ("--swiglu",)),
         *flags_if(shape.norm.startswith("rms"), ("--normalization", "RMSNorm")),
         *flags_if(not shape.positions, ("--position-embedding-type", "rope")),
-        *flags_if(
-            not shape.mlp_bias, ("--disable-bias-linear",), *flags_if(shape.qkv_bias, ("--add-qkv-bias",))
-        ),
+        *flags_if(not shape.mlp_bias, ("--disable-bias-linear",), *flags_if(shape.qkv_bias, ("--add-qkv-bias",))),
         *flags_if(not shape.tied_embeddings, ("--untie-embeddings-and-output-weights",)),
         *flags_if(shape.gated_mlp, ("--hidden-dropout", 0), ("--attention-dropout", 0)),
         *_expert_flags(shape),
@@ -169,9 +166,7 @@ def megatron_flags(job: Job, prediction: Prediction) -> list[Flag]:
         *flags_if(recipe.is_mixed, ("--fp16" if recipe.precision == "fp16" else "--bf16",)),
         *flags_if(recipe.precision == "fp8", ("--fp8-format", "hybrid")),
         *flags_if(recipe.optimizer == "sgd", ("--optimizer", "sgd")),
-        *flags_if(
-            recipe.offload == "optimizer", ("--optimizer-cpu-offload",), ("--use-precision-aware-optimizer",)
-        ),
+        *flags_if(recipe.offload == "optimizer", ("--optimizer-cpu-offload",), ("--use-precision-aware-optimizer",)),
         *flags_if(not recipe.flash_attention, ("--attention-backend", "unfused")),
         *flags_if(recipe.fused_loss, ("--cross-entropy-loss-fusion",)),
     ]

@@ -76,17 +76,14 @@ def _job_name(job: Job) -> str:
 def _node_resources(job: Job, prediction: Prediction, gpus: int) -> Iterator[str]:
     partition = job.partition if job.partition and job.partition.name != LOCAL_PARTITION else None
     if job.scenario.partition and job.scenario.partition != LOCAL_PARTITION:
-        yield f"partition={_word(partition.name if partition else job.scenario.partition.removesuffix('*'), 'partition')}"
+        name = partition.name if partition else job.scenario.partition.removesuffix("*")
+        yield f"partition={_word(name, 'partition')}"
     typed = f"{_word(partition.gres_type, 'partition')}:" if partition and partition.gres_type else ""
     yield f"gres=gpu:{typed}{gpus}"
     if partition and partition.constraint:
         yield f"constraint={_word(partition.constraint, 'partition')}"
     share = min(1, gpus / (partition.gpus_per_node if partition else job.cluster.gpus_per_node))
-    cpus = (
-        partition.cpus_per_node * share
-        if partition and partition.cpus_per_node
-        else USUAL_CPUS_PER_GPU * gpus
-    )
+    cpus = partition.cpus_per_node * share if partition and partition.cpus_per_node else USUAL_CPUS_PER_GPU * gpus
     yield f"cpus-per-task={max(1, int(cpus))}"
     needed_gib = USUAL_HOST_GIB_PER_GPU * gpus + prediction.memory.host_gib_per_node
     if partition and partition.memory_mb_per_node:
@@ -143,6 +140,9 @@ def export_sbatch(job: Job, prediction: Prediction) -> Export:
         whole = f"{(cluster.nodes - 1) * node:,} or {cluster.nodes * node:,}"
         raise InputError(f"a job on several nodes needs the same GPUs on each; use {whole}", "gpus")
     is_chain = prediction.time.high > (job.job_limit_s or math.inf)
+    if is_chain and 2 * prediction.time.reliability.handover_s > (job.job_limit_s or 0):
+        lost = fmt.duration(prediction.time.reliability.handover_s)
+        raise InputError(f"is too short for a chain, as each job spends {lost} restarting and saving", "job_limit")
     launch = launch_for(job, prediction, is_chain=is_chain)
     environment = {
         "GPUS_PER_NODE": cluster.gpus // cluster.nodes,

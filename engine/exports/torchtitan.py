@@ -53,7 +53,8 @@ def _check(job: Job, layout: Layout) -> None:
         (layout.tp > 1 and not layout.sequence_parallel, "tp without sequence_parallel"),
         (job.data.seq_len % (layout.tp * (2 * layout.cp if layout.cp > 1 else 1)), "this seq_len with this tp and cp"),
         (layout.pp > 1 and shape.tied_embeddings, "a pipeline with tied embeddings"),
-        (layout.cp > 1 and (not layout.zero or layout.shard_size % layout.cp), "cp without sharding over it; set zero = 3"),
+        (layout.cp > 1 and (not layout.zero or layout.shard_size % layout.cp),
+         "cp without sharding over it; set zero = 3"),
         (layout.cp > 1 and family in _WITHOUT_CP, "cp for this model; set cp = 1"),
         (layout.pp > 1 and layout.accumulation < layout.pp, "fewer micro-batches than pipeline stages"),
         (layout.vpp > 1 and layout.accumulation % layout.pp, "interleaving unless pp divides the micro-batches"),
@@ -117,9 +118,7 @@ def torchtitan_notes(job: Job) -> tuple[str, ...]:
         f"For torchtitan {RELEASE}; later versions name the batch options differently. Add your data and tokenizer."
     ]
     if job.model.id not in FLAVORS:
-        notes.append(
-            f"It has no built-in {job.model.name}: register one, and add --model.name and --model.flavor."
-        )
+        notes.append(f"It has no built-in {job.model.name}: register one, and add --model.name and --model.flavor.")
     if job.recipe.fused_loss:
         notes.append("It has no flag for a fused loss, which this plan's memory counts on.")
     return tuple(notes)

@@ -77,7 +77,7 @@ class Keys(BaseModel):
         "The mean length of an example.", "seq_len")] = None
     epochs: Annotated[float, Key("Batch", number(0.001, 10_000), "Passes over the examples.")] = 1
     packing: Annotated[bool, Key("Batch", FLAG,
-        "Fill each sequence with examples. Without it, each example is padded to seq_len.")] = True
+        "Fill each sequence with examples. Without it, padding brings each one up to seq_len.")] = True
 
     method: Annotated[str, Key("Training", choice("full", "lora", "qlora"),
         "Train every weight, or adapters on a frozen 16-bit (lora) or 4-bit (qlora) base.")] = "full"
@@ -142,6 +142,8 @@ class Keys(BaseModel):
         "The longest the run may take, or the date by which it must have ended.")] = None
     duration: Annotated[float | None, Key("Money", _LONG_TIME,
         "How long cost and solve rent for. It doesn't change the plan.")] = None
+    allocation_gpu_hours: Annotated[float | None, Key("Money", number(0.01, 1e12),
+        "GPU-hours granted for the run. track says whether they will last.", label="allocation GPU-h")] = None
     purchase_usd_per_gpu: Annotated[float | None, Key("Money", usd(1, 1e7),
         "The price of buying one GPU, with its share of the server.", _OF_GPU, "purchase $/GPU")] = None
     overhead_usd_per_gpu_hour: Annotated[float, Key("Money", usd(0, 1000),
@@ -150,7 +152,8 @@ class Keys(BaseModel):
         "Years over which a purchase is written off.")] = 3
     utilization: Annotated[float, Key("Money", share(0.001, 1, one_is_all=True),
         "The share of the time that owned GPUs are busy.")] = 1
-    repeat: Annotated[int, Key("Money", count(1, 10**6), "How many such runs a report asks for.")] = 1
+    repeat: Annotated[int, Key("Money", count(1, 10**6),
+        "How many such runs, as for ablations, a report asks for.")] = 1
     pue: Annotated[float, Key("Money", number(1, 5),
         "The building's power over the servers'. 1.54 is Uptime Institute's 2025 average.")] = 1.54
     grid_kg_co2_per_kwh: Annotated[float, Key("Money", number(0, 5),

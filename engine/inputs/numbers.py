@@ -67,9 +67,7 @@ def read_number(value: object, *, kilo: int = 1000, large: bool = False) -> Deci
         raise UnreadableError(value)
     sign, typed, exponent, suffix = match.groups("")
     if large and isinstance(value, str) and not exponent + suffix and _POINT_OR_THOUSANDS.fullmatch(typed):
-        raise InputError(
-            f"is {typed} {typed.replace('.', '')} or {float(typed):g}? Write it without the point"
-        )
+        raise InputError(f"is {typed} {typed.replace('.', '')} or {float(typed):g}? Write it without the point")
     return Decimal(sign + digits + exponent) * Decimal(kilo) ** _POWERS[suffix]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import MAX_GPUS
@@ -12,7 +13,7 @@ from llmplan.engine.memory.states import left_on_gpu
 
 MOST_GPUS_TRIED = 2**15
 _NEAREST_TRIES = 64
-_EVERY_NODE_UP_TO = 256  # beyond so many nodes to try, only round counts are tried
+_EVERY_NODE_UP_TO = 128  # beyond so many nodes to try, only round counts are tried
 
 
 def whole_nodes(gpus: float, gpus_per_node: int) -> int:
@@ -40,6 +41,7 @@ def fewest_for_states(searcher: Searcher) -> float:
     return sum(sizes) / searcher.memory.capacity_bytes
 
 
+@lru_cache(maxsize=1)  # solve asks twice
 def fewest_gpus(searcher: Searcher) -> int | None:
     """With the pins kept. None if no count up to 32,768 fits, as when one GPU's activations are too large."""
     job, pins = searcher.job, searcher.job.scenario
@@ -54,7 +56,7 @@ def fewest_gpus(searcher: Searcher) -> int | None:
     enough = next((gpus for gpus in probes if searcher.can_fit(job.resized(gpus))), None)
     if enough is None:
         return None
-    per_doubling = enough if enough - least <= _EVERY_NODE_UP_TO * node else 32
+    per_doubling = enough if enough - least <= _EVERY_NODE_UP_TO * node else 8
     fewer = round_counts(least, enough - 1, node, per_doubling=per_doubling)
     return next((gpus for gpus in fewer if searcher.can_fit(job.resized(gpus))), enough)
 

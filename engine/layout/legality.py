@@ -24,9 +24,7 @@ def splits_sequence(seq_len: int, cp: int) -> bool:
     return cp == 1 or seq_len % (2 * cp) == 0
 
 
-def _require(
-    key: str, value: int | None, is_legal: Callable[[int], bool], among: Iterable[int], rule: str
-) -> None:
+def _require(key: str, value: int | None, is_legal: Callable[[int], bool], among: Iterable[int], rule: str) -> None:
     if value is None or is_legal(value):
         return
     legal = [n for n in among if is_legal(n)]
@@ -35,9 +33,7 @@ def _require(
 
 
 def _check_against_model(pins: Scenario, shape: Shape, seq_len: int) -> None:
-    heads = (
-        f"must divide the {shape.heads} heads, and divide or be a multiple of the {shape.kv_heads} KV heads"
-    )
+    heads = f"must divide the {shape.heads} heads, and divide or be a multiple of the {shape.kv_heads} KV heads"
     _require("tp", pins.tp, lambda tp: splits_heads(shape, tp), divisors(shape.heads), heads)
     _require(
         "pp",
@@ -52,9 +48,7 @@ def _check_against_model(pins: Scenario, shape: Shape, seq_len: int) -> None:
     rule = f"must divide the {experts} experts" if experts > 1 else "needs a model with experts"
     _require("ep", pins.ep, lambda ep: experts % ep == 0, divisors(experts), rule)
     most_vpp = 1 if pins.pp == 1 else (shape.layers + END_SLOTS) // (pins.pp or 2)
-    rule = (
-        "needs pp above 1" if pins.pp == 1 else f"makes more chunks than the {shape.layers} layers can fill"
-    )
+    rule = "needs pp above 1" if pins.pp == 1 else f"makes more chunks than the {shape.layers} layers can fill"
     _require("vpp", pins.vpp, lambda vpp: vpp <= max(1, most_vpp), range(1, most_vpp + 1), rule)
 
 

@@ -13,7 +13,7 @@ from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.space import MICRO_BATCHES, Space, Split
 from llmplan.engine.memory.buffers import CONTEXT_BYTES
 from llmplan.engine.memory.peak import FITS_BELOW, MemoryModel
-from llmplan.engine.memory.states import left_on_gpu
+from llmplan.engine.memory.states import Held, left_on_gpu, state_sizes
 from llmplan.engine.progress import heartbeat
 from llmplan.engine.speed.layers import Slice
 from llmplan.engine.speed.step import StepModel, straggler_share
@@ -72,25 +72,29 @@ class Searcher:
         """On the mean stage, which the worst can only exceed: without gradients, and with them."""
         job, least = self.job, (math.inf, math.inf)
         routed = job.shape.expert_layers * job.counts.routed_experts
-        held = ((job.counts.total - routed) / split.tp + routed / (split.ep * split.expert_tp)) / split.pp
-        trained = job.adapter_params / split.tp / split.pp or held
+        dense, routed_here = (
+            (job.counts.total - routed) / split.tp / split.pp,
+            routed / (split.ep * split.expert_tp) / split.pp,
+        )
+        expert_replicas = split.tp * split.cp * split.dp // (split.ep * split.expert_tp)
+        adapters = job.adapter_params / split.tp / split.pp
         for zero, shards in split.shardings:
             each = self.memory.each[zero]
-            weights = (
-                held * (each.frozen_block or each.weight) / (shards if zero >= each.weights_shard_from else 1)
-            )
-            gradients = trained * each.gradient / (shards if zero >= 2 else 1)
-            optimizer = trained * each.optimizer / (shards if zero else 1)
-            weights, gradients, optimizer = left_on_gpu(job.recipe, (weights, gradients, optimizer), zero)
+            held, shard = dense + routed_here, dense / shards + routed_here / min(shards, expert_replicas)
+            size = each.frozen_block or each.weight
+            mean = Held(held, adapters or held, adapters / shards or shard, held * size, shard * size)
+            weights, gradients, optimizer = left_on_gpu(job.recipe, state_sizes(mean, each, zero), zero)
             early = weights + optimizer + gradients * (each.style != "torch")
             least = min(least[0], early), min(least[1], weights + gradients + optimizer)
         return least
 
-    def families(self, space: Space) -> Iterator[Family]:
+    def families(self, space: Space, most_share: float = math.inf) -> Iterator[Family]:
         memory, shape, seq_len = self.memory, self.job.shape, self.job.data.seq_len
         for split in space.splits():
             heartbeat()
             early, whole = self._least_state_bytes(split)
+            if whole * _ROUNDING > most_share * memory.capacity_bytes:
+                continue
             first = memory.stages(split.pp, 1)[0 if split.pp == 1 else -1]
             layers = min(first.layers, max(0, shape.layers // split.pp - 1)) if split.pp > 1 else shape.layers
             for recompute in space.recomputes:
@@ -145,7 +149,7 @@ class Searcher:
     def smallest(self, job: Job, *, most_share: float = math.inf, good_enough: float = 0) -> Candidate | None:
         """The layout that needs least memory, or the first found that needs a `good_enough` share."""
         space, best = Space(job), None
-        for least_share, split, micro_batch, recompute in sorted(self.families(space), key=itemgetter(0)):
+        for least_share, split, micro_batch, recompute in sorted(self.families(space, most_share), key=itemgetter(0)):
             if least_share > most_share or (best and most_share <= good_enough):
                 break
             heartbeat()

@@ -73,9 +73,7 @@ class Space:
         dp = job.cluster.gpus // (tp * pp * cp)
         if job.data.global_batch % (dp * (pins.micro_batch or 1)):
             return "micro_batch × dp doesn't divide the global batch"
-        if not splits_sequence(job.data.seq_len, cp) or (
-            cp > 1 and not pins.cp and job.data.seq_len % (2 * cp * tp)
-        ):
+        if not splits_sequence(job.data.seq_len, cp) or (cp > 1 and not pins.cp and job.data.seq_len % (2 * cp * tp)):
             return "2 × cp doesn't divide seq_len"
         if pp > 1 and not pins.pp and job.shape.tied_embeddings and not self.framework.ties_across_stages:
             return "tied embeddings can't span stages"
@@ -92,25 +90,19 @@ class Space:
             stages = stages[1:]
         elif replicas == 1 and not self.job.shape.expert_layers:
             stages = stages[:1]
-        hybrid = [
-            nodes * cluster.gpus_per_node // tp for nodes in _HYBRID_NODES if self.framework.hybrid_sharding
-        ]
+        hybrid = [nodes * cluster.gpus_per_node // tp for nodes in _HYBRID_NODES if self.framework.hybrid_sharding]
         sizes = [replicas, *(size for size in hybrid if 1 < size < replicas and replicas % size == 0)]
         return tuple(
             (zero, size)
             for zero in stages
-            for size in (
-                [pins.shard_size] if pins.shard_size and zero else sizes if zero >= 2 else [replicas]
-            )
+            for size in ([pins.shard_size] if pins.shard_size and zero else sizes if zero >= 2 else [replicas])
         )
 
     def _within_mesh(self, shardings: Shardings, tp: int, cp: int, expert_gpus: int) -> Shardings:
         if not self.framework.single_mesh:
             return shardings
         sizes = ((zero, size, size if zero else 1) for zero, size in shardings)
-        usable = tuple(
-            (zero, size) for zero, size, mesh in sizes if mesh % cp == 0 and mesh * tp % expert_gpus == 0
-        )
+        usable = tuple((zero, size) for zero, size, mesh in sizes if mesh % cp == 0 and mesh * tp % expert_gpus == 0)
         return usable or (shardings if self.pins.has("cp", "ep") else ())
 
     def _micro_batches(self, sequences: int, cp: int) -> tuple[int, ...]:
@@ -140,12 +132,8 @@ class Space:
         most_cp = job.data.seq_len // LEAST_TOKENS_PER_CP_RANK
         for tp in self._degrees("tp", (n for n in divisors(gpus) if n <= most_tp)):
             tp_objection = self._tp_objection(tp)
-            cps = self._degrees(
-                "cp", (n for n in divisors(gpus) if n == 1 or (n <= most_cp and n.bit_count() == 1))
-            )
-            for pp, cp in product(
-                self._degrees("pp", (n for n in divisors(gpus) if n <= job.shape.layers)), cps
-            ):
+            cps = self._degrees("cp", (n for n in divisors(gpus) if n == 1 or (n <= most_cp and n.bit_count() == 1)))
+            for pp, cp in product(self._degrees("pp", (n for n in divisors(gpus) if n <= job.shape.layers)), cps):
                 if gpus % (tp * pp * cp) == 0:
                     if objection := tp_objection or self._objection(tp, pp, cp):
                         self.illegal[objection] += 1
@@ -156,9 +144,7 @@ class Space:
         job, shape, pins = self.job, self.job.shape, self.pins
         eps = self._degrees("ep", divisors(shape.experts) if shape.expert_layers else (1,))
         can_split_sequence = self.framework.sequence_parallel or bool(shape.expert_layers)
-        wants_split_sequence = (
-            can_split_sequence if pins.sequence_parallel is None else pins.sequence_parallel
-        )
+        wants_split_sequence = can_split_sequence if pins.sequence_parallel is None else pins.sequence_parallel
         for tp, pp, cp in self._divisions():
             per_stage = job.cluster.gpus // pp
             dp = per_stage // (tp * cp)
@@ -172,9 +158,7 @@ class Space:
                 # Experts are split like the other matrices where there is room, unless they have biases.
                 expert_tp = tp if per_stage % (ep * tp) == 0 and not shape.expert_bias else 1
                 usable = self._within_mesh(shardings, tp, cp, ep * expert_tp)
-                yield Split(
-                    tp, pp, cp, ep, dp, expert_tp, sequence_parallel, sequences, micro_batches, usable
-                )
+                yield Split(tp, pp, cp, ep, dp, expert_tp, sequence_parallel, sequences, micro_batches, usable)
 
     def variants(self, split: Split, micro_batch: int, recompute: str) -> Iterator[Layout]:
         for vpp in self.vpps(split.pp, split.sequences // micro_batch):

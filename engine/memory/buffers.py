@@ -19,9 +19,7 @@ def _largest_layer_params(job: Job, layout: Layout, stage: Stage) -> float:
     dense = counts.dense_layer / layout.tp if stage.dense_layers else 0
     if not stage.expert_layers:
         return dense
-    return max(
-        dense, counts.expert_layer / layout.tp + counts.routed_experts / (layout.ep * layout.expert_tp)
-    )
+    return max(dense, counts.expert_layer / layout.tp + counts.routed_experts / (layout.ep * layout.expert_tp))
 
 
 def weight_buffer_bytes(job: Job, layout: Layout, stage: Stage, held: Held, each: StateBytes) -> float:

@@ -78,9 +78,7 @@ class Memory(NamedTuple):
 
 
 def verdict_of(share_of_capacity: float) -> str:
-    return (
-        "fits" if share_of_capacity <= FITS_BELOW else "tight" if share_of_capacity <= TIGHT_BELOW else "no"
-    )
+    return "fits" if share_of_capacity <= FITS_BELOW else "tight" if share_of_capacity <= TIGHT_BELOW else "no"
 
 
 class MemoryModel:
@@ -98,9 +96,7 @@ class MemoryModel:
             self._stages[pp, vpp] = distinct_stages(self.job, pp, vpp)
         return self._stages[pp, vpp]
 
-    def layer_bytes(
-        self, tp: int, sequence_parallel: bool, recompute: str, autocast: bool
-    ) -> tuple[LayerBytes, ...]:
+    def layer_bytes(self, tp: int, sequence_parallel: bool, recompute: str, autocast: bool) -> tuple[LayerBytes, ...]:
         """For a dense layer, and for one with experts."""
         key = (tp, sequence_parallel, recompute, autocast)
         if key not in self._layers:
@@ -145,21 +141,15 @@ class MemoryModel:
         held = held_by_gpu(job, layout, stage, each)
         weights, gradients, optimizer = left_on_gpu(job.recipe, state_sizes(held, each, zero), zero)
         tokens = layout.micro_batch * job.data.seq_len / layout.cp
-        dense, sparse = self.layer_bytes(
-            tp, layout.sequence_parallel, layout.recompute, self._autocasts(zero)
-        )
+        dense, sparse = self.layer_bytes(tp, layout.sequence_parallel, layout.recompute, self._autocasts(zero))
         in_flight = micro_batches_in_flight(
             rank=stage.rank, pp=layout.pp, vpp=layout.vpp, accumulation=layout.accumulation
         )
         kept = stage.dense_layers * dense.kept + stage.expert_layers * sparse.kept
         saved = tokens * kept * in_flight
-        rebuilt = tokens * max(
-            dense.rebuilt * (stage.dense_layers > 0), sparse.rebuilt * (stage.expert_layers > 0)
-        )
+        rebuilt = tokens * max(dense.rebuilt * (stage.dense_layers > 0), sparse.rebuilt * (stage.expert_layers > 0))
         per_logit = logit_bytes(job, tokens) if stage.is_last else 0
-        final_norm = (
-            stage.is_last * tokens * shape.hidden * 4 * size / (tp if layout.sequence_parallel else 1)
-        )
+        final_norm = stage.is_last * tokens * shape.hidden * 4 * size / (tp if layout.sequence_parallel else 1)
         working = buffers.weight_buffer_bytes(job, layout, stage, held, each)
         messages = tokens * buffers.message_bytes_per_token(job, layout)
         busy = working + messages
@@ -171,9 +161,7 @@ class MemoryModel:
         embedding_share = gradients * embedding / held.trained if held.trained else 0
         early = 0 if are_fresh else gradients
         after_output = stage.is_last * embedding_share if are_fresh else gradients
-        before_embedding = (
-            gradients - (are_fresh and stage.is_first and not shape.tied_embeddings) * embedding_share
-        )
+        before_embedding = gradients - (are_fresh and stage.is_first and not shape.tied_embeddings) * embedding_share
         # A new gradient for the embedding exists beside the one it is added to; twice over when tied.
         extra_copies = 2 if shape.tied_embeddings and layout.pp == 1 else not are_fresh
         new_gradient = each.gradient if self._autocasts(zero) else size

@@ -57,9 +57,7 @@ def count_params(shape: Shape) -> Counts:
         + shape.embedding_weights
         + 2 * projection
     )
-    return Counts(
-        dense_layer, expert_layer, routed, embedding, output, total, total - unvisited, matmul_weights
-    )
+    return Counts(dense_layer, expert_layer, routed, embedding, output, total, total - unvisited, matmul_weights)
 
 
 def adapted(matrices: Iterable[Matrix], targets: str) -> list[Matrix]:

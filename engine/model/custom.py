@@ -96,7 +96,5 @@ def typical_shape(params: int, given: Mapping[str, Any]) -> Shape:
         step = 64 if ffn >= 2048 else 1
         values["ffn"] = max(1, step * round(ffn / step))
     if abs(total() / params - 1) > SIZE_TOLERANCE:
-        raise InputError(
-            f"the shape keys give {compact(total())} parameters; unset params, or one of them", "params"
-        )
+        raise InputError(f"the shape keys give {compact(total())} parameters; unset params, or one of them", "params")
     return own_shape(values)

@@ -57,9 +57,7 @@ def amount_of(planned: Plan, prediction: Prediction, unit: str) -> float:
         return time.gpu_hours * rate
     if site.units_per_node_hour:
         return time.node_hours * site.units_per_node_hour
-    raise InputError(
-        f"the site's catalog gives no units_per_gpu_hour or units_per_node_hour for the {gpu.label}"
-    )
+    raise InputError(f"the site's catalog gives no units_per_gpu_hour or units_per_node_hour for the {gpu.label}")
 
 
 def _item(name: str, planned: Plan, unit: str) -> Item:
@@ -68,9 +66,7 @@ def _item(name: str, planned: Plan, unit: str) -> Item:
     repeat, time = planned.job.scenario.repeat, prediction.time
     total = repeat * amount_of(planned, prediction, unit)
     training = total * time.training_s / time.seconds
-    return Item(
-        name, planned, prediction, training, total - training, repeat * time.reliability.storage_bytes
-    )
+    return Item(name, planned, prediction, training, total - training, repeat * time.reliability.storage_bytes)
 
 
 def request_for(plans: Sequence[tuple[str, Plan]], *, unit: str | None, contingency: float) -> Request:

@@ -33,23 +33,25 @@ def tokens_within(job: Job, prediction: Prediction, calendar_s: float) -> int:
     return int(steps * job.data.tokens_per_step)
 
 
-def rental_of(planned: Plan) -> Rental:
+def rental_of(planned: Plan) -> Rental | None:
+    """None with neither a duration nor a legal layout."""
     job, prediction, duration_s = planned.job, planned.prediction, planned.job.scenario.duration
     if duration_s:
         seconds, tokens = (
             duration_s,
             tokens_within(job, planned.fitting, duration_s) if planned.fitting else None,
         )
+    elif prediction:
+        seconds, tokens = prediction.time.seconds, job.data.tokens
     else:
-        seconds, tokens = prediction.time.seconds if prediction else planned.rule.seconds, job.data.tokens
+        return None
     gpu_hours = seconds * job.cluster.gpus / HOUR_S
     return Rental(seconds, gpu_hours, job.rent_usd(gpu_hours), tokens)
 
 
 class Power(NamedTuple):
     provision_kw: float  # the servers' rating, without cooling
-    drawn_kw: float  # at the meter, with cooling
-    kwh: float
+    kwh: float  # at the meter, with cooling
     kg_co2: float
 
 
@@ -59,7 +61,7 @@ def power_of(job: Job, seconds: float) -> Power | None:
     gpu_kw = job.cluster.gpus * job.cluster.gpu.tdp_w / 1000
     drawn_kw = gpu_kw * DRAWN_POWER_RATIO * job.scenario.pue
     kwh = drawn_kw * seconds / HOUR_S
-    return Power(gpu_kw * RATED_POWER_RATIO, drawn_kw, kwh, kwh * job.scenario.grid_kg_co2_per_kwh)
+    return Power(gpu_kw * RATED_POWER_RATIO, kwh, kwh * job.scenario.grid_kg_co2_per_kwh)
 
 
 class Ownership(NamedTuple):
@@ -171,6 +173,4 @@ def rank_gpus(planned: Plan, *, everything: bool = False) -> list[Offer]:
             return 2, 0
         return (1, fitting.time.seconds) if fitting.usd is None else (0, fitting.usd)
 
-    return sorted(
-        (_offer(planned, name) for name in comparable_gpus(planned.job, everything=everything)), key=order
-    )
+    return sorted((_offer(planned, name) for name in comparable_gpus(planned.job, everything=everything)), key=order)

@@ -46,7 +46,7 @@ def fewest_in_time(job: Job, limit_s: float) -> Plan | None:
             # The scan takes strides among large counts, so go back over the last one node by node.
             between = round_counts(max(missed + 1, gpus - 64 * node), gpus - 1, node, per_doubling=gpus)
             gpus = next((n for n in between if _meets(job.resized(n), searcher, limit_s)), gpus)
-            return plan_job(job.changed(gpus=gpus))
+            return plan_job(job.changed(gpus=gpus), searcher)
         missed = gpus
     fastest = None
     for gpus in dict.fromkeys((least, *round_counts(least, _MOST_GPUS, node, per_doubling=1))):

@@ -57,9 +57,7 @@ class Kernels:
         moved = values * recipe.value_bytes * constants.matmul_operand_passes
         if in_block and recipe.precision == "fp8":
             moved += values * (
-                constants.fp8_cast_bytes
-                if recipe.framework.vendor_kernels
-                else constants.fp8_cast_bytes_stock
+                constants.fp8_cast_bytes if recipe.framework.vendor_kernels else constants.fp8_cast_bytes_stock
             )
         rate = self.block_flops_per_s if in_block else self.flops_per_s
         return 2 * rows * inputs * outputs / rate + moved / self.bytes_per_s
@@ -103,9 +101,7 @@ class Kernels:
         job, shape, seq_len = self.job, self.job.shape, self.job.data.seq_len
         if not job.recipe.flash_attention:  # the whole square, written to memory and read back
             scores = tokens * seq_len * shape.heads / tp
-            arithmetic_s = (
-                2 * scores * (shape.query_width + shape.context_width) / shape.heads / self.flops_per_s
-            )
+            arithmetic_s = 2 * scores * (shape.query_width + shape.context_width) / shape.heads / self.flops_per_s
             passes = 1 if job.recipe.is_fused else self.constants.eager_passes
             forward_s = arithmetic_s + scores * self.constants.score_bytes * passes / self.bytes_per_s
             return Passes(forward_s, 2 * forward_s)
@@ -140,13 +136,9 @@ class Kernels:
     def output_layer(self, tokens: float, tp: int) -> tuple[float, float]:
         """Seconds for its products, and for the loss."""
         shape, recipe, constants = self.job.shape, self.job.recipe, self.constants
-        product_s = self.product_s(
-            tokens, shape.embedding_dim or shape.hidden, shape.vocab / tp, in_block=False
-        )
+        product_s = self.product_s(tokens, shape.embedding_dim or shape.hidden, shape.vocab / tp, in_block=False)
         loss_bytes = constants.fused_loss_bytes
         if not recipe.fused_loss and not recipe.compiled:
             loss_bytes = constants.eager_loss_bytes / (1 if has_fp32_logits(self.job) else 2)
         loss_s = tokens * shape.vocab / tp * loss_bytes / self.bytes_per_s
-        return (2 if recipe.is_lora else 3) * product_s, loss_s + self.accumulation_s(
-            shape.embedding_weights / tp
-        )
+        return (2 if recipe.is_lora else 3) * product_s, loss_s + self.accumulation_s(shape.embedding_weights / tp)

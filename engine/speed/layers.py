@@ -48,16 +48,12 @@ def smooth_max(a: float, b: float) -> float:
     return float((a**4 + b**4) ** 0.25)
 
 
-def _routed_experts(
-    kernels: Kernels, fabric: Fabric, part: Slice, tokens: float
-) -> tuple[Passes, float, float]:
+def _routed_experts(kernels: Kernels, fabric: Fabric, part: Slice, tokens: float) -> tuple[Passes, float, float]:
     """Their products, the time to sort tokens for them, and one pass of all-to-all. Routing is balanced."""
     shape, constants, size = kernels.job.shape, kernels.constants, kernels.job.recipe.value_bytes
     routed = tokens * shape.experts_per_token * part.expert_tp / part.tp
     local_experts = shape.experts / part.ep
-    products = kernels.products(
-        shape.expert_matrices, routed / local_experts, part.expert_tp, copies=local_experts
-    )
+    products = kernels.products(shape.expert_matrices, routed / local_experts, part.expert_tp, copies=local_experts)
     share = constants.expert_matmul_share
     sorting_s = routed * shape.hidden * size * constants.routing_passes / kernels.bytes_per_s
     traffic_s = 2 * fabric.route(part.expert_tp, 1).all_gather_s(routed * shape.hidden * size)
@@ -105,9 +101,7 @@ def layer_work(kernels: Kernels, fabric: Fabric, part: Slice, *, has_experts: bo
         ep_s = constants.ep_exposed * traffic_s
         params = job.counts.expert_layer / tp + job.counts.routed_experts / (part.ep * part.expert_tp)
     attention = kernels.attention(tokens, tp, part.cp)
-    calls = (
-        1 if job.recipe.is_fused else 1.5 + job.recipe.is_lora * 1.5
-    )  # relative counts of kernels; assumed
+    calls = 1 if job.recipe.is_fused else 1.5 + job.recipe.is_lora * 1.5  # relative counts of kernels; assumed
     launch_ms = constants.launch_ms * calls + (tp > 1) * constants.launch_tp_ms
     return Work(
         Passes(*map(sum, zip(*products, strict=True))),
@@ -125,9 +119,7 @@ def recomputed_shares(recipe: Recipe, recompute: str) -> tuple[float, float]:
     if recompute != "selective":
         return (1, 1) if recompute == "full" else (0, 0)
     # torchtitan runs the k, o and up products again: two fifths of a Llama block.
-    return {"layers": (0.5, 0.5), "products": (0.4, 0), "core": (0, not recipe.flash_attention)}[
-        recipe.selective
-    ]
+    return {"layers": (0.5, 0.5), "products": (0.4, 0), "core": (0, not recipe.flash_attention)}[recipe.selective]
 
 
 def layer_time(kernels: Kernels, work: Work, recompute: str, sequence_parallel: bool) -> LayerTime:

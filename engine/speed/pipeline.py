@@ -21,8 +21,6 @@ def handover_s(job: Job, fabric: Fabric, layout: Layout) -> float:
     values = layout.micro_batch * job.data.seq_len / layout.cp * job.shape.hidden / layout.tp
     send_s = fabric.route(layout.pp, layout.tp * layout.replicas).send_s(values * job.recipe.value_bytes)
     exposed = constants.pp_exposed
-    if (
-        job.recipe.framework.vendor_kernels
-    ):  # Megatron sends both ways at once and, interleaved, while it computes
+    if job.recipe.framework.vendor_kernels:  # Megatron sends both ways at once and, interleaved, while it computes
         exposed = constants.overlap_residue if layout.vpp > 1 else 1
     return 2 * layout.vpp * (exposed * send_s + constants.pp_handoff_ms / 1000)

@@ -41,9 +41,7 @@ def data_parallel_s(
         return 0
     recipe, zero, calls = job.recipe, layout.zero, max(1, stage.layers)
     trained_share = held.trained / held.params if held.params else 0
-    gathered = (
-        (each.frozen_block or recipe.value_bytes) if zero >= each.weights_shard_from else 2 * trained_share
-    )
+    gathered = (each.frozen_block or recipe.value_bytes) if zero >= each.weights_shard_from else 2 * trained_share
     reduced = each.gradient * trained_share
     dense = (stage.block_params + stage.outer_params) / layout.tp
     gather_s, scatter_s, hybrid_s = _group_s(
@@ -51,9 +49,7 @@ def data_parallel_s(
     )
     if stage.routed_params:
         routed, stride = held.params - dense, layout.ep * layout.expert_tp
-        more = _group_s(
-            fabric, layout, layout.expert_replicas, stride, calls, routed * gathered, routed * reduced
-        )
+        more = _group_s(fabric, layout, layout.expert_replicas, stride, calls, routed * gathered, routed * reduced)
         gather_s, scatter_s, hybrid_s = gather_s + more[0], scatter_s + more[1], hybrid_s + more[2]
     residual = job.catalog.calibration.constants.overlap_residue
     if zero >= 2 and layout.pp == 1:  # sharded gradients are scattered after every micro-batch
@@ -64,9 +60,7 @@ def data_parallel_s(
     if not recipe.framework.overlaps_gradients:
         return once_s
     # It hides behind the last backward pass, and later stages finish while the first is still going back.
-    return _behind(
-        once_s, micro_batch_s * (2 / 3 if layout.pp == 1 else min(layout.pp, layout.accumulation)), residual
-    )
+    return _behind(once_s, micro_batch_s * (2 / 3 if layout.pp == 1 else min(layout.pp, layout.accumulation)), residual)
 
 
 def optimizer_s(job: Job, layout: Layout, held: Held, each: StateBytes, flops_per_s: float) -> float:
@@ -74,11 +68,7 @@ def optimizer_s(job: Job, layout: Layout, held: Held, each: StateBytes, flops_pe
     if job.recipe.offload != "none":
         return 0
     owned = held.trained_shard if layout.zero else held.trained
-    moved = (
-        owned
-        * (each.weight + each.gradient + each.optimizer)
-        * job.catalog.calibration.constants.optimizer_passes
-    )
+    moved = owned * (each.weight + each.gradient + each.optimizer) * job.catalog.calibration.constants.optimizer_passes
     seconds = moved / (job.cluster.gpu.memory_bandwidth_gb_s * GB)
     if job.recipe.optimizer == "muon":
         width = job.recipe.lora_rank if job.recipe.is_lora else job.shape.hidden

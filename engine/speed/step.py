@@ -42,9 +42,7 @@ class Step(NamedTuple):
 
 
 def slice_of(layout: Layout) -> Slice:
-    return Slice(
-        layout.tp, layout.cp, layout.ep, layout.expert_tp, layout.micro_batch, layout.sequence_parallel
-    )
+    return Slice(layout.tp, layout.cp, layout.ep, layout.expert_tp, layout.micro_batch, layout.sequence_parallel)
 
 
 def straggler_share(job: Job, gpus: int) -> float:
@@ -85,9 +83,7 @@ class StepModel:
     def slowest_stage(self, time: SliceTime, pp: int, vpp: int) -> tuple[float, Stage]:
         return max(
             (
-                stage.dense_layers * time.dense_s
-                + stage.expert_layers * time.sparse_s
-                + stage.is_last * time.output_s,
+                stage.dense_layers * time.dense_s + stage.expert_layers * time.sparse_s + stage.is_last * time.output_s,
                 stage,
             )
             for stage in self.memory.stages(pp, vpp)

@@ -34,9 +34,7 @@ def try_run(run: Run, job: Job) -> Trial:
     searcher = Searcher(job)
     if (chosen := searcher.choose(job)) is None:
         raise InputError("no layout is legal for this run")
-    return Trial(
-        run, predict_speed(job, chosen.layout, searcher.steps(job)), searcher.memory.estimate(chosen.layout)
-    )
+    return Trial(run, predict_speed(job, chosen.layout, searcher.steps(job)), searcher.memory.estimate(chosen.layout))
 
 
 def by_source(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
@@ -83,9 +81,7 @@ def figures(trials: Sequence[Trial]) -> dict[str, float | None]:
         "speed_bias": _median(trial.speed_error for trial in timed),
         "speed_by_source": _mean(_median(_sizes(trial.speed_error for trial in group)) for group in sources),
         "range_covers": _mean(t.speed.low <= (t.run.scored_speed or 0) <= t.speed.high for t in timed),
-        "range_half_width": _median(
-            (t.speed.high - t.speed.low) / 2 / t.speed.tokens_per_s_per_gpu for t in timed
-        ),
+        "range_half_width": _median((t.speed.high - t.speed.low) / 2 / t.speed.tokens_per_s_per_gpu for t in timed),
         "ranking_loss": _ranking_loss(timed),
         "memory_median": _median(_sizes(trial.memory_error for trial in trials)),
         **{

@@ -1,3 +1,4 @@
+import time
 from contextlib import suppress
 
 import psutil
@@ -15,8 +16,7 @@ A100S = ("a100-40gb", "a100-40gb-pcie", "a100-80gb", "a100-80gb-pcie")
 
 def test_every_form_of_gres():
     found = [
-        (p.name, p.gpus_per_node, p.gpu or p.candidates, p.nodes_up)
-        for p in parse_sinfo(SAMPLES.read_text(), CATALOG)
+        (p.name, p.gpus_per_node, p.gpu or p.candidates, p.nodes_up) for p in parse_sinfo(SAMPLES.read_text(), CATALOG)
     ]
     assert found == [
         ("gpu", 4, A100S, 1),
@@ -66,7 +66,10 @@ def test_a_dead_controller_times_out_and_leaves_no_process(program, tmp_path):
     program("sinfo", "sleep 60 & echo $! > pid; wait")
     assert "no answer" in discover(CATALOG, timeout_s=1).problem
     with suppress(psutil.NoSuchProcess):
-        assert psutil.Process(int((tmp_path / "pid").read_text())).status() == "zombie"
+        child, give_up = psutil.Process(int((tmp_path / "pid").read_text())), time.monotonic() + 10
+        while child.status() != "zombie":
+            assert time.monotonic() < give_up
+            time.sleep(0.01)
 
 
 def test_a_partition_fills_in_what_is_unset_with_one_call(program, llmplan, tmp_path, monkeypatch):
@@ -93,3 +96,9 @@ def test_without_slurm_everything_else_works(llmplan, monkeypatch):
     monkeypatch.setenv("PATH", "/nonexistent")
     assert "neither sinfo nor nvidia-smi" in llmplan("cluster").err
     assert "could not be read" in llmplan("plan --json --partition gpu").record["warnings"][0]
+
+
+def test_slices_and_unknown_cards_are_not_silently_taken_for_the_chosen_gpu(program, llmplan):
+    program("sinfo", "echo 'n1|mig|gpu:1g.10gb:7|(null)|1:00:00|idle'; echo 'n2|amd|gpu:mi210:8|(null)|infinite|idle'")
+    assert "only MIG slices" in llmplan("plan --partition mig --gpu h100").err
+    assert "(mi210) are taken to be" in llmplan("plan --json --partition amd --gpu h100").record["warnings"][0]

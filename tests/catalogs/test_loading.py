@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from llmplan.catalogs import load_catalog
-from llmplan.engine import InputError
-from support.plans import CATALOG
+from llmplan.engine import InputError, Scenario, plan
+from support.plans import CATALOG, speed
 
 
 def loaded(text):
@@ -27,9 +27,7 @@ def test_an_unclear_gpu_gets_a_question(name, message):
 
 def test_every_gpu_has_sources_and_every_price_a_seller():
     assert len(CATALOG.gpus) == 38
-    assert all(
-        gpu.sources and bool(gpu.usd_per_hour) == bool(gpu.price_seller) for gpu in CATALOG.gpus.values()
-    )
+    assert all(gpu.sources and bool(gpu.usd_per_hour) == bool(gpu.price_seller) for gpu in CATALOG.gpus.values())
 
 
 def test_later_catalogs_win(monkeypatch):
@@ -70,3 +68,10 @@ def test_new_gpus_and_models():
 def test_a_bad_catalog_names_the_file_and_the_cause(text, message):
     with pytest.raises(InputError, match=f"site.toml: .*{message}"):
         loaded(text)
+
+
+def test_a_sites_node_size_and_peak_mean_what_the_scenarios_do():
+    catalog = loaded("[gpus.h100]\ngpus_per_node = 4\nrule_tflops = 500")
+    keys = {"gpus": 16, "tp": 8, "precision": "fp8"}
+    from_site = plan(Scenario(**keys), catalog).prediction.speed.tokens_per_s_per_gpu
+    assert from_site == pytest.approx(speed(**keys, gpus_per_node=4, tflops=500), rel=0.05)

@@ -34,11 +34,10 @@ def test_megatron_flags_state_the_plan():
     result = export(job(**keys), "megatron")
     words = shlex.split(result.text)
     expected = {"num-layers": "80", "num-query-groups": "8", "seq-length": "32768", "global-batch-size": "128",
-                "tensor-model-parallel-size": "8", "context-parallel-size": "2", "num-virtual-stages-per-pipeline-rank": "5"}  # fmt: skip
+                "tensor-model-parallel-size": "8", "context-parallel-size": "2",
+                "num-virtual-stages-per-pipeline-rank": "5"}  # fmt: skip
     assert {name: flag(words, f"--{name}") for name in expected} == expected
-    assert {"--swiglu", "--bf16", "--sequence-parallel", "--untie-embeddings-and-output-weights"} <= set(
-        words
-    )
+    assert {"--swiglu", "--bf16", "--sequence-parallel", "--untie-embeddings-and-output-weights"} <= set(words)
     assert any("CUDA_DEVICE_MAX_CONNECTIONS=1" in note for note in result.notes)
 
 

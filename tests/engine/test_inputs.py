@@ -66,9 +66,7 @@ def test_what_is_ambiguous_gets_a_question(key, typed):
         parse_value(key, typed)
 
 
-@pytest.mark.parametrize(
-    "typed", ["nan", float("inf"), -1, "1e999", True, [1], 10**5000, "10²"], ids=range(8)
-)
+@pytest.mark.parametrize("typed", ["nan", float("inf"), -1, "1e999", True, [1], 10**5000, "10²"], ids=range(8))
 @pytest.mark.parametrize("key", [name for name, key in KEYS.items() if key.kind.numeric])
 def test_every_number_has_a_range(key, typed):
     with pytest.raises(InputError, match=key):

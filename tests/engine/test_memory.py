@@ -60,9 +60,7 @@ def test_what_transformers_saves():
 def test_other_families_against_autograds_saved_tensors(model, sizes, measured):
     """Measured with transformers 5.27 on blocks of this size."""
     small = {"hidden": 192, "heads": 4, "ffn": 500, **sizes}
-    assert kept(model=model, framework="hf", precision="pure-bf16", **small) == pytest.approx(
-        measured, rel=0.01
-    )
+    assert kept(model=model, framework="hf", precision="pure-bf16", **small) == pytest.approx(measured, rel=0.01)
 
 
 def test_korthikantis_counts_for_a_gpt_block():
@@ -153,14 +151,10 @@ def test_fp8_saves_no_state():
 
 
 def test_the_first_stage_is_judged_not_the_mean():
-    memory = predicted(
-        model="llama-2-70b", gpus=64, tp=4, pp=16, vpp=1, micro_batch=1, recompute="none"
-    ).memory
+    memory = predicted(model="llama-2-70b", gpus=64, tp=4, pp=16, vpp=1, micro_batch=1, recompute="none").memory
     assert (memory.basis.stage.rank, memory.basis.in_flight) == (0, 16)
 
 
 @pytest.mark.parametrize("keys", [{"lora_rank": 8}, {"epochs": 2}, {"zero": 3, "gpus": 1}])
 def test_an_input_with_no_effect_is_said_so(keys):
-    assert any(
-        warning.startswith(f"{next(iter(keys))} has no effect") for warning in planned(**keys).warnings
-    )
+    assert any(warning.startswith(f"{next(iter(keys))} has no effect") for warning in planned(**keys).warnings)

@@ -29,9 +29,7 @@ def test_rent(keys, usd):
 
 
 def test_the_cheaper_rental_buys_fewer_tokens():
-    h100, mi300x = (
-        rental_of(planned(gpu=gpu, gpus=n, duration="30d")) for gpu, n in (("h100", 8), ("mi300x", 4))
-    )
+    h100, mi300x = (rental_of(planned(gpu=gpu, gpus=n, duration="30d")) for gpu, n in (("h100", 8), ("mi300x", 4)))
     assert round(1 - mi300x.usd / h100.usd, 2) == 0.43
     assert mi300x.tokens < h100.tokens
 
@@ -41,9 +39,7 @@ def test_32_h100s_train_405b_on_only_6_to_13b_tokens():
     assert days == pytest.approx([14, 28], rel=0.01)
 
 
-@pytest.mark.parametrize(
-    ("overhead", "saving", "days"), [(0.5, 0.53, 417), (0.75, 0.46, 455), (0, 0.67, 357)]
-)
+@pytest.mark.parametrize(("overhead", "saving", "days"), [(0.5, 0.53, 417), (0.75, 0.46, 455), (0, 0.67, 357)])
 def test_owning(overhead, saving, days):
     owning = ownership_of(job(overhead_usd_per_gpu_hour=overhead))
     assert (round(1 - owning.usd_per_useful_hour / 3.5, 2), round(owning.break_even_days)) == (saving, days)
@@ -112,9 +108,7 @@ def test_the_published_fits(law, g, params, ratio, loss):
     assert law.cheapest_for(law.loss(*best)) == pytest.approx(best)
 
 
-@pytest.mark.parametrize(
-    ("flops", "params"), [(1.92e19, 400e6), (1.23e22, 10e9), (5.76e23, 67e9), (1.27e26, 1e12)]
-)
+@pytest.mark.parametrize(("flops", "params"), [(1.92e19, 400e6), (1.23e22, 10e9), (5.76e23, 67e9), (1.27e26, 1e12)])
 def test_twenty_to_one_is_hoffmanns_table_3(flops, params):
     assert laws.twenty_to_one(flops).params == pytest.approx(params, rel=0.05)
 
@@ -123,15 +117,11 @@ def test_repeated_data():
     assert laws.loss_with_repeats(6.34e9, 242e9, 25e9) == pytest.approx(2.2256441, abs=1e-5)
     assert laws.loss_with_repeats(8.67e9, 178e9, 25e9) == pytest.approx(2.2269634, abs=1e-5)
     best = laws.optimum_with_repeats(1e22, 25e9)
-    assert (best.params, best.tokens / 25e9) == pytest.approx(
-        (7.02e9, 9.49), rel=0.03
-    )  # theirs is a grid search
+    assert (best.params, best.tokens / 25e9) == pytest.approx((7.02e9, 9.49), rel=0.03)  # theirs is a grid search
 
 
 def test_sardanas_example():
-    assert laws.LAWS["sardana"].lifetime_optimum(1.947, 2e12) == pytest.approx(
-        (2.418e10, 2.657e12), rel=0.002
-    )
+    assert laws.LAWS["sardana"].lifetime_optimum(1.947, 2e12) == pytest.approx((2.418e10, 2.657e12), rel=0.002)
 
 
 @settings(max_examples=30)
@@ -153,9 +143,7 @@ def test_an_answer_planned_forward_meets_its_limits(keys, budget, deadline, gpu,
     asked = job(**keys, budget=budget, deadline=deadline, gpu=gpu, job_limit=job_limit)
     (answer,) = solve(asked).answers
     forward = planned(**asked.scenario.changed(**answer.changes).given()).fitting
-    assert answer.meets_limits == (
-        forward.time.seconds <= asked.deadline_s and forward.usd <= (budget or math.inf)
-    )
+    assert answer.meets_limits == (forward.time.seconds <= asked.deadline_s and forward.usd <= (budget or math.inf))
     assert answer.meets_limits or "tokens" in keys
 
 
@@ -176,16 +164,12 @@ def test_a_budget_is_nearly_all_spent_on_the_best_model():
     (answer,) = solution.answers
     assert solution.question == "model"
     assert answer.plan.prediction.usd == pytest.approx(250_000, rel=0.05)
-    assert (
-        15e9 < answer.changes["params"] < 60e9
-    )  # 71,429 GPU-hours at 40% MFU are 1e23 FLOPs: 29B at 20 to 1
+    assert 15e9 < answer.changes["params"] < 60e9  # 71,429 GPU-hours at 40% MFU are 1e23 FLOPs: 29B at 20 to 1
 
 
 def test_across_types_the_cheapest_comes_first():
     costs = [
-        answer.plan.prediction.usd
-        for answer in solve(job(tokens="20B", deadline="30d")).answers
-        if answer.meets_limits
+        answer.plan.prediction.usd for answer in solve(job(tokens="20B", deadline="30d")).answers if answer.meets_limits
     ]
     assert len(costs) > 5
     assert costs == sorted(costs)
@@ -211,3 +195,27 @@ def test_a_request_counts_failures_and_contingency_once():
     plan = planned(gpus=16, gpus_per_node=4, repeat=12)
     request = request_for([("a", plan)], unit="node-hours", contingency=0.1)
     assert request.total == pytest.approx(12 * 4 * plan.prediction.time.seconds / 3600 * 1.1)
+
+
+def test_more_gpus_than_the_fewest_may_be_what_meets_a_budget():
+    budget = 1.05 * predicted(tokens="160B", gpus=8).usd
+    (answer,) = solve(job(model="llama-3.1-8b", tokens="160B", budget=budget, gpu="h100")).answers
+    assert (answer.meets_limits, answer.plan.prediction.usd <= budget) == (True, True)
+
+
+def test_a_budget_alone_still_chooses_the_cluster():
+    (free,), (fixed,) = (solve(job(model="llama-3.1-70b", budget="1M", gpu="h100", gpus=n)).answers for n in (None, 64))
+    assert free.changes["tokens"] >= 0.98 * fixed.changes["tokens"]
+    assert solve(job(budget="10M", gpu="h100")).answers[0].plan.prediction.time.seconds < 120 * DAY
+
+
+@pytest.mark.parametrize("keys", [{"tokens_per_param": 200}, {"tokens": "1T"}])
+def test_with_tokens_and_no_model_the_size_is_what_varies(keys):
+    (answer,) = solve(job(budget="250k", deadline="6w", gpu="h100", **keys)).answers
+    assert set(answer.changes) == {"gpu", "params", "gpus"}
+    assert 200_000 < answer.plan.prediction.usd <= 250_000
+    assert answer.plan.prediction.time.seconds <= 42 * DAY
+
+
+def test_with_no_legal_layout_there_is_no_rent():
+    assert rental_of(planned(model="gpt2", gpus=1021, global_batch=8)) is None

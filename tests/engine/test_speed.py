@@ -20,7 +20,8 @@ def scores(name):
 def test_the_errors_on_published_runs():
     errors = scores("runs.csv")
     limits = {"speed_median": 0.06, "speed_by_source": 0.12, "range_half_width": 0.25, "ranking_loss": 0.05,
-              "allocated_median": 0.04, "reserved_median": 0.1, "ran_but_told_no": 0.03, "oom_but_told_fits": 0.12}  # fmt: skip
+              "allocated_median": 0.04, "reserved_median": 0.1, "ran_but_told_no": 0.03,
+              "oom_but_told_fits": 0.12}  # fmt: skip
     assert {name: errors[name] for name, limit in limits.items() if errors[name] > limit} == {}
     assert 0.78 <= errors["range_covers"] <= 0.9
 
@@ -45,14 +46,10 @@ def test_evidence_is_claimed_only_for_measured_gpus_and_their_siblings():
     assert {*WELL_MEASURED_GPUS, *THINLY_MEASURED_GPUS} - measured == {"h800", "gh200", "b300"}
 
 
-@pytest.mark.parametrize(
-    "row", rows("nccl.csv"), ids=lambda row: f"{row['device']}-{row['gpus']}-{row['bytes']}"
-)
+@pytest.mark.parametrize("row", rows("nccl.csv"), ids=lambda row: f"{row['device']}-{row['gpus']}-{row['bytes']}")
 def test_all_gather_is_near_nccls_timings(row):
     gpu = next(
-        gpu
-        for name, gpu in (("A100", "a100-80gb"), ("H100", "h100"), ("B200", "b200"))
-        if name in row["device"]
+        gpu for name, gpu in (("A100", "a100-80gb"), ("H100", "h100"), ("B200", "b200")) if name in row["device"]
     )
     seconds = Fabric(job(gpu=gpu)).route(int(row["gpus"]), 1).all_gather_s(int(row["bytes"]))
     assert seconds == pytest.approx(float(row["time_us"]) / 1e6, rel=0.25)

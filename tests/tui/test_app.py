@@ -140,12 +140,15 @@ def test_a_pin_shows_each_change_as_a_difference():
     drive(app_with(), script)
 
 
-def test_a_report_covers_the_compared_files():
+def test_an_allocation_request_from_a_folder():
+    for example in (ROOT / "examples").glob("3-*-ablations.toml"):
+        Path(example.name).write_text(example.read_text())
+
     async def script(keys):
-        await keys.command("compare with a file")
-        await keys.type(str(ROOT / "examples" / "3-small-ablations.toml"), "enter")
-        await keys.press("ctrl+x", *"report in node", "enter", "c")
+        await keys.command("alloc")
+        await keys.type("every", "enter", *"node", "enter", "c")
         assert "| Small ablations | 12 |" in keys.app.clipboard
+        assert "| Large ablations | 4 |" in keys.app.clipboard
 
     drive(app_with(), script)
 
@@ -221,11 +224,19 @@ def test_no_run_of_keys_crashes_the_app(seed):
         for _ in range(60):
             for _ in range(8):
                 typed = chance.choice("0123456789.kBT%-[]\\é漢 ?sy") if chance.random() < 0.4 else ""
-                key = typed or chance.choice(
-                    chance.choice([moves, moves, moves, commands, [tab.key for tab in TABS]])
-                )
+                key = typed or chance.choice(chance.choice([moves, moves, moves, commands, [tab.key for tab in TABS]]))
                 keys.app.handle_key(key, typed)
             await keys.pilot.pause()
         assert "llmplan" in keys.screen
 
     drive(app_with(), script, [*SIZES, (30, 8)][seed % 3])
+
+
+def test_enter_confirms_a_typed_name_or_takes_a_size_and_esc_drops_typing():
+    async def script(keys):
+        await keys.type("70B", "enter", "enter")
+        await keys.set("gpu", "b200")
+        await keys.press("enter", "down", *"128", "escape")
+        assert (keys.app.dialog, keys.app.document.texts) == (None, {"params": "70B", "gpu": "b200"})
+
+    drive(app_with(), script)

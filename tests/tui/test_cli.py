@@ -35,9 +35,7 @@ PROMISED = {
 
 
 def test_the_first_example(llmplan):
-    assert (
-        "5.3 hours, 5,393 GPU-hours" in llmplan("plan --params 8B --tokens 160B --gpu h100 --gpus 1024").out
-    )
+    assert "5.3 hours, 5,393 GPU-hours" in llmplan("plan --params 8B --tokens 160B --gpu h100 --gpus 1024").out
 
 
 def test_the_chinchilla_table_as_quoted(llmplan):
@@ -56,9 +54,7 @@ def test_the_chinchilla_table_as_quoted(llmplan):
 def test_flops(llmplan):
     assert llmplan("flops --json --tflops 990 --gpus 8").record["cluster_tflops"] == 7920
     assert llmplan("flops --json --gpu h100").record["achieved_tflops"] == pytest.approx(7912 * 0.4)
-    assert llmplan("flops --json --cores 6912 --clock-mhz 1410").record["tflops"] == pytest.approx(
-        19.49, abs=0.01
-    )
+    assert llmplan("flops --json --cores 6912 --clock-mhz 1410").record["tflops"] == pytest.approx(19.49, abs=0.01)
 
 
 @pytest.mark.parametrize("command", PROMISED)
@@ -120,13 +116,9 @@ def test_no_legal_layout_is_still_an_answer(llmplan):
 
 def test_typed_names_stay_text(llmplan):
     name = "=cmd|[bold]<b>\x1b[2J\nx"
-    assert next(csv.DictReader(io.StringIO(llmplan("report --csv --name", name).out)))["name"].startswith(
-        "'=cmd"
-    )
+    assert next(csv.DictReader(io.StringIO(llmplan("report --csv --name", name).out)))["name"].startswith("'=cmd")
     table = [
-        line
-        for line in llmplan("report --name", name).out.split("## Scaling")[0].splitlines()
-        if line.startswith("|")
+        line for line in llmplan("report --name", name).out.split("## Scaling")[0].splitlines() if line.startswith("|")
     ]
     assert len({len(re.findall(r"(?<!\\)\|", line)) for line in table}) == 1
     assert "=cmd|[bold]<b>\\x1b[2J x" in llmplan("plan --name", name).out
@@ -140,23 +132,22 @@ def test_a_report_in_the_sites_unit(llmplan, monkeypatch):
 
 
 def test_commands_never_import_textual():
-    code = "import sys; from llmplan.tui.main import main; [main([c]) for c in ('plan', 'gpus', 'chinchilla', 'flops', 'cost')]; sys.exit('textual' in sys.modules)"
+    code = (
+        "import sys; from llmplan.tui.main import main; [main([c]) for c in ('plan', 'gpus', 'chinchilla', "
+        "'flops', 'cost')]; sys.exit('textual' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 
 
 def test_a_closed_pipe_ends_quietly():
-    with subprocess.Popen(
-        [*LLMPLAN, "models", "--json"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    ) as process:
+    with subprocess.Popen([*LLMPLAN, "models", "--json"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
 def test_bash_completion(llmplan):
     ask = 'COMP_WORDS=(llmplan plan --gpu h100-n); COMP_CWORD=3; _shtab_llmplan; echo "${COMPREPLY[@]}"'
-    done = subprocess.run(
-        ["bash"], input=llmplan("completion bash").out + "\n" + ask, capture_output=True, text=True
-    )
+    done = subprocess.run(["bash"], input=llmplan("completion bash").out + "\n" + ask, capture_output=True, text=True)
     assert done.stdout.strip() == "h100-nvl"
 
 

@@ -19,10 +19,7 @@ VALUES = {"model": "llama-3.1-70b", "tokens": 1.4e12, "gpus": 512}
 @pytest.mark.parametrize(
     "content",
     [
-        *(
-            CLEAN.encode(encoding)
-            for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-        ),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")),
         *(CLEAN.replace("\n", ending).encode() for ending in ("\r\n", "\r")),
         b'MODEL = "llama-3.1-70b"\nTokens = 1.4e12\nGPUs = "512"',
     ],

@@ -97,9 +97,7 @@ def test_few_colours_or_none(env):
     with Terminal(LLMPLAN, (80, 24), env) as terminal:
         terminal.wait_for("Fits")
         assert "▶ model" in terminal.screen
-        codes = {
-            code for run in re.findall(rb"\x1b\[([0-9;]*)m", terminal.output) for code in run.split(b";")
-        }
+        codes = {code for run in re.findall(rb"\x1b\[([0-9;]*)m", terminal.output) for code in run.split(b";")}
         assert not codes & {b"30", b"38", b"40", b"48"}  # no black, and nothing beyond 16 colours
         assert (b"36" in codes) == ("NO_COLOR" not in env)
 

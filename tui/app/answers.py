@@ -67,12 +67,7 @@ class Answers:
         self._asked, self.is_page_current = None, False
 
     def is_current(self, job: Job, tab: str) -> bool:
-        return (
-            self.is_page_current
-            and self._asked is not None
-            and self._asked[0] is job
-            and self._asked[1] == tab
-        )
+        return self.is_page_current and self._asked is not None and self._asked[0] is job and self._asked[1] == tab
 
     def ask(self, job: Job, tab: str, extras: Extras) -> None:
         before, self._asked = self._asked, (job, tab, extras)
@@ -88,9 +83,7 @@ class Answers:
         self._make_instant_page()
         planned = self.plan if self.plan and self.plan.job is job else None
         missing = (
-            [row.gpu.id for row in per_gpu_table(job) if row.gpu.id not in self._fewest[1]]
-            if tab == "Overview"
-            else []
+            [row.gpu.id for row in per_gpu_table(job) if row.gpu.id not in self._fewest[1]] if tab == "Overview" else []
         )
         if planned is None or missing or not self.is_page_current:
             self._stale, self.is_working = Event(), True

@@ -11,6 +11,7 @@ from llmplan.catalogs import load_catalog
 from llmplan.engine.errors import InputError
 from llmplan.tui.app.answers import Answers, Computed
 from llmplan.tui.app.commands.editing import Editing
+from llmplan.tui.app.commands.exporting import Exporting
 from llmplan.tui.app.commands.files import Files
 from llmplan.tui.app.commands.navigation import Navigation
 from llmplan.tui.app.commands.tools import Tools
@@ -54,6 +55,7 @@ class Planner(App[None], inherit_bindings=False):
             Navigation(self),
             Tools(self),
         )
+        self._groups = (self.editing, self.files, self.navigation, self.tools, Exporting(self))
         self._is_redraw_due = False
         self._arranged = (0, 0, 0)
 
@@ -90,8 +92,7 @@ class Planner(App[None], inherit_bindings=False):
             await super().on_event(event)
 
     def run_command(self, name: str) -> None:
-        groups = (self.editing, self.files, self.navigation, self.tools)
-        next(getattr(group, f"do_{name}") for group in groups if hasattr(group, f"do_{name}"))()
+        next(getattr(group, f"do_{name}") for group in self._groups if hasattr(group, f"do_{name}"))()
 
     def _handle_in_dialog(self, dialog: Dialog, key: str, typed: str) -> None:
         dialog.error = ""

@@ -1,5 +1,6 @@
 """Dialogs. Each takes keys and gives lines; one widget shows whichever is open."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -40,7 +41,8 @@ class Picker(Dialog):
 
     def __init__(
         self, title: str, options: Callable[[], Sequence[Option]], *, text: str = "", start: str = "",
-        other: Callable[[str], Sequence[Option]] = lambda text: (), empty: Callable[[], str] = lambda: "Nothing matches.",
+        other: Callable[[str], Sequence[Option]] = lambda text: (),
+        empty: Callable[[], str] = lambda: "Nothing matches.",
     ) -> None:  # fmt: skip
         self.title, self.options, self.other, self.empty = title, options, other, empty
         self.editor = Editor(text, selected=False)
@@ -50,9 +52,7 @@ class Picker(Dialog):
         text = self.editor.text.strip()
         words, whole = [folded(word) for word in text.split()], folded(text)
         matches = [
-            option
-            for option in self.options()
-            if all(word in folded(option.label + option.detail) for word in words)
+            option for option in self.options() if all(word in folded(option.label + option.detail) for word in words)
         ]
         if whole:
             matches.sort(
@@ -63,7 +63,8 @@ class Picker(Dialog):
                 )
             )
         others = list(self.other(text)) if text else []
-        return others + matches if "/" in text else matches + others
+        is_path_or_size = "/" in text or re.fullmatch(r"[0-9.,]+ *[mbt]", text.lower())
+        return others + matches if is_path_or_size else matches + others
 
     def handle(self, key: str, typed: str) -> Outcome | None:
         matches = self._matches()
@@ -72,9 +73,7 @@ class Picker(Dialog):
             return matches[min(self.index, len(matches) - 1)].choose
         if key in moves:
             self.index = max(0, min(self.index + moves[key], len(matches) - 1))
-        elif not (typed == "/" and not self.editor.text and not self.other("/")) and self.editor.handle(
-            key, typed
-        ):
+        elif not (typed == "/" and not self.editor.text and not self.other("/")) and self.editor.handle(key, typed):
             self.index = 0
         return None
 
@@ -83,13 +82,11 @@ class Picker(Dialog):
         rows = max(1, min(most_height - 1, max(3, len(self.options()))))
         top = max(0, min(self.index - rows // 2, len(matches) - rows))
         label_width = min(max((len(option.label) for option in matches), default=0), 2 * width // 3)
-        lines: list[Sequence[Span]] = [[Span("/ ", "dim"), *self.editor.spans(width - 2)]]
+        lines: list[Sequence[Span]] = [[Span("Filter: ", "dim"), *self.editor.spans(width - 8)]]
         for at, option in enumerate(matches[top : top + rows], top):
             is_here = at == self.index
             label = Span(padded(option.label, label_width), "cursor" if is_here else "")
-            lines.append(
-                [Span("▶ " if is_here else "  ", "accent"), label, Span(f"  {option.detail}", "dim")]
-            )
+            lines.append([Span("▶ " if is_here else "  ", "accent"), label, Span(f"  {option.detail}", "dim")])
         lines += [] if matches else wrapped([Span(self.empty(), "dim")], width)
         return lines + [[]] * (rows + 1 - len(lines))
 
@@ -133,11 +130,7 @@ class Viewer(Dialog):
         self.scroller.height = min(most_height, len(self.scroller.lines))
         self.scroller.settle()
         offered = [
-            f"{key.capitalize() if len(key) > 1 else key} {label}"
-            for key, (label, _) in self.actions.items()
-            if label
+            f"{key.capitalize() if len(key) > 1 else key} {label}" for key, (label, _) in self.actions.items() if label
         ]
-        self.hints = "  ".join(
-            [*offered, *["↑↓ scroll"] * (len(self.scroller.lines) > most_height), "Esc back"]
-        )
+        self.hints = "  ".join([*offered, *["↑↓ scroll"] * (len(self.scroller.lines) > most_height), "Esc back"])
         return self.scroller.visible(width, has_cursor=False)

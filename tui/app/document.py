@@ -88,6 +88,10 @@ class Document:
             self._typing_in = key
         self._become(_with(self._undo[-1], {key: text}))
 
+    @property
+    def is_typing(self) -> bool:
+        return self._typing_in is not None
+
     def end_typing(self) -> None:
         self._typing_in = None
 
@@ -125,9 +129,7 @@ class Document:
             raise InputError(f"put this right first: {self.problem}")
         scenario = self.scenario
         if scenario.model in self.job.catalog.outside_models:
-            scenario = scenario.changed(
-                model=moved_model_path(scenario.model or "", self.folder, path.parent)
-            )
+            scenario = scenario.changed(model=moved_model_path(scenario.model or "", self.folder, path.parent))
         self.file, self.is_behind_file = save_scenario(path, scenario, self.file), False
         self.end_typing()
         self._become(self.texts | ({"model": scenario.model} if scenario.model else {}))

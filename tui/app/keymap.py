@@ -42,7 +42,8 @@ COMMANDS = (
     Command("clear_comparison", (), "Clear the comparison and the sweep"),
     Command("sweep", (), "Sweep: vary one key"),
     Command("choose_partition", (), "Choose a Slurm partition"),
-    Command("export", ("ctrl+x",), "Export a job script, flags or a report"),
+    Command("export", ("ctrl+x",), "Export a job script, flags or an allocation request"),
+    Command("allocation_request", (), "Allocation request: several runs and ablations, in node-hours or a site's unit"),
     Command("track_log", (), "Track a run from its log"),
     Command("track_step_time", (), "Track a run from a step time"),
     Command("track_speed", (), "Track a run from tokens/s per GPU"),
@@ -60,7 +61,7 @@ MOVES = (
     ("Enter", "Choose from a list, unfold a panel, apply a row, or explain a number"),
     ("1 to 9", "In the results: apply the row with that number"),
     ("Backspace", "On arriving at a field: unset it, so that its default applies"),
-    ("Esc", "Close a dialog, stop long work, or go back to the fields"),
+    ("Esc", "Close a dialog, stop long work, go back to the fields, or drop what you are typing"),
     ("? :", "Help and all commands, from any field but those for free text"),
 )
 

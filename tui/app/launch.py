@@ -63,11 +63,7 @@ def _summary(document: Document, planned: Plan | None, is_drafted: bool) -> list
         return [*lines, [Span(f"{fate} To get it again: ", "warn"), Span(_as_command(document))]]
     return [
         *lines,
-        *(
-            [[Span(f"Saved in {document.file.path}", "dim")]]
-            if document.file and document.file.content
-            else []
-        ),
+        *([[Span(f"Saved in {document.file.path}", "dim")]] if document.file and document.file.content else []),
     ]
 
 

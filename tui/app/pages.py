@@ -27,9 +27,7 @@ class Extras(NamedTuple):
 
 
 # Views are imported when their tab is first opened, to keep the start quick.
-def instant_page(
-    tab: str, job: Job, planned: Plan | None, fewest: Mapping[str, int | None]
-) -> list[Block] | None:
+def instant_page(tab: str, job: Job, planned: Plan | None, fewest: Mapping[str, int | None]) -> list[Block] | None:
     if tab == "Overview":
         return [
             *tables.per_gpu_view(job, fewest),
@@ -136,7 +134,8 @@ def _run(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
         *(_tracked(planned.job, extras.measure) if extras.measure else []),
         Heading("Before the run"),
         say("Choose a Slurm partition", "accent", Do("choose_partition")),
-        say("Export a job script, a framework's settings or an allocation request", "accent", Do("export")),
+        say("Export a job script or a framework's settings", "accent", Do("export")),
+        say("Write an allocation request", "accent", Do("allocation_request")),
         Heading("During the run"),
         say("Read a log", "accent", Do("track_log")),
         say("Type a step time", "accent", Do("track_step_time")),

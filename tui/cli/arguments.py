@@ -36,7 +36,8 @@ COMMANDS = {
     "plan": Command("time, memory, layout and cost, for each file", (
         "plan --params 8B --tokens 160B --gpu h100 --gpus 1024", "plan 70b.toml --gpu b200", "plan --json *.toml"),
         files="*"),
-    "gpus": Command("one card's time for the job, on each GPU", ("gpus --model llama-3.1-70b", "gpus --all"), (_ALL_GPUS,)),
+    "gpus": Command("one card's time for the job, on each GPU", (
+        "gpus --model llama-3.1-70b", "gpus --all"), (_ALL_GPUS,)),
     "chinchilla": Command("compute-optimal pretraining times", ("chinchilla --gpu b200 --tokens-per-param 200",)),
     "flops": Command("peak FLOPS of a GPU and a cluster", (
         "flops --cores 6912 --clock-mhz 1410 --gpu a100-80gb", "flops --tflops 990 --gpus 8")),
@@ -51,11 +52,13 @@ COMMANDS = {
     "solve": Command("from a budget or a deadline to a run; it varies only keys that are not set", (
         "solve --budget 250k --deadline 6w", "solve --model llama-3.1-70b --tokens 1.4T --deadline 30d",
         "solve --model llama-3.1-8b --gpu h100 --budget 20k"), (_ALL_GPUS,)),
-    "scaling": Command("scaling laws for the job's compute", ("scaling --params 8B --tokens 15T --inference-tokens 50T",)),
+    "scaling": Command("scaling laws for the job's compute", (
+        "scaling --params 8B --tokens 15T --inference-tokens 50T",)),
     "sweep": Command("one key varied", ("sweep 70b.toml --vary gpus=64,128,256",),
         (_value("--vary", "KEY=A,B,C", "the key and its values", required=True, action="append"),)),
     "compare": Command("scenarios side by side", ("compare h100.toml b200.toml",), files="+"),
-    "report": Command("an allocation request, in Markdown or CSV", ("report main.toml ablations.toml --unit node-hours",), (
+    "report": Command("an allocation request, in Markdown or CSV", (
+        "report main.toml ablations.toml --unit node-hours",), (
         _value("--unit", "UNIT", "gpu-hours, node-hours or site (default: the site's, if it has one)"),
         _value("--contingency", "SHARE", "added once, to the subtotal (default 15%%)")), files="*"),
     "cluster": Command("the partitions that Slurm offers", ("cluster",), files=None),
@@ -94,18 +97,14 @@ def _add_scenario_flags(parser: argparse.ArgumentParser, *, listed: bool) -> Non
             options: dict[str, Any] = (
                 {"action": argparse.BooleanOptionalAction} if KEYS[name].kind is FLAG else {"metavar": "X"}
             )
-            group.add_argument(
-                flag_of(name), dest=name, help=text if listed else argparse.SUPPRESS, **options
-            )
+            group.add_argument(flag_of(name), dest=name, help=text if listed else argparse.SUPPRESS, **options)
 
 
 def fill(parser: argparse.ArgumentParser, command: Command, *, list_keys: bool = True) -> None:
     for name, options in command.options:
         parser.add_argument(name, **options)
     if command.files:
-        parser.add_argument(
-            "files", metavar="FILE", nargs=command.files, help="a scenario; flags override it"
-        )
+        parser.add_argument("files", metavar="FILE", nargs=command.files, help="a scenario; flags override it")
     if command.has_formats:
         formats = parser.add_mutually_exclusive_group()
         for name, text in (

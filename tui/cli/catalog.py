@@ -70,9 +70,7 @@ def run_completion(arguments: Namespace) -> None:
             if action.dest in ("files", "log", "runs"):
                 action.complete = shtab.FILE  # type: ignore[attr-defined]
             elif action.dest in KEYS and action.nargs != 0:
-                names = {"gpu": catalog.gpus, "model": catalog.models}.get(
-                    action.dest, KEYS[action.dest].kind.choices
-                )
+                names = {"gpu": catalog.gpus, "model": catalog.models}.get(action.dest, KEYS[action.dest].kind.choices)
                 # A site's catalog can hold any text, and this is a script.
                 action.choices = [name for name in names if re.fullmatch(r"[\w.-]+", name)] or None
     write(shtab.complete(parser, arguments.shell))

@@ -21,15 +21,16 @@ from llmplan.tui.views.fields import changes_text
 from llmplan.tui.views.listings import cluster_view
 from llmplan.tui.views.track import track_view
 
+# A speed_factor carries over to other counts and layouts, but not to another of these.
+_MEASURED_ON = ("gpu", "tflops", "model", "params", "framework", "precision", "method")
+
 
 def run_cluster(arguments: Namespace) -> None:
     partitions, problem = discover(load_catalog())
     if not partitions:
         tell(f"No cluster to show: {problem}. Set gpu and gpus_per_node yourself; everything else works.")
         return
-    show(
-        arguments.format, lambda: map(records.partition_record, partitions), lambda: cluster_view(partitions)
-    )
+    show(arguments.format, lambda: map(records.partition_record, partitions), lambda: cluster_view(partitions))
 
 
 def run_export(arguments: Namespace) -> None:
@@ -53,6 +54,8 @@ def _measurement(job: Job, arguments: Namespace) -> tuple[Measurement, str]:
             update(progress_bar(done, total))
 
         if arguments.log == "-":
+            if sys.stdin is None:
+                raise InputError("--log - reads standard input, which is closed")
             measurement, form = logs.measure_stream(job, sys.stdin.buffer, on_progress)
         else:
             measurement, form = logs.measure_file(job, Path(arguments.log), on_progress)
@@ -69,6 +72,8 @@ def run_track(arguments: Namespace) -> None:
     file, job = only_file(arguments), only_job(arguments)
     if arguments.save and file is None:
         raise InputError("--save needs a scenario file to write to")
+    if arguments.save and (others := [key for key in _MEASURED_ON if key in arguments.flags]):
+        raise InputError(f"the measurement would not describe {file}: set {others[0]} there, not as a flag")
     measurement, source = _measurement(job, arguments)
     progress = progress_of(job, measurement)
     show(

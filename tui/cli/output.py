@@ -37,16 +37,12 @@ def print_spans(lines: Iterable[Sequence[Span]]) -> None:
 
     console = Console(highlight=False, soft_wrap=True)
     for line in lines:
-        text = Text.assemble(
-            *((_encodable(printable(span.text), sys.stdout), STYLES[span.style]) for span in line)
-        )
+        text = Text.assemble(*((_encodable(printable(span.text), sys.stdout), STYLES[span.style]) for span in line))
         text.rstrip()
         console.print(text)
 
 
-def show(
-    form: str | None, records: Callable[[], Iterable[Record]], blocks: Callable[[], Iterable[Block]]
-) -> None:
+def show(form: str | None, records: Callable[[], Iterable[Record]], blocks: Callable[[], Iterable[Block]]) -> None:
     """Both are functions, so that only the form that was asked for is worked out."""
     if form == "json":
         for record in records():

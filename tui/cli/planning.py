@@ -79,9 +79,7 @@ def run_gpus(arguments: Namespace) -> None:
     show(
         arguments.format,
         lambda: (records.gpu_record(row, fewest[row.gpu.id]) for row in rows),
-        lambda: (
-            tables.per_gpu_view(job, fewest, rows) + (tables.gpu_catalog_view(rows) if arguments.all else [])
-        ),
+        lambda: tables.per_gpu_view(job, fewest, rows) + (tables.gpu_catalog_view(rows) if arguments.all else []),
     )
 
 
@@ -154,9 +152,7 @@ def run_sweep(arguments: Namespace) -> None:
             outcomes.append(plan_job(inputs.job(only_file(arguments), **{sweep.key: value})))
         except InputError as error:
             outcomes.append(error)
-    if isinstance(first := outcomes[0], InputError) and not any(
-        isinstance(outcome, Plan) for outcome in outcomes
-    ):
+    if isinstance(first := outcomes[0], InputError) and not any(isinstance(outcome, Plan) for outcome in outcomes):
         raise first
 
     def sweep_records() -> Iterator[records.Record]:
@@ -180,9 +176,7 @@ def run_compare(arguments: Namespace) -> None:
     pairs = list(zip(arguments.files, named, strict=True))
     show(
         arguments.format,
-        lambda: (
-            {"file": file, "name": name} | records.plan_record(planned) for file, (name, planned) in pairs
-        ),
+        lambda: ({"file": file, "name": name} | records.plan_record(planned) for file, (name, planned) in pairs),
         lambda: compare_view(named),
     )
 

@@ -31,9 +31,7 @@ def measure_stream(
         on_progress(done, size)
 
     if (measurement := measure(job, reader.readings(lines_with_speed(stream, advance)))) is None:
-        raise InputError(
-            f"found no speed in it; llmplan reads {FORMATS} logs, or takes a step time or a speed"
-        )
+        raise InputError(f"found no speed in it; llmplan reads {FORMATS} logs, or takes a step time or a speed")
     return measurement, reader.format or ""
 
 
@@ -52,9 +50,7 @@ def measure_file(job: Job, path: Path, on_progress: OnProgress) -> tuple[Measure
 def typed_step_time(job: Job, text: str) -> Measurement:
     """A bare number is seconds."""
     try:
-        step_s = kinds.duration(1e-4, 1e6).parse(
-            text if text.strip()[-1:].isalpha() or ":" in text else f"{text}s"
-        )
+        step_s = kinds.duration(1e-4, 1e6).parse(text if text.strip()[-1:].isalpha() or ":" in text else f"{text}s")
     except InputError:
         raise InputError("wants seconds, or a time such as 850ms or 2min", "step time") from None
     return Measurement(job.data.positions_per_step / job.cluster.gpus / step_s)

@@ -73,9 +73,7 @@ def scenario_text(scenario: Scenario, old: ScenarioFile | None = None) -> str:
         try:
             if parse_scenario(text).given() == scenario.given():
                 return text.replace("\n", "\r\n") if b"\r\n" in old.content else text
-        except (
-            InputError
-        ):  # tomlkit may write newer TOML than Python reads; the values matter more than comments
+        except InputError:  # tomlkit may write newer TOML than Python reads; the values matter more than comments
             pass
     return tomli_w.dumps({"format": FORMAT, **_toml_values(scenario)})
 

@@ -97,9 +97,7 @@ class DraftKeeper:
 
     def _take_lock(self) -> None:
         self.location.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = os.fdopen(
-            os.open(self.location.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600), "r+"
-        )
+        self._lock = os.fdopen(os.open(self.location.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600), "r+")
         with suppress(OSError):  # some parallel file systems have no locks
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 

@@ -53,9 +53,7 @@ def _markdown_table(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
         return "| " + " | ".join(cells) + " |"
 
-    rows = [
-        [_escaped(cell.text if isinstance(cell, Span) else cell) for cell in row.cells] for row in table.rows
-    ]
+    rows = [[_escaped(cell.text if isinstance(cell, Span) else cell) for cell in row.cells] for row in table.rows]
     if not any(column.name for column in table.columns):
         return "\n".join(f"- {': '.join(cells)}" for cells in rows)
     header = line([_escaped(column.name) for column in table.columns])

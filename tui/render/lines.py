@@ -39,9 +39,7 @@ def _widths(table: Table, grid: list[list[Span]], room: int) -> dict[int, int]:
         if table.columns[at].is_optional and excess() > 0:
             del widths[at]
     texts = [at for at in widths if table.columns[at].is_text] or list(widths)
-    while (over := excess()) > 0 and widths[
-        widest := max(texts, key=widths.__getitem__)
-    ] > _LEAST_TEXT_COLUMN:
+    while (over := excess()) > 0 and widths[widest := max(texts, key=widths.__getitem__)] > _LEAST_TEXT_COLUMN:
         widths[widest] -= max(1, min(over, widths[widest]) // (2 * len(texts)))
     return widths
 

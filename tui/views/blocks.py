@@ -93,15 +93,17 @@ def aside(text: str) -> Text:
     return say(text, "dim")
 
 
-def notes(texts: Sequence[str], heading: str = "Notes") -> list[Block]:
-    return [Heading(heading), *(Text([Span(text)], bullet="! ") for text in texts)] if texts else []
+def bullets(texts: Sequence[str]) -> list[Block]:
+    return [Text([Span(text)], bullet="! ") for text in texts]
+
+
+def notes(texts: Sequence[str]) -> list[Block]:
+    return [Heading("Notes"), *bullets(texts)] if texts else []
 
 
 def columns(*names: str) -> list[Column]:
     """A leading < marks a column of text, and a trailing ? one that may be dropped."""
-    return [
-        Column(name.removeprefix("<").removesuffix("?"), name[:1] == "<", name[-1:] == "?") for name in names
-    ]
+    return [Column(name.removeprefix("<").removesuffix("?"), name[:1] == "<", name[-1:] == "?") for name in names]
 
 
 def facts(*pairs: tuple[str, str]) -> Table:

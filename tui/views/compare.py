@@ -43,21 +43,18 @@ _RESULTS: tuple[tuple[str, Callable[[Prediction], str], _Figure | None], ...] = 
 
 def compare_view(named: Sequence[tuple[str, Plan]]) -> list[Block]:
     jobs, first = [planned.job for _, planned in named], named[0][1].prediction
-    keys = [
-        key for key in KEYS if key not in ("name", "notes") and any(job.scenario.has(key) for job in jobs)
-    ]
+    keys = [key for key in KEYS if key not in ("name", "notes") and any(job.scenario.has(key) for job in jobs)]
     inputs = [[key, *(value_in_use(job, key) or "–" for job in jobs)] for key in keys]
     rows = [Row(cells, style="warn") for cells in inputs if len(set(cells[1:])) > 1]
     rows.append(Row(["Tokens", *(fmt.compact(job.data.tokens) for job in jobs)]))
+    rows.append(Row(["Global batch", *(f"{job.data.global_batch:,}" for job in jobs)]))
     rows.append(Row(["Price per GPU-hour", *(fmt.usd(job.rent_usd(1)) for job in jobs)]))
     for label, show, figure in _RESULTS:
         cells = [label]
         for number, (_, planned) in enumerate(named):
             other = planned.prediction
             against = (
-                f" ({headline.change(figure(other), figure(first))})"
-                if number and first and other and figure
-                else ""
+                f" ({headline.change(figure(other), figure(first))})" if number and first and other and figure else ""
             )
             cells.append(show(other) + against if other else "no layout")
         rows.append(Row(cells))
@@ -71,10 +68,8 @@ def sweep_view(sweep: Sweep, outcomes: Sequence[Plan | InputError]) -> list[Bloc
     for value, outcome in zip(sweep.values, outcomes, strict=True):
         label = KEYS[sweep.key].kind.text(value)
         if isinstance(outcome, InputError) or (prediction := outcome.prediction) is None:
-            rows.append(Row([label, *["–"] * 6], style="dim"))
-            problems.append(
-                aside(f"{label}: {outcome if isinstance(outcome, InputError) else outcome.warnings[0]}")
-            )
+            rows.append(Row([label, *["–"] * 7], style="dim"))
+            problems.append(aside(f"{label}: {outcome if isinstance(outcome, InputError) else outcome.warnings[0]}"))
             continue
         cells: list[str | Span] = [
             label,
@@ -82,6 +77,7 @@ def sweep_view(sweep: Sweep, outcomes: Sequence[Plan | InputError]) -> list[Bloc
             fmt.amount(prediction.time.gpu_hours),
             fmt.usd(prediction.usd),
             headline.memory_cell(prediction.memory),
+            f"{outcome.job.data.global_batch:,}",
             fmt.duration(outcome.rule.seconds),
             prediction.layout.label,
         ]
@@ -96,5 +92,5 @@ def sweep_view(sweep: Sweep, outcomes: Sequence[Plan | InputError]) -> list[Bloc
         f"Time in {unit}s",
         ticks,
     )
-    table = Table(columns(f"<{sweep.key}", "Time", "GPU-hours", "Cost", "GiB", "Rule?", "<Layout?"), rows)
+    table = Table(columns(f"<{sweep.key}", "Time", "GPU-hours", "Cost", "GiB", "Batch", "Rule?", "<Layout?"), rows)
     return [Heading(f"Varying {sweep.key}"), table, *problems, plot]

@@ -49,19 +49,15 @@ def _rent_view(planned: Plan, rental: Rental) -> list[Block]:
     tokens = "none: no layout fits" if rental.tokens is None else fmt.compact(rental.tokens)
     if rental.usd_per_billion_tokens is not None:
         tokens += f", at {fmt.usd(rental.usd_per_billion_tokens)} per billion"
-    rent = (
-        "no price"
-        if rental.usd is None
-        else f"${rental.usd:,.0f}"
-        if rental.usd >= 100
-        else fmt.usd(rental.usd)
-    )
+    rent = "no price" if rental.usd is None else f"${rental.usd:,.0f}" if rental.usd >= 100 else fmt.usd(rental.usd)
     if planned.prediction and not job.scenario.duration and (ends := cost_range_usd(planned.prediction)):
-        rent += f" ({fmt.usd(ends[0])} to {fmt.usd(ends[1])})" + (
-            ", if it fitted" if not planned.fitting else ""
-        )
+        rent += f" ({fmt.usd(ends[0])} to {fmt.usd(ends[1])})"
     lines = [
-        ("Rent", f"{rent} for {fmt.amount(rental.gpu_hours)} GPU-hours"),
+        (
+            "Rent",
+            f"{rent} for {fmt.amount(rental.gpu_hours)} GPU-hours"
+            + ", if it fitted" * (not planned.fitting and not job.scenario.duration),
+        ),
         ("Tokens bought", tokens),
         ("Price", headline.price_of(job) + (", an example" if job.price and job.price.date else "")),
     ]
@@ -69,11 +65,12 @@ def _rent_view(planned: Plan, rental: Rental) -> list[Block]:
         lines += [
             (
                 "Power",
-                f"provision {fmt.figure(power.provision_kw)} kW; about {fmt.figure(power.drawn_kw)} kW drawn, with cooling",
+                f"provision {fmt.figure(power.provision_kw)} kW for the servers; cooling is on top of that",
             ),
             (
                 "Energy",
-                f"{fmt.amount(power.kwh)} kWh; {fmt.figure(power.kg_co2 / 1000)} t CO2 at {job.scenario.grid_kg_co2_per_kwh:g} kg/kWh",
+                f"{fmt.amount(power.kwh)} kWh with cooling; "
+                f"{fmt.figure(power.kg_co2 / 1000)} t CO2 at {job.scenario.grid_kg_co2_per_kwh:g} kg/kWh",
             ),
         ]
     return [Heading(f"Renting {job.cluster.label} for {fmt.duration(rental.seconds)}"), facts(*lines)]
@@ -81,7 +78,10 @@ def _rent_view(planned: Plan, rental: Rental) -> list[Block]:
 
 def calendar_view(prediction: Prediction) -> list[Block]:
     time, reliability = prediction.time, prediction.time.reliability
-    useful = f"{fmt.duration(time.training_s)} of {fmt.duration(time.seconds)} ({fmt.percent(time.training_s / time.seconds)})"
+    useful = (
+        f"{fmt.duration(time.training_s)} of {fmt.duration(time.seconds)} "
+        f"({fmt.percent(time.training_s / time.seconds)})"
+    )
     saving = f"every {fmt.duration(reliability.interval_s)}, {fmt.duration(reliability.write_s)} each"
     return [
         Heading("Calendar time"),
@@ -106,7 +106,7 @@ def _ownership_grid(owning: Ownership, rent: float) -> Table:
     def cell(price: float, use: float) -> Span:
         saving = 1 - owning._replace(utilization=use).usd_per_useful_hour / price
         return (
-            Span(f"own {-saving:+.0%}", "green") if saving > 0 else Span(f"rent {1 / (1 - saving) - 1:+.0%}")
+            Span(f"own saves {saving:.0%}", "green") if saving > 0 else Span(f"rent saves {1 - 1 / (1 - saving):.0%}")
         )
 
     rows = [
@@ -124,11 +124,7 @@ def _ownership_view(job: Job, rental: Rental) -> list[Block]:
             say("Set purchase_usd_per_gpu to compare owning with renting.", "", GoTo("purchase_usd_per_gpu")),
         ]
     hours, days, rent = owning.break_even_gpu_hours, owning.break_even_days, owning.rent_usd_per_hour
-    even = (
-        "never"
-        if hours is None or days is None
-        else f"{hours:,.0f} busy hours for each GPU: {days:,.0f} days"
-    )
+    even = "never" if hours is None or days is None else f"{hours:,.0f} busy hours for each GPU: {days:,.0f} days"
     use = fmt.percent(owning.utilization)
     blocks: list[Block] = [
         heading,
@@ -136,11 +132,13 @@ def _ownership_view(job: Job, rental: Rental) -> list[Block]:
         facts(
             (
                 "Purchase",
-                f"{fmt.usd(owning.purchase_usd * gpus)} ({fmt.usd(owning.purchase_usd)} each), and ${owning.overhead_usd_per_hour:g} an hour each",
+                f"{fmt.usd(owning.purchase_usd * gpus)} ({fmt.usd(owning.purchase_usd)} each), "
+                f"and ${owning.overhead_usd_per_hour:g} an hour each",
             ),
             (
                 "Owning",
-                f"{fmt.usd(owning.usd_per_useful_hour)} per useful GPU-hour at {use} use; {fmt.usd(owning.usd_per_useful_hour * rental.gpu_hours)} for this",
+                f"{fmt.usd(owning.usd_per_useful_hour)} per useful GPU-hour at {use} use; "
+                f"{fmt.usd(owning.usd_per_useful_hour * rental.gpu_hours)} for this",
             ),
             *([("Break-even", f"{even} at {use} use")] if rent else []),
         ),
@@ -150,11 +148,10 @@ def _ownership_view(job: Job, rental: Rental) -> list[Block]:
     months = [owning.years * 12 * step / 6 for step in range(7)]
     renting, buying = zip(*(owning.cumulative_usd(month * 365 / 12) for month in months), strict=True)
     series = [
-        Series(name, months, [gpus * usd for usd in totals])
-        for name, totals in (("rent", renting), ("own", buying))
+        Series(name, months, [gpus * usd for usd in totals]) for name, totals in (("rent", renting), ("own", buying))
     ]
     plot = Plot(series, "months", "Dollars spent", {month: fmt.decimal(month) for month in months})
-    return [*blocks, plot, Heading("Which is cheaper, and by how much"), _ownership_grid(owning, rent)]
+    return [*blocks, Heading("By rent and by use"), _ownership_grid(owning, rent), Heading("Over time"), plot]
 
 
 def _offer_rows(planned: Plan, offers: Sequence[Offer]) -> tuple[list[Row], list[Row], list[str]]:
@@ -166,12 +163,8 @@ def _offer_rows(planned: Plan, offers: Sequence[Offer]) -> tuple[list[Row], list
             continue
         price, action = offer.plan.job.price, Apply(planned.job.changes_for_gpu(offer.gpu_id))
         tie = "" if offer.tie_usd_per_gpu_hour is None else fmt.usd(offer.tie_usd_per_gpu_hour)
-        seller = (
-            f"{fmt.usd(price.usd_per_gpu_hour)} {price.seller} {price.date or 'undated'}" if price else ""
-        )
-        by_cost.append(
-            Row([label, usd_range(fitting), "≈" * offer.ties_on_cost, tie, seller], action, is_chosen)
-        )
+        seller = f"{fmt.usd(price.usd_per_gpu_hour)} {price.seller} {price.date or 'undated'}" if price else ""
+        by_cost.append(Row([label, usd_range(fitting), "≈" * offer.ties_on_cost, tie, seller], action, is_chosen))
         cells = [label, headline.time_range(fitting), "≈" * offer.ties_on_time, fitting.speed.evidence.level]
         by_time.append((fitting.time.seconds, Row(cells, action, is_chosen)))
     return by_cost, [row for _, row in sorted(by_time, key=lambda pair: pair[0])], misfits
@@ -185,21 +178,17 @@ def offers_view(planned: Plan, offers: Sequence[Offer]) -> list[Block]:
         Heading(f"GPUs by cost: {work}"),
         Table(columns("<GPU", "Cost", "", "Ties at", "<Price per GPU-hour"), by_cost),
         aside(
-            f"≈ marks a tie with the {job.cluster.gpu.label}, within the ranges. Ties at is the price that would cost the same."
+            f"≈ marks a tie with the {job.cluster.gpu.label}, within the ranges. "
+            "Ties at is the price that would cost the same."
         ),
         Heading("GPUs by time"),
         Table(columns("<GPU", "Time", "", "<Evidence"), by_time),
-        *(
-            [aside(f"It doesn't fit, or lacks the precision, on: {fmt.listed(misfits, 'and')}.")]
-            if misfits
-            else []
-        ),
+        *([aside(f"It doesn't fit, or lacks the precision, on: {fmt.listed(misfits, 'and')}.")] if misfits else []),
     ]
 
 
 def cost_view(planned: Plan) -> list[Block]:
-    rental = rental_of(planned)
-    calendar = (
-        calendar_view(planned.prediction) if planned.prediction and not planned.job.scenario.duration else []
-    )
+    if (rental := rental_of(planned)) is None:
+        return [say(planned.warnings[0], "warn")]
+    calendar = calendar_view(planned.prediction) if planned.prediction and not planned.job.scenario.duration else []
     return [*_rent_view(planned, rental), *calendar, *_ownership_view(planned.job, rental)]

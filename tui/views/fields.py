@@ -30,11 +30,7 @@ def _resolved(job: Job, key: str) -> object:
     if key in derived:
         return derived[key]
     if key in SHAPE_KEYS:
-        return (
-            getattr(job.shape, key)
-            if key in ("gated_mlp", "tied_embeddings") or getattr(job.shape, key)
-            else None
-        )
+        return getattr(job.shape, key) if key in ("gated_mlp", "tied_embeddings") or getattr(job.shape, key) else None
     return next(
         (getattr(part, key) for part in (job.recipe, data, job.cluster) if key in part._fields),
         getattr(job.scenario, key),
@@ -59,7 +55,10 @@ def understood(job: Job, key: str) -> str:
         active = f", {fmt.compact(job.active_params)} active" if job.shape.experts else ""
         return f"{job.model.name}, {job.params:,} parameters{active}"
     if key in ("tokens", "tokens_per_param", "examples", "tokens_per_example", "epochs"):
-        return f"{data.tokens:,} tokens ({fmt.figure(data.tokens / job.active_params)} per parameter), {data.steps:,} steps"
+        return (
+            f"{data.tokens:,} tokens ({fmt.figure(data.tokens / job.active_params)} per "
+            f"{'active ' * bool(job.shape.experts)}parameter), {data.steps:,} steps"
+        )
     if key == "gpu":
         return f"{gpu.name}, {gpu.rule_tflops:g} TFLOPS"
     if key in ("gpus", "gpus_per_node"):
@@ -71,6 +70,5 @@ def understood(job: Job, key: str) -> str:
 
 def changes_text(changes: Mapping[str, object]) -> str:
     return ", ".join(
-        f"unpin {key}" if value is None else f"{key} = {KEYS[key].kind.text(value)}"
-        for key, value in changes.items()
+        f"unpin {key}" if value is None else f"{key} = {KEYS[key].kind.text(value)}" for key, value in changes.items()
     )

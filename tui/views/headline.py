@@ -20,11 +20,18 @@ def verdict(memory: Memory) -> Span:
 
 
 def memory_cell(memory: Memory) -> Span:
-    return Span(f"{fmt.figure(memory.peak_gib)} {memory.verdict}", _VERDICT_STYLES[memory.verdict])
+    word = "over" if memory.verdict == "tight" and memory.peak_gib > memory.capacity_gib else memory.verdict
+    return Span(f"{fmt.figure(memory.peak_gib)} {word}", _VERDICT_STYLES[memory.verdict])
 
 
 def time_range(prediction: Prediction) -> str:
     return fmt.duration_range(prediction.time.seconds, prediction.time.low, prediction.time.high)
+
+
+def mfu_text(job: Job, mfu: float) -> str:
+    """An MFU means little without the peak and the FLOP count behind it."""
+    peak = f"{job.cluster.training_tflops:g} dense 16-bit TFLOPS"
+    return f"{fmt.percent(mfu)} of {peak}, at {fmt.compact(job.flops_per_token)} causal FLOPs a token"
 
 
 def batch_text(job: Job, prediction: Prediction) -> str:
@@ -36,23 +43,15 @@ def batch_text(job: Job, prediction: Prediction) -> str:
 def price_of(job: Job) -> str:
     if (price := job.price) is None:
         return "no price; set usd_per_gpu_hour"
-    return (
-        f"{fmt.usd(price.usd_per_gpu_hour)} per GPU-hour ({price.seller}, {price.date or 'undated'})".replace(
-            "your price, undated", "your price"
-        )
+    return f"{fmt.usd(price.usd_per_gpu_hour)} per GPU-hour ({price.seller}, {price.date or 'undated'})".replace(
+        "your price, undated", "your price"
     )
 
 
 def change(new: float | None, old: float | None) -> str:
     if not new or not old:
         return "–"
-    return (
-        "same"
-        if abs(new / old - 1) < 0.0005
-        else f"{new / old - 1:+.1%}"
-        if new < 3 * old
-        else f"{new / old:,.1f}×"
-    )
+    return "same" if abs(new / old - 1) < 0.0005 else f"{new / old - 1:+.1%}" if new < 3 * old else f"{new / old:,.1f}×"
 
 
 def rule_line(job: Job) -> list[Span]:
@@ -104,6 +103,7 @@ def prediction_lines(planned: Plan) -> list[list[Span]]:
             Span(f"{fmt.percent(prediction.speed.mfu)} MFU"),
             _DOT,
             Span(prediction.layout.label),
+            Span(f", accumulation {prediction.layout.accumulation:,}"),
         ],
         cost,
     ]

@@ -12,9 +12,7 @@ from llmplan.tui.views.blocks import Block, Heading, Row, Table, aside, columns
 
 def model_size(model: Model) -> str:
     counts = count_params(model.shape)
-    return fmt.compact(counts.total) + (
-        f", {fmt.compact(counts.active)} active" if model.shape.experts else ""
-    )
+    return fmt.compact(counts.total) + (f", {fmt.compact(counts.active)} active" if model.shape.experts else "")
 
 
 def gpu_summary(gpu: Gpu) -> str:
@@ -38,9 +36,7 @@ def models_view(models: Iterable[Model]) -> list[Block]:
     ]
     return [
         Heading("Models"),
-        Table(
-            columns("<Model", "Parameters", "Layers", "Hidden", "Vocabulary?", "Experts?", "Context?"), rows
-        ),
+        Table(columns("<Model", "Parameters", "Layers", "Hidden", "Vocabulary?", "Experts?", "Context?"), rows),
     ]
 
 
@@ -100,11 +96,7 @@ def validation_view(
             _share(own["range_covers"]),
             _share(own["memory_median"]),
         ]
-        rows.append(
-            Row(
-                [source, str(len(group)), *shares, *[_share(held_out_by_source.get(source))] * bool(held_out)]
-            )
-        )
+        rows.append(Row([source, str(len(group)), *shares, *[_share(held_out_by_source.get(source))] * bool(held_out)]))
     unseen = ["Held out"] * bool(held_out)
     totals = [
         Row([name, _share(value), *[_share(held_out.get(name))] * bool(held_out)])

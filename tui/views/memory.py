@@ -57,14 +57,10 @@ def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
         Text(
             [
                 headline.verdict(memory),
-                Span(
-                    f": {memory.peak_gib:,.1f} of {memory.capacity_gib:.1f} GiB, at {memory.moment}{stage}."
-                ),
+                Span(f": {memory.peak_gib:,.1f} of {memory.capacity_gib:.1f} GiB, at {memory.moment}{stage}."),
             ]
         ),
-        Bar(
-            [(gib, _GLYPHS[part]) for part, gib in memory.parts_gib.items()], memory.capacity_gib, "the card"
-        ),
+        Bar([(gib, _GLYPHS[part]) for part, gib in memory.parts_gib.items()], memory.capacity_gib, "the card"),
         Table(columns("", "<", "GiB", "of the card"), rows),
     ]
 
@@ -74,9 +70,7 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
     cards = fmt.counted(low, "GPU") if low == high else f"{low:,}–{high:,} GPUs"
     fewest = f"{planned.min_gpus:,}" if planned.min_gpus else "none: more GPUs won't help"
     host = (
-        f"{memory.host_gib_per_node:,.0f} GiB a node for offload"
-        if memory.host_gib_per_node
-        else "nothing offloaded"
+        f"{memory.host_gib_per_node:,.0f} GiB a node for offload" if memory.host_gib_per_node else "nothing offloaded"
     )
     blocks: list[Block] = [
         Heading("How many GPUs"),
@@ -92,14 +86,13 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
     if job.recipe.is_lora:
         return [
             *blocks,
-            aside(
-                f"The rule is for full training. A frozen base takes {each.frozen_block:.2g} bytes a parameter."
-            ),
+            aside(f"The rule is for full training. A frozen base takes {each.frozen_block:.2g} bytes a parameter."),
         ]
     is_hopeful = (planned.min_gpus or high + 1) > high or (not planned.fitting and job.cluster.gpus >= low)
     if is_hopeful and (state_bytes := each.weight + each.gradient + each.optimizer) > 8:
         why = (
-            f"The rule is too hopeful here: this recipe keeps {state_bytes:.0f} bytes a parameter before activations. It "
+            f"The rule is too hopeful here: this recipe keeps {state_bytes:.0f} bytes a parameter before "
+            "activations. It "
             "holds for lean ones: precision = pure-bf16 keeps 8, and with optimizer = adamw-8bit, 6."
         )
         return [*blocks, aside(why)]
@@ -110,9 +103,7 @@ def remedies_view(planned: Plan, remedies: Sequence[Remedy]) -> list[Block]:
     if planned.prediction is None or planned.prediction.memory.verdict == "fits":
         return []
     heading = Heading(
-        "Single changes that "
-        + ("give it room" if planned.fitting else "make it fit")
-        + ", least costly first"
+        "Single changes that " + ("give it room" if planned.fitting else "make it fit") + ", least costly first"
     )
     rows = [
         Row(
@@ -130,9 +121,7 @@ def remedies_view(planned: Plan, remedies: Sequence[Remedy]) -> list[Block]:
     table = Table(columns("<Change", "GiB", "Time", "<The run itself?"), rows)
     return [
         heading,
-        table
-        if rows
-        else say("No single change is enough. Try more GPUs together with another framework or method."),
+        table if rows else say("No single change is enough. Try more GPUs together with another framework or method."),
     ]
 
 
@@ -153,14 +142,10 @@ def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]
         if other and other.prediction
     ]
     job, example = planned.job, planned.job.scenario.tokens_per_example
-    remarks = [
-        "Time follows all the parameters, not the trained ones: every token still passes through the base."
-    ]
+    remarks = ["Time follows all the parameters, not the trained ones: every token still passes through the base."]
     if job.scenario.examples and job.scenario.packing and example and example < job.data.seq_len:
         times = fmt.decimal(job.data.seq_len / example)
-        remarks.append(
-            f"These pack the examples; padding each to {job.data.seq_len:,} would take {times}× as long."
-        )
+        remarks.append(f"These pack the examples; padding each to {job.data.seq_len:,} would take {times}× as long.")
     table = Table(columns("<Method", "Trained", "GiB", "Time", "<Layout"), rows)
     return [Heading("Full, LoRA and QLoRA"), table, aside(" ".join(remarks))]
 

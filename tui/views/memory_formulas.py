@@ -9,7 +9,10 @@ from llmplan.engine.units import GIB
 
 def _product(count: float, each: float, shards: float) -> str:
     shared = f" ÷ {fmt.decimal(shards)} (ZeRO)" if shards > 1.001 else ""
-    return f"{fmt.compact(count)} parameters on this GPU × {each:.3g} bytes{shared} = {count * each / shards / GIB:.2f} GiB"
+    return (
+        f"{fmt.compact(count)} parameters on this GPU × {each:.3g} bytes{shared} = "
+        f"{count * each / shards / GIB:.2f} GiB"
+    )
 
 
 def _state_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
@@ -50,7 +53,8 @@ def _working_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
             "The last norm, or the layer being recomputed, adds to that. The backward pass frees it as it goes.",
         ],
         "logits": [
-            f"{tokens} × {job.shape.vocab:,} words × {basis.logit_bytes:.3g} bytes ÷ tp {layout.tp} = {logits_gib:.2f} GiB",
+            f"{tokens} × {job.shape.vocab:,} words × {basis.logit_bytes:.3g} bytes ÷ tp {layout.tp} = "
+            f"{logits_gib:.2f} GiB",
             "They exist only on the last stage, during the loss. fused_loss keeps fewer copies.",
         ],
         "buffers": [

@@ -79,15 +79,14 @@ def peak_view(job: Job) -> list[Block]:
         totals.append(
             (
                 "Power",
-                f"{fmt.figure(gpu_kw)} kW for the GPUs; provision {fmt.figure(power.provision_kw)} kW with their servers",
+                f"{fmt.figure(gpu_kw)} kW for the GPUs; "
+                f"provision {fmt.figure(power.provision_kw)} kW with their servers",
             )
         )
     return [
         Heading("Shader peak"),
         *_shader_view(job, shader),
         *(_rates_view(job) if _is_the_catalogs(job) else []),
-        Heading(
-            "The cluster, at " + ("the shader peak" if shader and _is_calculated(job) else "the 16-bit peak")
-        ),
+        Heading("The cluster, at " + ("the shader peak" if shader and _is_calculated(job) else "the 16-bit peak")),
         facts(*totals),
     ]

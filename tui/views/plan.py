@@ -13,15 +13,9 @@ from llmplan.tui.views.speed import evidence_view, step_view
 
 def recipe_text(job: Job) -> str:
     recipe = job.recipe
-    method = (
-        f"{recipe.method} (rank {recipe.lora_rank}, {recipe.lora_targets})"
-        if recipe.is_lora
-        else "full training"
-    )
+    method = f"{recipe.method} (rank {recipe.lora_rank}, {recipe.lora_targets})" if recipe.is_lora else "full training"
     switches = [
-        name.replace("_", " ")
-        for name in ("flash_attention", "compiled", "fused_loss")
-        if getattr(recipe, name)
+        name.replace("_", " ") for name in ("flash_attention", "compiled", "fused_loss") if getattr(recipe, name)
     ]
     offload = [f"offload {recipe.offload}"] * (recipe.offload != "none")
     return ", ".join([recipe.framework.name, method, recipe.precision, recipe.optimizer, *switches, *offload])

@@ -27,9 +27,7 @@ def layout_record(prediction: Prediction, min_gpus: int | None) -> Record:
             layout, "tp pp cp ep vpp dp zero micro_batch recompute shard_size accumulation sequence_parallel"
         ),
         "memory": {
-            **_picked(
-                memory, "allocated_gib reserved_gib peak_gib capacity_gib parts_gib verdict host_gib_per_node"
-            ),
+            **_picked(memory, "allocated_gib reserved_gib peak_gib capacity_gib parts_gib verdict host_gib_per_node"),
             "min_gpus": min_gpus,
             "checkpoint_gb": memory.checkpoint_bytes / GB,
         },
@@ -108,13 +106,15 @@ def model_record(model: Model) -> Record:
 def cost_record(planned: Plan) -> Record:
     job, rental, owning = planned.job, cost.rental_of(planned), cost.ownership_of(planned.job)
     return {
-        "rent_usd": rental.usd,
-        "own_usd": owning.usd_per_useful_hour * rental.gpu_hours if owning else None,
+        "rent_usd": rental and rental.usd,
+        "own_usd": owning.usd_per_useful_hour * rental.gpu_hours if owning and rental else None,
         **_picked(owning, "break_even_gpu_hours break_even_days break_even_utilization"),
         **_picked(rental, "seconds gpu_hours tokens usd_per_billion_tokens"),
         "usd_per_gpu_hour": job.rent_usd(1),
         "own_usd_per_gpu_hour": owning.usd_per_useful_hour if owning else None,
-        **_picked(cost.power_of(job, rental.seconds), "provision_kw kwh kg_co2"),
+        **_picked(rental and cost.power_of(job, rental.seconds), "provision_kw kwh kg_co2"),
+        "verdict": planned.prediction and planned.prediction.memory.verdict,
+        "warnings": list(planned.warnings),
     }
 
 
@@ -126,9 +126,7 @@ def solve_record(solution: Solution) -> Record:
 
     about: Record = {"question": solution.question, "reason": solution.reason}
     if not solution.answers:
-        parts = dict.fromkeys(
-            ("model", "data", "cluster", "rule", "layout", "memory", "speed", "time", "cost")
-        )
+        parts = dict.fromkeys(("model", "data", "cluster", "rule", "layout", "memory", "speed", "time", "cost"))
         return {**parts, "warnings": [solution.reason], "binding": "memory", "meets_limits": False, **about}
     best = solution.answers[0]
     warnings = [*[solution.reason] * (not best.meets_limits), *best.plan.warnings]

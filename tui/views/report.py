@@ -13,20 +13,14 @@ from llmplan.tui.views.speed import scaling_table
 
 def _unit_name(request: Request) -> str:
     site = request.items[0].plan.job.catalog.site
-    return (
-        {"gpu-hours": "GPU-hours", "node-hours": "node-hours"}.get(request.unit)
-        or site.billing_unit
-        or "units"
-    )
+    return {"gpu-hours": "GPU-hours", "node-hours": "node-hours"}.get(request.unit) or site.billing_unit or "units"
 
 
 def _three_sizes(request: Request) -> tuple[Item, list[Plan]]:
     """For the costliest item: the three counts nearest to its own on which it fits."""
     item = max(request.items, key=lambda item: item.total)
     gpus, plans = item.plan.job.cluster.gpus, scaling(item.plan, (0.25, 0.5, 1, 2, 4))
-    nearest = sorted(
-        plans, key=lambda other: max(other.job.cluster.gpus / gpus, gpus / other.job.cluster.gpus)
-    )[:3]
+    nearest = sorted(plans, key=lambda other: max(other.job.cluster.gpus / gpus, gpus / other.job.cluster.gpus))[:3]
     return item, sorted(nearest, key=lambda other: other.job.cluster.gpus)
 
 
@@ -39,7 +33,8 @@ def _assumptions(request: Request) -> list[str]:
         job, scenario = planned.job, planned.job.scenario
         lines.append(
             f"{name}: {job.model.name} on {fmt.compact(job.data.tokens)} tokens; {recipe_text(job)}; "
-            f"{job.cluster.gpus_per_node} GPUs a node; {prediction.layout.label}; {headline.batch_text(job, prediction)}; "
+            f"{job.cluster.gpus_per_node} GPUs a node; {prediction.layout.label}; "
+            f"{headline.batch_text(job, prediction)}; "
             f"{fmt.percent(prediction.speed.mfu)} MFU; memory: {headline.verdict(prediction.memory).text.lower()}; "
             f"a failure every {fmt.amount(scenario.gpu_hours_per_failure)} GPU-hours; "
             f"{scenario.checkpoints_kept} checkpoints kept for each run. {' '.join(planned.warnings)}".strip()
@@ -103,8 +98,8 @@ def report_records(request: Request) -> list[Record]:
     unit, (largest, plans) = _unit_name(request), _three_sizes(request)
     records: list[Record] = [
         {
-            "kind": "item", "name": item.name, "repeat": item.plan.job.scenario.repeat, "unit": unit, "amount": item.total,
-            "training": item.training, "failures": item.failures, "storage_gb": item.storage_bytes / GB,
+            "kind": "item", "name": item.name, "repeat": item.plan.job.scenario.repeat,
+            "unit": unit, "amount": item.total, "training": item.training, "failures": item.failures, "storage_gb": item.storage_bytes / GB,
             "verdict": item.prediction.memory.verdict, **size(item.plan),
         }
         for item in request.items

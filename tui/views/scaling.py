@@ -81,10 +81,12 @@ def _repeats_view(job: Job, plan: Sizing) -> list[Block]:
     return [
         heading,
         say(
-            f"{fmt.decimal(plan.tokens / unique)} epochs are worth {fmt.compact(worth)} fresh tokens, {fmt.percent(worth / plan.tokens)} of those trained on."
+            f"{fmt.decimal(plan.tokens / unique)} epochs are worth {fmt.compact(worth)} fresh tokens, "
+            f"{fmt.percent(worth / plan.tokens)} of those trained on."
         ),
         say(
-            f"The best use of this compute and data is {fmt.compact(best.params)} parameters for {fmt.decimal(best.tokens / unique)} epochs."
+            f"The best use of this compute and data is {fmt.compact(best.params)} parameters for "
+            f"{fmt.decimal(best.tokens / unique)} epochs."
         ),
     ]
 
@@ -98,7 +100,10 @@ def scaling_laws_view(job: Job) -> list[Block]:
         _row(law, "The fit's optimum", best),
     ]
     kind = "overtraining" if plan.params < best.params else "undertraining"
-    price = f"The price of {kind}: {fmt.percent(max(0, plan.flops / cheapest.flops - 1))} more compute than the cheapest way to this loss"
+    price = (
+        f"The price of {kind}: {fmt.percent(max(0, plan.flops / cheapest.flops - 1))} more compute than the "
+        "cheapest way to this loss"
+    )
     limits = " The fits are of dense models trained from scratch, which this is not."
     is_beyond = bool(job.shape.experts or job.recipe.is_lora or job.scenario.examples)
     return [

@@ -21,6 +21,8 @@ from llmplan.tui.views.blocks import (
 )
 from llmplan.tui.views.scaling import flatness_view
 
+_SIZE_REMARK = " Sizes differ, as each cluster runs some better than others; losses within 0.01 are near-ties."
+
 
 def how_to_ask() -> list[Block]:
     return [
@@ -61,11 +63,7 @@ def _ties(solution: Solution) -> list[Block]:
             # The price at which a FLOP costs the same on both.
             usd = ours.usd * other.plan.rule.flops / best.plan.rule.flops / theirs.time.gpu_hours
             ties.append(f"the {other.plan.job.cluster.gpu.label} at {fmt.usd(usd)}")
-    return (
-        [aside(f"Prices per GPU-hour that would tie with the first: {fmt.listed(ties, 'and')}.")]
-        if ties
-        else []
-    )
+    return [aside(f"Prices per GPU-hour that would tie with the first: {fmt.listed(ties, 'and')}.")] if ties else []
 
 
 def solve_view(solution: Solution) -> list[Block]:
@@ -83,6 +81,7 @@ def solve_view(solution: Solution) -> list[Block]:
         heading,
         say(solution.reason, "accent" if best.meets_limits else "warn"),
         Table(columns("<Cluster", "Size", "Tokens", "Time", "Cost", last, "$/GPU-h?"), rows),
+        aside("Choose a row to make it the scenario." + _SIZE_REMARK * (solution.question == "model")),
         *(_ties(solution) if best.meets_limits else []),
         Heading("The first, planned forward"),
         *map(Text, headline.prediction_lines(best.plan)),

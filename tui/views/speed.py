@@ -47,7 +47,6 @@ def step_view(job: Job, prediction: Prediction) -> list[Block]:
         for cause, seconds in causes
         if (share := seconds / speed.step_s) >= 0.001
     ]
-    basis = f"of {job.cluster.training_tflops:g} dense 16-bit TFLOPS, at {fmt.compact(job.flops_per_token)} causal FLOPs a token"
     rate = f"{fmt.figure(speed.tokens_per_s_per_gpu)} tokens/s per GPU"
     if job.scenario.measured_tokens_per_s_per_gpu:
         rate += f", as measured: {speed.factor:.2f}× the prediction."
@@ -60,8 +59,11 @@ def step_view(job: Job, prediction: Prediction) -> list[Block]:
         Table(columns("<Cause", "Seconds", "Share", "<?"), rows),
         facts(
             ("Speed", rate),
-            ("MFU", f"{fmt.percent(speed.mfu)} {basis}; {fmt.percent(speed.hfu)} counting recomputation"),
-            ("Bottleneck", CAUSES[speed.bottleneck]),
+            ("MFU", f"{headline.mfu_text(job, speed.mfu)}; {fmt.percent(speed.hfu)} counting recomputation"),
+            (
+                "Bottleneck",
+                CAUSES[speed.bottleneck] + ", beyond the useful arithmetic" * (speed.bottleneck != causes[0][0]),
+            ),
             ("Batch", f"{headline.batch_text(job, prediction)}; {job.data.steps:,} steps"),
         ),
     ]
@@ -98,13 +100,12 @@ def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
     if planned.prediction and planned.prediction.layout not in (other.layout for other in shown):
         shown.append(planned.prediction)
     shown += [layouts.faster_but_tight] if layouts.faster_but_tight else []
-    rows = [
-        _layout_row(planned, other, shown[0], str(n) if n < 10 else "") for n, other in enumerate(shown, 1)
-    ]
+    rows = [_layout_row(planned, other, shown[0], str(n) if n < 10 else "") for n, other in enumerate(shown, 1)]
     rejected = "; ".join(f"{count:,} {reason}" for reason, count in layouts.rejected.items())
     blocks: list[Block] = [
         Heading(
-            f"The best of {fmt.counted(layouts.considered, 'layout')} for {job.recipe.framework.name}, batch {job.data.global_batch:,}"
+            f"The best of {fmt.counted(layouts.considered, 'layout')} for {job.recipe.framework.name}, "
+            f"batch {job.data.global_batch:,}"
         ),
         Table(columns("<Layout", "<Recompute", "tok/s/GPU", "", "GiB", "MFU?", "Time?"), rows),
         aside(
@@ -112,16 +113,19 @@ def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
             + f" Rejected: {rejected}." * bool(rejected)
         ),
     ]
+    if (other := layouts.faster_but_too_big) and planned.fitting:
+        gain = headline.change(other.speed.tokens_per_s_per_gpu, shown[0].speed.tokens_per_s_per_gpu)
+        blocks.append(
+            aside(f"Memory rules out {other.layout.label} ({gain}): it needs {other.memory.peak_gib:,.0f} GiB.")
+        )
     if not planned.fitting:
         fewest = (
-            f"The nearest count that fits is {planned.min_gpus:,} GPUs."
-            if planned.min_gpus
-            else "No GPU count fits."
+            f"The nearest count that fits is {planned.min_gpus:,} GPUs." if planned.min_gpus else "No GPU count fits."
         )
         blocks.append(say(f"Nothing fits; this layout needs the least memory. {fewest}", "warn"))
     if pins := [key for key in SEARCHED_KEYS if job.scenario.has(key)]:
         blocks.append(
-            say(f"Unpin {fmt.listed(pins, 'and')} to search them too.", "dim", Apply(dict.fromkeys(pins)))
+            say(f"Unset {fmt.listed(pins, 'and')}, to search more widely.", "dim", Apply(dict.fromkeys(pins)))
         )
     return blocks
 

@@ -15,7 +15,10 @@ def _fit_cell(fewest: Mapping[str, int | None], gpu_id: str) -> str:
 
 def per_gpu_view(job: Job, fewest: Mapping[str, int | None], rows: Sequence[GpuRow] = ()) -> list[Block]:
     """`fewest` holds the counts that have been worked out so far."""
-    work = f"{fmt.compact(job.active_params)} on {fmt.compact(job.data.tokens)} tokens at {fmt.percent(job.scenario.mfu)} MFU"
+    work = (
+        f"{fmt.compact(job.active_params)} on {fmt.compact(job.data.tokens)} tokens at "
+        f"{fmt.percent(job.scenario.mfu)} MFU"
+    )
     table = Table(
         columns("<GPU", "FP16 TFLOPS", "Single-card time", "GPUs to fit"),
         [

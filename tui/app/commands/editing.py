@@ -31,7 +31,11 @@ class Editing(Group):
             if key in ("enter", "space", "right", "left"):
                 form.toggle_panel()
         elif key == "enter":
-            self._choose(field) if self.has_list else form.load(self.document)
+            confirms = self.document.is_typing and not self.document.problem
+            self._choose(field) if self.has_list and not confirms else form.load(self.document)
+        elif key == "escape":
+            if self.document.is_typing:
+                self.do_undo()
         elif key in ("pageup", "pagedown"):
             self._step(field, up=key == "pageup")
         else:
@@ -55,9 +59,7 @@ class Editing(Group):
             at = names.index(current) + (-1 if up else 1) if current in names else 0
             self.apply({field: names[at % len(names)]})
             return
-        value = (
-            parse_value(field, text) if KEYS[field].kind.numeric and (text := self._in_use(field)) else None
-        )
+        value = parse_value(field, text) if KEYS[field].kind.numeric and (text := self._in_use(field)) else None
         number = value.tokens if isinstance(value, BatchTokens) else value
         if not isinstance(number, int | float):
             raise InputError("there is no number here to double or halve", field)
@@ -65,21 +67,13 @@ class Editing(Group):
             number += 1 if up else -1
         else:
             number = (2 * number or 1) if up else number // 2 if isinstance(number, int) else number / 2
-        self.apply(
-            {
-                field: parse_value(
-                    field, BatchTokens(int(number)) if isinstance(value, BatchTokens) else number
-                )
-            }
-        )
+        self.apply({field: parse_value(field, BatchTokens(int(number)) if isinstance(value, BatchTokens) else number)})
 
     def _other_models(self, text: str) -> list[Option]:
         with suppress(InputError):
             size = parse_value("params", text)
             return [Option(text, "a typical dense model of this size", partial(self.apply, {"params": size}))]
-        return [
-            Option(text, "as a config.json, its folder, or a hub id", partial(self.apply, {"model": text}))
-        ]
+        return [Option(text, "as a config.json, its folder, or a hub id", partial(self.apply, {"model": text}))]
 
     def _choose(self, field: str) -> None:
         from llmplan.tui.views.listings import gpu_summary, model_size

@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING
 from llmplan.catalogs.text import in_file
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
+from llmplan.engine.job import Job
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Outcome, Picker, Prompt, Viewer
 from llmplan.tui.app.document import Document
+from llmplan.tui.app.pages import Extras
 from llmplan.tui.files import state
 from llmplan.tui.files.atomic import user_path
 from llmplan.tui.files.scenarios import read_scenario
@@ -30,9 +32,7 @@ _MOST_FILES_LISTED = 5000
 
 def nearby(folder: Path, *suffixes: str) -> list[Path]:
     with suppress(OSError):
-        return sorted(
-            path for path in islice(folder.iterdir(), _MOST_FILES_LISTED) if path.suffix.lower() in suffixes
-        )
+        return sorted(path for path in islice(folder.iterdir(), _MOST_FILES_LISTED) if path.suffix.lower() in suffixes)
     return []
 
 
@@ -130,9 +130,7 @@ class Files(Group):
     def _save_to(self, path: Path, then: Outcome) -> None:
         file = self.document.file
         is_ours = file is not None and os.path.realpath(path) == os.path.realpath(file.path)
-        has_changed = (
-            file is not None and is_ours and (file.changed_on_disk() or self.document.is_behind_file)
-        )
+        has_changed = file is not None and is_ours and (file.changed_on_disk() or self.document.is_behind_file)
         if has_changed or (not is_ours and os.path.exists(path)):  # noqa: PTH110 (never raises)
             why = f"{path} has changed on disk since it was opened." if is_ours else f"{path} already exists."
             self.confirm_overwrite(why, partial(self._write, path, then), partial(self.do_save_as, then))
@@ -146,16 +144,12 @@ class Files(Group):
         def accept(name: str) -> None:
             self._save_to(user_path(name if name.lower().endswith(".toml") else f"{name}.toml"), then)
 
-        suggested = (
-            str(self.document.file.path) if self.document.file else f"{self.job.model.id or 'scenario'}.toml"
-        )
+        suggested = str(self.document.file.path) if self.document.file else f"{self.job.model.id or 'scenario'}.toml"
         self.app.dialog = Prompt(
             "Save as", "A file name. Type over this one, or press End to change it.", accept, suggested
         )
 
-    def _after_asking(
-        self, then: Outcome, discard: Outcome | None = None, **more: tuple[str, Outcome]
-    ) -> None:
+    def _after_asking(self, then: Outcome, discard: Outcome | None = None, **more: tuple[str, Outcome]) -> None:
         if not self.document.is_modified:
             then()
             return
@@ -168,14 +162,11 @@ class Files(Group):
             "n": ("", drop),
             **more,
         }
-        self.app.dialog = Viewer(
-            "Unsaved changes", [say("This scenario has changes that are not saved.")], actions
-        )
+        self.app.dialog = Viewer("Unsaved changes", [say("This scenario has changes that are not saved.")], actions)
 
     def pick_scenario(self, title: str, choose: Callable[[Path], object]) -> None:
         here = {
-            os.path.realpath(path): path
-            for path in nearby(self.document.folder, ".toml") + nearby(Path(), ".toml")
+            os.path.realpath(path): path for path in nearby(self.document.folder, ".toml") + nearby(Path(), ".toml")
         }
         recent = {os.path.realpath(path): path for path in state.recent_files()}
         options = [
@@ -194,11 +185,11 @@ class Files(Group):
             empty=lambda: "No scenario files here. Type a path.",
         )
 
-    def load(self, path: Path) -> Document:
+    def named_job(self, path: Path) -> tuple[str, Job]:
         document = Document(self.document.catalog, read_scenario(path))
         if document.problem:
             raise in_file(path, document.problem)
-        return document
+        return document.job.scenario.name or path.stem, document.job
 
     def _open(self, path: Path) -> None:
         def switch() -> None:  # read after any save, which may be to this very file
@@ -212,15 +203,16 @@ class Files(Group):
         self.pick_scenario("Open a scenario", self._open)
 
     def do_new(self) -> None:
-        self._after_asking(lambda: self._switch_to(Document(self.document.catalog)))
+        def start() -> None:
+            self._switch_to(Document(self.document.catalog))
+            self.app.extras = Extras()
+
+        self._after_asking(start)
 
     def do_quit(self) -> None:
         def discard() -> None:
             self.is_discarded = True
             self.app.exit()
 
-        keep = {
-            key: ("keep for next time" if key == "k" else "", self.app.exit)
-            for key in ("k", "ctrl+q", "ctrl+c")
-        }
+        keep = {key: ("keep for next time" if key == "k" else "", self.app.exit) for key in ("k", "ctrl+q", "ctrl+c")}
         self._after_asking(self.app.exit, discard, **keep)

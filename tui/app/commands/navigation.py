@@ -53,9 +53,8 @@ class Navigation(Group):
             app.tell("No such row here. Tab goes back to the fields.", "warn")
         elif isinstance(action, Apply):
             app.editing.apply(action.changes)
-            app.tell(
-                f"Applied {changes_text({k: v for k, v in action.changes.items() if v is not None} or action.changes)}. ^Z undoes it."
-            )
+            set_keys = {key: value for key, value in action.changes.items() if value is not None}
+            app.tell(f"Applied {changes_text(set_keys or action.changes)}. ^Z undoes it.")
         elif isinstance(action, Explain):
             app.dialog = Viewer(action.title, [say(line) for line in action.lines])
         elif isinstance(action, GoTo):
@@ -97,8 +96,7 @@ class Navigation(Group):
             if command.name != "palette"
         ]
         options += [
-            Option(f"{tab.name} tab", f"{key_label(tab.key)}  {tab.about}", partial(self.open_tab, tab))
-            for tab in TABS
+            Option(f"{tab.name} tab", f"{key_label(tab.key)}  {tab.about}", partial(self.open_tab, tab)) for tab in TABS
         ]
         options += self._field_options()
         self.app.dialog = Picker("Commands and fields", lambda: options)
@@ -112,9 +110,7 @@ class Navigation(Group):
                 say(key.help),
                 facts(("Takes", key.kind.wanted), ("Default", default_text(name) or "none")),
             ]
-        commands = [
-            (" ".join(map(key_label, command.keys)), command.title) for command in COMMANDS if command.keys
-        ]
+        commands = [(" ".join(map(key_label, command.keys)), command.title) for command in COMMANDS if command.keys]
         blocks += [Heading("Keys"), facts(*MOVES, *commands)]
         blocks += [Heading("Tabs"), facts(*((f"{key_label(tab.key)} {tab.name}", tab.about) for tab in TABS))]
         self.app.dialog = Viewer(

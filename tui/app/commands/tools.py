@@ -1,6 +1,5 @@
-"""What-ifs, the cluster, exports and logs. Their code is imported when first used, to keep the start quick."""
+"""What-ifs, the cluster and logs. Their code is imported when first used, to keep the start quick."""
 
-import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,14 +14,12 @@ from llmplan.engine.progress import heartbeat
 from llmplan.engine.sweep import read_sweep
 from llmplan.tui.app.commands.files import nearby
 from llmplan.tui.app.commands.group import Group
-from llmplan.tui.app.dialogs import Option, Picker, Prompt, Viewer
+from llmplan.tui.app.dialogs import Option, Picker, Prompt
 from llmplan.tui.app.keymap import TABS
 from llmplan.tui.app.pages import Extras, Measure
-from llmplan.tui.files.atomic import user_path, write_atomically
-from llmplan.tui.views.blocks import Block, Heading, notes, say
+from llmplan.tui.files.atomic import user_path
 
 if TYPE_CHECKING:
-    from llmplan.engine.exports.common import Export
     from llmplan.engine.tracking import Measurement
 
 _TAB = {tab.name: tab for tab in TABS}
@@ -42,17 +39,13 @@ class Tools(Group):
             app.extras = app.extras._replace(pinned=None)
             return
         planned = app.answers.plan
-        app.extras = app.extras._replace(
-            pinned=planned if planned and planned.job is self.job else plan_job(self.job)
-        )
+        app.extras = app.extras._replace(pinned=planned if planned and planned.job is self.job else plan_job(self.job))
         app.tell("Pinned. Each change now shows as a difference; F7 has them side by side, and ^L unpins.")
 
     def do_compare_file(self) -> None:
         def add(path: Path) -> None:
-            job, extras = self.app.files.load(path).job, self.app.extras
-            self._show(
-                "Compare", extras._replace(files=(*extras.files, (job.scenario.name or path.stem, job)))
-            )
+            extras = self.app.extras
+            self._show("Compare", extras._replace(files=(*extras.files, self.app.files.named_job(path))))
 
         self.app.files.pick_scenario("Compare with", add)
 
@@ -68,9 +61,7 @@ class Tools(Group):
         def accept(text: str) -> None:
             self._show("Compare", self.app.extras._replace(sweep=read_sweep(text)))
 
-        self.app.dialog = Prompt(
-            "Sweep", "A key and its values, such as seq_len=4k,8k,32k.", accept, suggested
-        )
+        self.app.dialog = Prompt("Sweep", "A key and its values, such as seq_len=4k,8k,32k.", accept, suggested)
 
     def _read_cluster(self) -> None:
         """Once, and only when wanted. A daemon thread, so that a dead controller can't hold up quitting."""
@@ -106,16 +97,10 @@ class Tools(Group):
             is_alone = sum(other.name == row.name for other in rows) == 1
             for gpu in row.candidates or (None,):
                 doubt = (
-                    ""
-                    if row.gpu
-                    else " (if that is the card)"
-                    if gpu
-                    else f" ({row.gres_type or 'no type'}: set gpu)"
+                    "" if row.gpu else " (if that is the card)" if gpu else f" ({row.gres_type or 'no type'}: set gpu)"
                 )
                 changes = {"partition": row.name} | (
-                    {"gpu": gpu}
-                    if gpu and not (row.gpu and is_alone and "gpu" not in self.document.texts)
-                    else {}
+                    {"gpu": gpu} if gpu and not (row.gpu and is_alone and "gpu" not in self.document.texts) else {}
                 )
                 detail = f"{row.gpus_per_node} × {gpu or 'unknown'}{doubt}, {nodes}"
                 options.append(Option(row.name, detail, partial(self.app.editing.apply, changes)))
@@ -123,82 +108,7 @@ class Tools(Group):
 
     def do_choose_partition(self) -> None:
         self._read_cluster()
-        self.app.dialog = Picker(
-            "Choose a partition", self._partition_options, empty=lambda: self._cluster_problem
-        )
-
-    def _save_export(self, result: "Export") -> None:
-        def write(path: Path) -> None:
-            write_atomically(path, result.text.encode())
-            self.app.tell(f"Saved {path}.")
-
-        def accept(name: str) -> None:
-            if os.path.exists(path := user_path(name)):  # noqa: PTH110 (never raises)
-                self.app.files.confirm_overwrite(
-                    f"{path} already exists.", partial(write, path), partial(self._save_export, result)
-                )
-            else:
-                write(path)
-
-        self.app.dialog = Prompt("Save as", "A file name.", accept, result.filename)
-
-    def _preview(self, result: "Export") -> None:
-        def copy() -> None:
-            self.app.copy_to_clipboard(result.text)
-            self.app.tell(
-                "Sent to the clipboard. If your terminal doesn't take that over SSH, save it as a file."
-            )
-
-        blocks: list[Block] = [
-            *notes(result.notes),
-            Heading(result.filename),
-            *map(say, result.text.splitlines()),
-        ]
-        self.app.dialog = Viewer(
-            "Export", blocks, {"s": ("save", partial(self._save_export, result)), "c": ("copy", copy)}
-        )
-
-    def _report(self, unit: str | None, *, as_csv: bool) -> "Export":
-        from llmplan.engine.exports.common import Export
-        from llmplan.engine.money.allocation import USUAL_CONTINGENCY, request_for
-        from llmplan.tui.render import documents
-        from llmplan.tui.views.report import report_records, report_view
-
-        file = self.document.file
-        jobs = [
-            (self.job.scenario.name or (file.path.stem if file else self.job.model.name), self.job),
-            *self.app.extras.files,
-        ]
-        request = request_for(
-            [(name, plan_job(job)) for name, job in jobs], unit=unit, contingency=USUAL_CONTINGENCY
-        )
-        about = ("It covers this scenario and the files on the Compare tab (F7), each times its repeat.",)
-        if as_csv:
-            return Export(documents.as_csv(report_records(request)), "request.csv", about)
-        return Export(documents.as_markdown(report_view(request)), "request.md", about)
-
-    def do_export(self) -> None:
-        from llmplan.engine.exports.kinds import EXPORTS, export
-
-        job = self.job
-        makers = [(name, kind.about, partial(export, job, name)) for name, kind in EXPORTS.items()]
-        for label, unit in (
-            (job.catalog.site.billing_unit or "GPU-hours", None),
-            ("node-hours", "node-hours"),
-        ):
-            makers += [
-                (
-                    f"report in {label}" + " as CSV" * as_csv,
-                    "an allocation request",
-                    partial(self._report, unit, as_csv=as_csv),
-                )
-                for as_csv in (False, True)
-            ]
-        options = [
-            Option(name, about, partial(lambda make: self._preview(make()), make))
-            for name, about, make in makers
-        ]
-        self.app.dialog = Picker("Export", lambda: options)
+        self.app.dialog = Picker("Choose a partition", self._partition_options, empty=lambda: self._cluster_problem)
 
     def _track(self, measure: Measure) -> None:
         self._show("Run", self.app.extras._replace(measure=measure))

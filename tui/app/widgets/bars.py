@@ -40,11 +40,9 @@ def headline_lines(
 ) -> list[list[Span]]:
     """`planned` may be of an earlier job, while the search for this one runs."""
     job, rule = document.job, headline.rule_line(document.job)
-    lines = (
-        headline.prediction_lines(planned)
-        if planned
-        else [[Span("Searching for the best layout…", "dim")], [], []]
-    )
+    lines = headline.prediction_lines(planned) if planned else [[Span("Searching for the best layout…", "dim")], [], []]
+    if width_of(lines[1]) > width:
+        lines[1] = lines[1][:-1]
     if planned and planned.job is job and (count := len(planned.warnings)):
         lines[2] = [
             *lines[2],
@@ -56,9 +54,7 @@ def headline_lines(
     while width_of(rule) > width and len(rule) > 3:
         rule = rule[:-1]
     lines.append(
-        rule
-        if width_of(rule) <= width
-        else [Span(span.text.replace(" × ", "×"), span.style) for span in rule]
+        rule if width_of(rule) <= width else [Span(span.text.replace(" × ", "×"), span.style) for span in rule]
     )
     if pinned:
         lines.append(headline.difference_line(planned, pinned) if planned and planned.job is job else [])

@@ -90,17 +90,14 @@ class Form(Lines):
         first = last = 0
         for entry in self.entries(document):
             if entry.panel in ALWAYS_OPEN and entry.key == _KEYS_OF[entry.panel][0]:
-                lines.append(
-                    [Span(entry.panel, "bold"), Span(" " + "─" * (width - len(entry.panel) - 1), "dim")]
-                )
+                lines.append([Span(entry.panel, "bold"), Span(" " + "─" * (width - len(entry.panel) - 1), "dim")])
             elif entry == Entry(PANELS[len(ALWAYS_OPEN)]):
                 lines.append([Span("More", "bold"), Span(" " + "─" * (width - 5), "dim")])
             start = len(lines)
             lines.append(self._entry_line(entry, document, layout, width, is_active))
             if document.problem and entry.key and document.problem.key == entry.key:
                 lines += [
-                    [Span("  "), *line]
-                    for line in wrapped([Span(document.problem.reason, "warn")], width - 2)[:4]
+                    [Span("  "), *line] for line in wrapped([Span(document.problem.reason, "warn")], width - 2)[:4]
                 ]
             if entry == self.cursor:
                 first, last = start, len(lines)
@@ -120,9 +117,7 @@ class Form(Lines):
         cells += [[]] * (2 * height - len(cells))
         lines = []
         for left, right in zip(cells[:height], cells[height:], strict=True):
-            lines.append(
-                [Span("│", "dim"), *left, Span(" " * (half - width_of(left))), Span("│", "dim"), *right]
-            )
+            lines.append([Span("│", "dim"), *left, Span(" " * (half - width_of(left))), Span("│", "dim"), *right])
         return lines
 
     def draw(

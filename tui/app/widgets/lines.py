@@ -24,9 +24,7 @@ def dimmed(line: Sequence[Span]) -> list[Span]:
 
 
 def _changed_cells(old: Sequence[Span], new: Sequence[Span]) -> tuple[int, int]:
-    start = next(
-        (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new))
-    )
+    start = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
     old_width, new_width = width_of(old), width_of(new)
     same_end = 0
     while (

@@ -30,12 +30,9 @@ class Overlay(Lines):
             ]
 
         error = wrapped([Span(dialog.error, "bad")], inner)[:3] if dialog.error else []
-        body = [
-            clipped(line, inner) for line in (*dialog.lines(inner, max(2, room[1] - 2 - len(error))), *error)
-        ]
+        body = [clipped(line, inner) for line in (*dialog.lines(inner, max(2, room[1] - 2 - len(error))), *error)]
         framed = [
-            [Span("│ ", "cyan"), *line, Span(" " * (inner - width_of(line))), Span(" │", "cyan")]
-            for line in body
+            [Span("│ ", "cyan"), *line, Span(" " * (inner - width_of(line))), Span(" │", "cyan")] for line in body
         ]
         place = (max(0, (room[0] - width) // 2), top, width, len(body) + 2)
         if place != self._placed:

@@ -16,11 +16,7 @@ class Scroller:
 
     def _stops(self) -> list[int]:
         """Rows in view that do something."""
-        return [
-            at
-            for at in range(self.top, min(self.top + self.height, len(self.lines)))
-            if self.lines[at].action
-        ]
+        return [at for at in range(self.top, min(self.top + self.height, len(self.lines))) if self.lines[at].action]
 
     def settle(self) -> None:
         self.top = max(0, min(self.top, len(self.lines) - self.height))
@@ -66,9 +62,7 @@ class Scroller:
                 ]
             if total > self.height:
                 spans = clipped(spans, width - 1)
-                is_thumb = (
-                    self.top * self.height // total <= y < -(-(self.top + self.height) * self.height // total)
-                )
+                is_thumb = self.top * self.height // total <= y < -(-(self.top + self.height) * self.height // total)
                 spans += [Span(" " * (width - 1 - width_of(spans))), Span("█" if is_thumb else "│", "dim")]
             shown.append(spans)
         return shown

@@ -1,0 +1,120 @@
+"""Exports and allocation requests, each with a preview to save or copy."""
+
+import os
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from llmplan.engine.errors import InputError
+from llmplan.engine.job import Job
+from llmplan.engine.planning import plan_job
+from llmplan.tui.app.commands.files import nearby
+from llmplan.tui.app.commands.group import Group
+from llmplan.tui.app.dialogs import Option, Picker, Prompt, Viewer
+from llmplan.tui.files.atomic import user_path, write_atomically
+from llmplan.tui.render.documents import as_csv, as_markdown
+from llmplan.tui.views.blocks import Block, Heading, aside, notes, say
+
+
+class Exporting(Group):
+    _item_files: tuple[Path, ...] = ()
+
+    def _save(self, text: str, filename: str) -> None:
+        def write(path: Path) -> None:
+            write_atomically(path, text.encode())
+            self.app.tell(f"Saved {path}.")
+
+        def accept(name: str) -> None:
+            if os.path.exists(path := user_path(name)):  # noqa: PTH110 (never raises)
+                again = partial(self._save, text, filename)
+                self.app.files.confirm_overwrite(f"{path} already exists.", partial(write, path), again)
+            else:
+                write(path)
+
+        self.app.dialog = Prompt("Save as", "A file name.", accept, filename)
+
+    def _preview(self, blocks: list[Block], text: str, filename: str) -> None:
+        def copy() -> None:
+            self.app.copy_to_clipboard(text)
+            self.app.tell("Sent to the clipboard. If your terminal doesn't take that over SSH, save it as a file.")
+
+        actions: dict[str, tuple[str, Callable[[], object]]] = {
+            "s": ("save", partial(self._save, text, filename)),
+            "c": ("copy", copy),
+        }
+        self.app.dialog = Viewer(filename, blocks, actions)
+
+    def _export(self, kind: str) -> None:
+        from llmplan.engine.exports.kinds import export
+
+        text, filename, remarks = export(self.job, kind)
+        self._preview([*notes(remarks), Heading(filename), *map(say, text.splitlines())], text, filename)
+
+    def do_export(self) -> None:
+        from llmplan.engine.exports.kinds import EXPORTS
+
+        options = [Option(name, kind.about, partial(self._export, name)) for name, kind in EXPORTS.items()]
+        options.append(Option("report", "an allocation request", self.do_allocation_request))
+        self.app.dialog = Picker("Export", lambda: options)
+
+    def _other_files(self) -> list[Path]:
+        """The open scenario is an item already, with its unsaved edits."""
+        by_real_path = {os.path.realpath(path): path for path in self._item_files}
+        if self.document.file:
+            by_real_path.pop(os.path.realpath(self.document.file.path), None)
+        return list(by_real_path.values())
+
+    def _items(self) -> list[tuple[str, Job]]:
+        file, job = self.document.file, self.job
+        own = job.scenario.name or (file.path.stem if file else "This scenario")
+        return [(own, job), *map(self.app.files.named_job, self._other_files())]
+
+    def _request(self, unit: str, *, is_csv: bool) -> None:
+        from llmplan.engine.money.allocation import USUAL_CONTINGENCY, request_for
+        from llmplan.tui.views.report import report_records, report_view
+
+        plans = [(name, plan_job(job)) for name, job in self._items()]
+        request = request_for(plans, unit=unit, contingency=USUAL_CONTINGENCY)
+        blocks = report_view(request)
+        text = as_csv(report_records(request)) if is_csv else as_markdown(blocks)
+        files = [self.document.file.path if self.document.file else "THIS.toml", *self._other_files()]
+        again = aside("To write it again: " + shlex.join(["llmplan", "report", *map(str, files), "--unit", unit]))
+        self._preview([*blocks[:2], again, *blocks[2:]], text, "request.csv" if is_csv else "request.md")
+
+    def _add(self, path: Path) -> None:
+        self.app.files.named_job(path)
+        self._item_files += (path,)
+        self.do_allocation_request()
+
+    def _add_folder(self) -> None:
+        for path in nearby(self.document.folder, ".toml"):
+            with suppress(InputError):  # not every TOML file is a scenario
+                self._add(path)
+        self.do_allocation_request()
+
+    def _remove_files(self) -> None:
+        self._item_files = ()
+        self.do_allocation_request()
+
+    def do_allocation_request(self) -> None:
+        site_unit = self.document.catalog.site.billing_unit
+        units = {**({"site": site_unit} if site_unit else {}), "node-hours": "node-hours", "gpu-hours": "GPU-hours"}
+        options = [
+            Option(
+                f"Write it in {name}",
+                "as CSV" if is_csv else "in Markdown",
+                partial(self._request, unit, is_csv=is_csv),
+            )
+            for unit, name in units.items()
+            for is_csv in (False, True)
+        ]
+        pick = partial(self.app.files.pick_scenario, "Add an item", self._add)
+        options += [
+            Option("Add an item", "a saved scenario; its repeat says how many runs", pick),
+            Option("Add every scenario in this folder", "", self._add_folder),
+            *[Option("Remove the added items", "", self._remove_files)] * bool(self._item_files),
+        ]
+        names = ", ".join(["this scenario", *(path.stem for path in self._other_files())])
+        self.app.dialog = Picker(f"Allocation request for {names}", lambda: options)
