@@ -15,7 +15,11 @@ from support.terminal import LLMPLAN, Terminal
 MINIMAL = [sys.executable, str(Path(__file__).with_name("minimal_app.py"))]
 DOWN, BACKSPACE = "\x1b[B", "\x7f"
 READY = b"GPU-months"
-JOB_5 = (["--model", "llama-3.1-70b", "--seq-len", "32k"], ["--model", "qwen3-30b-a3b"])
+LARGE_JOBS = (
+    ["--model", "llama-3.1-70b", "--seq-len", "32k"],
+    ["--model", "qwen3-30b-a3b"],
+    ["--model", "qwen3-30b-a3b", "--seq-len", "32k"],
+)
 
 
 def cpu_ms(terminal: Terminal) -> float:
@@ -88,14 +92,14 @@ def bench_keys() -> None:
 
 def bench_settling() -> None:
     """The last digit of 512 GPUs, and of 256, so that each needs a search of its own."""
-    for flags in JOB_5:
+    for flags in LARGE_JOBS:
         with started([*LLMPLAN, *flags, "--global-batch", "4M tokens"], READY, DOWN * 5) as terminal:
             waits = []
             for count in ("512", "256") * 3:
                 terminal.send("\x15" + count[:-1])
                 terminal.drain(0.8)
                 waits.append(per_key(terminal, [count[-1]], 0.28)[2])
-            report(f"a digit until the prediction settles, {flags[1]}", f"{median(waits):.0f} ms", "≤ 150 ms")
+            report(f"a digit until it settles, {' '.join(flags[1::2])}", f"{median(waits):.0f} ms", "≤ 150 ms")
 
 
 def bench_memory() -> None:

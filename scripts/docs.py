@@ -9,7 +9,7 @@ from io import StringIO
 from pathlib import Path
 
 from llmplan.catalogs import load_catalog
-from llmplan.engine.hardware import Gpu
+from llmplan.engine.hardware import Gpu, Partition
 from llmplan.engine.inputs.keys import KEYS, PANELS, default_text, keys_in
 from llmplan.engine.model.shape import Model, Shape
 from llmplan.tui.app import keymap
@@ -17,6 +17,7 @@ from llmplan.tui.app.app import Planner
 from llmplan.tui.app.document import Document
 from llmplan.tui.cli.arguments import COMMANDS
 from llmplan.tui.main import main
+from llmplan.tui.views.records import partition_record
 
 DOCS = Path(__file__).parent.parent / "docs"
 JSON_SAMPLES = ("plan", "gpus", "chinchilla", "flops", "models", "cost", "scaling", "report", "validate",
@@ -46,12 +47,14 @@ def json_keys() -> str:
     records = {sample.split()[0]: json.loads(output_of(f"{sample} --json").splitlines()[0]) for sample in JSON_SAMPLES}
     plan, rows = records["plan"], []
     for command, record in records.items():
-        shared = [] if command in ("plan", "gpus", "models", "chinchilla") else [key for key in record if key in plan]
+        shared = [key for key in record if key in plan] if command in ("layouts", "solve", "sweep") else []
         own = {key: value for key, value in record.items() if key not in shared}
         cells = [f"`{key}`: `{' '.join(value)}`" for key, value in own.items() if isinstance(value, dict)]
         cells += [f"`{' '.join(flat)}`"] if (flat := [key for key in own if not isinstance(own[key], dict)]) else []
         cells += [f"`{' '.join(shared)}` as in `plan`"] if shared else []
         rows.append([f"`{command}`", "<br>".join(cells)])
+    partition = partition_record(Partition("", "", None, (), 0, 0, 0, 0))
+    rows += [["`compare`", "`file name`, and all of `plan`"], ["`cluster`", f"`{' '.join(partition)}`"]]
     return table(["command", "keys"], rows)
 
 

@@ -6,17 +6,9 @@ from llmplan.engine.memory.activations import layer_bytes
 from llmplan.engine.memory.remedies import methods_side_by_side, remedies
 from llmplan.engine.memory.states import state_bytes
 from llmplan.engine.planning import pinned_to
-from support.plans import ONE_GPU, job, planned, predicted, scenarios
+from support.plans import FINE_TUNE, UNSPLIT, job, planned, predicted, scenarios
 
 GIB = 2**30
-JOB_2 = {
-    "gpu": "a100-40gb",
-    "gpus": 4,
-    "examples": "50k",
-    "tokens_per_example": 600,
-    "epochs": 3,
-    "seq_len": 2048,
-}
 
 
 def kept(autocast=False, tp=1, sequence_parallel=False, recompute="none", **keys):
@@ -106,7 +98,7 @@ def test_the_fewest_gpus_do_fit(keys):
 
 def test_offload_still_leaves_activations_on_the_gpu_and_shows_host_ram():
     memory = predicted(
-        params="6.8B", framework="deepspeed", offload="all", gpus=1, **ONE_GPU | {"seq_len": 2048}
+        params="6.8B", framework="deepspeed", offload="all", gpus=1, **UNSPLIT | {"seq_len": 2048}
     ).memory
     assert memory.peak_gib > 10
     assert memory.host_gib_per_node == pytest.approx(18 * 6.8e9 / GIB, rel=0.02)
@@ -135,17 +127,17 @@ def test_every_remedy_works_when_applied():
 
 
 def test_qlora_needs_less_than_lora_which_needs_less_than_full():
-    plans = methods_side_by_side(job(**JOB_2, zero=0, micro_batch=1, recompute="full"))
+    plans = methods_side_by_side(job(**FINE_TUNE, zero=0, micro_batch=1, recompute="full"))
     full, lora, qlora = (plans[method].prediction.memory.peak_gib for method in ("full", "lora", "qlora"))
     assert qlora < lora < full
 
 
 def test_the_students_full_fine_tune_is_at_the_edge():
-    assert predicted(**JOB_2).memory.verdict == "tight"
+    assert predicted(**FINE_TUNE).memory.verdict == "tight"
 
 
 def test_fp8_saves_no_state():
-    bf16, fp8 = (predicted(precision=name, zero=1, **ONE_GPU).memory.parts_gib for name in ("bf16", "fp8"))
+    bf16, fp8 = (predicted(precision=name, zero=1, **UNSPLIT).memory.parts_gib for name in ("bf16", "fp8"))
     assert fp8["weights"] > bf16["weights"]
     assert fp8["optimizer"] == bf16["optimizer"]
 

@@ -9,7 +9,7 @@ from llmplan.engine.layout.space import Space
 from llmplan.engine.planning import pinned_to, rank_layouts, replanned
 from support.plans import job, planned, predicted, scenarios
 
-JOB_5 = {"model": "llama-3.1-70b", "gpus": 512, "seq_len": "32k", "global_batch": 128}
+LONG_70B = {"model": "llama-3.1-70b", "gpus": 512, "seq_len": "32k", "global_batch": 128}
 
 
 def check_against_brute_force(work):
@@ -35,7 +35,7 @@ def test_the_search_is_exact(keys):
 @pytest.mark.parametrize(
     "keys",
     [
-        JOB_5,
+        LONG_70B,
         {"model": "gpt-3-175b", "gpus": 1024},
         {"model": "deepseek-v3", "gpus": 256, "cp": 1},
         {"framework": "nanotron", "gpus": 32},
@@ -72,7 +72,7 @@ def test_a_pin_beyond_the_framework_is_estimated_with_a_warning():
 
 
 def test_the_plan_plainly_fits_and_is_a_near_tie_of_the_fastest():
-    plan = planned(**JOB_5, tp=8)
+    plan = planned(**LONG_70B, tp=8)
     layouts = rank_layouts(plan, 5)
     assert plan.prediction.memory.verdict == "fits"
     assert plan.prediction.speed.step_s <= 1.02 * layouts.fastest[0].speed.step_s

@@ -10,7 +10,7 @@ from llmplan.engine.speed.collectives import Fabric
 from llmplan.engine.speed.pipeline import bubble_s
 from llmplan.engine.speed.throughput import THINLY_MEASURED_GPUS, WELL_MEASURED_GPUS
 from llmplan.engine.speed.validation import figures, try_run
-from support.plans import CATALOG, ONE_GPU, job, planned, predicted, rows, scenarios, speed
+from support.plans import CATALOG, UNSPLIT, job, planned, predicted, rows, scenarios, speed
 
 
 def scores(name):
@@ -77,12 +77,12 @@ def test_ranges_widen_as_evidence_thins():
 
 
 def test_lora_is_little_faster():
-    keys = {"framework": "hf", "gpu": "b200", "zero": 3, "seq_len": 2048, **ONE_GPU}
+    keys = {"framework": "hf", "gpu": "b200", "zero": 3, "seq_len": 2048, **UNSPLIT}
     assert 0.8 < speed(method="lora", **keys) / speed(global_batch=64, **keys) < 1.6
 
 
 def test_fp8_speeds_up_only_the_products():
-    bf16, fp8 = (predicted(precision=name, zero=1, **ONE_GPU).speed for name in ("bf16", "fp8"))
+    bf16, fp8 = (predicted(precision=name, zero=1, **UNSPLIT).speed for name in ("bf16", "fp8"))
     assert fp8.causes_s["attention"] == bf16.causes_s["attention"]
     assert 0.23 <= 1 - fp8.step_s / bf16.step_s <= 0.35  # reported: from 1.3× as fast, to 35% of the time saved
 

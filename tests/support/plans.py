@@ -11,7 +11,8 @@ from llmplan.engine.job import resolve
 ROOT = Path(__file__).parent.parent.parent
 DATA = ROOT / "tests" / "data"
 CATALOG = load_catalog([])
-ONE_GPU = {"tp": 1, "pp": 1, "cp": 1, "micro_batch": 1, "recompute": "none"}
+FINE_TUNE = {"gpu": "a100-40gb", "gpus": 4, "examples": 50_000, "tokens_per_example": 600, "epochs": 3, "seq_len": 2048}
+UNSPLIT = {"tp": 1, "pp": 1, "cp": 1, "micro_batch": 1, "recompute": "none"}
 
 
 def rows(name):

@@ -3,16 +3,8 @@ import pytest
 from llmplan.tui.render.lines import lines_of
 from llmplan.tui.views.tables import chinchilla_view, per_gpu_view
 from support.app import app_with, settle
-from support.plans import ROOT, job
+from support.plans import FINE_TUNE, ROOT, job
 
-FINE_TUNE = {
-    "gpu": "a100-40gb",
-    "gpus": 4,
-    "examples": "50k",
-    "tokens_per_example": 600,
-    "epochs": 3,
-    "seq_len": 2048,
-}
 SCREENS = {
     "overview": ({}, []),
     "memory": (FINE_TUNE, ["f3"]),

@@ -99,7 +99,8 @@ def report_records(request: Request) -> list[Record]:
     records: list[Record] = [
         {
             "kind": "item", "name": item.name, "repeat": item.plan.job.scenario.repeat,
-            "unit": unit, "amount": item.total, "training": item.training, "failures": item.failures, "storage_gb": item.storage_bytes / GB,
+            "unit": unit, "amount": item.total, "training": item.training, "failures": item.failures,
+            "storage_gb": item.storage_bytes / GB,
             "verdict": item.prediction.memory.verdict, **size(item.plan),
         }
         for item in request.items
