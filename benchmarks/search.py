@@ -9,7 +9,7 @@ from llm_analysis import analysis, config
 
 from llmplan.catalogs import load_catalog
 from llmplan.engine import Scenario
-from llmplan.engine.job import Job, resolve
+from llmplan.engine.jobs.job import Job, resolve
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.search import Searcher
 from llmplan.engine.layout.space import Space

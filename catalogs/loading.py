@@ -12,9 +12,9 @@ from typing import Any
 
 from llmplan.catalogs.entries import validated
 from llmplan.catalogs.text import decode, in_file, parse_toml, read_bytes, without_format
-from llmplan.engine.catalog import Catalog, Site
 from llmplan.engine.errors import InputError, did_you_mean, quoted
-from llmplan.engine.hardware import Gpu
+from llmplan.engine.facts.catalog import Catalog, Site
+from llmplan.engine.facts.hardware import Gpu
 from llmplan.engine.inputs.names import folded, key_name
 from llmplan.engine.model.custom import inheritable
 from llmplan.engine.model.shape import Model, Shape

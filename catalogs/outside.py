@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from llmplan.catalogs.huggingface.config import find_model
-from llmplan.engine.catalog import Catalog
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.scenario import Scenario
 
 

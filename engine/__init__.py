@@ -1,7 +1,7 @@
 """The planner, with no I/O. What `__all__` lists is the public API; see docs/python.md."""
 
-from llmplan.engine.catalog import Catalog
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.planning import Plan, plan
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from llmplan.engine import formatting as fmt
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.kinds import BatchTokens
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.counts import nearest_legal_counts
 from llmplan.engine.layout.space import Space
 from llmplan.engine.prediction import Prediction

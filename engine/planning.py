@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from llmplan.engine import advice
-from llmplan.engine.catalog import Catalog
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.job import Job, resolve
+from llmplan.engine.jobs.job import Job, resolve
 from llmplan.engine.layout.counts import fewest_gpus
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.search import NEAR_TIE, Searcher

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from llmplan.engine.hardware import Gpu
-from llmplan.engine.job import Job
+from llmplan.engine.facts.hardware import Gpu
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.model.shape import Model
 from llmplan.engine.units import GB, HOUR_S, TERA
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_changed, plan_job
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.speed.throughput import CAUSES

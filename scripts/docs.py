@@ -9,7 +9,7 @@ from io import StringIO
 from pathlib import Path
 
 from llmplan.catalogs import load_catalog
-from llmplan.engine.hardware import Gpu, Partition
+from llmplan.engine.facts.hardware import Gpu, Partition
 from llmplan.engine.inputs.keys import KEYS, PANELS, default_text, keys_in
 from llmplan.engine.model.shape import Model, Shape
 from llmplan.tui.app import keymap

@@ -20,8 +20,8 @@ from scipy.optimize import least_squares
 
 from llmplan.catalogs.loading import builtin_catalog
 from llmplan.catalogs.runs import shipped_runs
-from llmplan.engine.catalog import Catalog
-from llmplan.engine.job import resolve
+from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.jobs.job import resolve
 from llmplan.engine.layout.search import Searcher
 from llmplan.engine.speed.constants import Calibration, Constants, Spread
 from llmplan.engine.speed.runs import Run

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from llmplan.catalogs.cluster.gpu_names import candidates
 from llmplan.catalogs.cluster.sinfo import FORMAT, parse_sinfo
-from llmplan.engine.catalog import Catalog
 from llmplan.engine.errors import InputError
-from llmplan.engine.hardware import LOCAL_PARTITION, Partition
+from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.facts.hardware import LOCAL_PARTITION, Partition
 
 TIMEOUT_S = 5
 

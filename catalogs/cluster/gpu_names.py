@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from llmplan.engine.catalog import Catalog
-from llmplan.engine.hardware import Gpu
+from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.facts.hardware import Gpu
 
 _NOISE = {
     "nvidia",

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from llmplan.catalogs.cluster.gpu_names import candidates, is_mig
-from llmplan.engine.catalog import Catalog
-from llmplan.engine.hardware import Partition
+from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.facts.hardware import Partition
 from llmplan.engine.units import DAY_S
 
 # No widths: with one, sinfo cuts a field silently. %a is needed because a down partition's nodes read idle.

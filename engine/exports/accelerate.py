@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from llmplan.engine.exports.common import Export, quoted_flags, refuse_any
 from llmplan.engine.exports.deepspeed import deepspeed_config
 from llmplan.engine.exports.trainer import mixed_precision, script_notes, trainer_flags
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 
 

@@ -4,7 +4,7 @@ import json
 
 from llmplan.engine.exports.common import Export, model_parallel_obstacles, refuse_any
 from llmplan.engine.exports.trainer import script_notes
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 
 _ON_HOST = {"device": "cpu", "pin_memory": True}

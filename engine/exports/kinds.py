@@ -10,7 +10,7 @@ from llmplan.engine.exports.deepspeed import export_deepspeed
 from llmplan.engine.exports.megatron import export_megatron
 from llmplan.engine.exports.sbatch import export_sbatch
 from llmplan.engine.exports.torchtitan import export_torchtitan
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import plan_job
 from llmplan.engine.prediction import Prediction
 

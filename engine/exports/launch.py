@@ -7,7 +7,7 @@ from llmplan.engine.exports.common import Flag, flags_if
 from llmplan.engine.exports.megatron import megatron_environment, megatron_flags
 from llmplan.engine.exports.torchtitan import torchtitan_flags, torchtitan_notes
 from llmplan.engine.exports.trainer import script_notes, trainer_flags
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 
 

@@ -1,7 +1,7 @@
 """Flags for Megatron-LM's pretrain_gpt.py."""
 
 from llmplan.engine.exports.common import Export, Flag, checkpoint_steps, flags_if, quoted_flags, refuse_any
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.legality import END_SLOTS
 from llmplan.engine.layout.stages import chunk_layers

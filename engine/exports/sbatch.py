@@ -8,8 +8,8 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.exports.common import Export, quoted_flags
 from llmplan.engine.exports.launch import Launch, launch_for
-from llmplan.engine.hardware import LOCAL_PARTITION
-from llmplan.engine.job import Job
+from llmplan.engine.facts.hardware import LOCAL_PARTITION
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.units import MINUTE_S
 

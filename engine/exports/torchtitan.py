@@ -3,7 +3,7 @@
 import math
 
 from llmplan.engine.exports.common import Export, Flag, checkpoint_steps, flags_if, quoted_flags, refuse_any
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.legality import END_SLOTS
 from llmplan.engine.prediction import Prediction

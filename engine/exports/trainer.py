@@ -7,7 +7,7 @@ from llmplan.engine.exports.common import (
     model_parallel_obstacles,
     refuse_any,
 )
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 
 _OPTIMIZERS = {

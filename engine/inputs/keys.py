@@ -10,7 +10,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict
 
-from llmplan.engine.frameworks import FRAMEWORKS
+from llmplan.engine.facts.frameworks import FRAMEWORKS
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.kinds import FLAG, BatchTokens, Kind, choice, count, number, share, usd
 from llmplan.engine.units import DAY_S, MINUTE_S, YEAR_S

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import MAX_GPUS
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.search import Searcher
 from llmplan.engine.layout.space import Space
 from llmplan.engine.memory.states import left_on_gpu

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterable
 
-from llmplan.engine.data import Data, divisors
 from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.jobs.data import Data, divisors
+from llmplan.engine.jobs.recipe import Recipe
 from llmplan.engine.model.shape import Shape
-from llmplan.engine.recipe import Recipe
 
 # The embedding and the loss can each take the place of a layer in a pipeline.
 END_SLOTS = 2

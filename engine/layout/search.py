@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.space import MICRO_BATCHES, Space, Split
 from llmplan.engine.memory.buffers import CONTEXT_BYTES

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
-from llmplan.engine.data import divisors
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.data import divisors
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.legality import END_SLOTS, splits_heads, splits_sequence
 

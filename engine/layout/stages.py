@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.legality import END_SLOTS
 
 

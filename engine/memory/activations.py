@@ -7,7 +7,7 @@ widened to grouped-query attention and gated MLPs. Masks and router scores are l
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.model.counts import adapted
 from llmplan.engine.model.shape import Matrix
 

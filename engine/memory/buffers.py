@@ -1,6 +1,6 @@
 """Working space: gathered weights, gradient buckets, messages, and the runtime itself."""
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.stages import Stage
 from llmplan.engine.memory.states import Held, StateBytes

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.stages import Stage, distinct_stages, micro_batches_in_flight
 from llmplan.engine.memory import buffers
@@ -135,6 +135,21 @@ class MemoryModel:
         copy_bytes = 4 if self.job.recipe.is_mixed else 0
         return copy_bytes * (min(owned, buffers.DEEPSPEED_LIVE_PARAMS) if layout.zero == 3 else owned)
 
+    def _gradient_bytes(self, layout: Layout, stage: Stage, held: Held, whole: float) -> tuple[float, ...]:
+        """At the loss, after the output layer, before the embedding, and at the end of the backward pass."""
+        job, each, is_tied = self.job, self.each[layout.zero], self.job.shape.tied_embeddings
+        # PyTorch frees gradients after a step, so without accumulation they appear while going back.
+        are_fresh = each.style == "torch" and layout.accumulation == 1
+        embedding = 0 if job.adapter_params else job.shape.embedding_weights / layout.tp
+        embedding_share = whole * embedding / held.trained if held.trained else 0
+        # A new gradient for the embedding exists beside the one it is added to; twice over when tied.
+        copies = 2 if is_tied and layout.pp == 1 else not are_fresh
+        size = each.gradient if self._autocasts(layout.zero) else job.recipe.value_bytes
+        at_end = whole + stage.is_first * (each.style != "megatron") * copies * embedding * size
+        if not are_fresh:
+            return whole, whole, whole, at_end
+        return 0, stage.is_last * embedding_share, whole - (stage.is_first and not is_tied) * embedding_share, at_end
+
     def basis(self, layout: Layout, stage: Stage) -> Basis:
         job, shape, zero, tp = self.job, self.job.shape, layout.zero, layout.tp
         each, size = self.each[zero], job.recipe.value_bytes
@@ -155,25 +170,15 @@ class MemoryModel:
         busy = working + messages
         in_use = weights + self._weight_copy_bytes(layout, stage, held)
 
-        # PyTorch frees gradients after a step, so without accumulation they appear while going back.
-        are_fresh = each.style == "torch" and layout.accumulation == 1
-        embedding = 0 if job.adapter_params else shape.embedding_weights / tp
-        embedding_share = gradients * embedding / held.trained if held.trained else 0
-        early = 0 if are_fresh else gradients
-        after_output = stage.is_last * embedding_share if are_fresh else gradients
-        before_embedding = gradients - (are_fresh and stage.is_first and not shape.tied_embeddings) * embedding_share
-        # A new gradient for the embedding exists beside the one it is added to; twice over when tied.
-        extra_copies = 2 if shape.tied_embeddings and layout.pp == 1 else not are_fresh
-        new_gradient = each.gradient if self._autocasts(zero) else size
-        twice = stage.is_first * (each.style != "megatron") * extra_copies * embedding * new_gradient
+        early, after_output, before_embedding, at_end = self._gradient_bytes(layout, stage, held, gradients)
         logits = tokens * per_logit * shape.vocab / tp
         step_copy = self._step_copy_bytes(layout, held, each)
         moments = (
             Moment(in_use, early, optimizer, saved + final_norm, logits, busy),
             Moment(in_use, after_output, optimizer, saved + rebuilt, 0, busy),
             Moment(weights, before_embedding, optimizer, rebuilt, 0, busy)
-            if before_embedding + rebuilt > gradients + twice
-            else Moment(weights, gradients + twice, optimizer, 0, 0, busy),
+            if before_embedding + rebuilt > at_end
+            else Moment(weights, at_end, optimizer, 0, 0, busy),
             Moment(weights, gradients + step_copy, optimizer, 0, 0, working),
         )
         return Basis(

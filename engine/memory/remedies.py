@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.counts import whole_nodes
 from llmplan.engine.layout.layout import SEARCHED_KEYS
 from llmplan.engine.planning import Plan, plan_changed

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.recipe import Recipe
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.stages import Stage
-from llmplan.engine.recipe import Recipe
 
 # Four bits, an 8-bit scale for each 64 weights, and an FP32 scale for each 256 of those.
 QLORA_BYTES = (4 + 8 / 64 + 32 / (64 * 256)) / 8

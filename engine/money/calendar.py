@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.speed.throughput import Speed
 from llmplan.engine.units import GB, HOUR_S
 

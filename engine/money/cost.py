@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_job
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.rules import TABLE_GPUS

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.counts import fewest_gpus, round_counts
 from llmplan.engine.layout.search import Searcher
 from llmplan.engine.planning import Plan, plan_job

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import SHAPE_KEYS
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.cost import comparable_gpus
 from llmplan.engine.money.deadline import fewest_in_time
 from llmplan.engine.money.spending import (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import MAX_GPUS, MAX_TOKENS
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.counts import fewest_gpus, round_counts
 from llmplan.engine.layout.search import Searcher
 from llmplan.engine.money.cost import tokens_within

@@ -6,7 +6,7 @@ GPUs are numbered with tp innermost, then cp, dp and pp, so a group is given by 
 import math
 from typing import NamedTuple
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.units import GB
 
 # Measured all-gather rates over the link's one-way rating (NVIDIA's nccl-tests timings; AMD's for xGMI).

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.memory.activations import has_fp32_logits
 from llmplan.engine.model.counts import adapted, attention_flops_per_token, mean_keys_attended
 from llmplan.engine.model.shape import Matrix

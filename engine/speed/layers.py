@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from llmplan.engine.recipe import Recipe
+from llmplan.engine.jobs.recipe import Recipe
 from llmplan.engine.speed.collectives import Fabric
 from llmplan.engine.speed.kernels import Kernels, Passes
 

@@ -1,6 +1,6 @@
 """The pipeline's bubble, and the hand-over between stages."""
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.speed.collectives import Fabric
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 
 
 class Run(NamedTuple):

@@ -1,6 +1,6 @@
 """Time spent on the model's states: data-parallel traffic, the optimizer and offload."""
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.stages import Stage
 from llmplan.engine.memory.states import Held, StateBytes

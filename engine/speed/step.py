@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.layout.stages import Stage
 from llmplan.engine.memory.peak import MemoryModel

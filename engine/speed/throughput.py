@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.model.counts import attention_flops_per_token
 from llmplan.engine.speed.constants import Spread

@@ -6,7 +6,7 @@ from statistics import mean, median
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.search import Searcher
 from llmplan.engine.memory.peak import Memory
 from llmplan.engine.speed.runs import Run

@@ -5,7 +5,7 @@ from hypothesis import assume, given
 
 from llmplan.catalogs.loading import data_text
 from llmplan.catalogs.runs import held_out_errors, shipped_runs
-from llmplan.engine.job import resolve
+from llmplan.engine.jobs.job import resolve
 from llmplan.engine.speed.collectives import Fabric
 from llmplan.engine.speed.pipeline import bubble_s
 from llmplan.engine.speed.throughput import THINLY_MEASURED_GPUS, WELL_MEASURED_GPUS

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from llmplan.catalogs import load_catalog
 from llmplan.engine import InputError, Scenario, plan
-from llmplan.engine.frameworks import FRAMEWORKS
-from llmplan.engine.job import resolve
+from llmplan.engine.facts.frameworks import FRAMEWORKS
+from llmplan.engine.jobs.job import resolve
 
 ROOT = Path(__file__).parent.parent.parent
 DATA = ROOT / "tests" / "data"

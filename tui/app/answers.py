@@ -9,7 +9,7 @@ from textual.app import App
 from textual.message import Message
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.counts import fewest_on
 from llmplan.engine.planning import Plan, plan_job, replanned
 from llmplan.engine.progress import watching

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from llmplan.catalogs import with_model_of
-from llmplan.engine.catalog import Catalog
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import KEYS, rivals_of
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.job import Job, resolve
+from llmplan.engine.jobs.job import Job, resolve
 from llmplan.tui.files.scenarios import ScenarioFile, moved_model_path, save_scenario
 
 UNDO_STEPS = 200

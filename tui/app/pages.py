@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.job import Job
+from llmplan.engine.inputs.sweep import Sweep
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
-from llmplan.engine.sweep import Sweep
 from llmplan.tui.views import tables
 from llmplan.tui.views.blocks import Apply, Block, Do, Heading, notes, say
 
@@ -35,7 +35,7 @@ def instant_page(tab: str, job: Job, planned: Plan | None, fewest: Mapping[str, 
             *notes(planned.warnings if planned else ()),
         ]
     if tab == "Scaling":
-        from llmplan.tui.views.scaling import scaling_laws_view
+        from llmplan.tui.views.money.scaling import scaling_laws_view
 
         return scaling_laws_view(job)
     if tab == "Peak":
@@ -65,7 +65,7 @@ def _layouts(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
 
 def _cost(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
     from llmplan.engine.money.cost import rank_gpus
-    from llmplan.tui.views.cost import cost_view, offers_view
+    from llmplan.tui.views.money.cost import cost_view, offers_view
 
     yield (blocks := cost_view(planned))
     yield blocks + offers_view(planned, rank_gpus(planned))
@@ -79,7 +79,7 @@ def _swept(job: Job, key: str, value: object) -> Plan | InputError:
 
 
 def _compare(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
-    from llmplan.tui.views.compare import compare_view, sweep_view
+    from llmplan.tui.views.money.compare import compare_view, sweep_view
 
     blocks: list[Block] = [
         Heading("What if"),
@@ -106,7 +106,7 @@ def _compare(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
 
 def _solve(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
     from llmplan.engine.money.solve import solve
-    from llmplan.tui.views.solve import how_to_ask, solve_view
+    from llmplan.tui.views.money.solve import how_to_ask, solve_view
 
     has_limit = planned.job.scenario.has("budget", "deadline", "duration")
     yield [*(solve_view(solve(planned.job)) if has_limit else []), *how_to_ask()]

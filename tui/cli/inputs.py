@@ -7,10 +7,10 @@ from pathlib import Path
 
 from llmplan.catalogs import load_catalog, with_model_of
 from llmplan.catalogs.text import in_file
-from llmplan.engine.catalog import Catalog
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.job import Job, resolve
+from llmplan.engine.jobs.job import Job, resolve
 from llmplan.tui.files.scenarios import read_scenario
 
 

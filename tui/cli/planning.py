@@ -7,7 +7,8 @@ from typing import Any
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.keys import KEYS
-from llmplan.engine.job import Job
+from llmplan.engine.inputs.sweep import read_sweep
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.counts import fewest_on
 from llmplan.engine.money import allocation
 from llmplan.engine.money.cost import rank_gpus
@@ -15,18 +16,17 @@ from llmplan.engine.money.solve import solve
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
 from llmplan.engine.progress import watching
 from llmplan.engine.rules import chinchilla_table, per_gpu_table
-from llmplan.engine.sweep import read_sweep
 from llmplan.tui.cli.inputs import Inputs, title_of
 from llmplan.tui.cli.output import show, status_line, tell
 from llmplan.tui.views import records, speed, tables
 from llmplan.tui.views.blocks import Block, notes
-from llmplan.tui.views.compare import compare_view, sweep_view
-from llmplan.tui.views.cost import cost_view, offers_view
+from llmplan.tui.views.money.compare import compare_view, sweep_view
+from llmplan.tui.views.money.cost import cost_view, offers_view
+from llmplan.tui.views.money.report import report_records, report_view
+from llmplan.tui.views.money.scaling import scaling_laws_view, scaling_record
+from llmplan.tui.views.money.solve import solve_view
 from llmplan.tui.views.peak import peak_record, peak_view
 from llmplan.tui.views.plan import plan_view
-from llmplan.tui.views.report import report_records, report_view
-from llmplan.tui.views.scaling import scaling_laws_view, scaling_record
-from llmplan.tui.views.solve import solve_view
 
 
 def only_file(arguments: Namespace) -> str | None:

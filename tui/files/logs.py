@@ -12,7 +12,7 @@ from llmplan.catalogs.text import in_file
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.scenario import parse_value
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.tracking import Measurement, measure
 
 # Called with the bytes read so far, and the total if that is known.

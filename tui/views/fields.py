@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.inputs.keys import KEYS, SHAPE_KEYS
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.layout.layout import Layout
 from llmplan.engine.money.calendar import checkpoint_gb_per_s
 

@@ -1,7 +1,7 @@
 """The answer in a few lines, and the phrases that other views share with it."""
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.memory.peak import Memory
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction

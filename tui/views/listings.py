@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.hardware import Gpu, Partition
+from llmplan.engine.facts.hardware import Gpu, Partition
 from llmplan.engine.model.counts import count_params
 from llmplan.engine.model.shape import Model
 from llmplan.engine.speed.validation import Trial, by_source, figures

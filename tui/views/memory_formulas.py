@@ -1,7 +1,7 @@
 """Each line of the memory table as its formula, with the numbers that the estimate used."""
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.memory.peak import MOMENTS
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.units import GIB

@@ -1,7 +1,7 @@
 """The peak-FLOPS calculator."""
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.cost import power_of
 from llmplan.engine.rules import ShaderPeak, shader_peak
 from llmplan.tui.views.blocks import Block, GoTo, Heading, Row, Table, aside, columns, facts, say

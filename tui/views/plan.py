@@ -1,13 +1,13 @@
 """The whole answer, as `llmplan plan` prints it."""
 
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.memory.remedies import methods_side_by_side, remedies
 from llmplan.engine.planning import Plan
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Block, Heading, Text, facts, notes
-from llmplan.tui.views.cost import calendar_view
 from llmplan.tui.views.fields import understood
 from llmplan.tui.views.memory import memory_view
+from llmplan.tui.views.money.cost import calendar_view
 from llmplan.tui.views.speed import evidence_view, step_view
 
 

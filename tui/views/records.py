@@ -1,7 +1,7 @@
 """The JSON and CSV form of each answer: unrounded, in the units that the names give. Keys are a promise."""
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.hardware import Partition
+from llmplan.engine.facts.hardware import Partition
 from llmplan.engine.model.counts import count_params
 from llmplan.engine.model.shape import Model
 from llmplan.engine.money import cost

@@ -7,7 +7,7 @@ from functools import cache
 from llmplan.catalogs.loading import builtin_catalog
 from llmplan.catalogs.runs import shipped_campaigns, shipped_runs
 from llmplan.engine import formatting as fmt
-from llmplan.engine.job import Job, resolve
+from llmplan.engine.jobs.job import Job, resolve
 from llmplan.engine.layout.layout import SEARCHED_KEYS
 from llmplan.engine.layout.search import NEAR_TIE
 from llmplan.engine.planning import Layouts, Plan, pinned_to

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.rules import CHINCHILLA_CLUSTER_GPUS, GpuRow, chinchilla_table, per_gpu_table
 from llmplan.engine.units import MONTH_S
 from llmplan.tui.views.blocks import Apply, Block, Heading, Row, Table, aside, columns

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import plan_job
 from llmplan.tui.app.commands.files import nearby
 from llmplan.tui.app.commands.group import Group
@@ -73,7 +73,7 @@ class Exporting(Group):
 
     def _request(self, unit: str, *, is_csv: bool) -> None:
         from llmplan.engine.money.allocation import USUAL_CONTINGENCY, request_for
-        from llmplan.tui.views.report import report_records, report_view
+        from llmplan.tui.views.money.report import report_records, report_view
 
         plans = [(name, plan_job(job)) for name, job in self._items()]
         request = request_for(plans, unit=unit, contingency=USUAL_CONTINGENCY)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from llmplan.catalogs.text import in_file
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Outcome, Picker, Prompt, Viewer
 from llmplan.tui.app.document import Document

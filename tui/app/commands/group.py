@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.tui.app.document import Document
 
 if TYPE_CHECKING:

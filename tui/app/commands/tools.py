@@ -6,12 +6,12 @@ from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING
 
-from llmplan.engine.hardware import Partition
+from llmplan.engine.facts.hardware import Partition
 from llmplan.engine.inputs.keys import KEYS
-from llmplan.engine.job import Job
+from llmplan.engine.inputs.sweep import read_sweep
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import plan_job
 from llmplan.engine.progress import heartbeat
-from llmplan.engine.sweep import read_sweep
 from llmplan.tui.app.commands.files import nearby
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker, Prompt

@@ -4,20 +4,20 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import NamedTuple
 
-from llmplan.engine.catalog import DEFAULT_GPU, DEFAULT_MODEL, Catalog
-from llmplan.engine.data import Data, data_of
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.catalog import DEFAULT_GPU, DEFAULT_MODEL, Catalog
+from llmplan.engine.facts.hardware import Cluster, Gpu, Partition
 from llmplan.engine.formatting import compact
-from llmplan.engine.hardware import Cluster, Gpu, Partition
 from llmplan.engine.inputs.keys import SHAPE_KEYS
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.jobs.data import Data, data_of
+from llmplan.engine.jobs.partitions import chosen_partition
+from llmplan.engine.jobs.recipe import Recipe, recipe_of
 from llmplan.engine.layout.layout import SEARCHED_KEYS
 from llmplan.engine.layout.legality import check_pins
 from llmplan.engine.model.counts import Counts, count_params, flops_per_token, lora_params
 from llmplan.engine.model.custom import changed_shape, own_shape, typical_shape
 from llmplan.engine.model.shape import Model, Shape
-from llmplan.engine.partitions import chosen_partition
-from llmplan.engine.recipe import Recipe, recipe_of
 from llmplan.engine.units import DAY_S
 
 # For GPUs that the catalog gives no network: what AWS p4d has for each A100.

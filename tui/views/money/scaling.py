@@ -4,7 +4,7 @@ import math
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.inputs.keys import MAX_TOKENS, SHAPE_KEYS
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.money import scaling_laws as laws
 from llmplan.engine.money.scaling_laws import LAWS, Law, Sizing
 from llmplan.tui.views.blocks import Apply, Block, GoTo, Heading, Plot, Row, Series, Table, columns, say

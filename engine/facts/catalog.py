@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Annotated, TypeVar
 
 from llmplan.engine.errors import InputError, did_you_mean, quoted
+from llmplan.engine.facts.hardware import Gpu, Partition
 from llmplan.engine.formatting import listed
-from llmplan.engine.hardware import Gpu, Partition
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.entries import Entry, Text, read_as
 from llmplan.engine.inputs.names import folded

@@ -19,7 +19,7 @@ from llmplan.tui.views.blocks import (
     notes,
     say,
 )
-from llmplan.tui.views.scaling import flatness_view
+from llmplan.tui.views.money.scaling import flatness_view
 
 _SIZE_REMARK = " Sizes differ, as each cluster runs some better than others; losses within 0.01 are near-ties."
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.frameworks import FRAMEWORKS, Framework
-from llmplan.engine.hardware import Gpu
+from llmplan.engine.facts.frameworks import FRAMEWORKS, Framework
+from llmplan.engine.facts.hardware import Gpu
 from llmplan.engine.inputs.scenario import Scenario
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.recipe import Recipe
+from llmplan.engine.jobs.recipe import Recipe
 
 USUAL_SEQ_LEN = 4096
 FINE_TUNE_BATCH = 64

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.sweep import Sweep
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.sweep import Sweep
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import (
     Apply,

@@ -1,9 +1,9 @@
 """Which of a partition's nodes a scenario means."""
 
-from llmplan.engine.catalog import Catalog
 from llmplan.engine.errors import InputError, did_you_mean, quoted
+from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.facts.hardware import Partition
 from llmplan.engine.formatting import listed
-from llmplan.engine.hardware import Partition
 from llmplan.engine.inputs.scenario import Scenario
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.job import Job
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.cost import (
     Offer,
     Ownership,

@@ -1,0 +1,1 @@
+"""A scenario resolved into a job: its recipe, its data and its partition."""
