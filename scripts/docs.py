@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from llmplan.catalogs import load_catalog
 from llmplan.engine.facts.hardware import Gpu, Partition
@@ -105,6 +107,8 @@ async def screenshot() -> str:
 
 
 if __name__ == "__main__":
-    for path, text in pages().items():
-        path.write_text(text, "utf-8")
-    (DOCS / "screenshot.svg").write_text(asyncio.run(screenshot()), "utf-8")
+    with TemporaryDirectory() as scratch:  # keeps your own drafts and catalogs out of the pages
+        os.environ.update(XDG_STATE_HOME=scratch, XDG_CONFIG_HOME=scratch, LLMPLAN_CATALOG="")
+        for path, text in pages().items():
+            path.write_text(text, "utf-8")
+        (DOCS / "screenshot.svg").write_text(asyncio.run(screenshot()), "utf-8")

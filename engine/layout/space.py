@@ -47,6 +47,11 @@ class Space:
         self.illegal: Counter[str] = Counter()  # ways of dividing the GPUs, by the rule they break
         offered = [mode for mode in RECOMPUTE_MODES if mode != "selective" or self.framework.selective]
         self.recomputes = (self.pins.recompute,) if self.pins.recompute else tuple(offered)
+        pins = self.pins
+        # With these pinned, the search has no way left to make whole rounds.
+        each = job.data.global_batch * (pins.tp or 1) * (pins.pp or 1) * (pins.cp or 1) // job.cluster.gpus
+        is_stuck = pins.micro_batch or (pins.tp and pins.cp and each % (pins.pp or 1))
+        self._is_interleaving_forced = bool(pins.vpp and pins.pp and is_stuck)
         self._vpps: dict[int, tuple[int, ...]] = {}
 
     def _degrees(self, axis: str, among: Iterable[int]) -> tuple[int, ...]:
@@ -112,7 +117,7 @@ class Space:
         return tuple(size for size in MICRO_BATCHES if size <= most and sequences % size == 0)
 
     def vpps(self, pp: int, accumulation: int) -> tuple[int, ...]:
-        """Interleaving needs whole rounds of pp micro-batches, unless the user has pinned it all."""
+        """Interleaving needs whole rounds of pp micro-batches, unless the pins leave no choice."""
         pins, layers = self.pins, self.job.shape.layers
         if pp not in self._vpps:
             slots = layers + END_SLOTS if pins.vpp or layers % pp else layers
@@ -120,7 +125,7 @@ class Space:
             spare = (0, END_SLOTS) if self.framework.single_mesh else range(MOST_EMPTY_SLOTS + 1)
             even = [1, *(vpp for vpp in possible if -layers % (pp * vpp) in spare)]
             self._vpps[pp] = tuple(vpp for vpp in self._degrees("vpp", even) if vpp == 1 or vpp in possible)
-        if accumulation % pp == 0 or (pins.vpp and pins.pp and pins.micro_batch):
+        if accumulation % pp == 0 or self._is_interleaving_forced:
             return self._vpps[pp]
         if accumulation < pp and self.framework.single_mesh and not pins.pp:
             return ()

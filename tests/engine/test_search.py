@@ -105,3 +105,9 @@ def test_a_search_is_reused_only_when_nothing_physical_changed():
     plan = planned()
     assert replanned(plan, job(tokens="1T", speed_factor=0.5)).prediction == predicted(tokens="1T", speed_factor=0.5)
     assert replanned(plan, job(seq_len=2048)) is None
+
+
+def test_pinned_interleaving_with_uneven_rounds_is_estimated_with_a_warning():
+    plan = planned(gpus=8, tp=2, pp=4, cp=1, vpp=2, global_batch=6)
+    assert plan.prediction.layout.vpp == 2
+    assert any("multiple of pp" in warning for warning in plan.warnings)

@@ -175,3 +175,13 @@ def test_inside_tmux_and_screen(multiplexer):
         terminal.wait_for("Memory per GPU")
         terminal.send("qd")
         assert terminal.wait_for_exit() == 0
+
+
+def test_esc_stays_a_key_of_its_own_when_the_next_arrives_with_it():
+    with Terminal(LLMPLAN) as terminal:
+        edit(terminal)
+        terminal.send("\x13")
+        terminal.wait_for("Save as")
+        terminal.send("\x1b\r\x10\x1b5")
+        terminal.wait_for(" 5 × H100")
+    assert list(Path().glob("*.toml")) == []

@@ -83,11 +83,7 @@ class Planner(App[None], inherit_bindings=False):
         if isinstance(event, events.Paste):
             self.handle_key("paste", " ".join(event.text.split("\n")).strip())
         elif isinstance(event, events.Key):
-            key = event.key
-            if key.startswith("alt+"):  # Esc and then a key, as tmux passes them on
-                self.handle_key("escape", "")
-                key = key.removeprefix("alt+")
-            self.handle_key(key, event.character if event.character and event.is_printable else "")
+            self.handle_key(event.key, event.character if event.character and event.is_printable else "")
         else:
             await super().on_event(event)
 

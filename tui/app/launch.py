@@ -81,7 +81,7 @@ def run_app(files: Sequence[str], flags: Mapping[str, object]) -> int:
     gc.enable()
     if document.file and document.file.content is None:
         app.tell(f"{document.file.path} is a new file.", "warn")
-    terminal.tolerate_stray_bytes()
+    terminal.clean_input()
 
     async def run() -> None:
         terminal.guard(app, asyncio.get_running_loop())
