@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import date
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from llmplan.catalogs.entries import validated
-from llmplan.catalogs.text import decode, in_file, parse_toml, read_bytes, without_format
+from llmplan.catalogs.text import data_text, decode, in_file, parse_toml, read_bytes, without_format
 from llmplan.engine.errors import InputError, did_you_mean, quoted
 from llmplan.engine.facts.catalog import Catalog, Site
 from llmplan.engine.facts.hardware import Gpu
@@ -30,10 +29,6 @@ _SYNONYMS = {
 }
 
 Table = dict[str, Any]
-
-
-def data_text(name: str) -> str:
-    return files("llmplan.catalogs").joinpath("data", name).read_text("utf-8")
 
 
 def _table(value: object, where: str) -> Table:

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from llmplan.catalogs.loading import data_text
-from llmplan.catalogs.text import decode, in_file, read_bytes
+from llmplan.catalogs.text import data_text, decode, in_file, read_bytes
 from llmplan.engine.errors import InputError, did_you_mean, quoted
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.keys import KEYS
@@ -68,10 +67,7 @@ def _measured(row: dict[str, str], delimiter: str) -> dict[str, object]:
         # Sheets that use semicolons write 1,234 for a little over one, and some write 1.234 for a thousand.
         if name in row and delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", row[name]):
             raise InputError(f"is {row[name]} in thousands or a decimal? Add a 0, or drop the separator", name)
-        try:
-            values[name] = kind.parse(row[name]) if name in row else None
-        except InputError as error:
-            raise InputError(error.reason, name) from None
+        values[name] = kind.parse(row[name], name) if name in row else None
     return values
 
 

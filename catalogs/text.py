@@ -4,6 +4,7 @@ import codecs
 import re
 import stat
 import tomllib
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,10 @@ def read_bytes(path: Path, limit_bytes: int = MAX_DOCUMENT_BYTES) -> bytes:
     if len(data) > limit_bytes:
         raise InputError(f"larger than the limit of {limit_bytes // 2**20} MiB")
     return data
+
+
+def data_text(name: str) -> str:
+    return files("llmplan.catalogs").joinpath("data", name).read_text("utf-8")
 
 
 def check_nesting(text: str) -> None:

@@ -19,8 +19,11 @@ def quoted(value: object, limit: int = 60) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "…")
 
 
-def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
+def closest(word: str, known: Iterable[str]) -> str | None:
     word, names = word[:100].lower(), list(known)
     swapped = [name for name in names if sorted(name) == sorted(word)]
-    close = get_close_matches(word, swapped or names, n=1, cutoff=0.6)
-    return f"did you mean {close[0]}?" if close else otherwise
+    return next(iter(get_close_matches(word, swapped or names, n=1, cutoff=0.6)), None)
+
+
+def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    return f"did you mean {close}?" if (close := closest(word, known)) else otherwise

@@ -90,7 +90,7 @@ def measure(job: Job, readings: Iterable[Reading]) -> Measurement | None:
             paces.add(pace, steps, steps * tokens)
             paused_s += reading.pause_s if last else 0
             count, last = count + 1, reading
-    if last is None and not count:
+    if not count:
         return None
     steady = paces.steady()
     total_s, ideal_s = sum(paces.seconds.values()) + paused_s, steady * paces.tokens.total()

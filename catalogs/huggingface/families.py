@@ -3,9 +3,9 @@
 import tomllib
 from collections.abc import Callable
 from functools import cache
-from importlib.resources import files
 from typing import Any, NamedTuple
 
+from llmplan.catalogs.text import data_text
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs import kinds
 
@@ -39,7 +39,7 @@ UNKNOWN_FAMILY = Family(
 
 @cache
 def known_families() -> dict[str, Family]:
-    rows = tomllib.loads(files("llmplan.catalogs").joinpath("data/families.toml").read_text("utf-8"))
+    rows = tomllib.loads(data_text("families.toml"))
     return {
         name: Family(row["defaults"], row.get("fixed", {}), row.get("switches", {}), row.get("windows"))
         for name, row in rows.items()

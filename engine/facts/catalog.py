@@ -1,18 +1,17 @@
 """Everything known about the world, handed to the engine as a value."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from typing import Annotated, TypeVar
 
-from llmplan.engine.errors import InputError, did_you_mean, quoted
+from llmplan.engine.errors import InputError, closest, quoted
 from llmplan.engine.facts.hardware import Gpu, Partition
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.entries import Entry, Text, read_as
-from llmplan.engine.inputs.names import folded
+from llmplan.engine.inputs.names import folded, looks_like_size
 from llmplan.engine.model.shape import Model
 from llmplan.engine.speed.constants import Calibration
 
@@ -46,10 +45,9 @@ def _find(text: str, key: str, entries: Mapping[str, Named], index: dict[str, li
     if ids:
         raise InputError(f"is {quoted(text)} {listed(ids)}?", key)
     longer = [name for name in entries if len(folded(text)) > 2 and folded(text) in folded(name)]
-    guess = f"did you mean {listed(longer[:4])}?" if longer else ""
-    if not guess and (close := did_you_mean(folded(text), index)):
-        guess = f"did you mean {listed(index[close.removeprefix('did you mean ')[:-1]])}?"
-    raise InputError(f"unknown {key} {quoted(text)}; {guess or hint}", key)
+    guesses = longer[:4] or index.get(closest(folded(text), index) or "")
+    advice = f"did you mean {listed(guesses)}?" if guesses else hint
+    raise InputError(f"unknown {key} {quoted(text)}; {advice}", key)
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ class Catalog:
         is_hub_id = bool(name) and owner not in ("", ".", "..", "~") and self.has_model(name)
         if not is_hub_id and ("/" in text or text.lower().endswith(".json")):
             raise InputError(f"{quoted(text, 200)} is not a file or folder, nor in the Hugging Face cache", "model")
-        if re.fullmatch(r"[0-9.,]+ *[mbt]", text.lower()) and not self.has_model(text):
+        if looks_like_size(text) and not self.has_model(text):
             raise InputError(f"{quoted(text)} is a size, so it goes in params", "model")
         hint = "llmplan models lists them, or give a config.json"
         return _find(name if is_hub_id else text, "model", self.models, self._model_index, hint)

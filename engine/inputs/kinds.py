@@ -27,12 +27,15 @@ class Kind:
     choices: tuple[str, ...] = ()
     numeric: bool = False
 
-    def parse(self, value: object) -> Any:
+    def parse(self, value: object, key: str | None = None) -> Any:
+        """`key` is what an error should name."""
         try:
             return self.read(value)
         except UnreadableError:
             shown = "a number that long" if isinstance(value, int) and abs(value) > 1e80 else quoted(value)
-            raise InputError(f"wants {self.wanted}, not {shown}") from None
+            raise InputError(f"wants {self.wanted}, not {shown}", key) from None
+        except InputError as error:
+            raise InputError(error.reason, key) from None
 
     def text(self, value: object) -> str:
         """The value as it would be typed."""

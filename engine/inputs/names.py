@@ -11,3 +11,8 @@ def folded(name: str) -> str:
 def key_name(typed: str) -> str:
     """`Seq-Len` and `seq len` are `seq_len`."""
     return re.sub(r"[\s-]+", "_", typed.strip().lower())
+
+
+def looks_like_size(text: str) -> bool:
+    """`70B`, typed where a name was expected."""
+    return re.fullmatch(r"[0-9.,]+ *[mbt]", text.lower()) is not None

@@ -19,10 +19,7 @@ def known_key(typed: str) -> str:
 
 
 def parse_value(name: str, value: object) -> Any:
-    try:
-        return KEYS[name].kind.parse(value)
-    except InputError as error:
-        raise InputError(error.reason, name) from None
+    return KEYS[name].kind.parse(value, name)
 
 
 class Scenario(Keys):

@@ -3,8 +3,8 @@ import tomllib
 import pytest
 from hypothesis import assume, given
 
-from llmplan.catalogs.loading import data_text
 from llmplan.catalogs.runs import held_out_errors, shipped_runs
+from llmplan.catalogs.text import data_text
 from llmplan.engine.jobs.job import resolve
 from llmplan.engine.speed.collectives import Fabric
 from llmplan.engine.speed.pipeline import bubble_s

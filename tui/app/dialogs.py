@@ -1,10 +1,9 @@
 """Dialogs. Each takes keys and gives lines; one widget shows whichever is open."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from llmplan.engine.inputs.names import folded
+from llmplan.engine.inputs.names import folded, looks_like_size
 from llmplan.tui.app.editor import Editor
 from llmplan.tui.app.widgets.page import Scroller
 from llmplan.tui.render.lines import lines_of
@@ -63,7 +62,7 @@ class Picker(Dialog):
                 )
             )
         others = list(self.other(text)) if text else []
-        is_path_or_size = "/" in text or re.fullmatch(r"[0-9.,]+ *[mbt]", text.lower())
+        is_path_or_size = "/" in text or looks_like_size(text)
         return others + matches if is_path_or_size else matches + others
 
     def handle(self, key: str, typed: str) -> Outcome | None:

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs import kinds
@@ -35,13 +34,6 @@ def only_file(arguments: Namespace) -> str | None:
 
 def only_job(arguments: Namespace) -> Job:
     return Inputs(arguments.flags).job(only_file(arguments))
-
-
-def _option(kind: kinds.Kind, name: str, text: str) -> Any:
-    try:
-        return kind.parse(text)
-    except InputError as error:
-        raise InputError(error.reason, name) from None
 
 
 def run_plan(arguments: Namespace) -> int:
@@ -103,7 +95,7 @@ def run_scaling(arguments: Namespace) -> None:
 
 
 def run_layouts(arguments: Namespace) -> None:
-    top = _option(kinds.count(1, 10**6), "--top", arguments.top)
+    top = kinds.count(1, 10**6).parse(arguments.top, "--top")
     planned = plan_job(only_job(arguments))
     layouts = rank_layouts(planned, top)
     if arguments.format in ("json", "csv") and not layouts.fastest:
@@ -182,9 +174,9 @@ def run_compare(arguments: Namespace) -> None:
 
 
 def run_report(arguments: Namespace) -> None:
-    unit = arguments.unit and _option(kinds.choice(*allocation.UNITS), "--unit", arguments.unit)
+    unit = arguments.unit and kinds.choice(*allocation.UNITS).parse(arguments.unit, "--unit")
     contingency = allocation.USUAL_CONTINGENCY
     if arguments.contingency is not None:
-        contingency = _option(kinds.share(0, 10), "--contingency", arguments.contingency)
+        contingency = kinds.share(0, 10).parse(arguments.contingency, "--contingency")
     request = allocation.request_for(_named_plans(arguments), unit=unit, contingency=contingency)
     show(arguments.format or "markdown", lambda: report_records(request), lambda: report_view(request))
