@@ -6,6 +6,7 @@ import pytest
 
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.tui.app.keymap import COMMANDS, TABS
+from llmplan.tui.files.state import DraftKeeper
 from support.app import app_with, drive
 from support.plans import DATA, ROOT
 
@@ -240,3 +241,38 @@ def test_enter_confirms_a_typed_name_or_takes_a_size_and_esc_drops_typing():
         assert (keys.app.dialog, keys.app.document.texts) == (None, {"params": "70B", "gpu": "b200"})
 
     drive(app_with(), script)
+
+
+def test_another_files_partition_is_read_before_it_is_planned(program):
+    program("sinfo", f"cat {DATA / 'sinfo-samples.txt'}")
+    Path("other.toml").write_text('partition = "rack"')
+
+    async def script(keys):
+        await keys.command("compare with a file")
+        await keys.press("enter")
+        assert keys.app.extras.files == ()
+        while keys.app.document.catalog.partitions is None:
+            await keys.pilot.pause(0.02)
+        await keys.press("enter")
+        assert keys.app.extras.files[0][1].cluster.gpu.id == "gb200"
+
+    drive(app_with(), script)
+
+
+def test_a_file_that_changed_behind_a_draft_still_asks_after_a_second_recovery():
+    (path := Path("a.toml")).write_text("gpus = 99")
+    keeper = DraftKeeper()
+    keeper.keep({"gpus": "16"}, path, "of older content")
+    keeper._lock.close()
+
+    async def recover_and_die(keys):
+        await keys.press("enter")
+        keys.app.files._keeper._lock.close()
+
+    async def recover_and_save(keys):
+        await keys.press("enter", "ctrl+s")
+        assert "Overwrite?" in keys.screen
+        assert path.read_text() == "gpus = 99"
+
+    drive(app_with(), recover_and_die)
+    drive(app_with(), recover_and_save)

@@ -156,7 +156,7 @@ class Planner(App[None], inherit_bindings=False):
         if not self.is_running or not self.screen_stack:
             return
         document, answers, (width, height) = self.document, self.answers, self.size
-        waiting = self.tools.read_cluster_if_needed()
+        waiting = self.tools.read_cluster_if_needed(document)
         answers.ask(document.job, self.tab.name, self.extras)
         is_wide = width >= WIDE_COLUMNS
         top = [

@@ -50,7 +50,12 @@ class Document:
 
     @property
     def file_digest(self) -> str:
-        return f"{zlib.crc32(self.file.content or b''):08x}" if self.file else ""
+        return f"{zlib.crc32(self.file.content or b''):08x}" if self.file and not self.is_behind_file else ""
+
+    @property
+    def awaits_cluster(self) -> bool:
+        """Until Slurm has answered, the job is on the default GPU and not the partition's."""
+        return "partition" in self.texts and self.catalog.partitions is None
 
     @property
     def is_modified(self) -> bool:

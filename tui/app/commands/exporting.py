@@ -14,6 +14,7 @@ from llmplan.tui.app.commands.files import nearby
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker, Prompt, Viewer
 from llmplan.tui.files.atomic import user_path, write_atomically
+from llmplan.tui.files.scenarios import read_scenario
 from llmplan.tui.render.documents import as_csv, as_markdown
 from llmplan.tui.views.blocks import Block, Heading, aside, notes, say
 
@@ -84,7 +85,7 @@ class Exporting(Group):
         self._preview([*blocks[:2], again, *blocks[2:]], text, "request.csv" if is_csv else "request.md")
 
     def _add(self, path: Path) -> None:
-        self.app.files.named_job(path)
+        read_scenario(path)  # what else may be wrong with it is said when the request is written
         self._item_files += (path,)
         self.do_allocation_request()
 

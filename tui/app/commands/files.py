@@ -144,7 +144,8 @@ class Files(Group):
         def accept(name: str) -> None:
             self._save_to(user_path(name if name.lower().endswith(".toml") else f"{name}.toml"), then)
 
-        suggested = str(self.document.file.path) if self.document.file else f"{self.job.model.id or 'scenario'}.toml"
+        file = self.document.file  # saving needs no answer, so it doesn't wait for Slurm
+        suggested = str(file.path) if file else f"{self.checked_document.job.model.id or 'scenario'}.toml"
         self.app.dialog = Prompt(
             "Save as", "A file name. Type over this one, or press End to change it.", accept, suggested
         )
@@ -189,7 +190,7 @@ class Files(Group):
         document = Document(self.document.catalog, read_scenario(path))
         if document.problem:
             raise in_file(path, document.problem)
-        return document.job.scenario.name or path.stem, document.job
+        return document.job.scenario.name or path.stem, self.settled_job(document)
 
     def _open(self, path: Path) -> None:
         def switch() -> None:  # read after any save, which may be to this very file

@@ -19,8 +19,17 @@ class Group:
         return self.app.document
 
     @property
-    def job(self) -> Job:
-        """For commands that must not act on a stale answer."""
+    def checked_document(self) -> Document:
         if self.document.problem:
             raise InputError(f"put this right first: {self.document.problem}")
-        return self.document.job
+        return self.document
+
+    @property
+    def job(self) -> Job:
+        """For commands that must not act on a stale answer."""
+        return self.settled_job(self.checked_document)
+
+    def settled_job(self, document: Document) -> Job:
+        if self.app.tools.read_cluster_if_needed(document):
+            raise InputError("Asking Slurm about the partition; try again in a moment.")
+        return document.job

@@ -15,6 +15,7 @@ from llmplan.engine.progress import heartbeat
 from llmplan.tui.app.commands.files import nearby
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker, Prompt
+from llmplan.tui.app.document import Document
 from llmplan.tui.app.keymap import TABS
 from llmplan.tui.app.pages import Extras, Measure
 from llmplan.tui.files.atomic import user_path
@@ -81,9 +82,9 @@ class Tools(Group):
 
         Thread(target=read, daemon=True).start()
 
-    def read_cluster_if_needed(self) -> str:
+    def read_cluster_if_needed(self, document: Document) -> str:
         """What the answer is waiting for, if anything."""
-        if "partition" not in self.document.texts or self.document.catalog.partitions is not None:
+        if not document.awaits_cluster:
             return ""
         self._read_cluster()
         return "Asking Slurm"
