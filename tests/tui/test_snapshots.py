@@ -1,9 +1,13 @@
 import pytest
 
+from llmplan.catalogs.runs import shipped_runs
+from llmplan.engine.jobs.job import resolve
+from llmplan.engine.speed.validation import try_run
 from llmplan.tui.render.lines import lines_of
 from llmplan.tui.views.tables import chinchilla_view, per_gpu_view
 from support.app import app_with, settle
-from support.plans import FINE_TUNE, ROOT, job
+from support.plans import CATALOG, FINE_TUNE, job
+from support.snapshots import locked
 
 SCREENS = {
     "overview": ({}, []),
@@ -38,7 +42,14 @@ def test_table(name, request):
     work = job(model="llama-3.1-70b", tokens="1.4T")
     blocks = per_gpu_view(work, {}) if name == "per_gpu" else chinchilla_view(work)
     text = "".join("".join(span.text for span in line.spans).rstrip() + "\n" for line in lines_of(blocks, 78))
-    path = ROOT / "snapshots" / f"{name}_table.txt"
-    if request.config.getoption("--snapshot-update"):
-        path.write_text(text, "utf-8")
-    assert text == path.read_text("utf-8")
+    assert text == locked(f"{name}_table.txt", text, request)
+
+
+def test_predictions_for_the_shipped_runs(request):
+    """Not a test of accuracy: it makes every change in a prediction show in the diff."""
+    lines = ["id,tokens_per_s_per_gpu,allocated_gib,reserved_gib,verdict"]
+    for run in shipped_runs():
+        trial = try_run(run, resolve(run.scenario, CATALOG))
+        figures = (trial.speed.tokens_per_s_per_gpu, trial.memory.allocated_gib, trial.memory.reserved_gib)
+        lines.append(",".join([run.id, *(f"{figure:.4g}" for figure in figures), trial.memory.verdict]))
+    assert lines == locked("predictions.csv", "\n".join(lines) + "\n", request).splitlines()
