@@ -10,9 +10,9 @@ from llm_analysis import analysis, config
 from llmplan.catalogs import load_catalog
 from llmplan.engine import Scenario
 from llmplan.engine.jobs.job import Job, resolve
-from llmplan.engine.layout.layout import Layout
-from llmplan.engine.layout.search import Searcher
-from llmplan.engine.layout.space import Space
+from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.search.searcher import Searcher
+from llmplan.engine.search.space import Space
 
 CATALOG = load_catalog([])
 
@@ -34,7 +34,7 @@ def evaluate_all(job: Job, layouts: list[Layout]) -> None:
     searcher = Searcher(job)
     steps = searcher.steps(job)
     for layout in layouts:
-        steps.step(layout)
+        steps.step_s(layout)
         searcher.memory.share_of_capacity(layout)
 
 

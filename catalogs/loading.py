@@ -9,15 +9,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from llmplan.catalogs.entries import validated
+from llmplan.catalogs.calibration import builtin_calibration
+from llmplan.catalogs.frameworks import builtin_frameworks
 from llmplan.catalogs.text import data_text, decode, in_file, parse_toml, read_bytes, without_format
 from llmplan.engine.errors import InputError, did_you_mean, quoted
 from llmplan.engine.facts.catalog import Catalog, Site
 from llmplan.engine.facts.hardware import Gpu
+from llmplan.engine.inputs.entries import validated
 from llmplan.engine.inputs.names import folded, key_name
 from llmplan.engine.model.custom import inheritable
 from llmplan.engine.model.shape import Model, Shape
-from llmplan.engine.speed.constants import Calibration, Constants, Spread
 
 SITE_FOLDER = Path("/etc/llmplan")
 _SECTIONS = ("gpus", "models", "site", "gres", "partitions")
@@ -43,7 +44,7 @@ def _fields(value: object, where: str) -> Table:
     if len(fields) < len(table):
         raise InputError("a key is given twice", where)
     for key, item in fields.items():
-        if isinstance(item, dict):
+        if isinstance(item, dict) and key not in ("blocks", "towers"):
             raise InputError(f'a name with a dot needs quotes, as in [models."llama-3.1-8b"]; see {quoted(key)}', where)
     return fields
 
@@ -58,12 +59,12 @@ def _model(name: str, fields: Table, base: Model | None) -> Model:
 
 @cache
 def builtin_catalog() -> Catalog:
-    gpus, models, fit = (tomllib.loads(data_text(name)) for name in ("gpus.toml", "models.toml", "fit.toml"))
-    constants = Constants(**{name: row["value"] for name, row in fit["constants"].items()})
+    gpus, models = (tomllib.loads(data_text(name)) for name in ("gpus.toml", "models.toml"))
     return Catalog(
         gpus={name: validated(Gpu, fields | {"id": name}) for name, fields in gpus["gpus"].items()},
         models={name: _model(name, fields, None) for name, fields in models["models"].items()},
-        calibration=Calibration(constants, Spread(**fit["spread"])),
+        frameworks=builtin_frameworks(),
+        calibration=builtin_calibration(),
     )
 
 

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import BinaryIO
 
 from llmplan.catalogs.text import encoding_of
-from llmplan.engine.tracking import Reading
+from llmplan.engine.questions.tracking import Reading
 
 FORMATS = "Megatron-LM, torchtitan, nanotron and transformers Trainer"
 _CHUNK_BYTES = 2**20

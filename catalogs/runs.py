@@ -14,7 +14,7 @@ from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.names import key_name
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.speed.runs import Campaign, Run
+from llmplan.engine.questions.runs import Campaign, Run
 
 MAX_RUNS_BYTES = 16 * 2**20
 _MEASURED = {

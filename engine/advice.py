@@ -6,9 +6,9 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.counts import nearest_legal_counts
-from llmplan.engine.layout.space import Space
 from llmplan.engine.prediction import Prediction
+from llmplan.engine.search.counts import nearest_legal_counts
+from llmplan.engine.search.space import Space
 from llmplan.engine.units import GIB
 
 
@@ -18,12 +18,12 @@ def _without_effect(job: Job) -> Iterator[str]:
     for keys, is_idle, reason in (
         (("lora_rank", "lora_targets"), not recipe.is_lora, "unless method is lora or qlora"),
         (("tokens_per_example", "epochs", "packing"), scenario.examples is None, "without examples"),
-        (("experts_per_token", "expert_ffn", "shared_experts", "dense_layers"), not job.shape.experts,
+        (("experts_per_token", "expert_ffn", "shared_experts", "dense_layers"), not job.counts.is_sparse,
          "on a model without experts"),
         (("sequence_parallel",), has_no_tp and bool(scenario.sequence_parallel), "without tp"),
         (("shard_size",), scenario.zero == 0, "with zero = 0"),
         (("zero",), bool(scenario.zero) and job.cluster.gpus == 1 and recipe.offload == "none", "on one GPU"),
-        (("compiled",), recipe.compiled and recipe.framework.vendor_kernels, "on megatron's fused kernels"),
+        (("compiled",), recipe.compiled and not recipe.framework.compile_helps, "on this framework's fused kernels"),
         (("network_gbit_per_gpu",), job.cluster.nodes == 1, "on one node"),
     ):  # fmt: skip
         if is_idle and (given := [key for key in keys if scenario.has(key)]):
@@ -33,7 +33,8 @@ def _without_effect(job: Job) -> Iterator[str]:
 def _beyond_framework(job: Job) -> Iterator[str]:
     scenario, recipe, framework = job.scenario, job.recipe, job.recipe.framework
     axes = ("tp", "pp", "cp", "ep", "vpp")
-    lacks = [axis for axis in axes if (getattr(scenario, axis) or 1) > 1 and axis not in framework.axes]
+    offered = framework.axes + framework.pinned_axes
+    lacks = [axis for axis in axes if (getattr(scenario, axis) or 1) > 1 and axis not in offered]
     zero = 3 if recipe.offload == "all" else scenario.zero
     if zero is not None and zero not in framework.zero_stages:
         lacks.append(f"ZeRO-{zero}")
@@ -41,7 +42,7 @@ def _beyond_framework(job: Job) -> Iterator[str]:
         lacks.append("selective recompute (taken as every other layer)")
     if scenario.shard_size and scenario.shard_size < job.cluster.gpus and not framework.hybrid_sharding:
         lacks.append("hybrid sharding")
-    if recipe.method == "qlora" and framework.axes and framework.name != "generic":
+    if recipe.method == "qlora" and not framework.offers_qlora:
         lacks.append("QLoRA")
     if lacks:
         yield f"{framework.name} doesn't usually offer {fmt.listed(lacks)}; it is estimated all the same."
@@ -119,7 +120,7 @@ def about_inputs(job: Job) -> Iterator[str]:
             f"A typical {'' if shape.experts else 'dense '}shape is assumed: {shape.layers} layers, "
             f"hidden {shape.hidden:,}, {shape.heads} heads, vocabulary {shape.vocab:,}."
         )
-    if job.recipe.is_lora and job.shape.expert_layers:
+    if job.recipe.is_lora and job.counts.is_sparse and not job.recipe.lora_experts:
         yield "Routed experts get no adapters; they stay frozen."
 
 

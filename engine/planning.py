@@ -10,11 +10,11 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job, resolve
-from llmplan.engine.layout.counts import fewest_gpus
-from llmplan.engine.layout.layout import Layout
-from llmplan.engine.layout.search import NEAR_TIE, Searcher
+from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.prediction import Prediction, predict
 from llmplan.engine.rules import Rule, rule_of
+from llmplan.engine.search.counts import fewest_gpus
+from llmplan.engine.search.searcher import NEAR_TIE, Searcher
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from llmplan.engine.calendar import Time, calendar_time
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.layout import Layout
-from llmplan.engine.layout.search import Searcher
+from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory.peak import Memory
-from llmplan.engine.money.calendar import Time, calendar_time
+from llmplan.engine.search.searcher import Searcher
 from llmplan.engine.speed.throughput import Speed, predict_speed
 
 

@@ -21,12 +21,12 @@ from scipy.optimize import least_squares
 from llmplan.catalogs.loading import builtin_catalog
 from llmplan.catalogs.runs import shipped_runs
 from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.facts.constants import Calibration, Constants, Spread
 from llmplan.engine.jobs.job import resolve
-from llmplan.engine.layout.search import Searcher
-from llmplan.engine.speed.constants import Calibration, Constants, Spread
-from llmplan.engine.speed.runs import Run
+from llmplan.engine.questions.runs import Run
+from llmplan.engine.questions.validation import Trial, by_source, figures, try_run
+from llmplan.engine.search.searcher import Searcher
 from llmplan.engine.speed.throughput import log_widths, overhead_share
-from llmplan.engine.speed.validation import Trial, by_source, figures, try_run
 
 FIT_FILE = Path(__file__).parent.parent / "catalogs" / "data" / "fit.toml"
 OUTLIER_SCALE = 0.1  # log errors beyond this count less and less (a Cauchy loss)
@@ -79,7 +79,7 @@ class Problem:
             job = replace(job, catalog=catalog)
             searcher = Searcher(job)
             if is_timed:
-                step_s = sum(searcher.steps(job).step(layout))
+                step_s = searcher.steps(job).step_s(layout)
                 ratios.append(job.data.positions_per_step / job.cluster.gpus / step_s / (run.scored_speed or 1))
             else:
                 ratios.append(searcher.memory.estimate(layout).reserved_gib / (run.memory_gib or 1))

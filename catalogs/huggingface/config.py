@@ -5,7 +5,6 @@ import os
 import re
 from pathlib import Path
 
-from llmplan.catalogs.entries import validated
 from llmplan.catalogs.huggingface.families import (
     SAME_FAMILY,
     Config,
@@ -16,6 +15,7 @@ from llmplan.catalogs.huggingface.families import (
 from llmplan.catalogs.text import check_nesting, decode, in_file, read_bytes
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.formatting import listed
+from llmplan.engine.inputs.entries import validated
 from llmplan.engine.model.shape import Model, Shape
 
 # What a model is, with the model_types and the config keys that give it away.

@@ -49,8 +49,8 @@ def _trainer(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
 
 
 def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
-    framework, layout = job.recipe.framework.name, prediction.layout
-    if framework == "megatron":
+    framework, layout = job.recipe.framework, prediction.layout
+    if framework.launcher == "megatron":
         return Launch(
             '"${TRAIN_SCRIPT:-pretrain_gpt.py}"',
             megatron_flags(job, prediction) + flags_if(is_chain, ("--exit-signal-handler",)),
@@ -58,7 +58,7 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
             megatron_environment(job, layout),
             ("Run it from a Megatron-LM checkout. Add your data, tokenizer, rotary base and learning rate.",),
         )
-    if framework == "torchtitan":
+    if framework.launcher == "torchtitan":
         notes = (
             *torchtitan_notes(job),
             *["It can't save on a signal, so each job resumes from the last checkpoint."] * is_chain,
@@ -68,7 +68,7 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
             '--checkpoint.enable --job.dump_folder "$CHECKPOINTS"',
         )
         return Launch("-m torchtitan.train", flags, folder, {}, notes, saves_on_signal=False)
-    if framework in ("hf", "fsdp", "deepspeed"):
+    if framework.launcher == "trainer":
         return _trainer(job, prediction, is_chain)
     settings = layout._asdict() | {
         "global_batch": job.data.global_batch,
@@ -76,7 +76,7 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
         "steps": job.data.steps,
     }
     notes = (
-        f"There are no flags for {framework}: TRAIN_SCRIPT gets the plan in the PLAN_ variables.",
+        f"There are no flags for {framework.name}: TRAIN_SCRIPT gets the plan in the PLAN_ variables.",
         *["On SIGTERM it must save to $CHECKPOINTS and exit 0."] * is_chain,
     )
     environment = {f"PLAN_{name.upper()}": str(value).lower() for name, value in settings.items()}

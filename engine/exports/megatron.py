@@ -2,11 +2,12 @@
 
 from llmplan.engine.exports.common import Export, Flag, checkpoint_steps, flags_if, quoted_flags, refuse_any
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.layout import Layout
-from llmplan.engine.layout.legality import END_SLOTS
-from llmplan.engine.layout.stages import chunk_layers
+from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.legality import END_SLOTS
+from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.model.shape import Shape
 from llmplan.engine.prediction import Prediction
+from llmplan.engine.step.stages import chunk_layers
 
 _FSDP_STRATEGIES = {2: "optim_grads", 3: "optim_grads_params"}
 
@@ -29,7 +30,7 @@ def _check(job: Job, layout: Layout) -> None:
          f"ZeRO-{layout.zero} with tp or cp on this GPU: they need different CUDA_DEVICE_MAX_CONNECTIONS"),
         (layout.vpp > 1 and layout.accumulation % layout.pp,
          f"interleaving with {layout.accumulation} micro-batches, which pp = {layout.pp} doesn't divide"),
-        (shape.expert_layers and layout.tp > 1 and not layout.sequence_parallel,
+        (job.counts.is_sparse and layout.tp > 1 and not layout.sequence_parallel,
          "experts with tp but no sequence_parallel"),
         (shape.ffn % layout.tp or shape.expert_ffn % layout.expert_tp, f"tp = {layout.tp} on this MLP's width"),
         (layout.sequence_parallel and job.data.seq_len % (layout.tp * layout.cp),
@@ -60,16 +61,18 @@ def _attention_flags(shape: Shape) -> list[Flag]:
 
 
 def _expert_flags(shape: Shape) -> list[Flag]:
-    pattern = "[" + ",".join(str(int(sparse)) for sparse in shape.has_experts) + "]"
+    has_experts = [layer.weights().routed > 0 for layer in architecture_of(shape).body]
+    pattern = "[" + ",".join(str(int(sparse)) for sparse in has_experts) + "]"
+    shared_width = shape.shared_experts * (shape.shared_expert_ffn or shape.expert_ffn)
     return flags_if(
-        shape.expert_layers,
+        any(has_experts),
         ("--num-experts", shape.experts),
         ("--moe-router-topk", shape.experts_per_token),
         *flags_if(shape.experts_per_token == 1, ("--moe-router-pre-softmax",)),
         ("--moe-ffn-hidden-size", shape.expert_ffn),
-        *flags_if(shape.shared_width, ("--moe-shared-expert-intermediate-size", shape.shared_width)),
+        *flags_if(shared_width, ("--moe-shared-expert-intermediate-size", shared_width)),
         *flags_if(shape.shared_expert_gate, ("--moe-shared-expert-gate",)),
-        *flags_if(shape.expert_layers < shape.layers, ("--moe-layer-freq", pattern)),
+        *flags_if(not all(has_experts), ("--moe-layer-freq", pattern)),
         ("--moe-grouped-gemm",),
         ("--moe-token-dispatcher-type", "alltoall"),
     )
@@ -90,7 +93,7 @@ def _shape_flags(shape: Shape, seq_len: int) -> list[Flag]:
         *flags_if(not shape.positions, ("--position-embedding-type", "rope")),
         *flags_if(not shape.mlp_bias, ("--disable-bias-linear",), *flags_if(shape.qkv_bias, ("--add-qkv-bias",))),
         *flags_if(not shape.tied_embeddings, ("--untie-embeddings-and-output-weights",)),
-        *flags_if(shape.gated_mlp, ("--hidden-dropout", 0), ("--attention-dropout", 0)),
+        *flags_if(not shape.dropout, ("--hidden-dropout", 0), ("--attention-dropout", 0)),
         *_expert_flags(shape),
     ]
 
@@ -119,7 +122,7 @@ def _recompute_flags(job: Job, recompute: str) -> list[Flag]:
         ]
     modules = [
         "layernorm",
-        *["moe_act"] * bool(job.shape.expert_layers),
+        *["moe_act"] * job.counts.is_sparse,
         *["mla_up_proj"] * bool(job.shape.kv_lora_rank),
     ]
     return flags_if(
@@ -135,7 +138,7 @@ def _layout_flags(job: Job, layout: Layout) -> list[Flag]:
         ("--pipeline-model-parallel-size", layout.pp),
         ("--context-parallel-size", layout.cp),
         *flags_if(
-            job.shape.expert_layers,
+            job.counts.is_sparse,
             ("--expert-model-parallel-size", layout.ep),
             ("--expert-tensor-parallel-size", layout.expert_tp),
         ),

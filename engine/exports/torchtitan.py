@@ -4,8 +4,8 @@ import math
 
 from llmplan.engine.exports.common import Export, Flag, checkpoint_steps, flags_if, quoted_flags, refuse_any
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.layout import Layout
-from llmplan.engine.layout.legality import END_SLOTS
+from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.legality import END_SLOTS
 from llmplan.engine.prediction import Prediction
 
 RELEASE = "v0.2.2"
@@ -96,7 +96,7 @@ def torchtitan_flags(job: Job, prediction: Prediction) -> list[Flag]:
         ("--parallelism.pipeline_parallel_degree", layout.pp),
         ("--parallelism.context_parallel_degree", layout.cp),
         *flags_if(
-            job.shape.expert_layers,
+            job.counts.is_sparse,
             ("--parallelism.expert_parallel_degree", layout.ep),
             ("--parallelism.expert_tensor_parallel_degree", layout.expert_tp),
         ),

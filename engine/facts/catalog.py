@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Annotated, TypeVar
 
 from llmplan.engine.errors import InputError, closest, quoted
+from llmplan.engine.facts.constants import Calibration
+from llmplan.engine.facts.frameworks import Framework
 from llmplan.engine.facts.hardware import Gpu, Partition
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.entries import Entry, Text, read_as
 from llmplan.engine.inputs.names import folded, looks_like_size
 from llmplan.engine.model.shape import Model
-from llmplan.engine.speed.constants import Calibration
 
 DEFAULT_MODEL = "llama-3.1-8b"
 DEFAULT_GPU = "h100-sxm"
@@ -54,6 +55,7 @@ def _find(text: str, key: str, entries: Mapping[str, Named], index: dict[str, li
 class Catalog:
     gpus: Mapping[str, Gpu]
     models: Mapping[str, Model]
+    frameworks: Mapping[str, Framework]
     calibration: Calibration
     site: Site = field(default_factory=Site)
     site_priced: frozenset[str] = frozenset()  # GPUs whose price the user or the site gave

@@ -1,56 +1,74 @@
-"""What each training framework can run, and how it keeps and moves its tensors."""
+"""A training framework: one named trait for each behaviour. catalogs/data/frameworks.toml has the rows."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # Where the high-precision copy of a weight lives in mixed precision:
 # "megatron" keeps 16-bit weights, FP32 gradients and an FP32 master with the optimizer;
-# "deepspeed" does the same with 16-bit gradients; "torch" keeps FP32 weights and casts them for use.
-StateStyle = Literal["megatron", "deepspeed", "torch"]
+# "master" does the same with 16-bit gradients, and "deepspeed" adds DeepSpeed's buckets to that;
+# "torch" keeps FP32 weights and casts them for use.
+StateStyle = Literal["megatron", "master", "deepspeed", "torch"]
+_EVERYONES_BLOCKS = ("attention", "latent_attention", "mlp", "experts")
 
 
 class Framework(NamedTuple):
     name: str
-    axes: tuple[str, ...]  # the parallelism it offers besides dp
-    zero_stages: tuple[int, ...]
-    states: StateStyle
-    # What `selective` computes again: the attention core (with the norms and activations, under flash
-    # attention), every other matrix product, every other layer, or nothing because it has no such mode.
-    selective: Literal["core", "products", "layers"] | None = None
-    fused_kernels: bool = False  # hand-fused norms, rotary and activations, without compiling
-    vendor_kernels: bool = False  # Transformer Engine: cuDNN attention and overlapped tp traffic
-    compiles: bool = False
-    fuses_loss: bool = False
-    fused_logit_bytes: float = 0  # held for each logit by its fused loss; 0 if it works chunk by chunk
-    # Its unfused loss casts every model's logits to FP32. Elsewhere only Llama-style code is taken to:
-    # MosaicML's GPT-style runs could not have held FP32 logits on their cards.
-    upcasts_logits: bool = True
+    launcher: Literal["megatron", "torchtitan", "trainer", "script"] = "script"
+
+    # Layouts
+    axes: tuple[str, ...] = ()  # the parallelism that is searched, besides dp
+    pinned_axes: tuple[str, ...] = ()  # that it has too, but that people turn on only when they must
+    zero_stages: tuple[int, ...] = (0,)
+    hybrid_sharding: bool = True
     sequence_parallel: bool = True
-    overlaps_gradients: bool = True
+    splits_context_by_head: bool = False  # Ulysses, where cp divides the heads; otherwise a ring
     balances_stages: bool = False  # it splits the pipeline by work, counting the output layer
     tp_splits_kv_heads: bool = False  # tp can't exceed the KV heads
     ties_across_stages: bool = True
-    hybrid_sharding: bool = True
     # cp and ep are carved out of the GPUs that share the states, and a pipeline must be kept full.
     single_mesh: bool = False
+    selective: Literal["core", "products", "layers"] | None = None  # see operations/recomputation.py
 
+    # States
+    states: StateStyle = "torch"
+    split_states: StateStyle | None = None  # where they differ under tp, pp or ZeRO-1
+    leaves_to_deepspeed: bool = False  # ZeRO-1 and offload, which PyTorch lacks or does all or nothing
+    syncs_each_batch: bool = True
+    offers_qlora: bool = False
+    quantises_experts: bool = True
+    offloads_activations: bool = False
+    loads_towers: bool = False  # even when no image is used
 
-_ALL_AXES = ("tp", "pp", "vpp", "cp", "ep")
+    # Kernels
+    attention: Literal["flash1", "flash2", "vendor"] = "flash2"  # vendor: cuDNN's, FlashAttention-3 or later
+    fused_kernels: bool = False
+    fuses_gate: bool = True  # its fused kernels include the gated activation
+    compiles: bool = False
+    compile_helps: bool = True
+    fuses_loss: bool = False
+    fused_logit_bytes: float = 0  # held for each logit by its fused loss; 0 if it works chunk by chunk
+    fuses_adapters: bool = False
+    fuses_accumulation: bool = False  # it adds to a gradient inside the product that makes it
+    fuses_fp8_casts: bool = False
+    groups_experts: bool = True  # otherwise they run one by one
+    pads_vocabulary: bool = False
 
-# fmt: off
-FRAMEWORKS = {framework.name: framework for framework in (
-    Framework("megatron", _ALL_AXES, (0, 1), "megatron", "core", fused_kernels=True, vendor_kernels=True,
-              fuses_loss=True, fused_logit_bytes=4, hybrid_sharding=False),
-    Framework("megatron-deepspeed", ("tp", "pp"), (0, 1), "deepspeed", "core", fused_kernels=True,
-              fused_logit_bytes=4, sequence_parallel=False, overlaps_gradients=False, hybrid_sharding=False),
-    Framework("torchtitan", _ALL_AXES, (0, 2, 3), "torch", "products", compiles=True, fused_logit_bytes=3,
-              tp_splits_kv_heads=True, ties_across_stages=False, single_mesh=True),
-    Framework("fsdp", (), (0, 2, 3), "torch", "layers", fused_logit_bytes=3, upcasts_logits=False),
-    Framework("deepspeed", (), (0, 1, 2, 3), "deepspeed", hybrid_sharding=False),
-    Framework("nanotron", ("tp", "pp"), (0, 1), "megatron", fused_kernels=True, fuses_loss=True,
-              fused_logit_bytes=10, overlaps_gradients=False,
-              balances_stages=True, tp_splits_kv_heads=True, hybrid_sharding=False),
-    Framework("hf", (), (0, 1, 2, 3), "torch"),
-    Framework("generic", _ALL_AXES, (0, 1, 2, 3), "torch", "core", fused_kernels=True,
-              upcasts_logits=False),
-)}
-# fmt: on
+    # Traffic that runs behind computation
+    overlaps_gradients: bool = True
+    overlaps_tp: bool = False
+    overlaps_pipeline: bool = False
+
+    # Models
+    blocks: tuple[str, ...] = ()  # the kinds that it runs, beyond those that every framework does
+    runs_any_block: bool = False
+    slow_blocks: tuple[str, ...] = ()  # kinds that it runs without their fast kernel
+    has_optional_kernels: bool = False  # it uses a block's fast kernel only if that package is installed
+
+    earlier: tuple[tuple[int, tuple[tuple[str, Any], ...]], ...] = ()  # traits before a year, latest first
+
+    def in_year(self, year: int) -> "Framework":
+        return self._replace(
+            **{name: value for since, traits in self.earlier if year < since for name, value in traits}
+        )
+
+    def can_run(self, kind: str) -> bool:
+        return self.runs_any_block or kind in _EVERYONES_BLOCKS or kind in self.blocks

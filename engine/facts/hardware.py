@@ -6,12 +6,16 @@ from pydantic import model_validator
 
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.entries import Entry, Flag, Positive, Size, Text, read_as
+from llmplan.engine.units import GB
 
 ARCHITECTURES = ("volta", "turing", "ampere", "ada", "hopper", "blackwell", "cdna", "gaudi", "other")
 # About the median of measured over rated matmul speed among the catalog's data-centre cards.
 TYPICAL_MATMUL_SHARE = 0.75
 # PyTorch sees 0.5 to 0.8 GiB less than nvidia-smi does; AMD's figures are already PyTorch's.
 NVIDIA_DRIVER_GIB = 0.5
+# Host-to-GPU copy rates over PCIe 3, 4 and 5, from Azure's health checks.
+_PCIE4_COPY_GB_S = 21
+_PCIE_COPY_GB_S = {"volta": 10, "turing": 10, "hopper": 48, "blackwell": 48}
 LARGEST_BOARD_GPUS = 16  # a larger NVLink domain spans nodes
 LOCAL_PARTITION = "local"  # this machine's own GPUs, where there is no Slurm
 
@@ -43,6 +47,7 @@ class Gpu(Entry):
     link_domain_size: Size = 1
     gpus_per_node: Annotated[int, read_as(kinds.count(1, 1024))] = 8
     network_gbit_per_gpu: Positive | None = None
+    host_gb_s: Positive | None = None  # a copy to or from host RAM, where that is not over PCIe
     tdp_w: Positive | None = None
     usd_per_hour: Annotated[float | None, read_as(kinds.usd(0.001, 1000))] = None
     price_seller: Text = ""
@@ -77,6 +82,10 @@ class Gpu(Entry):
         if self.matmul_tflops is None:
             return TYPICAL_MATMUL_SHARE
         return min(1.0, self.matmul_tflops / self.training_tflops)
+
+    @property
+    def host_bytes_per_s(self) -> float:
+        return (self.host_gb_s or _PCIE_COPY_GB_S.get(self.architecture, _PCIE4_COPY_GB_S)) * GB
 
     @property
     def capacity_gib(self) -> float:

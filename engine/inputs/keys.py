@@ -10,7 +10,6 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict
 
-from llmplan.engine.facts.frameworks import FRAMEWORKS
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.kinds import FLAG, BatchTokens, Kind, choice, count, number, share, usd
 from llmplan.engine.units import DAY_S, MINUTE_S, YEAR_S
@@ -18,12 +17,16 @@ from llmplan.engine.units import DAY_S, MINUTE_S, YEAR_S
 MAX_GPUS = 1_048_576
 MAX_TOKENS = 10**18
 LORA_TARGETS = ("q", "k", "v", "o", "gate", "up", "down")
+FRAMEWORKS = ("megatron", "megatron-deepspeed", "torchtitan", "fsdp", "deepspeed", "nanotron", "hf", "unsloth",
+              "generic")  # fmt: skip
+SOFTWARE_YEAR = 2026  # of the frameworks that this release describes
 RECOMPUTE_MODES = ("none", "selective", "full")
 
 # Keys in one group say the same thing in different ways, so only one of them can be set.
 RIVALS = (
     ("model", "params"),
-    ("tokens", "tokens_per_param", "examples"),
+    ("tokens", "tokens_per_param", "examples", "steps"),
+    ("global_batch", "accumulation"),
     ("measured_tokens_per_s_per_gpu", "speed_factor"),
 )
 
@@ -41,6 +44,7 @@ _WIDTH = kinds.length(2**22)
 _LONG_TIME = kinds.duration(1, 100 * YEAR_S)
 _OF_MODEL = "the model's"
 _OF_GPU = "the catalog's, for the GPU"
+_OF_FRAMEWORK = "the framework's"
 _SEARCHED = "searched"
 
 
@@ -52,7 +56,17 @@ class Keys(BaseModel):
         "A catalog name, a config.json or its folder, or a hub id in the local Hugging Face cache.",
         "llama-3.1-8b")] = None
     params: Annotated[int | None, Key("Model", count(10**5, 10**14, in_billions=True),
-        "A size such as 8B, in place of a model. A typical dense shape is assumed.")] = None
+        "A size such as 8B, in place of a model. A typical shape is assumed, dense without active_params.")] = None
+    active_params: Annotated[int | None, Key("Model", count(10**5, 10**14, in_billions=True),
+        "With params: those that a token uses, for a typical shape with experts.")] = None
+    mtp_layers: Annotated[int, Key("Model", count(0, 16),
+        "Depths of multi-token prediction to train. Each adds a layer and a set of logits.")] = 0
+    images_per_example: Annotated[float, Key("Model", number(0, 10_000),
+        "Images in an example, or in a sequence without tokens_per_example. Their tokens are part of it.")] = 0
+    image_tokens: Annotated[int | None, Key("Model", count(1, 10**6),
+        "Tokens that an image becomes.", "the family's usual")] = None
+    train_vision: Annotated[bool, Key("Model", FLAG,
+        "Train the vision tower too, with adapters under LoRA. Otherwise it is frozen.")] = False
 
     tokens: Annotated[int | None, Key("Data", count(1000, MAX_TOKENS, in_billions=True),
         "Tokens to train on, such as 1.4T. Padding is not counted.")] = None
@@ -71,33 +85,56 @@ class Keys(BaseModel):
     global_batch: Annotated[int | BatchTokens | None, Key("Batch", kinds.batch(2**24),
         'Sequences in an optimizer step, or tokens: "4M tokens" is 4,194,304.',
         "a usual size for the job and the GPU count")] = None
+    accumulation: Annotated[int | None, Key("Batch", count(1, 2**20),
+        "Micro-batches in a step, in place of global_batch. micro_batch, tp, pp and cp count as 1 unless set.")] = None
+    steps: Annotated[int | None, Key("Batch", count(1, 10**10), "Optimizer steps, in place of tokens.")] = None
     examples: Annotated[int | None, Key("Batch", count(1, 10**12),
         "Examples in a fine-tuning set, in place of tokens.")] = None
     tokens_per_example: Annotated[float | None, Key("Batch", number(1, 1e8),
         "The mean length of an example.", "seq_len")] = None
+    longest_example: Annotated[int | None, Key("Batch", kinds.length(2**25),
+        "The longest example. Without packing, it sets the memory peak.", "seq_len")] = None
     epochs: Annotated[float, Key("Batch", number(0.001, 10_000), "Passes over the examples.")] = 1
     packing: Annotated[bool, Key("Batch", FLAG,
-        "Fill each sequence with examples. Without it, padding brings each one up to seq_len.")] = True
+        "Fill each sequence with examples. Each still attends only to itself.")] = True
+    padding: Annotated[str, Key("Batch", choice("longest", "max"),
+        "Without packing: pad to each micro-batch's longest example, or to seq_len.")] = "longest"
 
     method: Annotated[str, Key("Training", choice("full", "lora", "qlora"),
         "Train every weight, or adapters on a frozen 16-bit (lora) or 4-bit (qlora) base.")] = "full"
     lora_rank: Annotated[int, Key("Training", count(1, 4096), "The adapters' rank.")] = 16
     lora_targets: Annotated[str, Key("Training", kinds.words(*LORA_TARGETS, everything="all"),
-        "The matrices that get adapters. Routed experts never do.")] = "all"
+        "The matrices that get adapters. Routed experts need lora_experts too.")] = "all"
+    lora_experts: Annotated[bool, Key("Training", FLAG, "Put adapters on the routed experts too.")] = False
     framework: Annotated[str | None, Key("Training", choice(*FRAMEWORKS),
         "The training code. It decides the kernels, the stored states and the layouts on offer.",
-        "hf with LoRA, QLoRA or examples; otherwise megatron")] = None
-    precision: Annotated[str | None, Key("Training", choice("bf16", "fp16", "fp8", "pure-bf16", "fp32"),
-        "bf16, fp16 and fp8 are mixed with FP32 states; pure-bf16 keeps none.",
+        "hf for a fine-tune, or a model that megatron can't run; otherwise megatron")] = None
+    software_year: Annotated[int, Key("Training", count(2018, 2100),
+        "The year of the framework's release. It decides which attention and expert kernels it has.")] = SOFTWARE_YEAR
+    precision: Annotated[str | None, Key("Training", choice("bf16", "fp16", "fp8", "pure-bf16", "tf32", "fp32"),
+        "bf16, fp16 and fp8 are mixed with FP32 states; pure-bf16 keeps none. tf32 is fp32 on tensor cores.",
         "bf16, or fp16 on a GPU without it")] = None
-    optimizer: Annotated[str, Key("Training", choice("adamw", "adamw-8bit", "adafactor", "sgd", "muon"),
-        "Decides the state kept for each weight. sgd has momentum.")] = "adamw"
+    optimizer: Annotated[str, Key("Training",
+        choice("adamw", "adamw-8bit", "paged-adamw-8bit", "adafactor", "sgd", "muon"),
+        "Decides the state kept for each weight. sgd has momentum; a paged state spills to host RAM.")] = "adamw"
     flash_attention: Annotated[bool, Key("Training", FLAG,
         "Attention that never stores the matrix of scores.")] = True
     compiled: Annotated[bool | None, Key("Training", FLAG,
         "torch.compile, which fuses the small operations.", "true only for torchtitan")] = None
     fused_loss: Annotated[bool | None, Key("Training", FLAG,
-        "A loss that keeps no FP32 copies of the logits.", "true only for megatron and nanotron")] = None
+        "A loss that keeps no FP32 copies of the logits.", "true for megatron, nanotron and unsloth")] = None
+    fused_kernels: Annotated[bool | None, Key("Training", FLAG,
+        "Fused norms, rotary and activations: Liger, apex or Transformer Engine.", _OF_FRAMEWORK)] = None
+    fp32_logits: Annotated[bool, Key("Training", FLAG, "An unfused loss casts the logits to FP32.")] = True
+    cuda_graphs: Annotated[bool, Key("Training", FLAG,
+        "Replay recorded kernels, so that the CPU doesn't launch each one.")] = False
+    routing: Annotated[str, Key("Training", choice("real", "balanced"),
+        "Real routing loads the experts unevenly. Benchmarks force it to be balanced.")] = "real"
+    expert_dispatch: Annotated[str, Key("Training", choice("alltoall", "allgather", "deepep"),
+        "How tokens reach their experts. DeepEP sends one copy to each node.")] = "alltoall"
+    sync_each_batch: Annotated[bool | None, Key("Training", FLAG,
+        "Shard gradients after every micro-batch. Otherwise FSDP keeps them whole while it accumulates.",
+        "false only for hf")] = None
     measured_tokens_per_s_per_gpu: Annotated[float | None, Key("Training", number(0.001, 1e9),
         "A measured speed, which replaces the predicted one.", label="measured tok/s/GPU")] = None
     speed_factor: Annotated[float | None, Key("Training", number(0.001, 100),
@@ -124,6 +161,9 @@ class Keys(BaseModel):
         "Activations to compute again in the backward pass, to save memory.", _SEARCHED)] = None
     offload: Annotated[str, Key("Layout", choice("none", "optimizer", "all"),
         "Keep the optimizer's state, or all states, in host RAM. Suggested, never searched.")] = "none"
+    offload_activations: Annotated[bool | None, Key("Layout", FLAG,
+        "Keep in host RAM the layer inputs that recomputation starts from.", "true only for unsloth",
+        "offload activ.")] = None
 
     partition: Annotated[str | None, Key("Nodes", kinds.text(200),
         "A Slurm partition. It fills in gpu, gpus_per_node and job_limit where they are not set.")] = None

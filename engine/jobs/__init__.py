@@ -1,1 +1,1 @@
-"""A scenario resolved into a job: its recipe, its data and its partition."""
+"""A scenario resolved into a job: its recipe, data, phases and partition, and the rules for its layout."""

@@ -2,10 +2,12 @@
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.jobs.lengths import Length, longest_of
 from llmplan.engine.jobs.recipe import Recipe
 
 USUAL_SEQ_LEN = 4096
@@ -15,6 +17,9 @@ _USUAL_BATCH_TOKENS = ((6e9, 2**22), (2.5e9, 2**21), (1e9, 2**20), (0, 2**19))
 # With fewer tokens than this for each GPU in a step, no way of splitting the model keeps them busy.
 _LEAST_TOKENS_PER_GPU = 1024
 
+# How a row is filled: with more examples, or with padding up to the micro-batch's longest or to seq_len.
+Filling = Literal["packed", "longest", "max"]
+
 
 class Data(NamedTuple):
     tokens: int  # real ones
@@ -22,6 +27,9 @@ class Data(NamedTuple):
     tokens_per_sequence: float  # less than seq_len when padded
     global_batch: int
     usual_batch: int  # what the default would be on few GPUs
+    mean_example: float
+    longest_example: float
+    filling: Filling
 
     @property
     def steps(self) -> int:
@@ -34,8 +42,31 @@ class Data(NamedTuple):
 
     @property
     def positions_per_step(self) -> int:
-        """Tokens that the GPUs process, padding included."""
+        """In full rows."""
         return self.global_batch * self.seq_len
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether micro-batches differ in length."""
+        return self.filling == "longest" and self.mean_example < self.longest_example
+
+    def mean_length(self, micro_batch: int) -> Length:
+        """What time follows, padding included."""
+        if self.filling == "longest":
+            return longest_of(micro_batch, self.mean_example, self.longest_example)
+        if self.filling == "max":
+            return Length(self.seq_len, self.seq_len)
+        return Length(self.seq_len, longest_of(1, self.mean_example, self.longest_example).span)
+
+    def processed_per_step(self, micro_batch: int) -> float:
+        """Tokens that the GPUs process, padding included."""
+        return self.global_batch * self.mean_length(micro_batch).positions
+
+    @property
+    def peak_length(self) -> Length:
+        """What memory follows."""
+        positions = self.longest_example if self.filling == "longest" else self.seq_len
+        return Length(positions, positions)
 
 
 @lru_cache(maxsize=4096)
@@ -76,21 +107,36 @@ def _default_batch(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, se
     return unit * max(1, round(batch / unit))
 
 
+def _global_batch(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, seq_len: int) -> int:
+    if scenario.accumulation:
+        dp = max(1, gpus // ((scenario.tp or 1) * (scenario.pp or 1) * (scenario.cp or 1)))
+        return scenario.accumulation * (scenario.micro_batch or 1) * dp
+    if isinstance(scenario.global_batch, BatchTokens):
+        return max(1, round(scenario.global_batch.tokens / seq_len))
+    return scenario.global_batch or _default_batch(scenario, recipe, usual, gpus, seq_len)
+
+
 def data_of(
     scenario: Scenario, recipe: Recipe, *, params: int, active_params: int, max_seq_len: int, gpus: int
 ) -> Data:
     seq_len = scenario.seq_len or min(USUAL_SEQ_LEN, max_seq_len or USUAL_SEQ_LEN)
-    tokens_per_sequence: float = seq_len
-    if scenario.examples is None:
-        tokens = scenario.tokens or scenario.tokens_per_param * active_params
-    else:
-        example = scenario.tokens_per_example or seq_len
-        if not scenario.packing:
-            example = tokens_per_sequence = min(example, seq_len)
-        tokens = scenario.examples * example * scenario.epochs
+    given_mean, given_longest = scenario.tokens_per_example, scenario.longest_example
+    if given_mean and given_longest and given_mean > given_longest:
+        raise InputError(f"is less than the mean, tokens_per_example ({given_mean:,.0f})", "longest_example")
+    longest = min(given_longest or seq_len, seq_len)
+    mean = min(given_mean or longest, longest)
+    tokens_per_sequence = seq_len if scenario.packing else mean
     usual = _usual_batch(scenario, params, seq_len)
-    batch = scenario.global_batch
-    if isinstance(batch, BatchTokens):
-        batch = max(1, round(batch.tokens / seq_len))
-    batch = batch or _default_batch(scenario, recipe, usual, gpus, seq_len)
-    return Data(max(1, round(tokens)), seq_len, tokens_per_sequence, batch, usual)
+    batch = _global_batch(scenario, recipe, usual, gpus, seq_len)
+    if scenario.examples:
+        # Packing splits an example that is too long for a row, and padding cuts it short.
+        kept = (given_mean or mean) if scenario.packing else mean
+        tokens = scenario.examples * kept * scenario.epochs
+    elif scenario.steps:
+        tokens = math.floor(scenario.steps * batch * tokens_per_sequence)
+    else:
+        tokens = scenario.tokens or scenario.tokens_per_param * active_params
+    filling: Filling = "packed"
+    if not scenario.packing:
+        filling = "max" if scenario.padding == "max" else "longest"
+    return Data(max(1, round(tokens)), seq_len, tokens_per_sequence, batch, usual, mean, longest, filling)

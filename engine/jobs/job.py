@@ -4,19 +4,18 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import NamedTuple
 
-from llmplan.engine.errors import InputError
-from llmplan.engine.facts.catalog import DEFAULT_GPU, DEFAULT_MODEL, Catalog
+from llmplan.engine.facts.catalog import DEFAULT_GPU, Catalog
 from llmplan.engine.facts.hardware import Cluster, Gpu, Partition
-from llmplan.engine.formatting import compact
-from llmplan.engine.inputs.keys import SHAPE_KEYS
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.data import Data, data_of
+from llmplan.engine.jobs.layout import SEARCHED_KEYS
+from llmplan.engine.jobs.legality import check_pins
+from llmplan.engine.jobs.models import active_params_of, model_of
 from llmplan.engine.jobs.partitions import chosen_partition
+from llmplan.engine.jobs.phases import Phase, phases_of
 from llmplan.engine.jobs.recipe import Recipe, recipe_of
-from llmplan.engine.layout.layout import SEARCHED_KEYS
-from llmplan.engine.layout.legality import check_pins
-from llmplan.engine.model.counts import Counts, count_params, flops_per_token, lora_params
-from llmplan.engine.model.custom import changed_shape, own_shape, typical_shape
+from llmplan.engine.model.architecture import architecture_of
+from llmplan.engine.model.counts import Counts, count_params
 from llmplan.engine.model.shape import Model, Shape
 from llmplan.engine.units import DAY_S
 
@@ -43,7 +42,7 @@ class Job:
     catalog: Catalog
     model: Model
     counts: Counts
-    adapter_params: int
+    phases: tuple[Phase, ...]
     cluster: Cluster
     partition: Partition | None
     recipe: Recipe
@@ -61,15 +60,24 @@ class Job:
 
     @property
     def active_params(self) -> int:
-        return _active_params(self.scenario, self.counts)
+        return active_params_of(self.scenario, self.counts)
+
+    @property
+    def update(self) -> Phase:
+        """The phase that trains."""
+        return self.phases[-1]
 
     @property
     def trainable_params(self) -> int:
-        return self.adapter_params or self.params
+        """With any prediction layers and tower that are trained."""
+        trained = self.update.trained_params
+        return trained if self.recipe.is_lora else trained - self.counts.total + self.params
 
     @property
     def flops_per_token(self) -> float:
-        return flops_per_token(self.shape, self.data.seq_len, adapter_params=self.adapter_params)
+        """Forward and backward, as MFU counts them: without norms, activations or recomputation."""
+        length = self.data.mean_length(self.scenario.micro_batch or 1)
+        return sum(phase.flops_per_token(self.recipe.kernels(), length) for phase in self.phases)
 
     @property
     def price(self) -> Price | None:
@@ -87,10 +95,19 @@ class Job:
         return min((limit for limit in limits if limit), default=None)
 
     @property
+    def work(self) -> tuple[object, ...]:
+        """What is done to a sequence, whatever the cluster and the batch."""
+        data = self.data
+        return self.phases, self.recipe, data.seq_len, data.mean_example, data.longest_example, data.filling
+
+    @property
+    def pins(self) -> tuple[object, ...]:
+        return tuple(getattr(self.scenario, key) for key in (*SEARCHED_KEYS, "sequence_parallel", "accumulation"))
+
+    @property
     def physics(self) -> tuple[object, ...]:
         """Jobs that agree on this have the same layouts, memory and step times, whatever their tokens or price."""
-        pins = tuple(getattr(self.scenario, key) for key in (*SEARCHED_KEYS, "sequence_parallel"))
-        return self.shape, self.cluster, self.recipe, self.data.seq_len, self.data.global_batch, pins
+        return self.cluster, self.data.global_batch, self.work, self.pins
 
     def changed(self, /, **changes: object) -> "Job":
         return resolve(self.scenario.changed(**changes), self.catalog)
@@ -109,28 +126,11 @@ class Job:
         return replace(self, cluster=self.cluster._replace(gpus=gpus), data=data)
 
 
-def _active_params(scenario: Scenario, counts: Counts) -> int:
-    return scenario.params * counts.active // counts.total if scenario.params else counts.active
-
-
 def _data(scenario: Scenario, recipe: Recipe, shape: Shape, counts: Counts, gpus: int) -> Data:
-    active = _active_params(scenario, counts)
+    active = active_params_of(scenario, counts)
     return data_of(
         scenario, recipe, params=counts.total, active_params=active, max_seq_len=shape.max_seq_len, gpus=gpus
     )
-
-
-def _model(scenario: Scenario, catalog: Catalog) -> Model:
-    sizes = {key: getattr(scenario, key) for key in SHAPE_KEYS if scenario.has(key)}
-    if scenario.params:
-        name = f"{compact(scenario.params)} (typical shape)"
-        return Model(id="", name=name, shape=typical_shape(scenario.params, sizes))
-    if sizes and scenario.model is None:
-        return Model(id="", name="your model", shape=own_shape(sizes))
-    model = catalog.model(DEFAULT_MODEL if scenario.model is None else scenario.model)
-    if not sizes or (shape := changed_shape(model.shape, sizes)).model_dump() == model.shape.model_dump():
-        return model
-    return model.model_copy(update={"id": "", "name": f"{model.name} (changed)", "shape": shape})
 
 
 def _cluster(scenario: Scenario, gpu: Gpu, partition: Partition | None) -> Cluster:
@@ -154,25 +154,13 @@ def _deadline_s(scenario: Scenario, catalog: Catalog) -> float | None:
 
 def resolve(scenario: Scenario, catalog: Catalog) -> Job:
     """Looks up the names, fills in the defaults and checks the pins. Closed-form, so quick."""
-    model = _model(scenario, catalog)
+    model = model_of(scenario, catalog)
     partition = chosen_partition(scenario, catalog)
     gpu = catalog.gpu(((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu)
-    recipe, counts = recipe_of(scenario, gpu), count_params(model.shape)
-    adapters = lora_params(model.shape, rank=recipe.lora_rank, targets=recipe.lora_targets) if recipe.is_lora else 0
-    if recipe.is_lora and not adapters:
-        raise InputError(f"this model has no {recipe.lora_targets} matrices to adapt", "lora_targets")
+    architecture, counts = architecture_of(model.shape), count_params(model.shape)
+    recipe = recipe_of(scenario, catalog, gpu, architecture.kinds)
     data = _data(scenario, recipe, model.shape, counts, scenario.gpus)
-    check_pins(scenario, model.shape, recipe, data)
-    cluster = _cluster(scenario, gpu, partition)
-    return Job(
-        scenario,
-        catalog,
-        model,
-        counts,
-        adapters,
-        cluster,
-        partition,
-        recipe,
-        data,
-        _deadline_s(scenario, catalog),
-    )
+    phases = phases_of(scenario, architecture, recipe, data)
+    check_pins(scenario, phases[-1].rules, model.shape.layers, recipe, data)
+    cluster, deadline_s = _cluster(scenario, gpu, partition), _deadline_s(scenario, catalog)
+    return Job(scenario, catalog, model, counts, phases, cluster, partition, recipe, data, deadline_s)

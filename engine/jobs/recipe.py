@@ -1,24 +1,40 @@
 """How the model is trained, with every default filled in."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.facts.frameworks import FRAMEWORKS, Framework
+from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.facts.frameworks import Framework, StateStyle
 from llmplan.engine.facts.hardware import Gpu
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.operations.recomputation import Policy
+from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Kernels
+
+HALF_BYTES = 2
 
 
 class Recipe(NamedTuple):
+    """Each field but the first is the scenario key of that name."""
+
     framework: Framework
     method: str
     lora_rank: int
     lora_targets: str
+    lora_experts: bool
     precision: str
     optimizer: str
     flash_attention: bool
     compiled: bool
     fused_loss: bool
+    fused_kernels: bool
+    fp32_logits: bool
+    cuda_graphs: bool
+    routing: str
+    expert_dispatch: str
+    sync_each_batch: bool
     offload: str
+    offload_activations: bool
 
     @property
     def is_lora(self) -> bool:
@@ -29,44 +45,80 @@ class Recipe(NamedTuple):
         return self.precision in ("bf16", "fp16", "fp8")
 
     @property
-    def is_fused(self) -> bool:
-        return self.compiled or self.framework.fused_kernels
-
-    @property
     def value_bytes(self) -> int:
         """Of an activation, and of a weight in use."""
-        return 4 if self.precision == "fp32" else 2
-
-    def state_style(self, zero: int) -> str:
-        """PyTorch has no ZeRO-1 and offloads all or nothing, so transformers leaves those to DeepSpeed."""
-        by_deepspeed = self.framework.name == "hf" and (zero == 1 or self.offload != "none")
-        return "deepspeed" if by_deepspeed else self.framework.states
+        return FP32_BYTES if self.precision in ("fp32", "tf32") else HALF_BYTES
 
     @property
-    def selective(self) -> str:
-        return self.framework.selective or "layers"
+    def adapters(self) -> Adapters | None:
+        """peft keeps adapters in FP32, so without autocast they work in it."""
+        if not self.is_lora:
+            return None
+        value_bytes = HALF_BYTES if self.is_mixed else FP32_BYTES
+        return Adapters(self.lora_rank, self.lora_targets, self.lora_experts, value_bytes)
+
+    def state_style(self, zero: int, *, is_model_parallel: bool = False) -> StateStyle:
+        framework = self.framework
+        if framework.leaves_to_deepspeed and (zero == 1 or self.offload != "none"):
+            return "deepspeed"
+        if framework.split_states and (zero == 1 or is_model_parallel):
+            return framework.split_states
+        return framework.states
+
+    def policy(self, recompute: str) -> Policy:
+        if recompute == "selective":
+            return self.framework.selective or "layers"
+        return "full" if recompute == "full" else "none"
+
+    def kernels(self, *, autocast: bool = False) -> Kernels:
+        """Under `autocast`, FP32 weights are cast as they are used."""
+        framework, is_fused = self.framework, self.compiled or self.fused_kernels
+        return Kernels(
+            value_bytes=self.value_bytes,
+            stream_bytes=FP32_BYTES if autocast else self.value_bytes,
+            recasts_inputs=autocast and not is_fused,
+            fp8=self.precision == "fp8",
+            saves_fp8_inputs=self.precision == "fp8" and framework.fuses_fp8_casts,
+            fused=is_fused,
+            fuses_gate=self.compiled or (self.fused_kernels and framework.fuses_gate),
+            fuses_routing=is_fused,
+            fuses_adapters=self.compiled or framework.fuses_adapters,
+            flash_attention=self.flash_attention,
+            fuses_softmax=is_fused,
+            fused_loss=self.fused_loss,
+            fused_logit_bytes=framework.fused_logit_bytes,
+            compiled=self.compiled,
+            fp32_logits=self.fp32_logits,
+            pads_vocabulary=framework.pads_vocabulary or self.compiled,
+        )
 
 
 def _precision(asked: str | None, gpu: Gpu) -> str:
     usual = "bf16" if gpu.has_bf16 else "fp16"
-    lacks = gpu.fp8_tflops is None if asked == "fp8" else asked in ("bf16", "pure-bf16") and not gpu.has_bf16
-    if lacks:
+    offered = {"fp8": gpu.fp8_tflops, "tf32": gpu.tf32_tflops, "bf16": gpu.has_bf16, "pure-bf16": gpu.has_bf16}
+    if asked and not offered.get(asked, True):
         raise InputError(f"the {gpu.label} has no {asked}; use {usual}, or another GPU", "precision")
     return asked or usual
 
 
-def recipe_of(scenario: Scenario, gpu: Gpu) -> Recipe:
+def _framework(scenario: Scenario, catalog: Catalog, kinds: Iterable[str]) -> Framework:
     is_fine_tune = scenario.method != "full" or scenario.examples is not None
-    framework = FRAMEWORKS[scenario.framework or ("hf" if is_fine_tune else "megatron")]
-    return Recipe(
-        framework,
-        scenario.method,
-        scenario.lora_rank,
-        scenario.lora_targets,
-        _precision(scenario.precision, gpu),
-        scenario.optimizer,
-        scenario.flash_attention,
-        framework.compiles if scenario.compiled is None else scenario.compiled,
-        framework.fuses_loss if scenario.fused_loss is None else scenario.fused_loss,
-        scenario.offload,
-    )
+    suits_megatron = not is_fine_tune and all(map(catalog.frameworks["megatron"].can_run, kinds))
+    name = scenario.framework or ("megatron" if suits_megatron else "hf")
+    return catalog.frameworks[name].in_year(scenario.software_year)
+
+
+def recipe_of(scenario: Scenario, catalog: Catalog, gpu: Gpu, kinds: Iterable[str]) -> Recipe:
+    """`kinds` are those of the model's blocks."""
+    framework = _framework(scenario, catalog, kinds)
+    left_alone = {
+        "compiled": framework.compiles,
+        "fused_loss": framework.fuses_loss,
+        "fused_kernels": framework.fused_kernels,
+        "sync_each_batch": framework.syncs_each_batch,
+        "offload_activations": framework.offloads_activations,
+    }
+    values: dict[str, Any] = {key: getattr(scenario, key) for key in Recipe._fields}
+    values |= {key: usual for key, usual in left_alone.items() if values[key] is None}
+    values |= {"framework": framework, "precision": _precision(scenario.precision, gpu)}
+    return Recipe(**values)

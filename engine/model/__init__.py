@@ -1,1 +1,1 @@
-"""A decoder's shape, and the parameters and FLOPs that follow from it."""
+"""A model's shape, the layers that it describes, and their parameter counts."""

@@ -36,7 +36,7 @@ def inheritable(shape: Shape, changes: Mapping[str, Any]) -> dict[str, Any]:
     values = shape.model_dump()
     if "heads" in changes and shape.kv_heads == shape.heads:
         del values["kv_heads"]
-    if {"heads", "hidden"} & set(changes) and shape.query_width == shape.hidden:
+    if {"heads", "hidden"} & set(changes) and shape.heads * shape.head_dim == shape.hidden:
         del values["head_dim"]
     return values
 
@@ -46,7 +46,7 @@ def changed_shape(shape: Shape, changes: Mapping[str, Any]) -> Shape:
 
 
 def own_shape(given: Mapping[str, Any]) -> Shape:
-    """Llama's blocks if the MLP is gated, and GPT's LayerNorm if not."""
+    """Llama's blocks if the MLP is gated, and GPT's, with LayerNorm and dropout, if not."""
     if missing := [key for key in ("layers", "hidden") if key not in given]:
         raise InputError(f"a model of your own needs {listed(missing, 'and')}; or set model or params too")
     hidden, gated = given["hidden"], given.get("gated_mlp", True)
@@ -56,6 +56,7 @@ def own_shape(given: Mapping[str, Any]) -> Shape:
         "ffn": 256 * -(-8 * hidden // (3 * 256)) if gated else 4 * hidden,
         "vocab": SMALL_VOCAB,
         "norm": "rms" if gated else "layer",
+        "dropout": not gated,
     }
     return _shape(usual | dict(given))
 

@@ -1,40 +1,28 @@
-"""One description of a decoder-only transformer."""
+"""A model's sizes, as a catalog or a config.json gives them. architecture.py builds its layers from these."""
 
-from functools import cached_property
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from llmplan.engine.inputs import kinds
-from llmplan.engine.inputs.entries import Entry, Flag, Size, SizeOrZero, Text, read_as
+from llmplan.engine.inputs.entries import Entry, Flag, Share, Size, SizeOrZero, Text, read_as
+from llmplan.engine.operations.elementwise import ActivationStyle
+from llmplan.engine.operations.norm import NormStyle
+
+MAX_LAYERS = 4096
+Table = dict[str, Any]
 
 
-class Matrix(NamedTuple):
-    targets: tuple[str, ...]  # the LoRA target names that select it; several when projections are fused
-    inputs: int
-    outputs: int
-    bias: bool = False
+class Stack(Entry):
+    """Layers of blocks. Unless `pattern` says otherwise, each is attention and then an MLP or experts."""
 
-    @property
-    def weights(self) -> int:
-        return self.inputs * self.outputs
-
-    @property
-    def params(self) -> int:
-        return self.weights + self.bias * self.outputs
-
-
-class Shape(Entry):
-    layers: Annotated[int, read_as(kinds.count(1, 4096))]
+    layers: Annotated[int, read_as(kinds.count(1, MAX_LAYERS))]
     hidden: Size
     heads: Annotated[int, read_as(kinds.count(1, 4096))]
     kv_heads: Size
     head_dim: Size  # of queries and keys
     ffn: Size
-    vocab: Size
     gated_mlp: Flag = True
-    tied_embeddings: Flag = False
-    max_seq_len: SizeOrZero = 0
 
     experts: SizeOrZero = 0
     experts_per_token: SizeOrZero = 0
@@ -51,8 +39,9 @@ class Shape(Entry):
     rope_head_dim: SizeOrZero = 0
     v_head_dim: SizeOrZero = 0
 
+    causal: Flag = True
     window: SizeOrZero = 0
-    window_share: Annotated[float, read_as(kinds.number(0, 1))] = 1  # of the layers
+    window_share: Share = 1  # of the layers
     chunked_window: Flag = False  # fixed blocks, not a sliding window
 
     qkv_bias: Flag = False
@@ -60,19 +49,24 @@ class Shape(Entry):
     mlp_bias: Flag = False
     expert_bias: Flag = False  # on the router and the routed experts
     attention_sinks: Flag = False
-    # "rms-fp32" applies its weight before casting down, so it saves an FP32 copy more.
-    norm: Literal["rms", "rms-fp32", "layer", "layer-plain"] = "rms"
+    norm: NormStyle = "rms"
     norms_per_layer: SizeOrZero = 2
     parallel_blocks: Flag = False  # attention and the MLP read the same input
     outer_norms: SizeOrZero = 1
     qk_norm: Literal["none", "head", "full"] = "none"
     positions: SizeOrZero = 0  # learned position embeddings
-    embedding_dim: SizeOrZero = 0  # where it differs from hidden
     fused_qkv: Flag = False
     fused_gate_up: Flag = False
     dropout: Flag = False
-    activation: Literal["usual", "relu", "stepwise"] = "usual"  # stepwise: written out as several operations
-    logit_softcap: Flag = False
+    activation: ActivationStyle = "usual"
+
+    # Each layer's blocks by name, with spaces between; it repeats to fill `layers`. A name is a table of
+    # `blocks`, or a kind. "ffn" is "experts" or "mlp", as dense_layers and its kin decide.
+    pattern: tuple[Text, ...] = ("attention ffn",)
+    blocks: dict[str, Table] = Field(default_factory=dict)  # each has a `kind`, by default its name
+    first_blocks: Text = ""  # before the layers
+    last_blocks: Text = ""  # after them
+    stream_copies: Size = 1  # how many times wider than hidden the residual stream is
 
     @model_validator(mode="before")
     @classmethod
@@ -94,84 +88,31 @@ class Shape(Entry):
             raise ValueError("a model with experts needs expert_ffn")
         if self.rope_head_dim > self.head_dim:
             raise ValueError(f"head_dim must be at least its rotary part ({self.rope_head_dim})")
+        if not self.pattern or not all(layer.split() for layer in self.pattern):
+            raise ValueError("pattern needs a block's name for each layer")
         return self
 
-    @cached_property
-    def has_experts(self) -> tuple[bool, ...]:
-        """For each layer."""
-        dense = set(self.other_dense_layers)
-        return tuple(
-            bool(self.experts)
-            and layer >= self.dense_layers
-            and (layer + 1) % self.expert_layer_step == 0
-            and layer not in dense
-            for layer in range(self.layers)
-        )
+    def __hash__(self) -> int:
+        """pydantic's own can't take the tables."""
+        return hash((self.layers, self.hidden, self.heads, self.ffn, self.experts, self.pattern))
 
-    @cached_property
-    def expert_layers(self) -> int:
-        return sum(self.has_experts)
 
-    @cached_property
-    def query_width(self) -> int:
-        return self.heads * self.head_dim
+class Shape(Stack):
+    """A language model."""
 
-    @cached_property
-    def key_width(self) -> int:
-        return self.query_width if self.kv_lora_rank else self.kv_heads * self.head_dim
+    vocab: Size
+    tied_embeddings: Flag = False
+    max_seq_len: SizeOrZero = 0
+    embedding_dim: SizeOrZero = 0  # where it differs from hidden
+    logit_softcap: Flag = False
+    published_mtp_layers: SizeOrZero = 0  # for multi-token prediction; transformers builds none, so none is counted
+    towers: dict[str, Table] = Field(default_factory=dict)  # with the fields of tower.py; images go through "vision"
 
-    @cached_property
-    def value_width(self) -> int:
-        return self.context_width if self.kv_lora_rank else self.key_width
+    __hash__ = Stack.__hash__
 
-    @cached_property
-    def context_width(self) -> int:
-        """Of attention's output."""
-        return self.heads * (self.v_head_dim or self.head_dim)
-
-    @cached_property
-    def shared_width(self) -> int:
-        return self.shared_experts * (self.shared_expert_ffn or self.expert_ffn)
-
-    @cached_property
+    @property
     def embedding_weights(self) -> int:
         return self.vocab * (self.embedding_dim or self.hidden)
-
-    @cached_property
-    def attention_matrices(self) -> tuple[Matrix, ...]:
-        hidden, query, key, bias = self.hidden, self.query_width, self.key_width, self.qkv_bias
-        output = Matrix(("o",), self.context_width, hidden, self.output_bias)
-        if self.kv_lora_rank:
-            return (*self._latent_matrices(), output)
-        if self.fused_qkv:
-            return Matrix(("q", "k", "v"), hidden, query + 2 * key, bias), output
-        widths = (("q", query), ("k", key), ("v", key))
-        return (*(Matrix((name,), hidden, width, bias) for name, width in widths), output)
-
-    def _latent_matrices(self) -> tuple[Matrix, ...]:
-        hidden, q_rank, kv_rank = self.hidden, self.q_lora_rank, self.kv_lora_rank
-        expanded = self.heads * (self.head_dim - self.rope_head_dim) + self.context_width
-        return (
-            *([Matrix(("q",), hidden, q_rank, self.qkv_bias)] if q_rank else []),
-            Matrix(("q",), q_rank or hidden, self.query_width),
-            Matrix(("k", "v"), hidden, kv_rank + self.rope_head_dim, self.qkv_bias),
-            Matrix(("k", "v"), kv_rank, expanded),
-        )
-
-    @cached_property
-    def expert_matrices(self) -> tuple[Matrix, ...]:
-        return tuple(matrix._replace(bias=self.expert_bias) for matrix in self.mlp_matrices(self.expert_ffn))
-
-    def mlp_matrices(self, width: int) -> tuple[Matrix, ...]:
-        if not width:
-            return ()
-        up = Matrix(("up",), self.hidden, width, self.mlp_bias)
-        down = Matrix(("down",), width, self.hidden, self.mlp_bias)
-        if not self.gated_mlp:
-            return up, down
-        if self.fused_gate_up:
-            return Matrix(("gate", "up"), self.hidden, 2 * width, self.mlp_bias), down
-        return up._replace(targets=("gate",)), up, down
 
 
 class Model(Entry):

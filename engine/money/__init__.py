@@ -1,1 +1,1 @@
-"""Calendar time, cost, scaling laws and the inverse questions."""
+"""Cost, scaling laws and the inverse questions."""

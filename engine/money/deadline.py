@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.counts import fewest_gpus, round_counts
-from llmplan.engine.layout.search import Searcher
 from llmplan.engine.planning import Plan, plan_job
+from llmplan.engine.search.counts import fewest_gpus, round_counts
+from llmplan.engine.search.searcher import Searcher
 
 _MOST_OVER_IDEAL = 16  # with more GPUs than this many times the ideal, over nine tenths of them would idle
 _MOST_GPUS = 2**17
@@ -25,8 +25,9 @@ def _meets(job: Job, searcher: Searcher, limit_s: float) -> Plan | None:
 def _ideal_gpus(searcher: Searcher, limit_s: float) -> float:
     """At the best speed that a layer reaches in any layout, with nothing lost between layers."""
     job, scenario = searcher.job, searcher.job.scenario
-    speed = scenario.measured_tokens_per_s_per_gpu or searcher.top_speed(job) * (scenario.speed_factor or 1)
-    return job.data.tokens * job.data.seq_len / job.data.tokens_per_sequence / speed / limit_s
+    if measured := scenario.measured_tokens_per_s_per_gpu:
+        return job.data.steps * job.data.processed_per_step(scenario.micro_batch or 1) / measured / limit_s
+    return job.data.tokens / (searcher.top_speed(job) * (scenario.speed_factor or 1)) / limit_s
 
 
 def _counts(start: float, node: int) -> Iterator[int]:

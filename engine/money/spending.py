@@ -6,11 +6,11 @@ from typing import NamedTuple
 from llmplan.engine.inputs.keys import MAX_GPUS, MAX_TOKENS
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.counts import fewest_gpus, round_counts
-from llmplan.engine.layout.search import Searcher
 from llmplan.engine.money.cost import tokens_within
 from llmplan.engine.money.scaling_laws import LAWS, loss_with_repeats
 from llmplan.engine.planning import Plan, plan_changed, plan_job
+from llmplan.engine.search.counts import fewest_gpus, round_counts
+from llmplan.engine.search.searcher import Searcher
 from llmplan.engine.units import HOUR_S, MONTH_S, TERA
 
 LEAST_TOKENS = 1000

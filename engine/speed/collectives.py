@@ -37,13 +37,13 @@ class Route(NamedTuple):
             rate = min(rate, self.local * self.card_bytes_per_s)
         return self.latency_s + size_bytes * (1 - 1 / self.size) / rate
 
-    def all_to_all_s(self, size_bytes: float, copies: int = 1) -> float:
-        """Each GPU uses its own card. A token's `copies` for one node cross together, as in DeepEP."""
+    def all_to_all_s(self, size_bytes: float, copies: int = 1, *, once_a_node: bool = False) -> float:
+        """Each GPU uses its own card. With `once_a_node`, as in DeepEP, a token's copies for a node cross as one."""
         nodes = self.size / self.local
-        other_nodes_reached = (nodes - 1) * (1 - (1 - 1 / nodes) ** copies)
-        inside = size_bytes * copies * (1 - 1 / self.local) / self.local_bytes_per_s
-        across = size_bytes * other_nodes_reached / self.card_bytes_per_s
-        return self.latency_s + max(inside, across)
+        copies_across = (nodes - 1) * (1 - (1 - 1 / nodes) ** copies) if once_a_node else copies * (1 - 1 / nodes)
+        copies_inside = copies * (1 - 1 / self.local) / (1 if once_a_node else nodes)
+        inside_s = size_bytes * copies_inside / self.local_bytes_per_s
+        return self.latency_s + max(inside_s, size_bytes * copies_across / self.card_bytes_per_s)
 
     def send_s(self, size_bytes: float) -> float:
         """To the next member. Everyone waits for the slowest hop."""
@@ -56,10 +56,8 @@ class Fabric:
         self.gpu = cluster.gpu
         self.island = self.gpu.link_domain_size if cluster.is_rack else cluster.gpus_per_node
         self.straddles = cluster.gpus > self.island and not cluster.is_rack
-        share = constants.network_share
-        if job.recipe.framework.name == "nanotron":
-            share *= constants.network_share_nanotron
-        self.card_bytes_per_s = cluster.network_gbit_per_gpu / 8 * GB * share
+        self.card_bytes_per_s = cluster.network_gbit_per_gpu / 8 * GB * constants.network_share
+        self.congestion = constants.network_congestion
         self._routes: dict[tuple[int, int], Route] = {}
 
     def _local_bytes_per_s(self, members: int, span: int) -> float:
@@ -84,5 +82,7 @@ class Fabric:
         hops = min(islands - 1, 2 * math.log2(islands))
         latency_s = CALL_LATENCY_S + (min(local, 8) - 1) * LOCAL_HOP_S + hops * NETWORK_HOP_S
         rate = self._local_bytes_per_s(local, local * stride) if local > 1 else math.inf
-        self._routes[size, stride] = Route(size, local, rate, self.card_bytes_per_s, latency_s)
+        # A group that spans more switches shares more of its links, and goes at the pace of the slowest.
+        card_bytes_per_s = self.card_bytes_per_s / (1 + self.congestion * math.log2(max(1, islands / 2)))
+        self._routes[size, stride] = Route(size, local, rate, card_bytes_per_s, latency_s)
         return self._routes[size, stride]

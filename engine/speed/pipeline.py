@@ -1,7 +1,7 @@
 """The pipeline's bubble, and the hand-over between stages."""
 
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.layout import Layout
+from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.speed.collectives import Fabric
 
 
@@ -13,14 +13,14 @@ def bubble_s(*, slowest_stage_s: float, all_stages_s: float, vpp: int) -> float:
     return (all_stages_s - slowest_stage_s) / vpp
 
 
-def handover_s(job: Job, fabric: Fabric, layout: Layout) -> float:
+def handover_s(job: Job, fabric: Fabric, layout: Layout, tokens: float) -> float:
     """For one micro-batch on one stage: each chunk sends activations on and gradients back."""
     if layout.pp == 1:
         return 0
     constants = job.catalog.calibration.constants
-    values = layout.micro_batch * job.data.seq_len / layout.cp * job.shape.hidden / layout.tp
+    values = tokens * job.shape.stream_copies * job.shape.hidden / layout.tp
     send_s = fabric.route(layout.pp, layout.tp * layout.replicas).send_s(values * job.recipe.value_bytes)
     exposed = constants.pp_exposed
-    if job.recipe.framework.vendor_kernels:  # Megatron sends both ways at once and, interleaved, while it computes
+    if job.recipe.framework.overlaps_pipeline:  # it sends both ways at once and, interleaved, while it computes
         exposed = constants.overlap_residue if layout.vpp > 1 else 1
     return 2 * layout.vpp * (exposed * send_s + constants.pp_handoff_ms / 1000)

@@ -3,11 +3,9 @@
 import math
 from typing import NamedTuple
 
+from llmplan.engine.facts.constants import Spread
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.layout import Layout
-from llmplan.engine.model.counts import attention_flops_per_token
-from llmplan.engine.speed.constants import Spread
-from llmplan.engine.speed.layers import recomputed_shares
+from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.speed.step import StepModel
 from llmplan.engine.units import TERA
 
@@ -16,6 +14,7 @@ CAUSES = {
     "attention": "attention",
     "elementwise": "norms, activations and loss",
     "recompute": "recomputation",
+    "uneven_routing": "waiting for the busiest experts",
     "tp_traffic": "tensor-parallel traffic",
     "cp_traffic": "context-parallel traffic",
     "ep_traffic": "expert all-to-all",
@@ -75,7 +74,7 @@ def evidence_for(job: Job) -> Evidence:
         ("none", recipe.offload != "none", "offload"),
         ("none", recipe.precision == "fp32", "FP32 training"),
         ("thin", gpu.id in THINLY_MEASURED_GPUS, f"the {gpu.label}"),
-        ("thin", job.shape.expert_layers > 0, "models with experts"),
+        ("thin", job.counts.is_sparse, "models with experts"),
         ("thin", recipe.is_lora, "LoRA"),
         ("thin", recipe.framework.name not in _MEASURED_FRAMEWORKS, f"the {recipe.framework.name} framework"),
     )
@@ -93,17 +92,9 @@ def log_widths(spread: Spread, evidence: Evidence, overhead: float) -> tuple[flo
     return (spread.slower + added) * widening, (spread.faster + added) * widening
 
 
-def _recomputed_flops_per_token(job: Job, layout: Layout) -> float:
-    shape = job.shape
-    products = 2 * (job.counts.matmul_weights - shape.embedding_weights)
-    attention = shape.layers * attention_flops_per_token(shape, job.data.seq_len)
-    products_again, attention_again = recomputed_shares(job.recipe, layout.recompute)
-    return products_again * products + attention_again * attention
-
-
 def predict_speed(job: Job, layout: Layout, steps: StepModel) -> Speed:
     causes_s, scenario = steps.causes_s(layout), job.scenario
-    per_gpu = job.data.positions_per_step / job.cluster.gpus
+    per_gpu = job.data.processed_per_step(layout.micro_batch) / job.cluster.gpus
     predicted, measured = per_gpu / sum(causes_s.values()), scenario.measured_tokens_per_s_per_gpu
     speed = measured or predicted * (scenario.speed_factor or 1)
     evidence = evidence_for(job)
@@ -116,7 +107,7 @@ def predict_speed(job: Job, layout: Layout, steps: StepModel) -> Speed:
         speed * math.exp(above),
         per_gpu / speed,
         share_of_peak * job.flops_per_token,
-        share_of_peak * (job.flops_per_token + _recomputed_flops_per_token(job, layout)),
+        share_of_peak * (job.flops_per_token + steps.recomputed_flops_per_token(layout)),
         {cause: seconds * predicted / speed for cause, seconds in causes_s.items()},
         evidence,
         speed / predicted,

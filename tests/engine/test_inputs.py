@@ -100,7 +100,9 @@ def test_the_defaults_of_format_1():
     default = job()
     assert (default.model.id, default.cluster.gpu.id, default.cluster.gpus) == ("llama-3.1-8b", "h100-sxm", 8)
     assert (default.data.seq_len, default.data.positions_per_step) == (4096, 2**22)
-    assert default.recipe[1:] == ("full", 16, "all", "bf16", "adamw", True, False, True, "none")
+    recipe = {"method": "full", "lora_rank": 16, "lora_targets": "all", "precision": "bf16", "optimizer": "adamw"}
+    recipe |= {"flash_attention": True, "compiled": False, "fused_loss": True, "offload": "none"}
+    assert {key: getattr(default.recipe, key) for key in recipe} == recipe
     assert job(model="gpt2").data.seq_len == 1024
     assert job(gpu="v100").recipe.precision == "fp16"
     assert (job(method="lora").recipe.framework.name, job(method="lora").data.global_batch) == ("hf", 64)

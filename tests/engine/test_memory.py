@@ -1,19 +1,21 @@
 import pytest
 from hypothesis import assume, given
 
-from llmplan.engine.layout.stages import chunk_layers, micro_batches_in_flight
 from llmplan.engine.memory.activations import layer_bytes
-from llmplan.engine.memory.remedies import methods_side_by_side, remedies
-from llmplan.engine.memory.states import state_bytes
+from llmplan.engine.operations.setting import Shard
 from llmplan.engine.planning import pinned_to
+from llmplan.engine.questions.remedies import methods_side_by_side, remedies
+from llmplan.engine.step.stages import chunk_layers, micro_batches_in_flight
+from llmplan.engine.step.states import bytes_per_param
 from support.plans import FINE_TUNE, UNSPLIT, job, planned, predicted, scenarios
 
 GIB = 2**30
 
 
 def kept(autocast=False, tp=1, sequence_parallel=False, recompute="none", **keys):
-    options = {"autocast": autocast, "tp": tp, "sequence_parallel": sequence_parallel, "recompute": recompute}
-    return layer_bytes(job(**keys), has_experts=False, **options).kept
+    work = job(**keys)
+    kernels, policy = work.recipe.kernels(autocast=autocast), work.recipe.policy(recompute)
+    return layer_bytes(work.update.body[0], kernels, work.data.peak_length, Shard(tp, sequence_parallel), policy).kept
 
 
 @pytest.mark.parametrize(
@@ -27,7 +29,8 @@ def kept(autocast=False, tp=1, sequence_parallel=False, recompute="none", **keys
     ],
 )
 def test_bytes_for_each_parameter(keys, expected):
-    assert state_bytes(job(**keys), 0)[1:4] == expected
+    work = job(**keys)
+    assert bytes_per_param(work, work.recipe.state_style(0))[1:4] == expected
 
 
 def test_what_transformers_saves():
@@ -144,7 +147,7 @@ def test_fp8_saves_no_state():
 
 def test_the_first_stage_is_judged_not_the_mean():
     memory = predicted(model="llama-2-70b", gpus=64, tp=4, pp=16, vpp=1, micro_batch=1, recompute="none").memory
-    assert (memory.basis.stage.rank, memory.basis.in_flight) == (0, 16)
+    assert (memory.worst.stage.rank, memory.worst.activations.in_flight) == (0, 16)
 
 
 @pytest.mark.parametrize("keys", [{"lora_rank": 8}, {"epochs": 2}, {"zero": 3, "gpus": 1}])

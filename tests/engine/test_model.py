@@ -1,7 +1,7 @@
 import pytest
 
 from llmplan.engine import InputError
-from llmplan.engine.model.counts import count_params, flops_per_token, lora_params
+from llmplan.engine.model.counts import count_params, lora_params
 from support.plans import CATALOG, job, rows
 
 
@@ -17,14 +17,14 @@ def test_counts_equal_transformers_and_peft(row):
 @pytest.mark.parametrize("row", rows("flops.csv"), ids=lambda row: f"{row['name']}-{row['seq_len']}")
 def test_flops_equal_pytorchs_counter_or_less_under_a_window(row):
     shape, seq_len = CATALOG.models[row["name"]].shape, int(row["seq_len"])
-    flops, counted = flops_per_token(shape, seq_len), int(row["flops_per_token_causal"])
+    flops, counted = job(model=row["name"], seq_len=seq_len).flops_per_token, int(row["flops_per_token_causal"])
     assert flops < counted if 0 < shape.window < seq_len else flops == counted
 
 
 def test_a_window_costs_what_its_mask_holds():
-    shape = CATALOG.models["mistral-7b-v0.1"].shape
+    flops = job(model="mistral-7b-v0.1", seq_len=8192).flops_per_token
     keys = sum(min(position + 0.5, 4096) for position in range(8192)) / 8192
-    assert flops_per_token(shape, 8192) == pytest.approx(6 * 7110393856 + 12 * 32 * 4096 * keys)
+    assert flops == pytest.approx(6 * 7110393856 + 12 * 32 * 4096 * keys)
 
 
 def test_lora_on_some_matrices():

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmplan.engine import InputError
+from llmplan.engine.calendar import daly_interval_s
 from llmplan.engine.money import scaling_laws as laws
 from llmplan.engine.money.allocation import request_for
-from llmplan.engine.money.calendar import daly_interval_s
 from llmplan.engine.money.cost import ownership_of, power_of, rank_gpus, rental_of
 from llmplan.engine.money.solve import solve
 from support.plans import job, planned, predicted

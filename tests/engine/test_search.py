@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 
 from llmplan.engine import InputError
-from llmplan.engine.layout.search import Searcher
-from llmplan.engine.layout.space import Space
 from llmplan.engine.planning import pinned_to, rank_layouts, replanned
+from llmplan.engine.search.searcher import Searcher
+from llmplan.engine.search.space import Space
 from support.plans import job, planned, predicted, scenarios
 
 LONG_70B = {"model": "llama-3.1-70b", "gpus": 512, "seq_len": "32k", "global_batch": 128}
@@ -15,7 +15,7 @@ LONG_70B = {"model": "llama-3.1-70b", "gpus": 512, "seq_len": "32k", "global_bat
 def check_against_brute_force(work):
     searcher = Searcher(work)
     layouts = list(Space(work).layouts())
-    every = [(sum(searcher.steps(work).step(one)), searcher.memory.share_of_capacity(one)) for one in layouts]
+    every = [(searcher.steps(work).step_s(one), searcher.memory.share_of_capacity(one)) for one in layouts]
     for most_share in (0.9, 1):
         expected = sorted(step_s for step_s, share in every if share <= most_share)[:5]
         ranking = Searcher(work).rank(work, most_share=most_share, top=5)

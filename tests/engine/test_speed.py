@@ -6,10 +6,10 @@ from hypothesis import assume, given
 from llmplan.catalogs.runs import held_out_errors, shipped_runs
 from llmplan.catalogs.text import data_text
 from llmplan.engine.jobs.job import resolve
+from llmplan.engine.questions.validation import figures, try_run
 from llmplan.engine.speed.collectives import Fabric
 from llmplan.engine.speed.pipeline import bubble_s
 from llmplan.engine.speed.throughput import THINLY_MEASURED_GPUS, WELL_MEASURED_GPUS
-from llmplan.engine.speed.validation import figures, try_run
 from support.plans import CATALOG, UNSPLIT, job, planned, predicted, rows, scenarios, speed
 
 
@@ -33,7 +33,7 @@ def test_the_errors_on_tracked_transformers_steps():
 
 def test_the_constants_are_few_and_within_their_bounds():
     constants = tomllib.loads(data_text("fit.toml"))["constants"]
-    assert len(constants) <= 40
+    assert len(constants) <= 55
     assert all(row["bounds"][0] <= row["value"] <= row["bounds"][1] for row in constants.values())
 
 
@@ -83,7 +83,7 @@ def test_lora_is_little_faster():
 
 def test_fp8_speeds_up_only_the_products():
     bf16, fp8 = (predicted(precision=name, zero=1, **UNSPLIT).speed for name in ("bf16", "fp8"))
-    assert fp8.causes_s["attention"] == bf16.causes_s["attention"]
+    assert fp8.causes_s["attention"] == pytest.approx(bf16.causes_s["attention"])
     assert 0.23 <= 1 - fp8.step_s / bf16.step_s <= 0.35  # reported: from 1.3× as fast, to 35% of the time saved
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from llmplan.catalogs import load_catalog
 from llmplan.engine import InputError, Scenario, plan
-from llmplan.engine.facts.frameworks import FRAMEWORKS
+from llmplan.engine.inputs.keys import FRAMEWORKS
 from llmplan.engine.jobs.job import resolve
 
 ROOT = Path(__file__).parent.parent.parent

@@ -16,7 +16,7 @@ SIZES = [(120, 40), (80, 24)]
 @pytest.mark.parametrize("size", SIZES)
 def test_a_first_look_saved_and_reopened(size):
     async def look(keys):
-        await keys.press("down", *"70B", "down", "down", "down", "down", *"1024")
+        await keys.press("down", *"70B", *["down"] * 5, *"1024")
         assert "16.8 days" in keys.screen
         await keys.press("up", *"b200", "up", *"200")
         assert "6 × 70B × 14T" in keys.screen

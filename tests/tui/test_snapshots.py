@@ -2,7 +2,7 @@ import pytest
 
 from llmplan.catalogs.runs import shipped_runs
 from llmplan.engine.jobs.job import resolve
-from llmplan.engine.speed.validation import try_run
+from llmplan.engine.questions.validation import try_run
 from llmplan.tui.render.lines import lines_of
 from llmplan.tui.views.tables import chinchilla_view, per_gpu_view
 from support.app import app_with, settle

@@ -10,10 +10,10 @@ from textual.message import Message
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.counts import fewest_on
 from llmplan.engine.planning import Plan, plan_job, replanned
 from llmplan.engine.progress import watching
 from llmplan.engine.rules import per_gpu_table
+from llmplan.engine.search.counts import fewest_on
 from llmplan.tui.app.pages import SLOW_PAGES, Extras, instant_page
 from llmplan.tui.views.blocks import Block, say
 
@@ -38,8 +38,7 @@ class _StaleError(Exception):
 
 def _fit_question(job: Job) -> tuple[object, ...]:
     """The fewest GPUs of each type depend on neither the type nor the count that is chosen."""
-    shape, _, recipe, seq_len, _, pins = job.physics
-    return shape, recipe, seq_len, pins, job.scenario.global_batch, job.scenario.gpus_per_node, job.partition
+    return job.work, job.pins, job.scenario.global_batch, job.scenario.gpus_per_node, job.partition
 
 
 class Answers:

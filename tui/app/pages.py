@@ -12,7 +12,7 @@ from llmplan.tui.views import tables
 from llmplan.tui.views.blocks import Apply, Block, Do, Heading, notes, say
 
 if TYPE_CHECKING:
-    from llmplan.engine.tracking import Measurement
+    from llmplan.engine.questions.tracking import Measurement
 
 Measure = Callable[[Job], tuple["Measurement", str]]
 
@@ -46,7 +46,7 @@ def instant_page(tab: str, job: Job, planned: Plan | None, fewest: Mapping[str, 
 
 
 def _memory(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
-    from llmplan.engine.memory.remedies import methods_side_by_side, remedies
+    from llmplan.engine.questions.remedies import methods_side_by_side, remedies
     from llmplan.tui.views.memory import memory_view
 
     yield memory_view(planned, remedies(planned), methods_side_by_side(planned.job))
@@ -113,7 +113,7 @@ def _solve(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
 
 
 def _tracked(job: Job, measure: Measure) -> list[Block]:
-    from llmplan.engine.tracking import correction, progress_of
+    from llmplan.engine.questions.tracking import correction, progress_of
     from llmplan.tui.views.fields import changes_text
     from llmplan.tui.views.track import track_view
 

@@ -12,7 +12,7 @@ from llmplan.catalogs.runs import held_out_errors, read_runs, shipped_runs
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.jobs.job import resolve
-from llmplan.engine.speed.validation import Trial, by_source, figures, try_run
+from llmplan.engine.questions.validation import Trial, by_source, figures, try_run
 from llmplan.tui.cli.arguments import APP, COMMANDS, fill
 from llmplan.tui.cli.output import show, tell, write
 from llmplan.tui.views import records

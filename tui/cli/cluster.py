@@ -10,7 +10,7 @@ from llmplan.catalogs.cluster.discovery import discover
 from llmplan.engine.errors import InputError
 from llmplan.engine.exports.kinds import export
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.tracking import Measurement, Progress, correction, progress_of
+from llmplan.engine.questions.tracking import Measurement, Progress, correction, progress_of
 from llmplan.tui.cli.output import show, status_line, tell, write
 from llmplan.tui.cli.planning import only_file, only_job
 from llmplan.tui.files import logs

@@ -8,13 +8,13 @@ from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.sweep import read_sweep
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.counts import fewest_on
 from llmplan.engine.money import allocation
 from llmplan.engine.money.cost import rank_gpus
 from llmplan.engine.money.solve import solve
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
 from llmplan.engine.progress import watching
 from llmplan.engine.rules import chinchilla_table, per_gpu_table
+from llmplan.engine.search.counts import fewest_on
 from llmplan.tui.cli.inputs import Inputs, title_of
 from llmplan.tui.cli.output import show, status_line, tell
 from llmplan.tui.views import records, speed, tables

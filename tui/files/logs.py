@@ -13,7 +13,7 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.scenario import parse_value
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.tracking import Measurement, measure
+from llmplan.engine.questions.tracking import Measurement, measure
 
 # Called with the bytes read so far, and the total if that is known.
 OnProgress = Callable[[int, int | None], None]

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from llmplan.engine import formatting as fmt
+from llmplan.engine.calendar import checkpoint_gb_per_s
 from llmplan.engine.inputs.keys import KEYS, SHAPE_KEYS
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.layout import Layout
-from llmplan.engine.money.calendar import checkpoint_gb_per_s
+from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.phases import VISION
 
 
 def _resolved(job: Job, key: str) -> object:
@@ -14,7 +15,11 @@ def _resolved(job: Job, key: str) -> object:
     derived = {
         "model": job.model.id or None,
         "params": job.params,
+        "active_params": job.active_params,
+        "image_tokens": job.shape.towers.get(VISION, {}).get("image_tokens"),
         "tokens": data.tokens,
+        "steps": data.steps,
+        "longest_example": round(data.longest_example),
         "tokens_per_param": float(f"{data.tokens / job.active_params:.3g}"),
         "gpu": gpu.id,
         "framework": job.recipe.framework.name,
@@ -37,6 +42,23 @@ def _resolved(job: Job, key: str) -> object:
     )
 
 
+def applies(job: Job, key: str) -> bool:
+    """Whether a key is worth a row of the form when it is not set."""
+    scenario, recipe = job.scenario, job.recipe
+    conditions = (
+        (("active_params",), scenario.params is not None),
+        (("mtp_layers",), job.shape.published_mtp_layers > 0),
+        (("images_per_example",), VISION in job.shape.towers),
+        (("image_tokens", "train_vision"), scenario.images_per_example > 0),
+        (("lora_rank", "lora_targets"), recipe.is_lora),
+        (("lora_experts",), recipe.is_lora and job.counts.is_sparse),
+        (("routing", "expert_dispatch"), job.counts.is_sparse),
+        (("padding",), not scenario.packing),
+        (("fp32_logits",), not recipe.fused_loss),
+    )
+    return all(holds for keys, holds in conditions if key in keys)
+
+
 def value_in_use(job: Job, key: str, layout: Layout | None = None) -> str:
     """As it would be typed. Empty where the key has no value."""
     if job.scenario.has(key) and key != "gpu" and not (key == "model" and job.model.id):
@@ -44,17 +66,17 @@ def value_in_use(job: Job, key: str, layout: Layout | None = None) -> str:
     if key in Layout._fields:
         return KEYS[key].kind.text(getattr(layout, key)) if layout else ""
     value = _resolved(job, key)
-    if key in ("params", "tokens") and isinstance(value, int):
+    if key in ("params", "active_params", "tokens") and isinstance(value, int):
         return fmt.compact(value)
     return "" if value is None else KEYS[key].kind.text(value)
 
 
 def understood(job: Job, key: str) -> str:
     gpu, data = job.cluster.gpu, job.data
-    if key in ("model", "params"):
+    if key in ("model", "params", "active_params"):
         active = f", {fmt.compact(job.active_params)} active" if job.shape.experts else ""
         return f"{job.model.name}, {job.params:,} parameters{active}"
-    if key in ("tokens", "tokens_per_param", "examples", "tokens_per_example", "epochs"):
+    if key in ("tokens", "tokens_per_param", "steps", "examples", "tokens_per_example", "epochs"):
         return (
             f"{data.tokens:,} tokens ({fmt.figure(data.tokens / job.active_params)} per "
             f"{'active ' * bool(job.shape.experts)}parameter), {data.steps:,} steps"
@@ -63,7 +85,7 @@ def understood(job: Job, key: str) -> str:
         return f"{gpu.name}, {gpu.rule_tflops:g} TFLOPS"
     if key in ("gpus", "gpus_per_node"):
         return f"{fmt.counted(job.cluster.gpus, 'GPU')} on {fmt.counted(job.cluster.nodes, 'node')}"
-    if key == "global_batch":
+    if key in ("global_batch", "accumulation"):
         return f"{data.global_batch:,} sequences, {data.positions_per_step:,} tokens"
     return KEYS[key].kind.echo(getattr(job.scenario, key)) if job.scenario.has(key) else ""
 

@@ -6,7 +6,7 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.facts.hardware import Gpu, Partition
 from llmplan.engine.model.counts import count_params
 from llmplan.engine.model.shape import Model
-from llmplan.engine.speed.validation import Trial, by_source, figures
+from llmplan.engine.questions.validation import Trial, by_source, figures
 from llmplan.tui.views.blocks import Block, Heading, Row, Table, aside, columns
 
 

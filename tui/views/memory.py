@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.memory.remedies import Remedy
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
+from llmplan.engine.questions.remedies import Remedy
 from llmplan.engine.units import GIB
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import (
@@ -44,7 +44,7 @@ _EFFECTS = ("no change", "more GPUs", "other numerics", "other training")
 def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
     memory, layout = prediction.memory, prediction.layout
     formulas = memory_formulas(planned.job, prediction)
-    stage = f" on stage {memory.basis.stage.rank + 1} of {layout.pp}" if layout.pp > 1 else ""
+    stage = f" on stage {memory.worst.stage.rank + 1} of {layout.pp}" if layout.pp > 1 else ""
     rows = [
         Row(
             [_GLYPHS[part], _NAMES.get(part, part), f"{gib:,.1f}", fmt.percent(gib / memory.capacity_gib)],
@@ -82,18 +82,15 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
             ("A checkpoint", fmt.size(memory.checkpoint_bytes)),
         ),
     ]
-    each = memory.basis.each
+    each, share = memory.worst.per_param, memory.worst.share
     if job.recipe.is_lora:
-        return [
-            *blocks,
-            aside(f"The rule is for full training. A frozen base takes {each.frozen_block:.2g} bytes a parameter."),
-        ]
+        frozen_bytes = share.frozen_bytes / share.params
+        return [*blocks, aside(f"The rule is for full training. This base takes {frozen_bytes:.2g} bytes a weight.")]
     is_hopeful = (planned.min_gpus or high + 1) > high or (not planned.fitting and job.cluster.gpus >= low)
     if is_hopeful and (state_bytes := each.weight + each.gradient + each.optimizer) > 8:
         why = (
             f"The rule is too hopeful here: this recipe keeps {state_bytes:.0f} bytes a parameter before "
-            "activations. It "
-            "holds for lean ones: precision = pure-bf16 keeps 8, and with optimizer = adamw-8bit, 6."
+            "activations. It holds for lean ones: precision = pure-bf16 keeps 8, and with optimizer = adamw-8bit, 6."
         )
         return [*blocks, aside(why)]
     return [*blocks, aside("The rule leaves out activations, logits and buffers.")] if is_hopeful else blocks

@@ -2,8 +2,9 @@
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.memory.peak import MOMENTS
+from llmplan.engine.memory.moments import MOMENTS
 from llmplan.engine.prediction import Prediction
+from llmplan.engine.step.states import owned_states
 from llmplan.engine.units import GIB
 
 
@@ -16,14 +17,14 @@ def _product(count: float, each: float, shards: float) -> str:
 
 
 def _state_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
-    zero, basis = prediction.layout.zero, prediction.memory.basis
-    held, each = basis.held, basis.each
+    zero, held, each = prediction.layout.zero, prediction.memory.worst.share, prediction.memory.worst.per_param
+    weight_bytes = owned_states(held, each, 0).weights
     shards = held.trained / held.trained_shard if held.trained_shard else 1
-    weight_shards = held.weight_bytes / held.weight_shard_bytes if zero >= each.weights_shard_from else 1
+    weight_shards = weight_bytes / owned_states(held, each, zero).weights
     hosted = ["Offload keeps these in host RAM."]
     return {
         "weights": [
-            _product(held.params, held.weight_bytes / held.params, weight_shards),
+            _product(held.params, weight_bytes / held.params, weight_shards),
             "Any more is 16-bit or FP8 copies that are in use." if job.recipe.offload != "all" else hosted[0],
         ],
         "gradients": [
@@ -42,29 +43,30 @@ def _state_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
 
 
 def _working_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
-    layout, memory, basis = prediction.layout, prediction.memory, prediction.memory.basis
-    tokens, layers, parts = f"{basis.tokens:,.0f} tokens", max(1, basis.stage.layers), memory.parts_gib
-    saved_gib = basis.tokens * basis.kept_bytes_per_token * basis.in_flight / GIB
-    logits_gib = basis.tokens * job.shape.vocab * basis.logit_bytes / layout.tp / GIB
+    layout, memory, worst = prediction.layout, prediction.memory, prediction.memory.worst
+    held = worst.activations
+    tokens, layers, parts = f"{held.tokens:,.0f} tokens", max(1, worst.stage.layers), memory.parts_gib
+    saved_gib = held.tokens * held.kept_per_token * held.in_flight / GIB
+    logit_bytes = held.logits * layout.tp / (held.tokens * job.shape.vocab)
     return {
         "activations": [
-            f"{tokens} × {layers} layers × {basis.kept_bytes_per_token / layers:,.0f} bytes × "
-            f"{fmt.decimal(basis.in_flight)} in flight = {saved_gib:.2f} GiB after the forward pass",
+            f"{tokens} × {layers} layers × {held.kept_per_token / layers:,.0f} bytes × "
+            f"{fmt.decimal(held.in_flight)} in flight = {saved_gib:.2f} GiB after the forward pass",
             "The last norm, or the layer being recomputed, adds to that. The backward pass frees it as it goes.",
         ],
         "logits": [
-            f"{tokens} × {job.shape.vocab:,} words × {basis.logit_bytes:.3g} bytes ÷ tp {layout.tp} = "
-            f"{logits_gib:.2f} GiB",
+            f"{tokens} × {job.shape.vocab:,} words × {logit_bytes:.3g} bytes ÷ tp {layout.tp} = "
+            f"{held.logits / GIB:.2f} GiB",
             "They exist only on the last stage, during the loss. fused_loss keeps fewer copies.",
         ],
         "buffers": [
-            f"{(parts['buffers'] * GIB - basis.message_bytes) / GIB:.2f} GiB of gathered weights and gradient buckets"
-            f" + {basis.message_bytes / GIB:.2f} GiB of messages = {parts['buffers']:.2f} GiB"
+            f"{(parts['buffers'] * GIB - held.messages) / GIB:.2f} GiB of gathered weights and gradient buckets"
+            f" + {held.messages / GIB:.2f} GiB of messages = {parts['buffers']:.2f} GiB"
             if memory.moment != MOMENTS[-1]
             else f"{parts['buffers']:.2f} GiB of gathered weights and gradient buckets",
         ],
         "slack": [
-            f"{fmt.percent(basis.slack_share)} × {parts['slack'] / basis.slack_share:.2f} GiB of short-lived tensors"
+            f"{fmt.percent(worst.slack_share)} × {parts['slack'] / worst.slack_share:.2f} GiB of short-lived tensors"
             f" = {parts['slack']:.2f} GiB",
             "Holes that the allocator can't reuse. The share is fitted to measured runs.",
         ],

@@ -1,8 +1,8 @@
 """The whole answer, as `llmplan plan` prints it."""
 
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.memory.remedies import methods_side_by_side, remedies
 from llmplan.engine.planning import Plan
+from llmplan.engine.questions.remedies import methods_side_by_side, remedies
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Block, Heading, Text, facts, notes
 from llmplan.tui.views.fields import understood

@@ -8,8 +8,8 @@ from llmplan.engine.money import cost
 from llmplan.engine.money.solve import Answer, Solution
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
+from llmplan.engine.questions.tracking import Progress
 from llmplan.engine.rules import ChinchillaRow, GpuRow
-from llmplan.engine.tracking import Progress
 from llmplan.engine.units import GB
 
 Record = dict[str, object]

@@ -8,11 +8,11 @@ from llmplan.catalogs.loading import builtin_catalog
 from llmplan.catalogs.runs import shipped_campaigns, shipped_runs
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job, resolve
-from llmplan.engine.layout.layout import SEARCHED_KEYS
-from llmplan.engine.layout.search import NEAR_TIE
+from llmplan.engine.jobs.layout import SEARCHED_KEYS
 from llmplan.engine.planning import Layouts, Plan, pinned_to
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.speed.runs import Run, nearest_campaigns, nearest_runs
+from llmplan.engine.questions.runs import Run, nearest_campaigns, nearest_runs
+from llmplan.engine.search.searcher import NEAR_TIE
 from llmplan.engine.speed.throughput import CAUSES
 from llmplan.engine.units import HOUR_S
 from llmplan.tui.views import headline

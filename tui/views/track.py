@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.tracking import Progress
+from llmplan.engine.questions.tracking import Progress
 from llmplan.engine.units import YEAR_S
 from llmplan.tui.views.blocks import Block, Heading, bullets, facts, say
 from llmplan.tui.views.headline import mfu_text

@@ -21,7 +21,7 @@ from llmplan.tui.app.pages import Extras, Measure
 from llmplan.tui.files.atomic import user_path
 
 if TYPE_CHECKING:
-    from llmplan.engine.tracking import Measurement
+    from llmplan.engine.questions.tracking import Measurement
 
 _TAB = {tab.name: tab for tab in TABS}
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import KEYS, PANELS, keys_in
-from llmplan.engine.layout.layout import Layout
+from llmplan.engine.jobs.layout import Layout
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.editor import Editor
 from llmplan.tui.app.widgets.lines import Lines
 from llmplan.tui.render.spans import clipped, width_of, wrapped
 from llmplan.tui.views.blocks import Span
-from llmplan.tui.views.fields import value_in_use
+from llmplan.tui.views.fields import applies, value_in_use
 
 ALWAYS_OPEN = PANELS[:3]
 _LABEL_WIDTH = 19
@@ -39,7 +39,9 @@ class Form(Lines):
             shown = (
                 key
                 for key in keys
-                if panel in self._unfolded or key in document.texts or key in (self.cursor.key, at_fault)
+                if (panel in self._unfolded and applies(document.job, key))
+                or key in document.texts
+                or key in (self.cursor.key, at_fault)
             )
             entries += [Entry(panel, key) for key in shown]
         return entries

@@ -7,9 +7,8 @@ from functools import lru_cache
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import MAX_GPUS
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.search import Searcher
-from llmplan.engine.layout.space import Space
-from llmplan.engine.memory.states import left_on_gpu
+from llmplan.engine.search.searcher import Searcher
+from llmplan.engine.search.space import Space
 
 MOST_GPUS_TRIED = 2**15
 _NEAREST_TRIES = 64
@@ -34,11 +33,7 @@ def round_counts(start: float, stop: float, gpus_per_node: int, *, per_doubling:
 
 def fewest_for_states(searcher: Searcher) -> float:
     """No layout fits on fewer GPUs than hold the states, sharded perfectly."""
-    job, each = searcher.job, searcher.memory.each[3]
-    trained = job.adapter_params or job.counts.total
-    weights = job.counts.total * (each.frozen_block or each.weight)
-    sizes = left_on_gpu(job.recipe, (weights, trained * each.gradient, trained * each.optimizer), 3)
-    return sum(sizes) / searcher.memory.capacity_bytes
+    return searcher.least_memory.all_state_bytes() / searcher.memory.capacity_bytes
 
 
 @lru_cache(maxsize=1)  # solve asks twice

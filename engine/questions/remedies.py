@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.counts import whole_nodes
-from llmplan.engine.layout.layout import SEARCHED_KEYS
+from llmplan.engine.jobs.layout import SEARCHED_KEYS
 from llmplan.engine.planning import Plan, plan_changed
 from llmplan.engine.prediction import Prediction
+from llmplan.engine.search.counts import whole_nodes
 
 # What a change costs, beyond time. The order of the list follows this first.
 SAME_TRAINING, MORE_HARDWARE, OTHER_NUMERICS, OTHER_TRAINING = range(4)

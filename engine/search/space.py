@@ -8,10 +8,12 @@ from typing import NamedTuple
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
 from llmplan.engine.jobs.data import divisors
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.layout import Layout
-from llmplan.engine.layout.legality import END_SLOTS, splits_heads, splits_sequence
+from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.legality import END_SLOTS, broken_rule, expert_count, rule_text, splits_sequence
+from llmplan.engine.operations.base import Divides
+from llmplan.engine.operations.setting import Shard
 
-MICRO_BATCHES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 128)
+MOST_MICRO_BATCH = 128
 MOST_MICRO_BATCH_TOKENS = 2**16  # beyond this a larger micro-batch gains next to nothing
 LEAST_TOKENS_PER_CP_RANK = 2048
 MOST_EMPTY_SLOTS = 3  # interleaved chunks must be nearly equal: 61 layers go into 64 slots
@@ -34,11 +36,22 @@ class Split(NamedTuple):
     micro_batches: tuple[int, ...]
     shardings: Shardings
 
+    @property
+    def shard(self) -> Shard:
+        return Shard(self.tp, self.sequence_parallel, self.ep, self.expert_tp)
+
     def layout(self, vpp: int, sharding: tuple[int, int], micro_batch: int, recompute: str) -> Layout:
         return Layout(
             self.tp, self.pp, self.cp, self.ep, vpp, self.dp, *sharding, micro_batch,
             self.sequences // micro_batch, recompute, self.sequence_parallel, self.expert_tp,
         )  # fmt: skip
+
+
+def _rules_under_framework(job: Job) -> tuple[Divides, ...]:
+    rules = job.update.rules
+    if not job.recipe.framework.tp_splits_kv_heads:
+        return rules
+    return (*rules, *(rule._replace(may_copy=False, binds_pins=False) for rule in rules if rule.may_copy))
 
 
 class Space:
@@ -50,9 +63,11 @@ class Space:
         pins = self.pins
         # With these pinned, the search has no way left to make whole rounds.
         each = job.data.global_batch * (pins.tp or 1) * (pins.pp or 1) * (pins.cp or 1) // job.cluster.gpus
-        is_stuck = pins.micro_batch or (pins.tp and pins.cp and each % (pins.pp or 1))
+        is_stuck = pins.micro_batch or pins.accumulation or (pins.tp and pins.cp and each % (pins.pp or 1))
         self._is_interleaving_forced = bool(pins.vpp and pins.pp and is_stuck)
         self._vpps: dict[int, tuple[int, ...]] = {}
+        self._rules, self._experts = _rules_under_framework(job), expert_count(job.update.rules)
+        self._has_joint_rules = any({"pp", "cp"}.intersection(rule.axes) for rule in self._rules)
 
     def _degrees(self, axis: str, among: Iterable[int]) -> tuple[int, ...]:
         if pinned := getattr(self.pins, axis):
@@ -60,22 +75,28 @@ class Space:
         is_needed = axis == "pp" and (self.pins.vpp or 1) > 1
         return tuple(among) if axis in self.framework.axes or is_needed else (1,)
 
+    def _broken_rule(self, **degrees: int) -> str | None:
+        """A pin is held only to the rules that bind it, and those were checked when the job was resolved."""
+        rules = (
+            rule
+            for rule in self._rules
+            if all(axis in degrees for axis in rule.axes) and (rule.binds_pins or not self.pins.has(*rule.axes))
+        )
+        rule = broken_rule(rules, degrees)
+        return rule and f"{' × '.join(rule.axes)} {rule_text(rule)}"
+
     def _tp_objection(self, tp: int) -> str | None:
-        shape = self.job.shape
-        if not splits_heads(shape, tp):
-            return "tp doesn't divide the heads"
-        if self.pins.tp is None:
-            if self.framework.tp_splits_kv_heads and shape.kv_heads % tp:
-                return "tp doesn't divide the KV heads"
-            if shape.ffn % tp or shape.expert_ffn % tp or self.job.data.seq_len % tp:
-                return "tp doesn't divide the MLP's width or seq_len"
-            if tp > 1 and shape.expert_layers and self.pins.sequence_parallel is False:
-                return "experts with tp need sequence parallelism"
-        return None
+        if self.pins.tp is None and self.job.data.seq_len % tp:
+            return "tp doesn't divide seq_len"
+        if self.pins.tp is None and tp > 1 and self._experts > 1 and self.pins.sequence_parallel is False:
+            return "experts with tp need sequence parallelism"
+        return self._broken_rule(tp=tp)
 
     def _objection(self, tp: int, pp: int, cp: int) -> str | None:
         job, pins = self.job, self.pins
         dp = job.cluster.gpus // (tp * pp * cp)
+        if pins.accumulation and job.data.global_batch % (dp * pins.accumulation):
+            return "accumulation × dp doesn't divide the global batch"
         if job.data.global_batch % (dp * (pins.micro_batch or 1)):
             return "micro_batch × dp doesn't divide the global batch"
         if not splits_sequence(job.data.seq_len, cp) or (cp > 1 and not pins.cp and job.data.seq_len % (2 * cp * tp)):
@@ -84,7 +105,7 @@ class Space:
             return "tied embeddings can't span stages"
         if dp * cp % (pins.shard_size or 1):
             return "shard_size doesn't divide dp × cp"
-        return None
+        return self._broken_rule(tp=tp, pp=pp, cp=cp) if self._has_joint_rules else None
 
     def _shardings(self, tp: int, replicas: int) -> Shardings:
         pins, offload, cluster = self.pins, self.job.recipe.offload, self.job.cluster
@@ -93,7 +114,7 @@ class Space:
             stages = (3 if pins.zero is None else pins.zero,)
         elif offload == "optimizer" or pins.shard_size:
             stages = stages[1:]
-        elif replicas == 1 and not self.job.shape.expert_layers:
+        elif replicas == 1 and self._experts == 1:
             stages = stages[:1]
         hybrid = [nodes * cluster.gpus_per_node // tp for nodes in _HYBRID_NODES if self.framework.hybrid_sharding]
         sizes = [replicas, *(size for size in hybrid if 1 < size < replicas and replicas % size == 0)]
@@ -111,10 +132,14 @@ class Space:
         return usable or (shardings if self.pins.has("cp", "ep") else ())
 
     def _micro_batches(self, sequences: int, cp: int) -> tuple[int, ...]:
-        if self.pins.micro_batch:
-            return (self.pins.micro_batch,)
-        most = max(1, MOST_MICRO_BATCH_TOKENS * cp // self.job.data.seq_len)
-        return tuple(size for size in MICRO_BATCHES if size <= most and sequences % size == 0)
+        pins = self.pins
+        if pins.accumulation:
+            size = sequences // pins.accumulation
+            return (size,) if pins.micro_batch in (None, size) else ()
+        if pins.micro_batch:
+            return (pins.micro_batch,)
+        most = min(MOST_MICRO_BATCH, max(1, MOST_MICRO_BATCH_TOKENS * cp // self.job.data.seq_len))
+        return tuple(size for size in divisors(sequences) if size <= most)
 
     def vpps(self, pp: int, accumulation: int) -> tuple[int, ...]:
         """Interleaving needs whole rounds of pp micro-batches, unless the pins leave no choice."""
@@ -146,9 +171,10 @@ class Space:
                         yield tp, pp, cp
 
     def splits(self) -> Iterator[Split]:
-        job, shape, pins = self.job, self.job.shape, self.pins
-        eps = self._degrees("ep", divisors(shape.experts) if shape.expert_layers else (1,))
-        can_split_sequence = self.framework.sequence_parallel or bool(shape.expert_layers)
+        job, pins = self.job, self.pins
+        eps = self._degrees("ep", divisors(self._experts))
+        splits_experts = self._broken_rule(expert_tp=2) is None
+        can_split_sequence = self.framework.sequence_parallel or self._experts > 1
         wants_split_sequence = can_split_sequence if pins.sequence_parallel is None else pins.sequence_parallel
         for tp, pp, cp in self._divisions():
             per_stage = job.cluster.gpus // pp
@@ -160,8 +186,8 @@ class Space:
                 if per_stage % ep:
                     self.illegal["ep doesn't divide gpus/pp"] += 1
                     continue
-                # Experts are split like the other matrices where there is room, unless they have biases.
-                expert_tp = tp if per_stage % (ep * tp) == 0 and not shape.expert_bias else 1
+                # Experts are split like the other matrices where there is room.
+                expert_tp = tp if per_stage % (ep * tp) == 0 and splits_experts else 1
                 usable = self._within_mesh(shardings, tp, cp, ep * expert_tp)
                 yield Split(tp, pp, cp, ep, dp, expert_tp, sequence_parallel, sequences, micro_batches, usable)
 

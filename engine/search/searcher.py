@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.layout import Layout
-from llmplan.engine.layout.space import MICRO_BATCHES, Space, Split
+from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory.buffers import CONTEXT_BYTES
 from llmplan.engine.memory.peak import FITS_BELOW, MemoryModel
-from llmplan.engine.memory.states import Held, left_on_gpu, state_sizes
+from llmplan.engine.operations.setting import Shard
 from llmplan.engine.progress import heartbeat
-from llmplan.engine.speed.layers import Slice
-from llmplan.engine.speed.step import StepModel, straggler_share
+from llmplan.engine.search.least_memory import LeastMemory
+from llmplan.engine.search.space import MOST_MICRO_BATCH, Space, Split
+from llmplan.engine.speed.phase import Slice, straggler_share
+from llmplan.engine.speed.step import StepModel
+from llmplan.engine.step.phase import PlacedPhase
 
 NEAR_TIE = 0.02
 _ROUNDING = 1 - 1e-9  # keeps a bound below the value that it equals on paper
@@ -59,58 +61,36 @@ class Searcher:
     """Searches one job's layouts, on its own GPU count or others, reusing its partial results."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.memory = job, MemoryModel(job)
+        self.job, self._placed = job, [PlacedPhase(job, phase) for phase in job.phases]
+        self.memory = MemoryModel(job, self._placed)
+        self.least_memory = LeastMemory(self.memory.phases[-1])
         self._step_models: dict[bool, StepModel] = {}
 
     def steps(self, job: Job) -> StepModel:
         is_multi_node = job.cluster.nodes > 1
         if is_multi_node not in self._step_models:
-            self._step_models[is_multi_node] = StepModel(job, self.memory)
+            self._step_models[is_multi_node] = StepModel(job, self._placed)
         return self._step_models[is_multi_node]
 
-    def _least_state_bytes(self, split: Split) -> tuple[float, float]:
-        """On the mean stage, which the worst can only exceed: without gradients, and with them."""
-        job, least = self.job, (math.inf, math.inf)
-        routed = job.shape.expert_layers * job.counts.routed_experts
-        dense, routed_here = (
-            (job.counts.total - routed) / split.tp / split.pp,
-            routed / (split.ep * split.expert_tp) / split.pp,
-        )
-        expert_replicas = split.tp * split.cp * split.dp // (split.ep * split.expert_tp)
-        adapters = job.adapter_params / split.tp / split.pp
-        for zero, shards in split.shardings:
-            each = self.memory.each[zero]
-            held, shard = dense + routed_here, dense / shards + routed_here / min(shards, expert_replicas)
-            size = each.frozen_block or each.weight
-            mean = Held(held, adapters or held, adapters / shards or shard, held * size, shard * size)
-            weights, gradients, optimizer = left_on_gpu(job.recipe, state_sizes(mean, each, zero), zero)
-            early = weights + optimizer + gradients * (each.style != "torch")
-            least = min(least[0], early), min(least[1], weights + gradients + optimizer)
-        return least
-
     def families(self, space: Space, most_share: float = math.inf) -> Iterator[Family]:
-        memory, shape, seq_len = self.memory, self.job.shape, self.job.data.seq_len
+        capacity_bytes = self.memory.capacity_bytes
         for split in space.splits():
             heartbeat()
-            early, whole = self._least_state_bytes(split)
-            if whole * _ROUNDING > most_share * memory.capacity_bytes:
+            at_loss_bytes, at_step_bytes = self.least_memory.state_bytes(split)
+            if at_step_bytes * _ROUNDING > most_share * capacity_bytes:
                 continue
-            first = memory.stages(split.pp, 1)[0 if split.pp == 1 else -1]
-            layers = min(first.layers, max(0, shape.layers // split.pp - 1)) if split.pp > 1 else shape.layers
             for recompute in space.recomputes:
-                dense, sparse = memory.layer_bytes(split.tp, split.sequence_parallel, recompute, False)
-                per_sequence = seq_len / split.cp * layers * min(dense.kept, sparse.kept)
+                sequence_bytes = self.least_memory.sequence_bytes(split, recompute)
                 for micro_batch in split.micro_batches:
-                    saved = per_sequence * min(split.pp * micro_batch, split.sequences)
-                    share = (max(early + saved, whole) + CONTEXT_BYTES) / memory.capacity_bytes
-                    yield Family(share * _ROUNDING, split, micro_batch, recompute)
+                    saved_bytes = sequence_bytes * min(split.pp * micro_batch, split.sequences)
+                    least_bytes = max(at_loss_bytes + saved_bytes, at_step_bytes) + CONTEXT_BYTES
+                    yield Family(least_bytes / capacity_bytes * _ROUNDING, split, micro_batch, recompute)
 
     def _least_step_s(self, steps: StepModel, family: Family, vpp: int, recompute: str) -> float:
         """Equal stages, the most interleaving, and no traffic between stages or replicas."""
         _, split, micro_batch, _ = family
-        part = Slice(split.tp, split.cp, split.ep, split.expert_tp, micro_batch, split.sequence_parallel)
         rounds = split.sequences // micro_batch + (split.pp - 1) / vpp
-        return steps.slice_time(part, recompute).model_s / split.pp * rounds * _ROUNDING
+        return steps.micro_batch_s(Slice(split.shard, split.cp, micro_batch, recompute)) / split.pp * rounds * _ROUNDING
 
     def rank(self, job: Job, *, most_share: float, top: int = 1, slowest_s: float = math.inf) -> Ranking:
         """The `top` fastest layouts that need at most this share of the card."""
@@ -134,7 +114,7 @@ class Searcher:
             if self._least_step_s(steps, family, most_vpp, family.recompute) * stretch > slowest_s:
                 continue
             for layout in space.variants(*family[1:]):
-                if (step_s := sum(steps.step(layout))) > slowest_s:
+                if (step_s := steps.step_s(layout)) > slowest_s:
                     continue
                 if (share := self.memory.share_of_capacity(layout)) > most_share:
                     too_big += 1
@@ -156,7 +136,7 @@ class Searcher:
             for layout in space.variants(split, micro_batch, recompute):
                 if (share := self.memory.share_of_capacity(layout)) < most_share:
                     best, most_share = layout, share
-        return Candidate(sum(self.steps(job).step(best)), best, most_share) if best else None
+        return Candidate(self.steps(job).step_s(best), best, most_share) if best else None
 
     def can_fit(self, job: Job) -> bool:
         return self.smallest(job, most_share=1, good_enough=1) is not None
@@ -166,11 +146,13 @@ class Searcher:
         return bool(self.rank(job, most_share=1, slowest_s=step_s).fastest)
 
     def top_speed(self, job: Job) -> float:
-        """Tokens a second on one GPU that no GPU count can beat: whole layers, the largest micro-batch."""
+        """Real tokens a second on one GPU that no GPU count can beat: whole layers, the best micro-batch."""
         pins, steps = job.scenario, self.steps(job)
-        tp, cp, micro_batch = pins.tp or 1, pins.cp or 1, pins.micro_batch or MICRO_BATCHES[-1]
-        time = steps.slice_time(Slice(tp, cp, 1, 1, micro_batch, tp > 1), pins.recompute or "none")
-        return micro_batch * job.data.seq_len / (tp * cp) / time.model_s
+        tp, cp = pins.tp or 1, pins.cp or 1
+        sizes = [pins.micro_batch] if pins.micro_batch else [2**n for n in range(MOST_MICRO_BATCH.bit_length())]
+        slices = (Slice(Shard(tp, tp > 1), cp, size, pins.recompute or "none") for size in sizes)
+        sequences_per_s = max(part.micro_batch / steps.micro_batch_s(part) for part in slices)
+        return sequences_per_s * job.data.tokens_per_sequence / (tp * cp)
 
     def best_ranking(self, job: Job, *, top: int = 1) -> Ranking:
         """Layouts that plainly fit; failing those, the tight ones; failing those, the smallest."""

@@ -1,22 +1,33 @@
 """What makes a layout legal, and the error for a pin that is not."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.data import Data, divisors
 from llmplan.engine.jobs.recipe import Recipe
-from llmplan.engine.model.shape import Shape
+from llmplan.engine.operations.base import Divides
 
 # The embedding and the loss can each take the place of a layer in a pipeline.
 END_SLOTS = 2
 
 
-def splits_heads(shape: Shape, tp: int) -> bool:
-    """KV heads are shared out, or copied when there are fewer of them than GPUs."""
-    return shape.heads % tp == 0 and (shape.kv_heads % tp == 0 or tp % shape.kv_heads == 0)
+def broken_rule(rules: Iterable[Divides], degrees: Mapping[str, int]) -> Divides | None:
+    """An axis that `degrees` leaves out counts as 1."""
+    return next((rule for rule in rules if not rule.allows(math.prod(degrees.get(a, 1) for a in rule.axes))), None)
+
+
+def rule_text(rule: Divides) -> str:
+    if rule.size == 1:
+        return f"must be 1 with {rule.what}"
+    return f"must divide{' or be a multiple of' if rule.may_copy else ''} the {rule.size:,} {rule.what}"
+
+
+def expert_count(rules: Iterable[Divides]) -> int:
+    """What ep must divide: 1 for a model without experts."""
+    return math.gcd(*(rule.size for rule in rules if rule.axes == ("ep",))) or 1
 
 
 def splits_sequence(seq_len: int, cp: int) -> bool:
@@ -32,23 +43,26 @@ def _require(key: str, value: int | None, is_legal: Callable[[int], bool], among
     raise InputError(f"{value} {rule}" + (f"; try {listed(nearest)}" if nearest else ""), key)
 
 
-def _check_against_model(pins: Scenario, shape: Shape, seq_len: int) -> None:
-    heads = f"must divide the {shape.heads} heads, and divide or be a multiple of the {shape.kv_heads} KV heads"
-    _require("tp", pins.tp, lambda tp: splits_heads(shape, tp), divisors(shape.heads), heads)
-    _require(
-        "pp",
-        pins.pp,
-        lambda pp: pp <= shape.layers,
-        divisors(pins.gpus),
-        f"exceeds the {shape.layers} layers",
-    )
+def _check_against_blocks(pins: Scenario, rules: Sequence[Divides]) -> None:
+    """Each axis in turn, with the ones before it."""
+    binding, degrees = [rule for rule in rules if rule.binds_pins], {}
+    for axis in ("tp", "cp", "pp", "ep"):
+        degrees[axis] = value = getattr(pins, axis) or 1
+        if rule := broken_rule(binding, degrees):
+            others = "".join(f"times {other} " for other in rule.axes if other != axis and rule.size > 1)
+            sizes = {n for each in binding if axis in each.axes for n in divisors(each.size)}
+            legal = sorted(n for n in sizes if not broken_rule(binding, degrees | {axis: n}))
+            _require(axis, value, legal.__contains__, legal, others + rule_text(rule))
+    if (pins.ep or 1) > expert_count(rules):
+        raise InputError(f"{pins.ep} needs a model with experts; try 1", "ep")
+
+
+def _check_against_model(pins: Scenario, layers: int, seq_len: int) -> None:
+    _require("pp", pins.pp, lambda pp: pp <= layers, divisors(pins.gpus), f"exceeds the {layers} layers")
     halves = f"times 2 must divide seq_len ({seq_len:,})"
     _require("cp", pins.cp, lambda cp: splits_sequence(seq_len, cp), divisors(seq_len), halves)
-    experts = shape.experts if shape.expert_layers else 1
-    rule = f"must divide the {experts} experts" if experts > 1 else "needs a model with experts"
-    _require("ep", pins.ep, lambda ep: experts % ep == 0, divisors(experts), rule)
-    most_vpp = 1 if pins.pp == 1 else (shape.layers + END_SLOTS) // (pins.pp or 2)
-    rule = "needs pp above 1" if pins.pp == 1 else f"makes more chunks than the {shape.layers} layers can fill"
+    most_vpp = 1 if pins.pp == 1 else (layers + END_SLOTS) // (pins.pp or 2)
+    rule = "needs pp above 1" if pins.pp == 1 else f"makes more chunks than the {layers} layers can fill"
     _require("vpp", pins.vpp, lambda vpp: vpp <= max(1, most_vpp), range(1, most_vpp + 1), rule)
 
 
@@ -87,8 +101,9 @@ def _check_against_batch(pins: Scenario, recipe: Recipe, batch: int, most_dp: in
         raise InputError(reason, "global_batch")
 
 
-def check_pins(pins: Scenario, shape: Shape, recipe: Recipe, data: Data) -> None:
-    _check_against_model(pins, shape, data.seq_len)
+def check_pins(pins: Scenario, rules: Sequence[Divides], layers: int, recipe: Recipe, data: Data) -> None:
+    _check_against_blocks(pins, rules)
+    _check_against_model(pins, layers, data.seq_len)
     _check_against_batch(pins, recipe, data.global_batch, _check_against_gpus(pins))
     if recipe.offload == "all" and pins.zero not in (None, 3):
         raise InputError("all needs zero = 3; use that, or offload = optimizer", "offload")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.layout.search import Searcher
 from llmplan.engine.memory.peak import Memory
-from llmplan.engine.speed.runs import Run
+from llmplan.engine.questions.runs import Run
+from llmplan.engine.search.searcher import Searcher
 from llmplan.engine.speed.throughput import Speed, predict_speed
 
 

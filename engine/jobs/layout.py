@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from llmplan.engine.operations.setting import Shard
+
 SEARCHED_KEYS = ("tp", "pp", "cp", "ep", "vpp", "zero", "shard_size", "micro_batch", "recompute")
 
 
@@ -28,6 +30,14 @@ class Layout(NamedTuple):
     @property
     def expert_replicas(self) -> int:
         return self.tp * self.cp * self.dp // (self.ep * self.expert_tp)
+
+    @property
+    def gpus(self) -> int:
+        return self.tp * self.pp * self.replicas
+
+    @property
+    def shard(self) -> Shard:
+        return Shard(self.tp, self.sequence_parallel, self.ep, self.expert_tp)
 
     @property
     def is_hybrid(self) -> bool:

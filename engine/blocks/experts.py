@@ -1,0 +1,42 @@
+"""A mixture of experts (Shazeer et al. 2017), with shared experts that every token visits (Dai et al. 2024)."""
+
+from collections.abc import Iterator
+
+from llmplan.engine.blocks.mlp import FeedForward
+from llmplan.engine.inputs.entries import Flag, Size, SizeOrZero
+from llmplan.engine.operations.base import Operation
+from llmplan.engine.operations.experts import Dispatch, Routing, routed
+from llmplan.engine.operations.linear import Linear
+from llmplan.engine.operations.recomputation import EXPERT_ACTIVATION, LAYER_NORM
+
+
+class Experts(FeedForward):
+    title = "experts"
+
+    experts: Size
+    experts_per_token: Size
+    expert_ffn: Size
+    expert_bias: Flag = False  # on the router and the routed experts
+    shared_experts: SizeOrZero = 0
+    shared_expert_ffn: SizeOrZero = 0
+    shared_expert_gate: Flag = False
+
+    def _scorer(self, outputs: int, *, bias: bool, is_input_saved: bool) -> Linear:
+        return Linear(
+            self.hidden, outputs, (), bias, "none", is_input_saved=is_input_saved, is_exact=True, reads=LAYER_NORM
+        )
+
+    def operations(self) -> Iterator[Operation]:
+        routing = Routing(self.experts, self.experts_per_token)
+        shared_width = self.shared_experts * (self.shared_expert_ffn or self.expert_ffn)
+        expert = self.mlp(self.hidden, self.expert_ffn, bias=self.expert_bias, role=EXPERT_ACTIVATION)
+        yield self._scorer(self.experts, bias=self.expert_bias, is_input_saved=shared_width > 0)
+        yield Dispatch(self.hidden, routing)
+        yield from routed(expert, routing, has_bias=self.expert_bias)
+        if shared_width:
+            yield from self.mlp(self.hidden, shared_width, bias=self.mlp_bias, reads=LAYER_NORM)
+        if self.shared_expert_gate:
+            yield self._scorer(1, bias=False, is_input_saved=True)
+
+
+BLOCK = Experts

@@ -1,0 +1,185 @@
+"""What a pipeline stage holds at each moment of a phase. The peak is their maximum, not their sum."""
+
+from typing import NamedTuple
+
+from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.memory import buffers
+from llmplan.engine.memory.activations import LayerBytes, layer_bytes
+from llmplan.engine.operations.setting import FP32_BYTES, Shard
+from llmplan.engine.step.phase import PlacedPhase, share_of
+from llmplan.engine.step.stages import Stage, micro_batches_in_flight
+from llmplan.engine.step.states import BytesPerParam, GpuShare, resident_states
+
+MOMENTS = (
+    "the end of the forward pass",
+    "the start of the backward pass",
+    "the end of the backward pass",
+    "the optimizer step",
+)
+_FP8_BYTES = 1
+_LIVE_LAYERS = 2  # the one that runs, and the one on its way in or out
+
+
+class Moment(NamedTuple):
+    """Bytes in tensors."""
+
+    weights: float
+    gradients: float
+    optimizer: float
+    activations: float
+    logits: float
+    buffers: float
+
+
+class Activations(NamedTuple):
+    """Of a stage, in bytes."""
+
+    tokens: float  # in a micro-batch
+    in_flight: float  # micro-batches
+    kept_per_token: float
+    saved: float
+    saved_by_ends: float  # freed as soon as the backward pass starts
+    rebuilt: float
+    offloaded: float
+    logits: float
+    messages: float
+
+
+class StagePeak(NamedTuple):
+    """With the figures behind it, so that it can be explained."""
+
+    stage: Stage
+    share: GpuShare
+    per_param: BytesPerParam
+    activations: Activations
+    moments: tuple[Moment, ...]  # in the order of MOMENTS
+    slack_share: float
+    slack_bytes: float
+    reserved_bytes: float
+
+
+class _Gradients(NamedTuple):
+    at_loss: float
+    after_output: float
+    before_embedding: float
+    at_end: float
+
+
+class PhaseMemory:
+    def __init__(self, placed: PlacedPhase) -> None:
+        self.placed, self.job = placed, placed.job
+        self._layers: dict[tuple[int, bool, str, bool], tuple[LayerBytes, ...]] = {}
+
+    def layers(self, tp: int, sequence_parallel: bool, recompute: str, autocast: bool) -> tuple[LayerBytes, ...]:
+        """For each of the phase's parts. A GPU's experts get as many tokens whatever ep is."""
+        key = (tp, sequence_parallel, recompute, autocast)
+        if key not in self._layers:
+            recipe, length = self.job.recipe, self.job.data.peak_length
+            kernels, shard = recipe.kernels(autocast=autocast), Shard(tp, sequence_parallel)
+            self._layers[key] = tuple(
+                layer_bytes(part, kernels, length, shard, recipe.policy(recompute)) for part in self.placed.parts
+            )
+        return self._layers[key]
+
+    def _autocasts(self, zero: int, per_param: BytesPerParam) -> bool:
+        """FP32 weights that are cast as they are used. FSDP casts them as it gathers them instead."""
+        recipe = self.job.recipe
+        return recipe.is_mixed and not recipe.is_lora and zero < 2 and per_param.style == "torch"
+
+    def _activations(self, layout: Layout, stage: Stage, autocast: bool) -> Activations:
+        layers = self.layers(layout.tp, layout.sequence_parallel, layout.recompute, autocast)
+        tokens = layout.micro_batch * self.job.data.peak_length.positions / layout.cp
+        kept = kept_input = by_ends = rebuilt = logits = messages = 0.0
+        for index, count in stage.parts:
+            layer, part = layers[index], self.placed.parts[index]
+            copies = layout.cp if part.patches else 1  # cp doesn't split a tower's work
+            if layer.logits:
+                by_ends += count * layer.kept
+                logits += count * layer.logits * min(tokens, layer.logit_tokens)
+                continue
+            kept += count * copies * layer.kept
+            kept_input += count * copies * layer.kept_input
+            rebuilt = max(rebuilt, copies * layer.rebuilt)
+            if layer.messages:
+                messages = max(messages, buffers.message_bytes_per_token(self.job, layout, layer.messages))
+        in_flight = micro_batches_in_flight(
+            rank=stage.rank, pp=layout.pp, vpp=layout.vpp, accumulation=layout.accumulation
+        )
+        offloaded = 0.0
+        if self.job.recipe.offload_activations and stage.layers > _LIVE_LAYERS:
+            offloaded = tokens * in_flight * kept_input * (1 - _LIVE_LAYERS / stage.layers)
+        saved = tokens * in_flight * kept - offloaded
+        return Activations(
+            tokens, in_flight, kept, saved, tokens * by_ends, tokens * rebuilt, offloaded, logits, tokens * messages
+        )
+
+    def _weight_copy_bytes(self, layout: Layout, stage: Stage, share: GpuShare, autocast: bool) -> float:
+        """Low-precision copies that live from the forward pass to the backward pass."""
+        job, copies = self.job, 0.0
+        in_layers = share.params - stage.ends.total / layout.tp
+        if job.recipe.precision == "fp8":
+            are_all_live = layout.zero < 3 or layout.pp > 1
+            copies += _FP8_BYTES * in_layers * (1 if are_all_live else _LIVE_LAYERS / max(_LIVE_LAYERS, stage.layers))
+        if autocast:
+            in_output = job.shape.embedding_weights / layout.tp if stage.is_last else 0
+            copies += job.recipe.value_bytes * (in_output + (0 if layout.recompute == "full" else in_layers))
+        return copies
+
+    def _step_copy_bytes(self, layout: Layout, share: GpuShare, per_param: BytesPerParam) -> float:
+        """DeepSpeed makes an FP32 copy of its gradients to step with. Fused AdamW needs none."""
+        recipe = self.job.recipe
+        if per_param.style != "deepspeed" or not recipe.is_mixed or recipe.offload != "none":
+            return 0
+        owned = share.owned(layout.zero)
+        return FP32_BYTES * (min(owned, buffers.DEEPSPEED_LIVE_PARAMS) if layout.zero == 3 else owned)
+
+    def _gradients(
+        self, layout: Layout, stage: Stage, share: GpuShare, per_param: BytesPerParam, whole: float, autocast: bool
+    ) -> _Gradients:
+        job, is_tied = self.job, self.job.shape.tied_embeddings
+        # PyTorch frees gradients after a step, so without accumulation they appear while going back.
+        are_fresh = per_param.style == "torch" and layout.accumulation == 1
+        embedding = 0 if job.recipe.is_lora else job.shape.embedding_weights / layout.tp
+        at_end = whole
+        if stage.is_first and per_param.style != "megatron":
+            # A new gradient for the embedding exists beside the one it is added to; twice over when tied.
+            copies = 2 if is_tied and layout.pp == 1 else 0 if are_fresh else 1
+            at_end += copies * embedding * (per_param.gradient if autocast else job.recipe.value_bytes)
+        if not are_fresh or not share.trained:
+            return _Gradients(whole, whole, whole, at_end)
+        of_embedding = whole * embedding / share.trained
+        after_output = of_embedding if stage.is_last else 0
+        before_embedding = whole - of_embedding if stage.is_first and not is_tied else whole
+        return _Gradients(0, after_output, before_embedding, at_end)
+
+    def _slack_share(self, layout: Layout) -> float:
+        """Blocks that were used on another stream, as tp's collectives use them, come back late."""
+        constants = self.job.catalog.calibration.constants
+        share = constants.allocator_slack
+        if layout.tp > 1 and not self.job.recipe.framework.overlaps_tp:
+            share += constants.allocator_slack_tp
+        return share
+
+    def stage_peak(self, layout: Layout, stage: Stage) -> StagePeak:
+        job, share = self.job, share_of(stage, layout)
+        per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
+        autocast = self._autocasts(layout.zero, per_param)
+        weights, whole_gradients, optimizer = resident_states(job.recipe, share, per_param, layout.zero)
+        in_use = weights + self._weight_copy_bytes(layout, stage, share, autocast)
+        gradients = self._gradients(layout, stage, share, per_param, whole_gradients, autocast)
+        held = self._activations(layout, stage, autocast)
+        working = buffers.weight_buffer_bytes(job, layout, stage, share, per_param)
+        busy = working + held.messages
+        at_loss = Moment(in_use, gradients.at_loss, optimizer, held.saved + held.saved_by_ends, held.logits, busy)
+        going_back = Moment(in_use, gradients.after_output, optimizer, held.saved + held.rebuilt, 0, busy)
+        at_end = Moment(weights, gradients.at_end, optimizer, 0, 0, busy)
+        if gradients.before_embedding + held.rebuilt > gradients.at_end:
+            at_end = Moment(weights, gradients.before_embedding, optimizer, held.rebuilt, 0, busy)
+        stepping_gradients = whole_gradients + self._step_copy_bytes(layout, share, per_param)
+        moments = (at_loss, going_back, at_end, Moment(weights, stepping_gradients, optimizer, 0, 0, working))
+        # The allocator can't reuse every hole that short-lived tensors leave.
+        short_lived = max(at_loss.activations + at_loss.logits, going_back.activations) + busy
+        slack_share = self._slack_share(layout)
+        slack_bytes = slack_share * short_lived
+        reserved_bytes = max(map(sum, moments)) + slack_bytes
+        return StagePeak(stage, share, per_param, held, moments, slack_share, slack_bytes, reserved_bytes)

@@ -1,0 +1,161 @@
+"""The time of one phase of a step, as its slowest pipeline stage lives it."""
+
+import math
+from typing import NamedTuple
+
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.lengths import Length
+from llmplan.engine.operations.recomputation import kept_input_share
+from llmplan.engine.operations.setting import Shard
+from llmplan.engine.speed import pipeline
+from llmplan.engine.speed.collectives import Fabric
+from llmplan.engine.speed.layer import LayerTime, LayerTimer, LayerWork, smooth_max
+from llmplan.engine.speed.states import StateTimer
+from llmplan.engine.step.phase import PlacedPhase, share_of
+from llmplan.engine.step.stages import Stage
+from llmplan.engine.step.states import BytesPerParam
+
+_GPUS_WITHOUT_STRAGGLERS = 8
+
+
+class Slice(NamedTuple):
+    """What a layer's time depends on. Many layouts share one."""
+
+    shard: Shard
+    cp: int
+    micro_batch: int
+    recompute: str
+
+
+class SliceTime(NamedTuple):
+    """For one micro-batch, and each of the phase's parts."""
+
+    work: tuple[LayerWork, ...]
+    causes: list[LayerTime]
+    seconds: list[float]
+    model_s: float  # through every layer
+
+
+class PhaseTime(NamedTuple):
+    """Seconds. `layers` is the stage's own work on all its micro-batches."""
+
+    layers: float
+    pp_traffic: float
+    bubble: float
+    dp_traffic: float
+    optimizer: float
+    offload: float
+    stragglers: float
+
+
+def slice_of(layout: Layout) -> Slice:
+    return Slice(layout.shard, layout.cp, layout.micro_batch, layout.recompute)
+
+
+def straggler_share(job: Job, gpus: int) -> float:
+    """A step ends when its slowest GPU does, and the slowest of more is slower."""
+    return job.catalog.calibration.constants.straggler_share * max(0, math.log2(gpus / _GPUS_WITHOUT_STRAGGLERS))
+
+
+class PhaseTimer:
+    def __init__(self, job: Job, placed: PlacedPhase, fabric: Fabric) -> None:
+        self.job, self.placed, self.fabric = job, placed, fabric
+        self.layers = LayerTimer(job, fabric)
+        self.states = StateTimer(job, fabric, self.layers.rates)
+        self._work: dict[tuple[Shard, Length, str], tuple[LayerWork, ...]] = {}
+        self._times: dict[Slice, SliceTime] = {}
+        self._lengths: dict[int, Length] = {}
+
+    def _length(self, micro_batch: int) -> Length:
+        if micro_batch not in self._lengths:
+            self._lengths[micro_batch] = self.job.data.mean_length(micro_batch)
+        return self._lengths[micro_batch]
+
+    def slice_time(self, part: Slice) -> SliceTime:
+        if known := self._times.get(part):
+            return known
+        shard, cp, micro_batch, recompute = part
+        length = self._length(micro_batch)
+        if (work := self._work.get((shard, length, recompute))) is None:
+            policy = self.job.recipe.policy(recompute)
+            work = tuple(self.layers.work(each, length, shard, policy) for each in self.placed.parts)
+            self._work[shard, length, recompute] = work
+        causes = [self.layers.time(each, micro_batch * length.positions, shard, cp) for each in work]
+        seconds = [sum(each) for each in causes]
+        model_s = sum(count * seconds[index] for index, count in self.placed.stages.whole.parts)
+        time = self._times[part] = SliceTime(work, causes, seconds, model_s)
+        return time
+
+    def slowest_stage(self, time: SliceTime, layout: Layout) -> tuple[float, Stage]:
+        stages = self.placed.stages.distinct(layout.pp, layout.vpp)
+        return max((sum(count * time.seconds[index] for index, count in stage.parts), stage) for stage in stages)
+
+    def _gathering_s(self, layout: Layout, stage: Stage, per_param: BytesPerParam, time: SliceTime) -> float:
+        """For one micro-batch: what shows of the CPU's time to gather and free each layer's weights."""
+        if layout.zero < per_param.weights_shard_from or layout.pp > 1 or layout.shard_size == 1:
+            return 0
+        constants, shown_s = self.layers.constants, 0.0
+        for index, count in stage.parts:
+            work = time.work[index]
+            if per_param.style == "deepspeed":
+                hooks_s = work.kernels.launches * constants.gather_kernel_us / 1e6
+            else:
+                hooks_s = constants.gather_layer_ms / 1e3 if work.rows else 0
+            gpu_s = time.seconds[index] - time.causes[index].launch
+            shown_s += count * max(0.0, smooth_max(gpu_s, work.launch_s + hooks_s) - time.seconds[index])
+        return shown_s
+
+    def _activation_offload_s(self, layout: Layout, stage: Stage, tokens: float, stage_s: float) -> float:
+        recipe, shape = self.job.recipe, self.job.shape
+        if not recipe.offload_activations:
+            return 0
+        values = tokens * stage.layers * shape.stream_copies * shape.hidden * layout.shard.stream_share
+        size_bytes = kept_input_share(recipe.policy(layout.recompute)) * values * recipe.value_bytes
+        return layout.accumulation * self.states.activation_offload_s(size_bytes, stage_s)
+
+    def _ragged_share(self, layout: Layout) -> float:
+        """Replicas wait for the one with the longest rows: in every micro-batch if they share sharded states,
+        and otherwise once a step, when the differences have partly averaged out."""
+        if not self.job.data.is_ragged or layout.dp == 1:
+            return 0
+        own, longest = (self._length(layout.micro_batch * replicas).positions for replicas in (1, layout.dp))
+        return (longest / own - 1) / (1 if layout.zero >= 2 else math.sqrt(layout.accumulation))
+
+    def time(self, layout: Layout) -> PhaseTime:
+        job, states, time = self.job, self.states, self.slice_time(slice_of(layout))
+        stage_s, stage = self.slowest_stage(time, layout)
+        share, per_param = share_of(stage, layout), self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
+        tokens = layout.micro_batch * self._length(layout.micro_batch).positions / layout.cp
+        layers_s = layout.accumulation * stage_s
+        bubble_s = max(0.0, pipeline.bubble_s(slowest_stage_s=stage_s, all_stages_s=time.model_s, vpp=layout.vpp))
+        rounds = layout.accumulation + (layout.pp - 1) / layout.vpp
+        gathering_s = self._gathering_s(layout, stage, per_param, time)
+        sharing_s = states.data_parallel_s(layout, stage, per_param, stage_s + gathering_s)
+        offload_s = states.offload_s(layout, share, per_param)
+        return PhaseTime(
+            layers=layers_s,
+            pp_traffic=rounds * pipeline.handover_s(job, self.fabric, layout, tokens),
+            bubble=bubble_s,
+            dp_traffic=sharing_s + layout.accumulation * gathering_s,
+            optimizer=states.optimizer_s(layout, share, per_param),
+            offload=offload_s + self._activation_offload_s(layout, stage, tokens, stage_s),
+            stragglers=(layers_s + bubble_s) * (straggler_share(job, layout.gpus) + self._ragged_share(layout)),
+        )
+
+    def causes_s(self, layout: Layout) -> dict[str, float]:
+        """The parts sum to the phase's time."""
+        time = self.slice_time(slice_of(layout))
+        _, stage = self.slowest_stage(time, layout)
+        in_layers = {
+            cause: layout.accumulation * sum(count * getattr(time.causes[index], cause) for index, count in stage.parts)
+            for cause in LayerTime._fields
+        }
+        rest = self.time(layout)._asdict()
+        del rest["layers"]
+        return in_layers | rest
+
+    def recomputed_flops_per_token(self, layout: Layout) -> float:
+        work = self.slice_time(Slice(Shard(), 1, layout.micro_batch, layout.recompute)).work
+        parts = self.placed.stages.whole.parts
+        return sum(count * work[index].rows * work[index].kernels.recomputed_flops for index, count in parts)

@@ -1,0 +1,94 @@
+"""Weights, gradients and optimizer state: bytes for each parameter, and what a GPU holds of them."""
+
+from typing import NamedTuple
+
+from llmplan.engine.facts.frameworks import StateStyle
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.recipe import HALF_BYTES, Recipe
+from llmplan.engine.operations.setting import FP32_BYTES
+from llmplan.engine.step.stages import Params
+
+# Tensors as large as the weights that each optimizer keeps. Adafactor keeps only row and column sums.
+_MOMENTS = {"adamw": 2, "adamw-8bit": 2, "paged-adamw-8bit": 2, "sgd": 1, "muon": 1, "adafactor": 0.002}
+
+
+class BytesPerParam(NamedTuple):
+    """For one that is trained."""
+
+    style: StateStyle
+    weight: float
+    gradient: float
+    optimizer: float  # with the FP32 master weight, where that is separate
+    paged: float  # the part of that which the driver moves to host RAM when the card is full
+
+    @property
+    def weights_shard_from(self) -> int:
+        """The ZeRO stage. FSDP always shards them; what it calls ZeRO-2 keeps a gathered copy through the step."""
+        return 2 if self.style == "torch" else 3
+
+
+def bytes_per_param(job: Job, style: StateStyle) -> BytesPerParam:
+    recipe = job.recipe
+    weight = gradient = moment = FP32_BYTES
+    master = 0
+    if recipe.precision == "pure-bf16" and not recipe.is_lora:  # peft keeps adapters in FP32
+        weight = gradient = moment = HALF_BYTES
+    elif recipe.is_mixed and style != "torch":
+        weight, master = HALF_BYTES, FP32_BYTES
+        gradient = FP32_BYTES if style == "megatron" else HALF_BYTES
+    moments = _MOMENTS[recipe.optimizer] * (1 if recipe.optimizer.endswith("8bit") else moment)
+    if recipe.optimizer == "muon" and not recipe.is_lora:  # the embeddings stay with AdamW
+        moments += moment * job.counts.ends / job.counts.total
+    return BytesPerParam(style, weight, gradient, master + moments, moments if "paged" in recipe.optimizer else 0)
+
+
+class GpuShare(NamedTuple):
+    """One GPU's share of its stage. A `_shard` is what is left of it under ZeRO."""
+
+    params: float
+    trained: float
+    trained_shard: float
+    frozen_bytes: float
+    frozen_shard_bytes: float
+
+    def owned(self, zero: int) -> float:
+        """The parameters that this GPU updates."""
+        return self.trained_shard if zero else self.trained
+
+
+def gpu_share(dense: Params, routed: Params, *, tp: int, expert_gpus: int, shards: int, expert_shards: int) -> GpuShare:
+    """`expert_gpus` share one copy of the experts, as `tp` GPUs do of the rest."""
+    dense_gpus, routed_gpus = tp * shards, expert_gpus * expert_shards
+    return GpuShare(
+        dense.total / tp + routed.total / expert_gpus,
+        dense.trained / tp + routed.trained / expert_gpus,
+        dense.trained / dense_gpus + routed.trained / routed_gpus,
+        dense.frozen_bytes / tp + routed.frozen_bytes / expert_gpus,
+        dense.frozen_bytes / dense_gpus + routed.frozen_bytes / routed_gpus,
+    )
+
+
+class States(NamedTuple):
+    """Bytes."""
+
+    weights: float
+    gradients: float
+    optimizer: float
+
+
+def owned_states(share: GpuShare, per_param: BytesPerParam, zero: int) -> States:
+    """ZeRO-1 shards the optimizer, 2 the gradients too, and 3 the weights (Rajbhandari et al. 2020)."""
+    if zero >= per_param.weights_shard_from:
+        weights = per_param.weight * share.trained_shard + share.frozen_shard_bytes
+    else:
+        weights = per_param.weight * share.trained + share.frozen_bytes
+    gradients = per_param.gradient * (share.trained_shard if zero >= 2 else share.trained)
+    return States(weights, gradients, per_param.optimizer * share.owned(zero))
+
+
+def resident_states(recipe: Recipe, share: GpuShare, per_param: BytesPerParam, zero: int) -> States:
+    """What stays on the card. Offloading the optimizer takes sharded gradients along with it."""
+    weights, gradients, optimizer = owned_states(share, per_param, zero)
+    if recipe.offload == "none":
+        return States(weights, gradients, optimizer - per_param.paged * share.owned(zero))
+    return States(0 if recipe.offload == "all" else weights, 0 if zero >= 2 else gradients, 0)
