@@ -1,24 +1,21 @@
 """The built-in catalog, with the site's and the user's files laid over it."""
 
 import os
-import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import date
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from llmplan.catalogs.calibration import builtin_calibration
-from llmplan.catalogs.frameworks import builtin_frameworks
-from llmplan.catalogs.text import data_text, decode, in_file, parse_toml, read_bytes, without_format
+from llmplan.catalogs.builtin import builtin_catalog, model_entry
+from llmplan.catalogs.text import decode, in_file, parse_toml, read_bytes, without_format
 from llmplan.engine.errors import InputError, did_you_mean, quoted
-from llmplan.engine.facts.catalog import Catalog, Site
+from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.hardware import Gpu
+from llmplan.engine.facts.site import Site
 from llmplan.engine.inputs.entries import validated
 from llmplan.engine.inputs.names import folded, key_name
-from llmplan.engine.model.custom import inheritable
-from llmplan.engine.model.shape import Model, Shape
+from llmplan.engine.model.shape import Model
 
 SITE_FOLDER = Path("/etc/llmplan")
 _SECTIONS = ("gpus", "models", "site", "gres", "partitions")
@@ -47,25 +44,6 @@ def _fields(value: object, where: str) -> Table:
         if isinstance(item, dict) and key not in ("blocks", "towers"):
             raise InputError(f'a name with a dot needs quotes, as in [models."llama-3.1-8b"]; see {quoted(key)}', where)
     return fields
-
-
-def _model(name: str, fields: Table, base: Model | None) -> Model:
-    about = {key: value for key, value in fields.items() if key in Model.model_fields}
-    sizes = {key: value for key, value in fields.items() if key not in about}
-    shape = validated(Shape, (inheritable(base.shape, sizes) if base else {}) | sizes, f"models.{name}")
-    inherited = base.model_dump() if base and base.id == name else {"family": base.family if base else ""}
-    return validated(Model, {"name": name} | inherited | about | {"id": name, "shape": shape}, f"models.{name}")
-
-
-@cache
-def builtin_catalog() -> Catalog:
-    gpus, models = (tomllib.loads(data_text(name)) for name in ("gpus.toml", "models.toml"))
-    return Catalog(
-        gpus={name: validated(Gpu, fields | {"id": name}) for name, fields in gpus["gpus"].items()},
-        models={name: _model(name, fields, None) for name, fields in models["models"].items()},
-        frameworks=builtin_frameworks(),
-        calibration=builtin_calibration(),
-    )
 
 
 def _existing(name: str, entries: Iterable[Gpu | Model]) -> str:
@@ -123,7 +101,7 @@ def _with_document(catalog: Catalog, document: Table) -> Catalog:
     for name, value in sections["models"].items():
         fields, name = _fields(value, f"models.{name}"), _existing(name, catalog.models.values())
         base = catalog.model(str(fields.pop("base"))) if "base" in fields else catalog.models.get(name)
-        catalog = replace(catalog, models={**catalog.models, name: _model(name, fields, base)})
+        catalog = replace(catalog, models={**catalog.models, name: model_entry(name, fields, base)})
     gres, partitions = (
         {name.lower(): catalog.gpu(str(gpu)).id for name, gpu in sections[section].items()}
         for section in ("gres", "partitions")

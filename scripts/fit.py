@@ -18,7 +18,7 @@ import numpy as np
 import tomlkit
 from scipy.optimize import least_squares
 
-from llmplan.catalogs.loading import builtin_catalog
+from llmplan.catalogs.builtin import builtin_catalog
 from llmplan.catalogs.runs import shipped_runs
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.constants import Calibration, Constants, Spread
@@ -26,7 +26,7 @@ from llmplan.engine.jobs.job import resolve
 from llmplan.engine.questions.runs import Run
 from llmplan.engine.questions.validation import Trial, by_source, figures, try_run
 from llmplan.engine.search.searcher import Searcher
-from llmplan.engine.speed.throughput import log_widths, overhead_share
+from llmplan.engine.speed.evidence import log_widths, overhead_share
 
 FIT_FILE = Path(__file__).parent.parent / "catalogs" / "data" / "fit.toml"
 OUTLIER_SCALE = 0.1  # log errors beyond this count less and less (a Cauchy loss)

@@ -13,7 +13,8 @@ from llmplan.tui.cli.output import tell
 
 # Commands are imported when they run, so that each pays only for its own.
 _MODULES = {
-    **dict.fromkeys(("cluster", "export", "track"), "cluster"),
+    **dict.fromkeys(("cluster", "export"), "cluster"),
+    "track": "track",
     **dict.fromkeys(("models", "validate", "completion"), "catalog"),
 }
 

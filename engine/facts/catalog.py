@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 from llmplan.engine.errors import InputError, closest, quoted
 from llmplan.engine.facts.constants import Calibration
 from llmplan.engine.facts.frameworks import Framework
 from llmplan.engine.facts.hardware import Gpu, Partition
+from llmplan.engine.facts.site import Site
 from llmplan.engine.formatting import listed
-from llmplan.engine.inputs import kinds
-from llmplan.engine.inputs.entries import Entry, Text, read_as
 from llmplan.engine.inputs.names import folded, looks_like_size
 from llmplan.engine.model.shape import Model
 
@@ -20,14 +19,6 @@ DEFAULT_MODEL = "llama-3.1-8b"
 DEFAULT_GPU = "h100-sxm"
 
 Named = TypeVar("Named", bound=Gpu | Model)
-
-
-class Site(Entry):
-    name: Text = ""
-    billing_unit: Text = ""
-    units_per_gpu_hour: Annotated[float | None, read_as(kinds.number(1e-6, 1e9))] = None
-    units_per_node_hour: Annotated[float | None, read_as(kinds.number(1e-6, 1e9))] = None
-    account: Text = ""  # for sbatch
 
 
 def _index(entries: Mapping[str, Named]) -> dict[str, list[str]]:

@@ -8,8 +8,8 @@ from llmplan.catalogs.text import data_text
 from llmplan.engine.jobs.job import resolve
 from llmplan.engine.questions.validation import figures, try_run
 from llmplan.engine.speed.collectives import Fabric
+from llmplan.engine.speed.evidence import THINLY_MEASURED_GPUS, WELL_MEASURED_GPUS
 from llmplan.engine.speed.pipeline import bubble_s
-from llmplan.engine.speed.throughput import THINLY_MEASURED_GPUS, WELL_MEASURED_GPUS
 from support.plans import CATALOG, UNSPLIT, job, planned, predicted, rows, scenarios, speed
 
 

@@ -7,19 +7,11 @@ from typing import Any, NamedTuple, NoReturn
 from llmplan.engine.errors import InputError, did_you_mean, quoted
 from llmplan.engine.inputs.keys import KEYS, PANELS, default_text, keys_in
 from llmplan.engine.inputs.kinds import FLAG
+from llmplan.tui.cli.options import Option, switch, value
+from llmplan.tui.cli.track_options import TRACK_EXAMPLES, TRACK_OPTIONS
 
 EXPORT_KINDS = ("sbatch", "megatron", "torchtitan", "deepspeed", "accelerate")
 SHELLS = ("bash", "zsh", "tcsh")
-
-Option = tuple[str, dict[str, Any]]
-
-
-def _switch(name: str, text: str) -> Option:
-    return name, {"action": "store_true", "help": text}
-
-
-def _value(name: str, metavar: str, text: str, **more: Any) -> Option:
-    return name, {"metavar": metavar, "help": text, **more}
 
 
 class Command(NamedTuple):
@@ -30,7 +22,7 @@ class Command(NamedTuple):
     has_formats: bool = True
 
 
-_ALL_GPUS = _switch("--all", "every GPU in the catalog, not only the usual ones")
+_ALL_GPUS = switch("--all", "every GPU in the catalog, not only the usual ones")
 # fmt: off
 COMMANDS = {
     "plan": Command("time, memory, layout and cost, for each file", (
@@ -44,9 +36,9 @@ COMMANDS = {
     "models": Command("the model catalog", ("models",), files=None),
     "layouts": Command("parallel layouts, fastest first", (
         'layouts --model llama-3.1-70b --gpus 512 --seq-len 32k --global-batch "4M tokens" --tp 8',),
-        (_value("--top", "N", "how many to list (default 10)", default="10"),)),
+        (value("--top", "N", "how many to list (default 10)", default="10"),)),
     "validate": Command("errors against measured runs", ("validate", "validate my-runs.csv"),
-        (_value("runs", "CSV", "your own runs (default: the shipped ones)", nargs="?"),), files=None),
+        (value("runs", "CSV", "your own runs (default: the shipped ones)", nargs="?"),), files=None),
     "cost": Command("rent, energy, rent or own, and GPUs ranked", (
         "cost --gpus 8 --duration 30d", "cost --gpus 64 --utilization 60%"), (_ALL_GPUS,)),
     "solve": Command("from a budget or a deadline to a run; it varies only keys that are not set", (
@@ -55,24 +47,19 @@ COMMANDS = {
     "scaling": Command("scaling laws for the job's compute", (
         "scaling --params 8B --tokens 15T --inference-tokens 50T",)),
     "sweep": Command("one key varied", ("sweep 70b.toml --vary gpus=64,128,256",),
-        (_value("--vary", "KEY=A,B,C", "the key and its values", required=True, action="append"),)),
+        (value("--vary", "KEY=A,B,C", "the key and its values", required=True, action="append"),)),
     "compare": Command("scenarios side by side", ("compare h100.toml b200.toml",), files="+"),
     "report": Command("an allocation request, in Markdown or CSV", (
         "report main.toml ablations.toml --unit node-hours",), (
-        _value("--unit", "UNIT", "gpu-hours, node-hours or site (default: the site's, if it has one)"),
-        _value("--contingency", "SHARE", "added once, to the subtotal (default 15%%)")), files="*"),
+        value("--unit", "UNIT", "gpu-hours, node-hours or site (default: the site's, if it has one)"),
+        value("--contingency", "SHARE", "added once, to the subtotal (default 15%%)")), files="*"),
     "cluster": Command("the partitions that Slurm offers", ("cluster",), files=None),
     "export": Command("a job script or a framework's settings", (
         "export sbatch 70b.toml --partition gpu > job.sbatch", "export megatron 70b.toml"),
-        (_value("kind", "KIND", ", ".join(EXPORT_KINDS), choices=EXPORT_KINDS),), has_formats=False),
-    "track": Command("a run under way, from its log", (
-        "track 70b.toml --log slurm-1234.out", "track 70b.toml --step-time 8.1s --save"), (
-        _value("--log", "LOG", "a training log, or - for standard input"),
-        _value("--step-time", "TIME", "a measured step time, in place of a log"),
-        _value("--speed", "N", "measured tokens/s per GPU, in place of a log"),
-        _switch("--save", "write the measurement into FILE as speed_factor"))),
+        (value("kind", "KIND", ", ".join(EXPORT_KINDS), choices=EXPORT_KINDS),), has_formats=False),
+    "track": Command("a run under way, from its log", TRACK_EXAMPLES, TRACK_OPTIONS),
     "completion": Command("a script that completes llmplan in a shell", ('completion bash >> ~/.bash_completion',),
-        (_value("shell", "SHELL", ", ".join(SHELLS), choices=SHELLS),), files=None, has_formats=False),
+        (value("shell", "SHELL", ", ".join(SHELLS), choices=SHELLS),), files=None, has_formats=False),
 }
 APP = Command("Plan an LLM training run: time, memory, layout and cost. With no command, it opens the app.", (
     "", "70b.toml --gpus 512", "plan --params 8B --tokens 160B --gpu h100 --gpus 1024", "solve --help"))
@@ -154,5 +141,5 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     files = getattr(arguments, "files", None)
     arguments.files = [files] if isinstance(files, str) else files or []
     arguments.command, arguments.format = name, getattr(arguments, "format", None)
-    arguments.flags = {key: value for key in KEYS if (value := getattr(arguments, key, None)) is not None}
+    arguments.flags = {key: given for key in KEYS if (given := getattr(arguments, key, None)) is not None}
     return arguments

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from llmplan.catalogs import load_catalog, with_model_of
-from llmplan.catalogs.loading import builtin_catalog
+from llmplan.catalogs.builtin import builtin_catalog
 from llmplan.catalogs.runs import held_out_errors, read_runs, shipped_runs
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS

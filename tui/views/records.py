@@ -8,14 +8,13 @@ from llmplan.engine.money import cost
 from llmplan.engine.money.solve import Answer, Solution
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.questions.tracking import Progress
 from llmplan.engine.rules import ChinchillaRow, GpuRow
 from llmplan.engine.units import GB
 
 Record = dict[str, object]
 
 
-def _picked(source: object, names: str) -> Record:
+def picked(source: object, names: str) -> Record:
     """The keys are listed here, so that a result's fields can change without changing the output."""
     return {name: getattr(source, name, None) for name in names.split()}
 
@@ -23,16 +22,16 @@ def _picked(source: object, names: str) -> Record:
 def layout_record(prediction: Prediction, min_gpus: int | None) -> Record:
     layout, memory, speed = prediction.layout, prediction.memory, prediction.speed
     return {
-        "layout": _picked(
+        "layout": picked(
             layout, "tp pp cp ep vpp dp zero micro_batch recompute shard_size accumulation sequence_parallel"
         ),
         "memory": {
-            **_picked(memory, "allocated_gib reserved_gib peak_gib capacity_gib parts_gib verdict host_gib_per_node"),
+            **picked(memory, "allocated_gib reserved_gib peak_gib capacity_gib parts_gib verdict host_gib_per_node"),
             "min_gpus": min_gpus,
             "checkpoint_gb": memory.checkpoint_bytes / GB,
         },
         "speed": {
-            **_picked(speed, "tokens_per_s_per_gpu low high mfu step_s hfu causes_s bottleneck"),
+            **picked(speed, "tokens_per_s_per_gpu low high mfu step_s hfu causes_s bottleneck"),
             "evidence": speed.evidence.level,
         },
     }
@@ -45,8 +44,8 @@ def plan_record(planned: Plan) -> Record:
         reliability = prediction.time.reliability
         predicted = layout_record(prediction, planned.min_gpus) | {
             "time": {
-                **_picked(prediction.time, "seconds low high gpu_hours node_hours training_s jobs"),
-                **_picked(reliability, "useful_share mtbf_s"),
+                **picked(prediction.time, "seconds low high gpu_hours node_hours training_s jobs"),
+                **picked(reliability, "useful_share mtbf_s"),
                 "checkpoint_interval_s": reliability.interval_s,
                 "storage_gb": reliability.storage_bytes / GB,
             },
@@ -55,15 +54,15 @@ def plan_record(planned: Plan) -> Record:
     return {
         "model": {
             "name": job.model.name,
-            **_picked(job, "params active_params trainable_params flops_per_token"),
+            **picked(job, "params active_params trainable_params flops_per_token"),
         },
-        "data": _picked(job.data, "tokens steps seq_len global_batch"),
-        "cluster": {"gpu": job.cluster.gpu.id, **_picked(job.cluster, "gpus gpus_per_node nodes")},
+        "data": picked(job.data, "tokens steps seq_len global_batch"),
+        "cluster": {"gpu": job.cluster.gpu.id, **picked(job.cluster, "gpus gpus_per_node nodes")},
         "training": {
             "framework": job.recipe.framework.name,
-            **_picked(job.recipe, "method precision optimizer offload"),
+            **picked(job.recipe, "method precision optimizer offload"),
         },
-        "rule": _picked(planned.rule, "flops seconds gpu_hours usd memory_gb gpus_to_fit"),
+        "rule": picked(planned.rule, "flops seconds gpu_hours usd memory_gb gpus_to_fit"),
         **predicted,
         "warnings": list(planned.warnings),
     }
@@ -79,21 +78,21 @@ def gpu_record(row: GpuRow, min_gpus: int | None) -> Record:
         "fp16_tflops": row.tflops,
         "seconds": row.seconds,
         "min_gpus": min_gpus,
-        **_picked(row.gpu, "name training_tflops memory_gb usd_per_hour price_seller price_date"),
+        **picked(row.gpu, "name training_tflops memory_gb usd_per_hour price_seller price_date"),
     }
 
 
 def chinchilla_record(row: ChinchillaRow) -> Record:
     return {
         "model": row.model.id,
-        **_picked(row, "tokens single_seconds cluster_seconds"),
+        **picked(row, "tokens single_seconds cluster_seconds"),
         "name": row.model.name,
     }
 
 
 def model_record(model: Model) -> Record:
     counts = count_params(model.shape)
-    sizes = _picked(model.shape, "layers hidden heads kv_heads vocab experts max_seq_len")
+    sizes = picked(model.shape, "layers hidden heads kv_heads vocab experts max_seq_len")
     return {
         "model": model.id,
         "name": model.name,
@@ -108,11 +107,11 @@ def cost_record(planned: Plan) -> Record:
     return {
         "rent_usd": rental and rental.usd,
         "own_usd": owning.usd_per_useful_hour * rental.gpu_hours if owning and rental else None,
-        **_picked(owning, "break_even_gpu_hours break_even_days break_even_utilization"),
-        **_picked(rental, "seconds gpu_hours tokens usd_per_billion_tokens"),
+        **picked(owning, "break_even_gpu_hours break_even_days break_even_utilization"),
+        **picked(rental, "seconds gpu_hours tokens usd_per_billion_tokens"),
         "usd_per_gpu_hour": job.rent_usd(1),
         "own_usd_per_gpu_hour": owning.usd_per_useful_hour if owning else None,
-        **_picked(rental and cost.power_of(job, rental.seconds), "provision_kw kwh kg_co2"),
+        **picked(rental and cost.power_of(job, rental.seconds), "provision_kw kwh kg_co2"),
         "verdict": planned.prediction and planned.prediction.memory.verdict,
         "warnings": list(planned.warnings),
     }
@@ -142,19 +141,4 @@ def solve_record(solution: Solution) -> Record:
 
 def partition_record(partition: Partition) -> Record:
     fields = "gpu gres_type candidates gpus_per_node nodes nodes_up nodes_idle limit_s is_default is_up"
-    return {"partition": partition.name, **_picked(partition, fields)}
-
-
-def track_record(progress: Progress) -> Record:
-    measurement = progress.measurement
-    return {
-        "measured_tokens_per_s_per_gpu": measurement.tokens_per_s_per_gpu,
-        **_picked(
-            progress,
-            "remaining_seconds remaining_gpu_hours remaining_usd mfu verdict speed_factor done_share",
-        ),
-        "predicted_tokens_per_s_per_gpu": progress.prediction.speed.tokens_per_s_per_gpu,
-        "stall_share": measurement.stall_share,
-        "step": measurement.last.step if measurement.last else None,
-        "findings": progress.findings,
-    }
+    return {"partition": partition.name, **picked(partition, fields)}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cache
 
-from llmplan.catalogs.loading import builtin_catalog
+from llmplan.catalogs.builtin import builtin_catalog
 from llmplan.catalogs.runs import shipped_campaigns, shipped_runs
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job, resolve

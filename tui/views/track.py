@@ -7,6 +7,7 @@ from llmplan.engine.questions.tracking import Progress
 from llmplan.engine.units import YEAR_S
 from llmplan.tui.views.blocks import Block, Heading, bullets, facts, say
 from llmplan.tui.views.headline import mfu_text
+from llmplan.tui.views.records import Record, picked
 
 _STYLES = {"normal": "good", "fast": "warn", "slow": "warn", "impossible": "bad"}
 
@@ -42,3 +43,18 @@ def track_view(progress: Progress, source: str, now: datetime) -> list[Block]:
     elif not job.scenario.has("allocation_gpu_hours", "budget", "duration", "deadline"):
         lines.append(("Will it last", "set allocation_gpu_hours, budget or deadline"))
     return [Heading(f"From {source}"), say(verdict, _STYLES[progress.verdict]), *bullets(others), facts(*lines)]
+
+
+def track_record(progress: Progress) -> Record:
+    measurement = progress.measurement
+    return {
+        "measured_tokens_per_s_per_gpu": measurement.tokens_per_s_per_gpu,
+        **picked(
+            progress,
+            "remaining_seconds remaining_gpu_hours remaining_usd mfu verdict speed_factor done_share",
+        ),
+        "predicted_tokens_per_s_per_gpu": progress.prediction.speed.tokens_per_s_per_gpu,
+        "stall_share": measurement.stall_share,
+        "step": measurement.last.step if measurement.last else None,
+        "findings": progress.findings,
+    }

@@ -1,0 +1,11 @@
+"""The options of `track`."""
+
+from llmplan.tui.cli.options import switch, value
+
+TRACK_EXAMPLES = ("track 70b.toml --log slurm-1234.out", "track 70b.toml --step-time 8.1s --save")
+TRACK_OPTIONS = (
+    value("--log", "LOG", "a training log, or - for standard input"),
+    value("--step-time", "TIME", "a measured step time, in place of a log"),
+    value("--speed", "N", "measured tokens/s per GPU, in place of a log"),
+    switch("--save", "write the measurement into FILE as speed_factor"),
+)
