@@ -23,4 +23,4 @@ def test_the_python_example_runs(capsys):
 def test_the_site_example_loads():
     Path("site.toml").write_text(code_in("site.md", "toml"))
     catalog = load_catalog([Path("site.toml")])
-    assert (catalog.gpu("h200-nvl").memory_gb, catalog.model("our-4.5b").shape.layers) == (141, 16)
+    assert (catalog.gpu("gh200-144gb").memory_gb, catalog.model("our-4.5b").shape.layers) == (141, 16)

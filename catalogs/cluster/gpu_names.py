@@ -69,5 +69,8 @@ def candidates(catalog: Catalog, names: Iterable[str], memory_gib: float | None 
         found = [gpu for gpu in found if abs(size / gpu.memory_gb - 1) <= _MEMORY_TOLERANCE]
     if form := next((_FORMS[word] for word in everything if word in _FORMS), None):
         found = [gpu for gpu in found if _form(gpu) == form]
+    # Sites write "v100-32" too. A chip's plain name is the card that is sold under it, as "H200" is.
+    found = [gpu for gpu in found if f"{gpu.memory_gb:g}" in own] or found
+    found = [gpu for gpu in found if gpu.id == _chip(gpu)] or found
     # Every tool shows an MI250X as two devices.
     return tuple("mi250x-gcd" if gpu.id == "mi250x" else gpu.id for gpu in found)

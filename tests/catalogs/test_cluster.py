@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmplan.catalogs.cluster.discovery import discover, parse_nvidia_smi
+from llmplan.catalogs.cluster.gpu_names import candidates
 from llmplan.catalogs.cluster.sinfo import limit_s, parse_sinfo
 from support.plans import CATALOG, DATA, rows
 
 SAMPLES = DATA / "sinfo-samples.txt"
-A100S = ("a100-40gb", "a100-40gb-pcie", "a100-80gb", "a100-80gb-pcie")
+A100S = ("a100-40gb", "a100-40gb-pcie", "a100-64gb", "a100-80gb", "a100-80gb-pcie")
 
 
 def test_every_form_of_gres():
@@ -25,7 +26,7 @@ def test_every_form_of_gres():
         ("debug", 4, A100S, 1),
         ("lab", 8, ("a100-80gb", "a100-80gb-pcie"), 1),
         ("lab", 4, "a100-40gb", 0),
-        ("large", 4, (), 1),  # the H200 NVL is not the catalog's H200
+        ("large", 4, "h200-nvl", 1),
         ("large", 4, "a100-40gb", 0),
         ("legacy", 2, (), 1),
         ("main", 8, "h100-sxm", 2),
@@ -33,10 +34,11 @@ def test_every_form_of_gres():
         ("old", 16, "v100-32gb", 0),
         ("old", 4, A100S, 1),
         ("owners", 8, "a100-80gb", 1),
-        *[("private", count, (), up) for count, up in ((1, 0), (3, 0), (1, 1), (1, 1))],
+        *[("private", count, (), up) for count, up in ((1, 0), (3, 0), (1, 1))],
+        ("private", 1, "rtx-a5000", 1),
         ("rack", 4, "gb200", 1),
         ("shared", 4, ("a100-80gb", "a100-80gb-pcie"), 1),
-        ("short", 2, (), 1),  # nor is a 16 GB V100 its 32 GB one
+        ("short", 2, "v100-16gb", 1),
         ("viz", 4, "l40s", 0),
         ("ws", 4, (), 1),
     ]
@@ -102,3 +104,18 @@ def test_slices_and_unknown_cards_are_not_silently_taken_for_the_chosen_gpu(prog
     program("sinfo", "echo 'n1|mig|gpu:1g.10gb:7|(null)|1:00:00|idle'; echo 'n2|amd|gpu:mi210:8|(null)|infinite|idle'")
     assert "only MIG slices" in llmplan("plan --partition mig --gpu h100").err
     assert "(mi210) are taken to be" in llmplan("plan --json --partition amd --gpu h100").record["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("gres", "meant"),
+    [
+        ("h200", ("h200",)),
+        ("h200_nvl", ("h200-nvl",)),
+        ("v100-16", ("v100-16gb",)),
+        ("v100", ("v100-16gb", "v100-32gb")),
+        ("a800", ("a800-80gb",)),
+        ("rtx3080", ("rtx-3080",)),
+    ],
+)
+def test_slurm_names(gres, meant):
+    assert candidates(CATALOG, [gres]) == meant
