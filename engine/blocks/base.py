@@ -18,6 +18,8 @@ class Block(Entry):
 
     title: ClassVar[str]  # for messages
     kernel_package: ClassVar[str] = ""  # that holds its fast kernel, where PyTorch doesn't
+    is_plain: ClassVar[bool] = False  # any framework can run it
+    adds_to_stream: ClassVar[bool] = True  # the layer gives it a residual addition
 
     hidden: Size
     norm: NormStyle = "rms"
@@ -34,5 +36,5 @@ def block_class(kind: str) -> type[Block]:
     module = import_module(name) if kind.isidentifier() and find_spec(name) else None
     found: type[Block] | None = getattr(module, "BLOCK", None)
     if found is None:
-        raise InputError(f"unknown kind of block {quoted(kind)}; docs/site.md lists them")
+        raise InputError(f"unknown kind of block {quoted(kind)}; docs/models.md lists them")
     return found

@@ -27,7 +27,8 @@ class BuiltBlock:
     """Layers share these, and costs are cached for each one."""
 
     operations: tuple[Operation, ...]
-    kind: str = ""  # empty for what every model has: the norms around blocks, the embedding and the output
+    kind: str = ""  # empty for what any framework runs: the norms around blocks, the embedding and the output
+    adds_to_stream: bool = False
 
     @cached_property
     def weights(self) -> Weights:
@@ -104,7 +105,9 @@ class _Builder:
             sizes = block_class(kind)
             inherited = {field: value for field, value in self.stack if field in sizes.model_fields}
             block = validated(sizes, inherited | table, f"blocks.{name}")
-            self._blocks[name] = BuiltBlock(tuple(block.operations()), kind)
+            self._blocks[name] = BuiltBlock(
+                tuple(block.operations()), "" if block.is_plain else kind, block.adds_to_stream
+            )
         return self._blocks[name]
 
     def _surround(self, blocks: int) -> BuiltBlock:
@@ -129,8 +132,9 @@ class _Builder:
 
     def _layer(self, names: tuple[str, ...]) -> Layer:
         if names not in self._layers:
-            blocks = (self._surround(len(names)), *map(self._block, names))
-            self._layers[names] = Layer(blocks, self.stack.stream_copies * self.stack.hidden)
+            blocks = tuple(map(self._block, names))
+            surround = self._surround(sum(block.adds_to_stream for block in blocks))
+            self._layers[names] = Layer((surround, *blocks), self.stack.stream_copies * self.stack.hidden)
         return self._layers[names]
 
     def body(self) -> tuple[Layer, ...]:

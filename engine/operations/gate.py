@@ -1,0 +1,33 @@
+"""A gate on the output of attention or of a scan."""
+
+from dataclasses import dataclass
+
+from llmplan.engine.operations.base import Cost, Operation, Weights
+from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Setting, Shard
+from llmplan.engine.operations.work import Moved
+
+_FUSED_TENSORS_MOVED = 3  # x and z are read, and y is written
+_EAGER_NORM_TENSORS_SAVED = 4  # in FP32: x, z, f(z) and the normalised x
+_EAGER_NORM_LAUNCHES = 11
+
+
+@dataclass(frozen=True)
+class Gate(Operation):
+    """y = x · f(z) (Qiu et al. 2025), or rms(x) · f(z) with `norm_weights` (Dao and Gu 2024).
+
+    The operation that made x has saved it, so this saves z. The norm's kernel comes with the scan's.
+    """
+
+    width: int
+    norm_weights: int = 0
+
+    def weights(self, adapters: Adapters | None) -> Weights:
+        return Weights(self.norm_weights)
+
+    def cost(self, setting: Setting, shard: Shard) -> Cost:
+        values = self.width / shard.tp
+        if self.norm_weights and not setting.has_fast_kernel:
+            moved = Moved("eager", 2 * _EAGER_NORM_LAUNCHES * values * FP32_BYTES, launches=_EAGER_NORM_LAUNCHES)
+            return Cost((moved,), saved_bytes=_EAGER_NORM_TENSORS_SAVED * values * FP32_BYTES)
+        tensor_bytes = values * setting.kernels.value_bytes
+        return Cost((Moved("fused", _FUSED_TENSORS_MOVED * tensor_bytes),), saved_bytes=tensor_bytes)
