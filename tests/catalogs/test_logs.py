@@ -1,165 +1,280 @@
 import gzip
-import io
+import json
 import tracemalloc
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from llmplan.catalogs.logs import lines
+from llmplan.catalogs.logs.files import LogFiles
+from llmplan.catalogs.logs.formats import FORMATS
 from llmplan.engine import InputError
-from llmplan.tui.files.logs import measure_stream
-from support.plans import job, speed
+from llmplan.engine.questions.tracking.progress import progress_of
+from support.logs import FLAGS, KEYS, OOM, START, bar, event_file, measured, megatron, read
+from support.plans import DATA, job
 
-KEYS = {"gpus": 64, "seq_len": 4096, "global_batch": 512}
-TOKENS_PER_GPU = 512 * 4096 / 64
-
-
-def megatron(steps_s, every=10, prefix="", pauses_s=None):
-    now, lines = datetime(2026, 3, 2), []
-    for number, step_s in enumerate(steps_s, 1):
-        now += timedelta(seconds=step_s * every + (pauses_s or {}).get(number, 0))
-        lines.append(
-            f"{prefix} [{now:%Y-%m-%d %H:%M:%S}] iteration {number * every:8}/   50000 | consumed samples: "
-            f"{number * every * 512} | "
-            f"elapsed time per iteration (ms): {step_s * 1000:.1f} | global batch size:   512 | lm loss: 6.9E+00 |\n"
-        )
-    return "".join(lines)
-
-
-def torchtitan(speeds):
-    line = (
-        "[rank{}]:[titan] 2026-03-02 10:15:42,118 - root - INFO - \x1b[31mstep: {}  \x1b[32mloss: "
-        "7.4  \x1b[34mtps: {:,}  mfu: 37.5%\n"
-    )
-    return "".join(line.format(rank, 10 * n, tps) for n, tps in enumerate(speeds, 1) for rank in range(4))
-
-
-def nanotron(count):
-    line = (
-        "03/02/2026 [INFO|DP=0]: iteration: {} / 50000 | consumed_tokens: 252M | elapsed_time_per_iteration_ms: "
-        "4.10K | tokens_per_sec: 512K | tokens_per_sec_per_gpu: 8.00K | global_batch_size: 512\n"
-    )
-    return "".join(line.format(n) for n in range(1, count))
-
-
-def trainer(count):
-    text = "Loading checkpoint shards: 100%|██| 4/4 [00:50<00:00, 12.5s/it]\n"
-    for n in range(count):
-        text += (
-            f"\r {n // 10}%|█ | {n}/1000 [{int(30 + n * 4.096) // 60:02}:{int(30 + n * 4.096) % 60:02}<59:00, "
-            " 4.10s/it]"
-        )
-        text += "\n\r 50%|█ | 5/10 [00:01<00:01,  9.00it/s]\x1b[A" * (n % 20 == 0)
-    return text
-
-
-def measured(text, encoding="utf-8"):
-    return measure_stream(job(**KEYS), io.BytesIO(text.encode(encoding)), lambda *_: None)
+# Each is 4 seconds a step. With KEYS, that is 8,192 tokens a second on each GPU.
+LINES = {
+    "GPT-NeoX": " samples/sec: 128.000 | iteration {step:8}/    1000 | elapsed time per iteration (ms): 4000.0 | "
+    "approx flops per GPU: 151.2TFLOPS | lm_loss: 2.500000E+00 | number of nan iterations:   0 |",
+    "Megatron-LM": "12:  iteration {step:8}/    1000 | elapsed time per iteration (s): 4.00 | lm loss: 2.5E+00 |",
+    "nanotron": "{now:%m/%d %H:%M:%S} [INFO|DP=0|TP=0]: iteration: {step} / 1000 | time_per_iteration_ms: 4K | "
+    "tokens_per_sec: 524K | tokens_per_sec_per_gpu: 8.19K | global_batch_size: 2.1M | lm_loss: 2.5",
+    "NeMo": "Training epoch 0, iteration 3/999 | lr: 2.1e-05 | global_batch_size: 512 | global_step: {step} | "
+    "reduced_train_loss: 2.5 | train_step_timing in s: 4.0",
+    "verl": "\x1b[36m(TaskRunner pid=1)\x1b[0m step:{step} - response_length/mean:250.000 - timing_s/gen:1.000 - "
+    "timing_s/update_actor:2.500 - timing_s/step:4.000 - perf/total_num_tokens:25600.000 - perf/throughput:100.000",
+    "NeMo-RL": "========================= Step {step}/1000 =========================\nTiming:\n"
+    "  • Total step time: 4.00s\n  • generation: 1.00s (25.0%)\n  • policy_training: 2.50s (62.5%)",
+    "OLMo-core": "{now} INFO [step={step}/1000,epoch=1,eta=1h42m]\n    train/CE loss=2.500\n"
+    "    throughput/device/BPS=0.2500\n    throughput/device/BPS (actual avg)=0.1557\n    throughput/device/TPS=8,192",
+    "Composer": "[batch={step}/1000]:\n\t Train loss/train/total: 2.5000\n\t Train throughput/batches_per_sec: 0.2500\n"
+    "\t Train throughput/device/batches_per_sec: 0.0039\n\t Train throughput/device/tokens_per_sec: 8192.0000",
+    "litgpt": "Epoch 1 | iter {odd} step {before} | loss train: 2.500, val: n/a | iter time: 1500.00 ms\n"
+    "Epoch 1 | iter {even} step {step} | loss train: 2.500, val: n/a | iter time: 2500.00 ms (step)",
+    "nanoGPT": "step {step}: train loss 9.0, val loss 9.0\niter {step}: loss 2.5000, time 4000.00ms, mfu 40.12%",
+    "modded-nanogpt": "step:{step}/1000 train_loss:2.5000 train_time:{s}001ms step_avg:144.03ms",
+    "nanochat": "step {step:05}/1000 (0.25%) | loss: 2.500000 | lrm: 1.00 | dt: 4000.00ms | tok/sec: 1,048 | mfu: 46",
+    "llm.c": "step {step:4}/1000 | loss 2.500000 (+nanz)| norm 1.2040 (-0.31z)| lr 3.43e-05 | 4000.00 ms | "
+    "56.1% bf16 MFU | 524288 tok/s",
+    "torchtitan": "[rank0]:[titan] {now},118 - root - INFO - \x1b[31mstep: {step:2}  \x1b[32mloss:  2.5000  "
+    "\x1b[36mmemory: 40.10GiB(50.2%)  \x1b[34mtps: 8,192  mfu: 37.5%",
+    "ms-swift": "{{'loss': 2.5, 'epoch': 0.1, 'global_step/max_steps': '{step}/1000', 'elapsed_time': '{m}m {r}s', "
+    "'remaining_time': '1h 42m 48s', 'memory(GiB)': 18.92, 'train_speed(s/it)': 6.425}}",
+    "LLaMA-Factory": '{{"current_steps": {step}, "total_steps": 1000, "loss": 2.5, '
+    '"elapsed_time": "1 day, 0:{m:02}:{r:02}", "remaining_time": "1:42:48"}}',
+    "Megatron-Bridge": "Step Time : 4.00s GPU utilization: 512.3MODEL_TFLOP/s/GPU",
+    "DeepSpeed pipeline": "steps: {step} loss: 2.5000 iter time (s): 4.000 samples/sec: 128.000",
+    "DeepSpeed": "[{now},120] [INFO] [timer.py:264:stop] epoch=0/micro_step=160/global_step={step}, "
+    "RunningAvgSamplesPerSec=190.9, CurrSamplesPerSec=190.9, MemAllocated=21.5GB, MaxMemAllocated=58.31GB",
+    "NeMo Automodel": "step {step} | epoch 0 | loss 2.5000 | grad_norm 0.8812 | lr 1.00e-05 | mem 41.20 GiB | "
+    "tps 524288.00(10200.00/gpu) | num_label_tokens 301122",
+    "torchtune": "Step {step} | loss:2.5 lr:2e-05 tokens_per_second_per_gpu:8192.0 peak_memory_alloc:18.92 ",
+    "JSON lines": '{{"step": {step}, "timestamp": "{now:%Y-%m-%dT%H:%M:%S}Z", "metrics": {{"train/loss": 2.5}}}}',
+}
+NO_LOSS = ("verl", "NeMo-RL", "Megatron-Bridge", "DeepSpeed")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def written(template, count=40):
+    def line(step):
+        s = 4 * step
+        sizes = {"s": s, "m": s // 60, "r": s % 60, "odd": 2 * step - 1, "even": 2 * step, "before": step - 1}
+        return template.format(step=step, now=START + timedelta(seconds=s), epoch_s=1.77e9 + s, **sizes) + "\n"
+
+    return "".join(map(line, range(1, count + 1)))
+
+
+def step_s(data, **keys):
+    return progress_of(job(**KEYS | keys), measured(data, **keys)).pace.step_s
+
+
+def test_every_format_with_a_time_has_a_sample():
+    assert {each.name for each in FORMATS} - LINES.keys() == {"llm.c main.log", "Trainer"}
+
+
+@pytest.mark.parametrize("name", LINES)
+def test_each_format_gives_the_step_time_and_the_loss(name):
+    measurement = measured("starting up\n" + written(LINES[name]))
+    progress, history = progress_of(job(**KEYS), measurement), measurement.history
+    assert (history.series.format, progress.pace.step_s) == (name, pytest.approx(4, rel=0.005))
+    assert (history.events, progress.settings.contradictions, measurement.stall_share < 0.01) == ([], [], True)
+    assert {reading.loss for reading in history.losses} == (set() if name in NO_LOSS else {2.5})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
 @pytest.mark.parametrize(
-    ("text", "name"),
-    [
-        (megatron([30, 9] + [4.096] * 20, prefix="12: "), "Megatron-LM"),
-        (torchtitan([900] + [8000] * 20), "torchtitan"),
-        (nanotron(30), "nanotron"),
-        (trainer(200), "transformers"),
-    ],
-    ids=["megatron", "torchtitan", "nanotron", "trainer"],
+    "text", [megatron([4] * 9), written(LINES["NeMo-RL"]), bar(99, 4)], ids=["line", "block", "bar"]
 )
-def test_each_format_gives_the_steady_speed(text, name, encoding):
-    measurement, found = measured(text.replace("\n", "\r\n"), encoding)
-    assert (found, measurement.tokens_per_s_per_gpu) == (name, pytest.approx(8000, rel=0.01))
-    assert measurement.stall_share < 0.01
+def test_however_it_was_saved(text, encoding):
+    assert step_s(text.replace("\n", "\r\n").encode(encoding)) == pytest.approx(4)
 
 
-def test_stalls_are_left_out_of_the_speed_and_counted():
-    measurement, _ = measured(megatron([40] + [4] * 9 + [14] + [4] * 10))
-    assert measurement.tokens_per_s_per_gpu == pytest.approx(TOKENS_PER_GPU / 4)
-    assert measurement.stall_share == pytest.approx(10 / 90)
+@pytest.mark.parametrize("name", ["Megatron-LM", "OLMo-core", "NeMo-RL", "litgpt"])
+def test_where_the_blocks_are_cut_makes_no_difference(name):
+    text = written(LINES[name], 8) + OOM
+    assert read(text, block_bytes=37) == read(text)
 
 
-def test_a_pause_that_only_the_clock_shows_is_a_stall():
-    assert measured(megatron([4] * 20, pauses_s={10: 200}))[0].stall_share == pytest.approx(
-        200 / (200 + 19 * 40), abs=0.001
-    )
-
-
-def test_a_restart_warms_up_again():
-    measurement, _ = measured(megatron([40] + [4] * 20) + megatron([40] + [4] * 5))
-    assert (measurement.restarts, measurement.last.step, measurement.stall_share) == (1, 60, pytest.approx(0))
-
-
-def test_a_log_is_streamed():
-    stream = io.BytesIO(b"x" * 30_000_000 + b"\n" + megatron([4] * 5000).encode())
-    tracemalloc.start()
-    measurement, _ = measure_stream(job(**KEYS), stream, lambda *_: None)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert (measurement.readings, peak < 15e6) == (5000, True)
-
-
-@settings(max_examples=300)
-@given(st.sampled_from([megatron([4] * 3), torchtitan([8000]), nanotron(3), trainer(12)]), st.data())
-def test_a_damaged_log_gives_a_speed_or_our_own_error(text, data):
-    at = data.draw(st.integers(0, len(text)))
-    with suppress(InputError):
-        assert measured(text[:at] + data.draw(st.text("0.,:e9K \n")) + text[at + 3 :])[0].tokens_per_s_per_gpu > 0
-
-
-def test_a_log_with_no_speed_names_the_formats(llmplan):
-    Path("a.log").write_text("hello")
-    result = llmplan("track --log a.log")
-    assert (result.status, "Megatron-LM, torchtitan, nanotron and transformers" in result.err) == (2, True)
-
-
-def test_the_measurement_is_saved_and_outlasts_a_change_of_count(llmplan):
-    Path("a.toml").write_text("# mine\ngpus = 64\nglobal_batch = 512\n")
-    Path("a.log.gz").write_bytes(gzip.compress(megatron([4] * 20).encode()))
-    record = llmplan("track a.toml --log a.log.gz --save --json").record
-    assert record["remaining_seconds"] == pytest.approx((50_000 - 200) * 4, rel=0.01)
-    assert "# mine" in Path("a.toml").read_text()
-    assert llmplan("plan a.toml --json").record["speed"]["step_s"] == pytest.approx(4, rel=0.001)
-    larger = llmplan("plan a.toml --json --gpus 128").record["speed"]["tokens_per_s_per_gpu"]
-    assert larger == pytest.approx(record["speed_factor"] * speed(**KEYS | {"gpus": 128}))
-    assert llmplan("track a.toml --step-time 4 --json").record["speed_factor"] == record["speed_factor"]
-
-
-@pytest.mark.parametrize(("typed", "finding"), [("9500", "Normal"), ("600k", "whole job's speed"), ("1500", "Slow")])
-def test_verdicts(llmplan, typed, finding):
-    assert finding in llmplan("track --gpus 64 --json --speed", typed).record["findings"][0]
+@pytest.mark.parametrize("label", ["", "Train: ", "Training Progress: ", "[rank0]: Epoch 0: ", "3: ", "Steps: "])
+def test_the_training_bar_among_others(label):
+    loading = bar(400, 9, label="Loading checkpoint shards: ") + bar(70, 9, label="Generating train split: ")
+    history = measured(loading + bar(1000, 4, last=50, label=label) + bar(900, 1, label="Val: ")).history
+    assert (history.last.step, history.stretches[-1].step_s) == (50, pytest.approx(4))
 
 
 def test_a_long_evaluation_or_an_earlier_bar_is_not_the_training():
-    def bar(total, seconds, first=1, last=None):
-        times = ((n, int(n * seconds)) for n in range(first, (last or total) + 1))
-        return "".join(f"\r 1%|█| {n}/{total} [{t // 60:02}:{t % 60:02}<00:00,  {seconds}s/it]\n" for n, t in times)
-
-    text = bar(90, 1) + bar(1000, 4, last=50) + bar(600, 1) + bar(1000, 4, 51, 300)
-    assert measured(text)[0].tokens_per_s_per_gpu == pytest.approx(TOKENS_PER_GPU / 4)
+    text = bar(90, 1) + bar(1000, 4, last=50) + bar(600, 1) + bar(1000, 4, first=51, last=300)
+    for ending in ("", bar(600, 1, last=500)):
+        history = measured(text + ending).history
+        assert (history.last.step, history.stretches[-1].step_s, history.events) == (300, pytest.approx(4), [])
 
 
-def test_a_wait_in_the_queue_is_no_stall():
-    assert measured(megatron([4] * 20, pauses_s={10: 72_000}))[0].stall_share == pytest.approx(0)
+def test_a_bar_that_starts_again_with_each_epoch_is_no_restart():
+    history = measured("".join(bar(50, 4, label=f"Epoch {epoch}/5: ") for epoch in (1, 2, 3))).history
+    assert (history.last.step, history.last.total_steps, history.events) == (150, 250, [])
 
 
-def test_nanotrons_rounded_batch():
-    assert measured(nanotron(5).replace("size: 512", "size: 1.02K"))[0].last.batch == 1024
+def test_the_trainers_losses_take_their_steps_from_the_bar():
+    scored = "\n{{'loss': '{}', 'grad_norm': '0.88', 'epoch': '0.1'}}\n"
+    text = "".join(bar(100, 4, first=step - 9, last=step) + scored.format(step / 100) for step in (10, 20, 30))
+    assert [(each.step, each.loss) for each in measured(text).history.losses] == [(10, 0.1), (20, 0.2), (30, 0.3)]
 
 
-def test_a_batch_that_is_ramping_up_is_neither_extrapolated_nor_saved(llmplan):
-    Path("a.toml").write_text('gpus = 64\nglobal_batch = 4096\ntokens = "100B"\nallocation_gpu_hours = 1000\n')
-    Path("a.log").write_text(megatron([4] * 20))
-    record = llmplan("track a.toml --log a.log --save --json").record
-    assert record["remaining_seconds"] == pytest.approx((100e9 / (512 * 4096) - 200) * 4, rel=0.01)
-    assert "global_batch = 4096" in Path("a.toml").read_text()
-    assert "allocation will not last" in record["findings"][1]
+def test_dated_losses_take_their_steps_from_the_header():
+    header = "Num Epochs = 2\nTotal optimization steps = 1,000\n"
+    line = "[INFO|{}] logging.py:157 >> {{'loss': 2.28, 'epoch': {:.2f}}}\n"
+    text = "".join(line.format(START + timedelta(seconds=4 * step), step / 500) for step in range(5, 205, 5))
+    assert (step_s(header + text), measured(header + text).history.last.step) == (pytest.approx(4), 200)
 
 
-def test_a_measurement_of_another_gpu_is_not_saved(llmplan):
-    Path("a.toml").write_text("")
-    assert llmplan("track a.toml --gpu b200 --speed 9000 --save").status == 2
+def test_ranks_that_lag_are_no_restart():
+    line = "[rank{}]:[titan] step: {} loss: 7.4 tps: 8,192\n"
+    text = "".join(line.format(rank, step - 10 * (rank % 2)) for step in range(20, 200, 10) for rank in range(4))
+    assert measured(text).history.events == []
+
+
+def test_nanotrons_older_batch_is_in_sequences_and_rounded():
+    line = "iteration: 9 / 99 | elapsed_time_per_iteration_ms: 4.10K | tokens_per_sec: 1.02M | global_batch_size: 1.02K"
+    assert measured(line).history.last.batch == 1024
+
+
+def test_the_phases_of_reinforcement_learning():
+    line = (
+        "step:{step} - response_length/mean:250.0 - timing_s/gen:60.0 - timing_s/reshard:5.0 - timing_s/ref:10.0 - "
+        "timing_s/old_log_prob:20.0 - timing_s/update_actor:110.0 - timing_s/step:200.0"
+    )
+    validating = "step:41 - timing_s/gen:60.0 - timing_s/testing:30.0 - timing_s/step:230.0\n"
+    measurement = measured(written(line) + validating)
+    rollout = measurement.history.stretches[-1].spans[0].end.rollout
+    assert (measurement.step_s, rollout.response_tokens) == (pytest.approx(200), 250)
+    assert rollout.phases_s == {"generate": 55, "score": 30, "update": 110, "sync": 5}
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("step,timestamp,loss", "{step},{now},2.5"),
+        ("My run\n\nGlobal Step;Step time (s)", "{step};4,0"),
+        ("iteration\telapsed_time", "{step}\t0:{m:02}:{r:02}"),
+        ("Wall time,Step,Value", "{epoch_s},{step},2.5"),
+        ("step,time", "{step},{s}"),
+        ("step,time", "{step},4.0"),
+        ("_step,_timestamp,train/global_step", "{even},{epoch_s},{step}"),
+        ('"Step","a - perf/time_per_step","a - perf/time_per_step__MIN"', '"{step}","4.0","1.0"'),
+    ],
+)
+def test_any_csv_with_a_step_and_a_time(header, row):
+    assert step_s(f"{header}\n{written(row)}") == pytest.approx(4)
+
+
+def test_a_chart_of_several_runs_is_refused():
+    with pytest.raises(InputError, match="times of 2 runs"):
+        read('"Step","a - step_time","b - step_time"\n"1","4","5"\n')
+
+
+def trainer_state(*more):
+    history = [{"epoch": step / 10, "loss": 2.5, "step": step} for step in (10, 20)]
+    history.append({"eval_runtime": 50, "eval_steps_per_second": 9, "step": 20})
+    return json.dumps({"global_step": 30, "log_history": [*history, *more], "max_steps": 30}, indent=2)
+
+
+def test_a_finished_trainer_state_gives_the_mean_and_the_batch():
+    summary = {"step": 30, "train_runtime": 120, "train_samples_per_second": 24.0, "train_steps_per_second": 0.25}
+    measurement = measured(trainer_state(summary))
+    assert (measurement.step_s, measurement.history.stated["batch"]) == (4, 96)
+
+
+@pytest.mark.parametrize("tag", ["train/loss", "my own metric"])
+def test_tensorboard_even_with_its_last_record_cut_short(tag):
+    scalars = [(1.77e9 + 4 * step, step, tag, 2.5) for step in range(10, 400, 10)]
+    measurement = measured(event_file([(1.77e9, 0, "eval/loss", 9), *scalars])[:-7])
+    assert (measurement.step_s, measurement.history.last.step) == (pytest.approx(4), 380)
+
+
+def test_tensorboards_own_files():
+    """With a loss of 1 / step every 4 seconds, as simple values from tensorboardX and as tensors from tensorboard."""
+    for name in ("simple.tfevents", "tensor.tfevents"):
+        measurement = measured((DATA / name).read_bytes())
+        assert (measurement.step_s, measurement.history.losses[-1].loss) == (pytest.approx(4), pytest.approx(1 / 12))
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("hello", "log each step's number with the date and time"),
+        (written("s:{step} trl:7.4 lr:0.000034"), "standard output"),
+        (trainer_state(), "include_num_input_tokens_seen"),
+        ('"Step","a - train/loss"\n"1","2.5"\n"2","2.4"\n', "add a column such as timestamp"),
+        (written("{{'loss': 2.5, 'epoch': 0.{step}}}"), "progress bar"),
+    ],
+    ids=["text", "llm.c", "checkpoint", "chart", "losses"],
+)
+def test_a_file_with_no_time_says_what_to_log(llmplan, text, advice):
+    Path("a.log").write_text(text)
+    result = llmplan("track --log a.log")
+    assert (result.status, advice in result.err) == (2, True)
+
+
+def test_a_gzipped_log(llmplan):
+    Path("a.log.gz").write_bytes(gzip.compress(megatron([4] * 20).encode()))
+    assert llmplan(f"track {FLAGS} --log a.log.gz --json").record["step_s"] == pytest.approx(4)
+
+
+def test_a_long_log_is_skimmed_in_little_memory_and_keeps_its_events(monkeypatch):
+    monkeypatch.setattr(lines, "READ_WHOLE_CHARS", 2**20)
+    first = megatron([4] * 20_000, every=1, total=90_000) + OOM
+    losses = [2.5] * 15_000 + [float("nan")] * 5000
+    second = megatron([8] * 20_000, every=1, first=19_000, total=90_000, start=START + timedelta(days=2), losses=losses)
+    data = ("x" * 20_000_000 + "\n" + first + second).encode()
+    tracemalloc.start()
+    measurement = measured(data)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    events = {event.kind: event.step for event in measurement.history.events}
+    assert (measurement.step_s, peak_bytes < 15e6) == (pytest.approx(8), True)
+    assert events == {"oom": 20_000, "restart": 19_000, "slowdown": pytest.approx(19_000, abs=5), "nan": 34_001}
+
+
+def test_thinning_keeps_the_speed_and_the_stalls():
+    """One step in a hundred takes 104 s in place of 4, so stalls are a fifth of the time."""
+    measurement = measured(megatron(([4] * 99 + [104]) * 300, every=1, start=None))
+    assert sum(len(stretch.spans) for stretch in measurement.history.stretches) < 20_000
+    assert (measurement.step_s, measurement.stall_share) == (pytest.approx(4), pytest.approx(0.2, abs=0.002))
+
+
+def test_only_what_is_new_is_read_and_a_rewritten_file_is_read_again():
+    text, counts = megatron([4] * 100), []
+    (path := Path("a.log")).write_text(text[:-150])
+    files = LogFiles([Path()])
+
+    def last_step():
+        return files.read(lambda done, total: counts.append(done))[0].series[0].readings[-1].step
+
+    assert (last_step(), files.has_changed()) == (990, False)
+    with path.open("a") as file:
+        file.write(text[-150:])
+    assert (files.has_changed(), last_step(), counts[-1]) == (True, 1000, 150)
+    path.write_text(megatron([5] * 120, first=7000))
+    assert files.read(lambda *_: None)[0].series[0].readings[0].step == 7010
+
+
+SAMPLES = [
+    *(written(template, 4).encode() for template in LINES.values()),
+    bar(12, 4).encode(),
+    trainer_state().encode(),
+]
+SAMPLES += [event_file([(1.77e9 + step, step, "loss", 2) for step in range(9)]), b"step,time\n1,4\n2,8\n3,12\n"]
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(SAMPLES), st.data())
+def test_a_damaged_log_gives_a_speed_or_our_own_error(sample, data):
+    at = data.draw(st.integers(0, len(sample)))
+    damage = data.draw(st.text("0.,:e9K- \n") | st.sampled_from(["nan", "inf", "0"])).encode()
+    with suppress(InputError):
+        measurement = measured(sample[:at] + damage + sample[at + 3 :])
+        assert (measurement.step_s or measurement.tokens_per_s_per_gpu or 0) > 0 or measurement.history.ending

@@ -1,7 +1,6 @@
 """What each tab shows. Closed-form pages are made at once; the rest come from a worker, in stages."""
 
 from collections.abc import Callable, Iterator, Mapping
-from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from llmplan.engine.errors import InputError
@@ -9,12 +8,12 @@ from llmplan.engine.inputs.sweep import Sweep
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
 from llmplan.tui.views import tables
-from llmplan.tui.views.blocks import Apply, Block, Do, Heading, notes, say
+from llmplan.tui.views.blocks import Block, Do, Heading, notes, say
 
 if TYPE_CHECKING:
-    from llmplan.engine.questions.tracking import Measurement
+    from llmplan.tui.files.logs import Measured
 
-Measure = Callable[[Job], tuple["Measurement", str]]
+Measure = Callable[[Job], "Measured"]
 
 
 class Extras(NamedTuple):
@@ -112,32 +111,20 @@ def _solve(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
     yield [*(solve_view(solve(planned.job)) if has_limit else []), *how_to_ask()]
 
 
-def _tracked(job: Job, measure: Measure) -> list[Block]:
-    from llmplan.engine.questions.tracking import correction, progress_of
-    from llmplan.tui.views.fields import changes_text
-    from llmplan.tui.views.track import track_view
-
-    try:
-        measurement, source = measure(job)
-        progress = progress_of(job, measurement)
-    except InputError as error:
-        return [say(str(error), "bad")]
-    blocks = track_view(progress, source, datetime.now())
-    if progress.verdict != "impossible":
-        changes = correction(job, progress)
-        blocks.append(say(f"Keep this measurement: {changes_text(changes)}", "accent", Apply(changes)))
-    return blocks
-
-
 def _run(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
+    tracked: list[Block] = []
+    if extras.measure:
+        from llmplan.tui.app.tracked import tracked_page
+
+        tracked = tracked_page(planned.job, extras.measure)
     yield [
-        *(_tracked(planned.job, extras.measure) if extras.measure else []),
+        *tracked,
         Heading("Before the run"),
         say("Choose a Slurm partition", "accent", Do("choose_partition")),
         say("Export a job script or a framework's settings", "accent", Do("export")),
         say("Write an allocation request", "accent", Do("allocation_request")),
         Heading("During the run"),
-        say("Read a log", "accent", Do("track_log")),
+        say("Read a log, or a folder of them", "accent", Do("track_log")),
         say("Type a step time", "accent", Do("track_step_time")),
         say("Type a speed", "accent", Do("track_speed")),
     ]

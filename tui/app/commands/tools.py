@@ -1,9 +1,11 @@
 """What-ifs, the cluster and logs. Their code is imported when first used, to keep the start quick."""
 
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from threading import Thread
+from threading import Lock, Thread
 from typing import TYPE_CHECKING
 
 from llmplan.engine.facts.hardware import Partition
@@ -12,17 +14,16 @@ from llmplan.engine.inputs.sweep import read_sweep
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import plan_job
 from llmplan.engine.progress import heartbeat
-from llmplan.tui.app.commands.files import nearby
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker, Prompt
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.keymap import TABS
 from llmplan.tui.app.pages import Extras, Measure
-from llmplan.tui.files.atomic import user_path
 
 if TYPE_CHECKING:
-    from llmplan.engine.questions.tracking import Measurement
+    from llmplan.tui.files.logs import Measured
 
+FOLLOW_POLL_S = 2.0
 _TAB = {tab.name: tab for tab in TABS}
 
 
@@ -111,46 +112,54 @@ class Tools(Group):
         self._read_cluster()
         self.app.dialog = Picker("Choose a partition", self._partition_options, empty=lambda: self._cluster_problem)
 
-    def _track(self, measure: Measure) -> None:
+    def _track(self, measure: Measure, has_changed: Callable[[], bool] | None = None) -> None:
         self._show("Run", self.app.extras._replace(measure=measure))
+        if has_changed:
+            Thread(target=self._follow, args=(measure, has_changed), daemon=True).start()
 
-    def _track_log(self, path: Path) -> None:
-        from llmplan.tui.files.logs import measure_file
+    def _follow(self, measure: Measure, has_changed: Callable[[], bool]) -> None:
+        """In a thread, as a file system may stall. While the Run tab is not open, it does nothing."""
+        app = self.app
+
+        def refresh() -> None:
+            app.extras = app.extras._replace()  # a new question, so the page is made again
+
+        while app.is_running and app.extras.measure is measure:
+            time.sleep(FOLLOW_POLL_S)
+            is_waiting = app.tab.name == "Run" and app.answers.is_page_current and not app.answers.is_working
+            if is_waiting and has_changed():
+                app.from_thread(refresh)
+
+    def _track_logs(self, paths: Sequence[Path]) -> None:
+        from llmplan.catalogs.logs.files import LogFiles
+        from llmplan.tui.files.logs import measure_files
         from llmplan.tui.render.spans import progress_bar
 
-        read: dict[object, tuple[Measurement, str]] = {}
+        files, lock = LogFiles(paths), Lock()
 
-        def measure(job: Job) -> "tuple[Measurement, str]":
-            """The log is read again only if what turns its steps into tokens has changed."""
-            question = (job.data.global_batch, job.data.seq_len, job.cluster.gpus)
-            if question not in read:
-                measurement, form = measure_file(
-                    job, path, lambda *counts: heartbeat(f"Reading {progress_bar(*counts)}")
-                )
-                read.clear()
-                read[question] = measurement, f"{path.name}, a {form} log"
-            return read[question]
+        def measure(job: Job) -> "Measured":
+            with lock:  # a worker that has been replaced may still be reading
+                return measure_files(job, files, lambda *counts: heartbeat(f"Reading {progress_bar(*counts)}"))
 
-        self._track(measure)
+        self._track(measure, files.has_changed)
 
     def do_track_log(self) -> None:
-        options = [
-            Option(str(path), "", partial(self._track_log, path))
-            for path in nearby(Path(), ".out", ".log", ".err", ".txt")
-        ]
+        from llmplan.tui.files.logs import logs_nearby, typed_paths
+
+        options = [Option(name, about, partial(self._track_logs, paths)) for name, about, paths in logs_nearby(Path())]
         self.app.dialog = Picker(
-            "Read a log",
+            "Read a log, or a folder of them",
             lambda: options,
-            other=lambda text: [Option(text, "as a path", lambda: self._track_log(user_path(text)))],
-            empty=lambda: "No logs here. Type a path.",
+            other=lambda text: [Option(text, "as a path or a pattern", lambda: self._track_logs(typed_paths(text)))],
+            empty=lambda: "No logs here. Type a path, or a pattern such as logs/run-*.out.",
         )
 
     def do_track_step_time(self) -> None:
         from llmplan.tui.files.logs import typed_step_time
 
         def accept(text: str) -> None:
-            typed_step_time(self.job, text)
-            self._track(lambda job: (typed_step_time(job, text), "your step time"))
+            measured = typed_step_time(text)
+            self._track(lambda job: measured)
 
         self.app.dialog = Prompt("Step time", "Seconds for one optimizer step.", accept)
 
@@ -158,7 +167,7 @@ class Tools(Group):
         from llmplan.tui.files.logs import typed_speed
 
         def accept(text: str) -> None:
-            measurement = typed_speed(text)
-            self._track(lambda job: (measurement, "your speed"))
+            measured = typed_speed(text)
+            self._track(lambda job: measured)
 
         self.app.dialog = Prompt("Speed", "Tokens a second on each GPU.", accept)

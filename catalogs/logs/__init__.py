@@ -1,0 +1,1 @@
+"""Training logs, read as streams. A format is one entry in formats.py."""

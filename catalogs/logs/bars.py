@@ -1,0 +1,143 @@
+"""tqdm's progress bars, and which of them is the training."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from llmplan.catalogs.logs.formats import BAR_RANK, found_in
+from llmplan.catalogs.logs.quantities import number, seconds
+from llmplan.catalogs.logs.store import Store, filled
+from llmplan.engine.questions.tracking.readings import Reading, Series
+
+MARKER = "%|"
+_BAR = re.compile(
+    r"%\|[^|]*\| *(\d{1,12})/(\d{1,12}) \[([0-9:]{4,14})<[^,]*, *([0-9.]{1,12}) ?"
+    r"(?:(s/)(?:it|step|batch)|(?:it|steps?|batch)/s)([^\]]*)"
+)
+# What launchers and loggers put before a bar: 127:, [rank0]:, (TaskRunner pid=1), or a printed dict.
+_PREFIX = re.compile(r"^(?:\s*(?:\[[^\]]{0,60}\]:?|\([^)]{0,60}\)|\d{1,6}: |.*\}))*")
+_TRAINING = re.compile(r"train|epoch|step|iter|loss|tun", re.IGNORECASE)
+_OTHER = re.compile(r"eval|\bval(?!_)|test|sanity|split|dataset|load|token|map|sav", re.IGNORECASE)
+_EPOCH = re.compile(r"epoch:? *\[?(\d{1,6})(?: ?/ ?(\d{1,6}))?", re.IGNORECASE)
+_TORCHTUNE = re.compile(r"(\d{1,6})\|\d+\|Loss")
+_MOST_BARS = 32
+
+
+class Drawn(NamedTuple):
+    """One drawing of a bar."""
+
+    reading: Reading
+    length: int
+    epoch: int | None  # from 0, for a bar that starts again with each
+    has_whole_total: bool
+
+
+def _epochs(label: str) -> tuple[int | None, int | None]:
+    """Those before this one, and how many there are. Lightning counts from 0, and those who print a total from 1."""
+    if match := _TORCHTUNE.search(label):
+        return max(0, int(match[1]) - 1), None
+    if match := _EPOCH.search(label):
+        return (max(0, int(match[1]) - 1), int(match[2])) if match[2] else (int(match[1]), None)
+    return None, None
+
+
+def drawn_in(line: str, place: int) -> Drawn | None:
+    """None for a bar whose label says that it is of something else."""
+    if not (match := _BAR.search(line)):
+        return None
+    label = _PREFIX.sub("", line[: match.start()].rstrip("0123456789")).strip()
+    if label.endswith(":") and (_OTHER.search(label) or not _TRAINING.search(label)):
+        return None
+    count, length, rate = int(match[1]), int(match[2]), number(match[4])
+    if not count or not rate:
+        return None
+    epoch, epochs = _epochs(label) if label else (None, None)
+    scored = found_in(label + match[6], r"(?i)(?<!val_)loss[:=] ?<loss>") if label or match[6] else None
+    reading = Reading(
+        (epoch or 0) * length + count,
+        place,
+        mean_step_s=rate if match[5] else 1 / rate,
+        clock_s=seconds(match[3]),
+        total_steps=length * (epochs or (epoch or 0) + 1),
+        loss=scored.get("loss") if scored else None,
+    )
+    return Drawn(reading, length, epoch, epoch is None or epochs is not None)
+
+
+@dataclass
+class _Bar:
+    store: Store
+    last: Drawn
+    first_place: int
+    earlier_epochs_s: float = 0
+    has_losses: bool = False
+    is_nested: bool = False  # another bar went on after this one began, so this one is its evaluation
+
+    @property
+    def elapsed_s(self) -> float:
+        return self.earlier_epochs_s + (self.last.reading.clock_s or 0)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.last.reading.step >= (self.last.reading.total_steps or 0)
+
+
+class Bars:
+    """Bars are told apart by their lengths, since the Trainer labels neither training nor evaluation."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._bars: dict[int, _Bar] = {}
+        self._current: _Bar | None = None
+
+    @property
+    def stores(self) -> list[Store]:
+        return [bar.store for bar in self._bars.values()]
+
+    def latest(self, length: int) -> Reading | None:
+        return bar.last.reading if (bar := self._bars.get(length)) else None
+
+    def add(self, drawn: Drawn) -> None:
+        reading, bar = drawn.reading, self._bars.get(drawn.length)
+        if bar is None:
+            if len(self._bars) >= _MOST_BARS:
+                del self._bars[min(self._bars, key=lambda length: self._bars[length].elapsed_s)]
+            bar = self._bars[drawn.length] = _Bar(Store(self._most), drawn, reading.place)
+        before = bar.last
+        goes_on = reading.step > before.reading.step and (reading.clock_s or 0) >= (before.reading.clock_s or 0)
+        if goes_on and self._current and self._current is not bar and self._current.first_place > bar.first_place:
+            self._current.is_nested = True
+        if (drawn.epoch or 0) > (before.epoch or 0):
+            bar.earlier_epochs_s = bar.elapsed_s
+        elif reading.step < before.reading.step:
+            bar.earlier_epochs_s = 0
+        bar.last, self._current = drawn, bar
+        bar.has_losses |= reading.loss is not None
+        bar.store.add(reading._replace(clock_s=bar.elapsed_s) if bar.earlier_epochs_s else reading)
+
+    def annotate(self, scored: Reading) -> None:
+        """The Trainer prints its loss with no step number, beside the bar."""
+        if bar := self._current:
+            bar.has_losses = True
+            bar.store.readings[-1] = filled(bar.store.readings[-1], scored._replace(wall_s=None, clock_s=None))
+
+    def series(self, failure_places: list[int]) -> Series | None:
+        """Of the training bar, after any that it replaced."""
+        chain: list[_Bar] = []
+        for bar in sorted(self._bars.values(), key=lambda bar: bar.last.reading.place):
+            if bar.is_nested and not bar.has_losses:
+                continue
+            before = chain[-1] if chain else None
+            has_failed = before and any(
+                before.last.reading.place < place < bar.last.reading.place for place in failure_places
+            )
+            if before is None or (has_failed and (not bar.is_finished or bar.has_losses)):
+                chain.append(bar)
+            elif bar.has_losses or (bar.elapsed_s > before.elapsed_s and not before.has_losses):
+                chain = [*chain, bar] if has_failed else [*chain[:-1], bar]
+            elif has_failed and bar.last.reading.step > before.last.reading.step:
+                chain.append(bar)
+        if not chain:
+            return None
+        readings = sorted((each for bar in chain for each in bar.store.readings), key=lambda each: each.place)
+        return Series("progress bar", BAR_RANK, readings, total_is_of_epoch=not chain[-1].last.has_whole_total)

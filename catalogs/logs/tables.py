@@ -1,0 +1,87 @@
+"""Logs that are tables or whole documents: any CSV with a step and a time, and the Trainer's trainer_state.json."""
+
+import csv
+import re
+from collections.abc import Iterator
+from datetime import date
+
+from llmplan.catalogs.logs import metrics
+from llmplan.catalogs.logs.formats import LAST_RANK, Format
+from llmplan.catalogs.logs.quantities import Values, reading_of
+from llmplan.catalogs.logs.store import Store
+from llmplan.engine.errors import InputError
+from llmplan.engine.questions.tracking.readings import Series
+
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_LINES = 20
+_TIMES = {"step_s", "step_ms", "steps_per_s", "clock_s", "wall_s", "time", "gpu_rate", "job_rate"}
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    except csv.Error:
+        return []
+
+
+def _quantity(column: str) -> str | None:
+    known = metrics.quantity_of(column)
+    return known[0] if known else None
+
+
+def _metric_names(header: list[str]) -> list[str]:
+    """A chart exported from Weights & Biases has `run - metric` for each run."""
+    names = [column.rpartition(" - ")[2] for column in header]
+    timed = (
+        column for column, name in zip(header, names, strict=True) if " - " in column and _quantity(name) in _TIMES
+    )
+    if len(runs := {column.rpartition(" - ")[0] for column in timed}) > 1:
+        raise InputError(f"it has the times of {len(runs)} runs; export the chart with one run shown")
+    return names
+
+
+def _table(header: list[str], delimiter: str) -> Format:
+    names = _metric_names(header)
+    is_chart = names != header
+    steps = [name for name in names if _quantity(name) == "step" and not (is_chart and name == "Step")]
+
+    def read(line: str, written: date) -> Values | None:
+        cells = _cells(line, delimiter)
+        if delimiter != ",":  # where commas don't part the cells, they are decimal points
+            cells = [re.sub(r"^(-?\d+),(\d{1,2}|\d{4,})$|^(-?0),(\d+)$", r"\1\3.\2\4", cell) for cell in cells]
+        return metrics.values_of(zip(names, cells, strict=False), written)
+
+    return Format("CSV", (delimiter,), read, has_steps=bool(steps))
+
+
+def csv_format(start: str) -> Format | None:
+    """From a file's first lines, if one of them is a header with a step column."""
+    for line in start.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES]:
+        for delimiter in _DELIMITERS if "{" not in line else ():
+            header = _cells(line, delimiter)
+            if len(header) > 1 and any(_quantity(column) in ("step", "call") for column in header):
+                return _table(header, delimiter)
+    return None
+
+
+def is_trainer_state(start: str) -> bool:
+    return start.lstrip().startswith("{") and re.search(r'"log_history"\s*:\s*\[', start) is not None
+
+
+def _entries(text: str, written: date) -> Iterator[tuple[int, Values]]:
+    for entry in re.finditer(r"\{[^{}]*\}", text):
+        values = metrics.values_of(metrics.pairs_in(entry[0]), written)
+        if "mean_steps_per_s" in values and values.get("step") and values.get("clock_s"):
+            # The closing summary. Its own rate is rounded to three decimals.
+            del values["mean_steps_per_s"]
+            values["mean_step_s"] = values["clock_s"] / values["step"]
+        yield entry.start(), values
+
+
+def trainer_state_series(text: str, written: date, most: int) -> Series:
+    total = re.search(r'"max_steps"\s*:\s*(\d{1,12})', text)
+    store = Store(most)
+    for place, values in _entries(text, written):
+        if reading := reading_of(values | {"total_steps": int(total[1]) if total else 0}, place):
+            store.add(reading)
+    return Series("trainer_state.json", LAST_RANK + 1, store.readings)
