@@ -1,0 +1,7 @@
+"""Reads trainers' configs and launch scripts as scenarios. See docs/importing.md."""
+
+from llmplan.catalogs.trainers.files import is_trainer_config, read_config
+from llmplan.catalogs.trainers.reading import Imported
+from llmplan.catalogs.trainers.what_if import changes
+
+__all__ = ["Imported", "changes", "is_trainer_config", "read_config"]

@@ -1,0 +1,217 @@
+"""What has been read from a config and the files that it names, on the way to a scenario."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, NamedTuple
+
+from llmplan.catalogs.text import decode, in_file, read_bytes
+from llmplan.engine import formatting as fmt
+from llmplan.engine.errors import InputError
+from llmplan.engine.exports.options.table import Means, Settings, Table, Values, is_left_open, is_on, is_unresolved
+from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.inputs.keys import KEYS, rivals_of
+from llmplan.engine.inputs.scenario import Scenario
+
+# How an option is written: `name: 1`, "name": 1, name = 1, --name 1, --na-me 1, name=1 or in Python.
+Syntax = Literal["yaml", "json", "toml", "flags", "hyphens", "overrides", "python"]
+
+# An option that no row reads is reported if its name has one of these words, as it may change speed or memory.
+_MATTERS = re.compile(
+    r"offload|parallel|quant|[48]bit|fp[48]|float8|checkpointing|recompute|remat|liger|fus(ed|ion)|overlap|compile"
+    r"|galore|apollo|badam|dora|oft_|freeze_(trainable|parameters|llm)|frozen|modules_to_save|additional_target|tiled"
+    r"|kernel|cuda_graph|in_bwd|in_backward|gptq|padding_free|group_by_length|batch_size_schedule|rampup|dynamic_bsz"
+    r"|auto_find_batch|hpz|mics|latent|hybrid_(layer|override)|attention_variant|window_size|use_kt$|llama_pro|shift_attn"
+    r"|precompute_ref|(grad\w*|exp_avg\w*)_(in_bf16|dtype)|capacity_factor|adam_mini|lisa_|\bqat\b|nvme|flattening"
+)
+_NEVER_MATTERS = re.compile(
+    r"_kwargs|^eval_|\.eval_|^export_|quantization_(method|type)|double_quant|bnb_|ckpt|logging"
+)
+_MOST_PARENTS = 6  # of a config's folder, that may be where the trainer is started
+
+
+class Source(NamedTuple):
+    """Options from one file or command."""
+
+    table: Table
+    settings: Settings  # by the table's names
+    written: Mapping[str, str]  # each of those names as the file spells it
+    syntax: Syntax
+    file: str  # empty for the file that was opened
+
+    def option(self, name: str) -> str:
+        spelt = self.written.get(name, name)
+        return {"flags": f"--{spelt}", "hyphens": f"--{spelt.replace('_', '-')}"}.get(self.syntax, spelt)
+
+    def line(self, name: str, value: object) -> str:
+        """An option and its value as they are typed."""
+        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        if isinstance(value, bool) and self.syntax != "python":
+            text = text.lower()
+        elif isinstance(value, list) and self.syntax in ("yaml", "overrides"):
+            text = f"[{text}]"
+        elif isinstance(value, list) and self.syntax == "flags":
+            text = text.replace(",", " ")
+        elif isinstance(value, str) and self.syntax in ("json", "toml"):
+            text = f'"{text}"'
+        elif isinstance(value, str) and re.search("[{ ]" if self.syntax == "flags" else "^{", text):
+            text = f"'{text}'"
+        if self.syntax == "hyphens" and value is True:
+            return self.option(name)
+        separator = {"yaml": ": ", "json": ": ", "toml": " = ", "overrides": "=", "python": "="}.get(self.syntax, " ")
+        return fmt.printable(f"{self.option(name)}{separator}{text[:120]}")
+
+    def quote(self, name: str) -> str:
+        value = self.settings[name]
+        is_table = any(other.startswith(f"{name}.") for other in self.settings)
+        return f"`{self.option(name) if is_table else self.line(name, value)}`" + (self.file and f" in {self.file}")
+
+
+def source_of(table: Table, settings: Settings, syntax: Syntax, file: str = "") -> Source:
+    written = {table.spellings.get(name, name): name for name in settings}
+    return Source(table, {name: settings[spelt] for name, spelt in written.items()}, written, syntax, file)
+
+
+@dataclass(frozen=True)
+class Imported:
+    tool: str
+    label: str
+    path: Path
+    scenario: Scenario  # with the tool's own defaults, and `model` as it was written
+    assumed: tuple[str, ...]
+    ignored: tuple[str, ...]  # what may change speed or memory, but was not understood
+    missing: tuple[str, ...]  # keys that the file leaves to flags, the partition or the data
+    folder: Path  # that a relative `model` starts from
+    data_files: tuple[Path, ...]
+    max_examples: int | None
+    sources: tuple[Source, ...] = field(repr=False, default=())
+
+
+def setting_text(key: str, value: object) -> str:
+    return f"{key} = {KEYS[key].kind.text(value) if key in KEYS else value}"
+
+
+@dataclass
+class Reading:
+    path: Path
+    catalog: Catalog
+    tool: str = ""
+    values: dict[str, Any] = field(default_factory=dict)
+    sources: list[Source] = field(default_factory=list)
+    assumed: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
+    understood: set[str] = field(default_factory=set)  # options that code, not a row, has dealt with
+    unresolved: set[str] = field(default_factory=set)  # keys whose options are there, but with unknown values
+    written_files: Mapping[str, str] = field(default_factory=dict)  # that the script writes before it starts
+    data_files: list[Path] = field(default_factory=list)
+    max_examples: int | None = None
+    launcher: Settings = field(default_factory=dict)  # the flags of torchrun, accelerate or deepspeed
+    environment: Mapping[str, str] = field(default_factory=dict)
+    is_launch_known: bool = False  # a script shows the launcher, so what it doesn't shard is not sharded
+
+    def take(self, table: Table, settings: Settings, syntax: Syntax, file: str = "") -> Source:
+        """An earlier source's value stands, unless it only says that something is off."""
+        source = source_of(table, settings, syntax, file)
+        self.sources.append(source)
+        try:
+            values = table.read(source.settings)
+        except InputError as error:
+            named = InputError(error.reason, error.key and source.option(error.key))
+            raise in_file(file, named) if file else named from None
+        for key, value in values.items():
+            if not is_on(self.values.get(key)) and (key in self.values or not self.has(key)):
+                self.values[key] = value
+        for row in table.rows:
+            if any(is_unresolved(source.settings.get(name)) for name in row.names):
+                self.unresolved.update(key for key in row.keys if key not in values)
+        return source
+
+    def has(self, key: str) -> bool:
+        """Whether it or a rival is settled. Epochs count for nothing beside steps."""
+        rivals = ("steps",) if key == "epochs" else rivals_of(key)
+        return any(name in self.values or name in self.unresolved for name in (key, *rivals))
+
+    def assume(self, key: str, value: object, reason: str) -> None:
+        self.values[key] = value
+        self.assumed.append(f"{setting_text(key, value)}: {reason}.")
+
+    def default(self, key: str, value: object, reason: str) -> None:
+        if not self.has(key):
+            self.assume(key, value, reason)
+
+    def fill_defaults(self, label: str, defaults: Values) -> None:
+        taken = {key: value for key, value in defaults.items() if not self.has(key)}
+        self.values |= taken
+        if taken:
+            listed = fmt.listed((setting_text(key, value) for key, value in taken.items()), "and")
+            self.assumed.append(f"Left at the defaults of {label}: {listed}.")
+
+    def ignore(self, source: Source, name: str, reason: str) -> None:
+        self.understood.add(name)
+        self.ignored.append(f"{source.quote(name)} {reason}.")
+
+    def find(self, named: object) -> Path | None:
+        """A path is relative to where the trainer is started: here, or the config's folder, or one above that."""
+        text = re.sub(r"^\$\{HOME\}", "~", str(named).replace("\\", "/"))
+        relative = os.path.expanduser(re.sub(r"^.*\$[{(][^/]*/", "", text))  # noqa: PTH111
+        folder = self.path.absolute().parent
+        starts = (Path(), folder, *folder.parents[:_MOST_PARENTS])
+        candidates = [*(start / relative for start in starts), folder / PurePosixPath(text).name]
+        return next((path for path in candidates if relative and os.path.exists(path)), None)  # noqa: PTH110
+
+    def text_at(self, named: object) -> str | None:
+        """None if there is no such file."""
+        if str(named) in self.written_files:
+            return self.written_files[str(named)]
+        if (path := self.find(named)) is None or not path.is_file():
+            return None
+        try:
+            return decode(read_bytes(path))
+        except InputError as error:
+            raise in_file(path, error) from None
+
+    def add_data(self, *names: object) -> None:
+        paths = (self.find(name) for name in names if re.search(r"\.(jsonl?|csv|tsv|parquet|txt)(\.gz)?$", str(name)))
+        self.data_files += [path for path in paths if path and path not in self.data_files]
+
+    def cap_examples(self, count: int, option: str) -> None:
+        self.max_examples = count or None
+        if count:
+            self.default("examples", count, f"the most that `{option}` allows; the data may hold fewer")
+
+    def _not_understood(self, source: Source) -> Iterator[str]:
+        table, settings = source.table, source.settings
+        known = {name for row in table.rows if not isinstance(row, Means) or row.read(settings) for name in row.names}
+        known |= {name for row in table.rows if isinstance(row, Means) and row.read(settings) for name in row.adds}
+        keys_of = {name: row.keys for row in table.rows for name in row.names}
+        for name, value in settings.items():
+            matters = name in keys_of or (_MATTERS.search(name) and not _NEVER_MATTERS.search(name))
+            is_table = value is True and any(other.startswith(f"{name}.") for other in settings)
+            if (
+                name in self.understood
+                or is_table
+                or not matters
+                or (re.match(table.covered, name) and not is_unresolved(value))
+            ):
+                continue
+            if is_unresolved(value) and not (name in keys_of and self.unresolved.isdisjoint(keys_of[name])):
+                yield f"{source.quote(name)} could not be worked out from the text."
+            elif name in known or not is_on(value) or is_left_open(value) or (name.endswith(_DEGREES) and value == 1):
+                continue
+            elif name not in keys_of or not (isinstance(value, bool | list) or _is_overruled(source, name)):
+                yield f"{source.quote(name)} is not taken into account."
+
+    def all_ignored(self) -> tuple[str, ...]:
+        found = (sentence for source in self.sources for sentence in self._not_understood(source))
+        return tuple(dict.fromkeys((*self.ignored, *found)))
+
+
+_DEGREES = ("_size", "_degree", "_dim")
+
+
+def _is_overruled(source: Source, name: str) -> bool:
+    """Whether a row knows the option's value, though the rest of that row doesn't apply."""
+    rows = (row for row in source.table.rows if isinstance(row, Means) and name in row.says)
+    return any(row._replace(says={name: row.says[name]}).read(source.settings) for row in rows)

@@ -1,0 +1,141 @@
+"""Finds the training command in a shell or sbatch script, and the GPUs that its launcher starts it on."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from llmplan.catalogs.trainers.documents import from_flags, refuse_pasted, scalar
+from llmplan.catalogs.trainers.reading import Reading
+from llmplan.catalogs.trainers.shell.script import Command, Script
+from llmplan.catalogs.trainers.slurm import Request, request_in
+from llmplan.catalogs.trainers.tools import documents, megatron, sharding, swift, torchtitan, trl, verl
+from llmplan.engine import formatting as fmt
+from llmplan.engine.errors import InputError
+from llmplan.engine.exports.options.table import Settings, is_unresolved
+from llmplan.engine.units import MINUTE_S
+
+_MOST_NAMED = 8  # variables in a note
+
+
+class Program(NamedTuple):
+    """`pattern` is looked for at the start of each word of a command, with the words after it."""
+
+    pattern: str
+    read: Callable[[Reading, list[str]], None]
+    gpus_per_node: int = 0  # when no launcher says; 0 for all that are visible
+
+
+_PATH = r"(\S*/)?"
+_SCRIPT_WITH = r"\S+\.py .*--"
+_PROGRAMS = (
+    Program(rf"{_PATH}(swift (sft|pt|rlhf)\b|swift[./]cli[./](sft|pt|rlhf))", swift.read_command, 1),
+    Program(rf"{_PATH}megatron (sft|pt|rlhf)\b", swift.read_megatron_command, 1),
+    Program(r"verl\.\S*(main_\w+|sft_trainer\w*)|\S+ .*actor_rollout_ref\.", verl.read_command),
+    Program(rf"{_PATH}(llamafactory-cli|lmf) train\b", documents.read_command),
+    Program(rf"{_SCRIPT_WITH}(finetuning_type|cutoff_len)\b", documents.read_command),
+    Program(rf"{_PATH}axolotl train\b|axolotl\.cli\.train", documents.read_command),
+    Program(rf"{_PATH}tune run\b", documents.read_command, 1),
+    Program(rf"{_PATH}(torchtitan[./]train|run_train\.sh)\b|--(job|training|model)\.\w", torchtitan.read_command, 8),
+    Program(rf"{_PATH}trl (sft|dpo|grpo|kto|rloo|reward|distillation)\b", trl.read_command),
+    Program(rf"{_PATH}pretrain_\w+\.py|(\S+\.py )?.*--(num-layers|hidden-size)\b", megatron.read_command),
+    Program(rf"{_SCRIPT_WITH}(model_name_or_path|per_device_train_batch_size)\b", trl.read_command),
+    Program(r"\S+\.py (.* )?\S+\.ya?ml\b", documents.read_command),
+)
+# The words that may name a program: a script, a module or a tool's own command.
+_STARTS = re.compile(
+    r"\.(py|sh)$|^(verl|recipe|axolotl|torchtitan|swift)\.|(^|/)(swift|megatron|trl|lmf|tune|axolotl|llamafactory-cli)$"
+)
+
+
+def _program_in(command: Command) -> tuple[Program, int] | None:
+    """The program, and the word that names it."""
+    words = command.words
+    starts = [at for at, word in enumerate(words) if _STARTS.search(word)][:8] or [0] * words[0].startswith("--")
+    found = (
+        (each, at) for each in _PROGRAMS for at in starts if re.match(each.pattern, " ".join(words[at:]), re.DOTALL)
+    )
+    return next(found, None)
+
+
+def _size(*given: object) -> int:
+    """The first that is a count. torchrun's --nnodes may be a range, least:most."""
+    firsts = (str(value[0] if isinstance(value, list) else value).partition(":")[0] for value in given)
+    return next((int(text) for text in firsts if re.fullmatch("[1-9][0-9]{0,6}", text)), 0)
+
+
+def _read_gpus(reading: Reading, command: Command, flags: Settings, program: Program, request: Request) -> None:
+    environment = command.environment
+    per_node_names = [
+        flags.get("nproc_per_node"),
+        flags.get("num_gpus"),
+        *map(environment.get, ("NPROC_PER_NODE", "NGPU")),
+    ]
+    node_names = [flags.get("nnodes"), flags.get("num_nodes"), flags.get("num_machines"), flags.get("nodes")]
+    node_names.append(environment.get("NNODES") if not flags.get("nproc_per_node") else None)
+    devices = str(flags.get("include") or environment.get("CUDA_VISIBLE_DEVICES") or "")
+    visible = len(devices.split(",")) if re.fullmatch(r"(\w+:)?[0-9,]+", devices) else 0
+    is_alone = command.words[0].rpartition("/")[2].startswith("python") and "-m" not in command.words[:3]
+    is_asked = any(per_node_names)
+    per_node = _size(*per_node_names) or (0 if is_asked else program.gpus_per_node or int(is_alone))
+    per_node = per_node or visible or request.gpus_per_node
+    nodes = _size(*node_names) or (request.nodes if any(node_names) or command.words[0] == "srun" else 1)
+    if gpus := _size(flags.get("num_processes")) or per_node * nodes:
+        reading.values["gpus"] = gpus
+    if nodes > 1 and gpus and gpus % nodes == 0:
+        reading.values["gpus_per_node"] = gpus // nodes
+    for value in (
+        value for value in (*per_node_names, *node_names, flags.get("num_processes")) if is_unresolved(value)
+    ):
+        taken = f"it is taken to be {gpus:,}" if gpus else "set gpus"
+        reading.ignored.append(f"The GPU count depends on {value}, which is not known; {taken}.")
+    if program.read is swift.read_command and visible > 1 and not is_asked:
+        reading.values |= {"gpus": visible, "pp": visible}
+        reading.ignored.append(
+            f"Without NPROC_PER_NODE, one model is split over the {visible} GPUs, which take turns. "
+            "That is planned as a pipeline, so it may be up to that many times slower."
+        )
+
+
+def _note_variables(reading: Reading, script: Script, words: list[str]) -> None:
+    reading.assumed += dict.fromkeys(script.guesses)
+    reading.ignored += script.faults[:_MOST_NAMED]
+    sizes = [
+        f"${name} = {value}" for name, value in script.variables.defaulted.items() if not isinstance(scalar(value), str)
+    ]
+    if sizes:
+        more = ["others"] * (len(sizes) > _MOST_NAMED)
+        reading.assumed.append(
+            f"The script's own defaults are taken for {fmt.listed(sizes[:_MOST_NAMED] + more, 'and')}."
+        )
+    for word in from_flags(words, megatron.SWITCHES)[1]:
+        if re.fullmatch(r"\$[{(][^/]*[})]", word):
+            reading.ignored.append(f"{word} is not known, and may hold more options.")
+
+
+def read_script(reading: Reading, text: str) -> None:
+    refuse_pasted(text)
+    request = request_in(text, reading.catalog)
+    script = Script(reading.text_at, request.environment)
+    try:
+        script.read(text, [str(reading.path)])
+    except RecursionError:
+        raise InputError("the script is nested too deeply, or a variable is defined by itself") from None
+    trainings = [(command, *found) for command in script.commands if (found := _program_in(command))]
+    if not trainings:
+        known = "Megatron-LM, ms-swift, TRL, verl, LLaMA-Factory, axolotl, torchtune or torchtitan"
+        raise InputError(" ".join([f"found no command in it that starts {known}.", *script.faults[:1]]))
+    command, program, at = trainings[0]
+    if len({tuple(other.words) for other, *_ in trainings}) > 1:
+        reading.assumed.append(f"The script starts {len(trainings):,} runs, and this is the first.")
+    reading.written_files, reading.is_launch_known = script.files, True
+    launcher, arguments = from_flags(command.words[:at])[0], command.words[at:]
+    own = {name: value for name, value in from_flags(arguments)[0].items() if name in sharding.LAUNCHER_FLAGS}
+    _read_gpus(reading, command, launcher | own, program, request)
+    if request.gpu:
+        reading.values["gpu"] = request.gpu
+    if request.limit_s >= MINUTE_S:
+        reading.values["job_limit"] = request.limit_s
+    reading.launcher = launcher | own
+    reading.environment = command.environment
+    program.read(reading, arguments)
+    _note_variables(reading, script, arguments)

@@ -1,0 +1,154 @@
+"""axolotl (0.21: src/axolotl/utils/schemas)."""
+
+import re
+
+from llmplan.catalogs.trainers.reading import Reading, Source, Syntax
+from llmplan.catalogs.trainers.tools import trainer
+from llmplan.engine.exports.options import trainer as hf
+from llmplan.engine.exports.options.sharding import hybrid_shard_size
+from llmplan.engine.exports.options.table import (
+    SET,
+    Derived,
+    Holds,
+    Like,
+    Means,
+    Settings,
+    Table,
+    Values,
+    choices,
+    is_on,
+    matches,
+    switch,
+    whole,
+)
+
+_LIGER = "axolotl.integrations.liger.LigerPlugin"
+_MESH = ("dp_replicate_size", "dp_shard_size", "context_parallel_size")
+
+
+def _read_rank_batch(settings: Settings) -> Values:
+    """batch_size is for one data-parallel rank, and stands in for either of the other two."""
+    batch, micro_batch = whole(settings, "batch_size"), whole(settings, "micro_batch_size")
+    accumulation = whole(settings, "gradient_accumulation_steps")
+    if batch and micro_batch:
+        return {"accumulation": max(1, batch // micro_batch)}
+    return {"micro_batch": max(1, batch // accumulation)} if batch and accumulation else {}
+
+
+def _fsdp_preset(zero: int, offload: str) -> Means:
+    options = {"fsdp_config.reshard_after_forward": zero == 3, "fsdp_config.offload_params": offload == "all"}
+    wrapping = {"fsdp_version": 2, "fsdp_config.auto_wrap_policy": "TRANSFORMER_BASED_WRAP"}
+    return Means({"framework": "fsdp", "zero": zero, "offload": offload}, options, wrapping)
+
+
+TABLE = Table(
+    "axolotl",
+    (
+        Holds("model", "base_model"),
+        Holds("seq_len", "sequence_len"),
+        Holds("micro_batch", "micro_batch_size"),
+        Holds("accumulation", "gradient_accumulation_steps"),
+        Derived(("micro_batch", "accumulation"), ("batch_size",), _read_rank_batch),
+        Holds("steps", "max_steps"),
+        Holds("epochs", "num_epochs"),
+        Holds("checkpoints_kept", "save_total_limit"),
+        Means({"objective": "dpo", "reference": False}, {"rl": Like("orpo|simpo")}),
+        *choices("objective", "rl", {"dpo": Like("^(dpo|ipo)$", "dpo"), "grpo": Like("^(grpo|gdpo)$", "grpo")}),
+        Holds("samples_per_prompt", "trl.num_generations"),
+        Holds("max_response_tokens", "trl.max_completion_length"),
+        Means({"method": "qlora"}, {"adapter": "qlora"}, {"load_in_4bit": True, "load_in_8bit": None}),
+        Means({"method": "qlora"}, {"adapter": Like("^lora$"), "load_in_4bit": True}),
+        Means({"method": "lora"}, {"adapter": "lora"}, {"load_in_4bit": None}),
+        Means({"method": "full"}, {}, {"adapter": None, "load_in_4bit": None, "load_in_8bit": None}),
+        Holds("lora_rank", "lora_r"),
+        Means({"lora_targets": "all"}, {"lora_target_linear": True}),
+        trainer.targets_row("lora_target_modules", {"lora_target_linear": True}),
+        Means({"lora_experts": True}, {"lora_target_parameters": Like("experts")}),
+        *switch("packing", "sample_packing"),
+        *switch("padding", "pad_to_sequence_len", "max", "longest"),
+        Means({"precision": "fp8"}, {"fp8": True}),
+        Means({"precision": "fp32"}, {"float32": True}),
+        Means({"precision": "bf16"}, {"bf16": Like("^true$", True)}),
+        Means({"precision": "fp16"}, {"fp16": True}, {"bf16": False}),
+        Means({"precision": "fp32"}, {"bf16": False}),
+        Means({"optimizer": "muon"}, {"optimizer": "muon"}),
+        *hf.optimizer_rows("optimizer"),
+        *hf.RECOMPUTE_ROWS,
+        Means({"offload_activations": True}, {"activation_offloading": True}, {"gradient_checkpointing": True}),
+        Means({"offload_activations": True}, {"gradient_checkpointing": Like("offload|unsloth")}),
+        Means({"fused_loss": True}, {"plugins": Like("cutcrossentropy")}),
+        Means({"fused_loss": True}, {"liger_fused_linear_cross_entropy": True}, {"plugins": [_LIGER]}),
+        Means({"fused_loss": True}, {"chunked_cross_entropy": SET}),
+        Means(
+            {"fused_kernels": True},
+            {"liger_rms_norm": True},
+            {"liger_rope": True, "liger_glu_activation": True, "plugins": [_LIGER]},
+        ),
+        Means({"flash_attention": False}, {"eager_attention": SET}),
+        *trainer.attention_rows("attn_implementation"),
+        Holds("tp", "tensor_parallel_size"),
+        Holds("cp", "context_parallel_size"),
+        Holds("ep", "expert_parallel_size"),
+        Derived(("shard_size",), _MESH, lambda settings: hybrid_shard_size(settings, *_MESH)),
+        *hf.STEP_ROWS,
+    ),
+    {**hf.DEFAULTS, "objective": "train", "seq_len": 512, "micro_batch": 1, "epochs": 1},
+    {**hf.SPELLINGS, "sequence_parallel_degree": "context_parallel_size"},
+    (
+        *trainer.deepspeed_presets(
+            {
+                (1, "none"): "deepspeed_configs/zero1.json",
+                (2, "optimizer"): "deepspeed_configs/zero2.json",
+                (3, "none"): "deepspeed_configs/zero3_bf16.json",
+                (3, "all"): "deepspeed_configs/zero3_bf16_cpuoffload_all.json",
+            }
+        ),
+        _fsdp_preset(3, "all"),
+        _fsdp_preset(3, "none"),
+        _fsdp_preset(2, "none"),
+    ),
+    covered="load_in_4bit|qlora_sharded|liger_layer_norm",
+)
+
+
+def recognises(settings: Settings) -> bool:
+    return "base_model" in settings
+
+
+def _read_data(reading: Reading, settings: Settings) -> None:
+    for name, value in settings.items():
+        if re.fullmatch(r"(datasets|pretraining_dataset)(\.\d+\.(path|data_files))?", name):
+            reading.add_data(*(value if isinstance(value, list) else [value]))
+
+
+def _read_mesh(reading: Reading, source: Source) -> None:
+    """With dp_shard_size, the degrees multiply out to the GPUs."""
+    settings, gpus = source.settings, 1
+    for name in (*_MESH, "tensor_parallel_size"):
+        gpus *= whole(settings, name, 1)
+    if whole(settings, "dp_shard_size") or gpus > 8:
+        reading.default("gpus", gpus, "the product of the parallel sizes")
+
+
+def read(reading: Reading, settings: Settings, syntax: Syntax, file: str = "") -> None:
+    reading.tool = "axolotl"
+    source = reading.take(TABLE, settings, syntax, file)
+    values = reading.values
+    if is_on(settings.get("rl")) and "objective" not in values:
+        trainer.planned_as(reading, source, "rl", "dpo" if settings["rl"] == "kto" else "grpo")
+    if is_on(settings.get("load_in_8bit")):
+        reading.ignore(source, "load_in_8bit", "is planned as a 16-bit base, which needs more memory")
+    if matches(settings.get("plugins"), Like(r"\.kd\.|kernels|spectrum|expert_parallel")):
+        reading.ignore(source, "plugins", "has a plugin that is not taken into account")
+    trainer.read_sharding(reading, source)
+    reading.default("zero", 0, "the file names no DeepSpeed or FSDP settings")
+    trainer.finish(reading, source, {"lora_targets": "q v"})
+    trainer.keeps_bf16_weights(reading, "without DeepSpeed or FSDP, axolotl trains the bf16 weights that it loads")
+    if values.get("packing"):
+        values.pop("padding", None)
+    if values["objective"] == "grpo":
+        reading.fill_defaults("TRL", {"samples_per_prompt": 8, "max_response_tokens": 512})
+        values["reference"] = is_on(settings.get("trl.beta"))
+        trainer.rollouts(reading, values.get("seq_len", 0))
+    _read_mesh(reading, source)
+    _read_data(reading, settings)

@@ -1,0 +1,152 @@
+"""Megatron-LM's and Megatron-DeepSpeed's command lines, which give a shape and no model's name."""
+
+import math
+import re
+from dataclasses import replace
+
+from llmplan.catalogs.trainers.documents import from_flags
+from llmplan.catalogs.trainers.reading import Reading, Source
+from llmplan.catalogs.trainers.tools.models import known_model
+from llmplan.catalogs.trainers.tools.sharding import follow_deepspeed
+from llmplan.engine.exports.options.megatron import MEGATRON
+from llmplan.engine.exports.options.table import SET, Holds, Means, Settings, is_on, is_unresolved, whole
+from llmplan.engine.inputs.keys import SHAPE_KEYS
+from llmplan.engine.model.shape import Model
+
+SWITCHES = {
+    name
+    for row in MEGATRON.rows
+    if isinstance(row, Means)
+    for name, word in {**row.says, **row.adds}.items()
+    if word is True or word == SET
+} | {"group_query_attention", "deepspeed", "disable_bias_linear", "overlap_grad_reduce", "use_flash_attn"}
+WITH_DEEPSPEED = replace(
+    MEGATRON,
+    label="Megatron-DeepSpeed",
+    rows=(
+        *(Means({"zero": stage}, {"zero_stage": stage}) for stage in range(4)),
+        Holds("cp", "ds_sequence_parallel_size"),
+        Means({"offload": "optimizer"}, {"cpu_optimizer": True}),
+        *MEGATRON.rows,
+    ),
+    covered=f"{MEGATRON.covered}|deepspeed_activation_checkpointing|no_pipeline_parallel",
+)
+_VOCABULARIES = {"GPT2BPETokenizer": 50_257, "Llama2Tokenizer": 32_000}
+_SWIGLU_STEP = 64
+# What a catalog's shape says, and the shape keys can't.
+_OF_THE_BLOCKS = re.compile("latent|hybrid_(layer|override)|attention_variant|window_size")
+
+
+def _expert_layers(pattern: str) -> list[bool]:
+    """--moe-layer-freq as a list, such as [0]*3+[1]*58 or ([0,1]*24)."""
+    layers: list[bool] = []
+    for items, times in re.findall(r"\[([01, ]*)\](?:\s*\*\s*([0-9]{1,4}))?", pattern)[:100]:
+        layers += [digit == "1" for digit in re.findall("[01]", items)[:4096]] * int(times or 1)
+    return layers
+
+
+def _read_experts(reading: Reading, source: Source) -> None:
+    settings, values = source.settings, reading.values
+    if values.get("experts", 1) == 1:
+        for key in ("experts", "experts_per_token", "expert_ffn", "expert_dispatch"):
+            values.pop(key, None)
+        return
+    usual = 1 if source.table is WITH_DEEPSPEED else 2
+    reading.default("experts_per_token", whole(settings, "topk", usual), f"the default of {source.table.label}")
+    width = values.get("expert_ffn") or values.get("ffn")
+    if width and (shared := whole(settings, "moe_shared_expert_intermediate_size")):
+        values["shared_experts"] = max(1, round(shared / width))
+    if layers := _expert_layers(str(settings.get("moe_layer_freq"))):
+        values["dense_layers"] = layers.count(False)
+
+
+def _is_shaped_like(model: Model, values: Settings, settings: Settings) -> bool:
+    shape = model.shape
+    keys = {"layers", "hidden", "heads", "kv_heads", "head_dim", "ffn", "gated_mlp", "experts", "expert_ffn", "vocab"}
+    given = {"kv_heads": values["heads"], "experts": 0} | {key: values[key] for key in keys if key in values}
+    if shape.kv_lora_rank != whole(settings, "kv_lora_rank"):
+        return False
+    if shape.kv_lora_rank:
+        given.pop("head_dim", None)
+    if shape.experts and not shape.dense_layers:
+        given.pop("ffn", None)
+    return all(getattr(shape, key) == value for key, value in given.items())
+
+
+def _read_model(reading: Reading, source: Source) -> None:
+    """A shape that is a catalog model's gets that model's blocks and vocabulary too."""
+    settings, values = source.settings, reading.values
+    if "vocab" not in values and (padded := whole(settings, "padded_vocab_size")):
+        values["vocab"] = padded
+    tokenizer = known_model(reading.catalog, re.sub(r"/tokenizer\.\w+$", "", str(settings.get("tokenizer_model"))))
+    vocab = _VOCABULARIES.get(settings.get("tokenizer_type", "GPT2BPETokenizer" if "merge_file" in settings else ""))
+    if vocab := tokenizer.shape.vocab if tokenizer else vocab:
+        reading.default("vocab", vocab, "the tokenizer's")
+    alike = [model for model in reading.catalog.models.values() if _is_shaped_like(model, values, settings)]
+    base = whole(settings, "rotary_base", 10_000)
+    alike.sort(
+        key=lambda model: (model is not tokenizer, getattr(model, "settings", {}).get("rope_theta", base) != base)
+    )
+    if alike:
+        reading.assume("model", alike[0].id, "it has this shape, and gives what the flags leave out")
+        reading.understood.update(filter(_OF_THE_BLOCKS.search, settings))
+        for key in ("dense_layers", "shared_experts", *["head_dim"] * bool(alike[0].shape.kv_lora_rank)):
+            values.pop(key, None)
+    else:
+        reading.default("vocab", 32_000, "the tokenizer decides it, and is not known here")
+
+
+def _read_shape(reading: Reading, source: Source) -> None:
+    values = reading.values
+    if pattern := source.settings.get("hybrid_layer_pattern"):
+        values.setdefault("layers", len(str(pattern).partition("/")[0].replace("|", "")))
+    if not {"layers", "hidden", "heads"} <= values.keys():
+        for key in SHAPE_KEYS:
+            values.pop(key, None)
+        reading.ignored.append("The model's shape is not all there; set model, or the shape keys.")
+        return
+    gated_ffn = 8 * values["hidden"] // 3 // _SWIGLU_STEP * _SWIGLU_STEP
+    reading.default("ffn", gated_ffn if values.get("gated_mlp") else 4 * values["hidden"], "Megatron's default")
+    _read_experts(reading, source)
+    _read_model(reading, source)
+
+
+def _read_length(reading: Reading, source: Source) -> None:
+    settings, values = source.settings, reading.values
+    tokens = whole(settings, "train_tokens") or whole(settings, "train_samples") * values.get("seq_len", 0)
+    if tokens and (whole(settings, "train_tokens") or "steps" not in values):
+        values.pop("steps", None)
+        values["tokens"] = tokens
+    elif is_unresolved(settings.get("train_samples")):
+        reading.ignore(source, "train_samples", "could not be worked out from the text")
+    reading.default("accumulation", 1, "without `--global-batch-size`, a step is one micro-batch")
+
+
+def _check_gpus(reading: Reading) -> None:
+    values = reading.values
+    split = math.prod(values.get(axis, 1) for axis in ("tp", "pp", "cp"))
+    least = max(split, values.get("ep", 1) * values.get("pp", 1))
+    if least > values.get("gpus", least):
+        reading.ignored.append(
+            f"The script asks for {values['gpus']:,} GPUs, but its layout needs {least:,}; set gpus."
+        )
+    elif least > 8:
+        reading.default("gpus", least, "the fewest that the layout allows")
+    if (groups := values.pop("shard_groups", 0)) and "gpus" in values:
+        values["shard_size"] = max(1, values["gpus"] // split * values.get("cp", 1) // groups)
+
+
+def read_command(reading: Reading, words: list[str]) -> None:
+    settings = from_flags(words, SWITCHES)[0]
+    has_deepspeed = is_on(settings.get("deepspeed"))
+    source = reading.take(WITH_DEEPSPEED if has_deepspeed else MEGATRON, settings, "hyphens")
+    named = has_deepspeed and settings.get("deepspeed_config")
+    if named and ("zero" not in reading.values or reading.text_at(named)):
+        follow_deepspeed(reading, source, "deepspeed_config")
+    reading.tool = "megatron"
+    reading.values["framework"] = "megatron-deepspeed" if has_deepspeed else "megatron"
+    reading.values["objective"] = "train"
+    reading.fill_defaults(source.table.label, source.table.defaults)
+    _read_shape(reading, source)
+    _read_length(reading, source)
+    _check_gpus(reading)

@@ -1,0 +1,159 @@
+"""ms-swift (4.6: swift/arguments and swift/megatron/arguments): its `swift` and `megatron` commands."""
+
+import math
+
+from llmplan.catalogs.trainers.documents import from_flags, from_yaml
+from llmplan.catalogs.trainers.reading import Reading, Source
+from llmplan.catalogs.trainers.tools import trainer
+from llmplan.catalogs.trainers.tools.models import known_model
+from llmplan.engine.exports.options import megatron
+from llmplan.engine.exports.options import trainer as hf
+from llmplan.engine.exports.options.table import Holds, Like, Means, Row, Table, choices, is_on, switch, whole
+
+_USUAL_BATCH = 16
+_LORA_DEFAULTS = {"lora_rank": 8, "lora_targets": "all"}
+_SHARED_ROWS: tuple[Row, ...] = (
+    Holds("model", "model"),
+    Holds("teacher", "teacher_model"),
+    Holds("seq_len", "max_length"),
+    Means({"objective": "dpo", "reference": False}, {"rlhf_type": Like("orpo|simpo|cpo")}),
+    *choices("objective", "rlhf_type", {"dpo": "dpo", "grpo": "grpo", "ppo": "ppo", "distill": "gkd"}),
+    Holds("samples_per_prompt", "num_generations"),
+    Holds("max_response_tokens", "max_completion_length"),
+    Holds("rollout_tp", "vllm_tensor_parallel_size"),
+    *switch("asynchronous", "async_generate"),
+    Means({"method": "full"}, {"tuner_type": "full"}),
+    Means({"method": "qlora"}, {"quant_bits": Like("^[234]$", 4)}, {"tuner_type": "lora", "quant_method": "bnb"}),
+    Means({"method": "lora"}, {"tuner_type": "lora"}, {"quant_bits": None}),
+    Holds("lora_rank", "lora_rank"),
+    trainer.targets_row("target_modules", {"target_modules": "all-linear"}),
+    *switch("packing", "packing"),
+    *switch("train_vision", "freeze_vit", False, True),
+)
+_SPELLINGS = {"train_type": "tuner_type", "sft_type": "tuner_type", "model_id_or_path": "model"}
+
+TABLE = Table(
+    "ms-swift",
+    (
+        *_SHARED_ROWS,
+        *hf.BATCH_ROWS,
+        Means({"precision": "fp16"}, {"torch_dtype": "float16"}),
+        Means({"precision": "bf16"}, {"torch_dtype": "bfloat16"}),
+        *hf.PRECISION_ROWS[:2],
+        Means({"precision": "fp32"}, {"torch_dtype": "float32"}),
+        Means({"optimizer": "muon"}, {"optimizer": "muon"}),
+        *hf.optimizer_rows("optim"),
+        *hf.RECOMPUTE_ROWS,
+        *hf.LIGER_ROWS,
+        Means({"framework": "unsloth"}, {"tuner_backend": "unsloth"}),
+        *trainer.attention_rows("attn_impl", flash="flash_attn"),
+        Holds("cp", "sequence_parallel_size"),
+        *hf.STEP_ROWS,
+    ),
+    {**hf.DEFAULTS, "method": "lora", "micro_batch": 1, "recompute": "full"},
+    {**hf.SPELLINGS, **_SPELLINGS},
+    (
+        *trainer.deepspeed_presets(
+            {(zero, "none"): f"zero{zero}" for zero in range(4)}
+            | {(2, "optimizer"): "zero2_offload", (3, "all"): "zero3_offload"}
+        ),
+        Means({"framework": "fsdp", "zero": 3, "offload": "none"}, {"fsdp": "fsdp2"}),
+    ),
+    covered="vllm_|quant_method|offload_(model|optimizer)$",
+)
+ON_MEGATRON = Table(
+    "ms-swift's Megatron",
+    (
+        *_SHARED_ROWS,
+        *megatron.BATCH_ROWS,
+        Holds("epochs", "num_train_epochs"),
+        Holds("checkpoints_kept", "save_total_limit"),
+        *megatron.LAYOUT_ROWS,
+        *megatron.KERNEL_ROWS,
+    ),
+    {
+        **megatron.LAYOUT_DEFAULTS,
+        "method": "full",
+        "micro_batch": 1,
+        "global_batch": _USUAL_BATCH,
+        "packing": False,
+        "zero": 1,
+        "recompute": "selective",
+        "optimizer": "adamw",
+        "fused_loss": True,
+    },
+    {**_SPELLINGS, **megatron.SPELLINGS, "max_epochs": "num_train_epochs", "load": "model", "mcore_model": "model"},
+    covered=f"{megatron.COVERED}|{TABLE.covered}",
+)
+
+
+def _take(reading: Reading, table: Table, words: list[str]) -> Source:
+    reading.tool = "ms-swift"
+    flags, left_over = from_flags(words)
+    named = flags.pop("config", None) or next((word for word in left_over if word.endswith((".yaml", ".yml"))), None)
+    text = reading.text_at(named) if named else None
+    if named and text is None:
+        reading.ignored.append(f"{named} can't be opened from here.")
+    source = reading.take(table, (from_yaml(text) if text else {}) | flags, "flags")
+    values, subcommand = reading.values, " ".join(words[:2])
+    if "rlhf" not in subcommand:
+        values["objective"] = "train"
+    elif "objective" not in values and "rlhf_type" in source.settings:
+        trainer.planned_as(reading, source, "rlhf_type", "dpo")
+        values["reference"] = source.settings["rlhf_type"] != "rm"
+    reading.default("objective", "dpo", "the default of `--rlhf_type`")
+    return source
+
+
+def _read_data(reading: Reading, source: Source) -> None:
+    """`name#500` takes 500 examples."""
+    sets = [name.partition("#") for name in trainer.names_in(source.settings.get("dataset"))]
+    reading.add_data(*(name for name, _, _ in sets))
+    if sets and all(count.isdecimal() for _, _, count in sets):
+        reading.cap_examples(sum(int(count[:12]) for _, _, count in sets), source.option("dataset"))
+
+
+def _finish(reading: Reading, source: Source) -> None:
+    values, settings = reading.values, source.settings
+    if not reading.has("seq_len") and (model := known_model(reading.catalog, values.get("model"))):
+        limit = f"{model.shape.max_seq_len:,}" if model.shape.max_seq_len else "length"
+        reading.assumed.append(f"`--max_length` is not set, so a row may reach the model's own {limit}; set seq_len.")
+    if values["objective"] in ("grpo", "ppo"):
+        samples = 8 if values["objective"] == "grpo" else 1
+        reading.fill_defaults("ms-swift", {"samples_per_prompt": samples, "max_response_tokens": 512})
+        values["reference"] = is_on(settings.get("beta", 0.04))
+        if batch := whole(settings, "generation_batch_size"):
+            values["prompts_per_step"] = max(1, batch // values.get("samples_per_prompt", 1))
+        if settings.get("vllm_mode") == "server":
+            reading.ignore(source, "vllm_mode", "generates on other GPUs; add them to gpus, and set rollout_gpus")
+        else:
+            values["rollout_gpus"] = 0
+        trainer.rollouts(reading, values.get("seq_len", 0))
+    else:
+        for key in ("samples_per_prompt", "max_response_tokens", "rollout_tp"):
+            values.pop(key, None)
+    _read_data(reading, source)
+
+
+def read_command(reading: Reading, words: list[str]) -> None:
+    source = _take(reading, TABLE, words)
+    values = reading.values
+    trainer.read_sharding(reading, source)
+    reading.default("zero", 0, "the command names no DeepSpeed or FSDP settings")
+    if values["objective"] != "grpo" and not reading.has("accumulation"):
+        dp = max(1, values.get("gpus", _USUAL_BATCH) // (values.get("pp", 1) * values.get("cp", 1)))
+        accumulation = math.ceil(_USUAL_BATCH / (values.get("micro_batch", 1) * dp))
+        reading.assume("accumulation", accumulation, f"ms-swift brings the global batch up to {_USUAL_BATCH}")
+    trainer.finish(reading, source, _LORA_DEFAULTS)
+    trainer.keeps_bf16_weights(reading, "without DeepSpeed or FSDP, ms-swift trains the bf16 weights that it loads")
+    _finish(reading, source)
+
+
+def read_megatron_command(reading: Reading, words: list[str]) -> None:
+    source = _take(reading, ON_MEGATRON, words)
+    values = reading.values
+    values["framework"] = "megatron"
+    if str(values.get("model")).endswith("-mcore"):
+        reading.assume("model", values["model"].removesuffix("-mcore"), "the folder is its converted checkpoint")
+    trainer.finish(reading, source, _LORA_DEFAULTS)
+    _finish(reading, source)

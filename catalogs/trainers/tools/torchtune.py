@@ -1,0 +1,162 @@
+"""torchtune (0.6.1: recipes/configs)."""
+
+import re
+
+from llmplan.catalogs.trainers.reading import Reading, Source
+from llmplan.catalogs.trainers.tools import trainer
+from llmplan.catalogs.trainers.tools.models import built_model
+from llmplan.engine.exports.options import trainer as hf
+from llmplan.engine.exports.options.table import (
+    Derived,
+    Holds,
+    Like,
+    Means,
+    Row,
+    Settings,
+    Table,
+    Values,
+    choices,
+    is_on,
+    switch,
+    whole,
+)
+
+_BUILDER, _LOSS = "model._component_", "loss._component_"
+_ATTENTION, _MLP = "model.lora_attn_modules", "model.apply_lora_to_mlp"
+_MLP_TARGETS = ("gate", "up", "down")
+_OPTIMIZERS = {
+    "paged-adamw-8bit": "bitsandbytes.optim.PagedAdamW8bit",
+    "adamw-8bit": "bitsandbytes.optim.AdamW8bit",
+    "adamw": "torch.optim.AdamW",
+    "adafactor": "torch.optim.Adafactor",
+    "sgd": "torch.optim.SGD",
+}
+_OTHER_NAMES = {"phi3_mini": "phi-3-mini-4k", "phi4_14b": "phi-4", "mistral_7b": "mistral-7b-v0.1"}
+
+
+def _read_targets(settings: Settings) -> Values:
+    named = [
+        *trainer.names_in(settings.get(_ATTENTION)),
+        *(f"{name}_proj" for name in _MLP_TARGETS if is_on(settings.get(_MLP))),
+    ]
+    return trainer.targets_row("named", {}).read({"named": named})
+
+
+def _write_targets(values: Values) -> Settings:
+    targets = values["lora_targets"].replace("all", "q k v o up").split()
+    attention = ["output_proj" if name == "o" else f"{name}_proj" for name in targets if name not in _MLP_TARGETS]
+    return {_ATTENTION: attention, _MLP: len(attention) < len(targets)}
+
+
+def _method_row(builder: str) -> Derived:
+    """The builder's name holds both the method and the model."""
+    package, _, name = builder.rpartition(".")
+    prefix, model = re.fullmatch("(q?lora_)?(.*)", name).groups("")  # type: ignore[union-attr]
+
+    def read(settings: Settings) -> Values:
+        is_quantised = prefix and is_on(settings.get("model.quantize_base"))
+        return {"method": "qlora" if is_quantised else prefix.removesuffix("_") or "full"}
+
+    def write(values: Values) -> Settings:
+        return {_BUILDER: f"{package}.{values['method']}_{model}".replace(".full_", ".")}
+
+    return Derived(("method",), (_BUILDER, "model.quantize_base"), read, write)
+
+
+def _table(builder: str) -> Table:
+    optimizers = (
+        row._replace(
+            says={name: like._replace(written=_OPTIMIZERS[row.values["optimizer"]]) for name, like in row.says.items()}
+        )
+        for row in hf.optimizer_rows("optimizer._component_")
+    )
+    rows: tuple[Row, ...] = (
+        _method_row(builder),
+        Holds("lora_rank", "model.lora_rank"),
+        Derived(("lora_targets",), (_ATTENTION, _MLP), _read_targets, _write_targets),
+        Holds("seq_len", "tokenizer.max_seq_len"),
+        Holds("micro_batch", "batch_size"),
+        Holds("accumulation", "gradient_accumulation_steps"),
+        Holds("epochs", "epochs"),
+        *switch("packing", "dataset.packed"),
+        *choices("precision", "dtype", {"pure-bf16": "bf16", "fp32": "fp32"}),
+        *optimizers,
+        *switch("recompute", "enable_activation_checkpointing", "full", "none"),
+        *switch("offload_activations", "enable_activation_offloading"),
+        *switch("offload", "fsdp_cpu_offload", "all", "none"),
+        *switch("zero", "fsdp_reshard_after_forward", 3, 2),
+        *switch("compiled", "compile"),
+        Means({"objective": "distill"}, {"teacher_model._component_": Like(".")}),
+        Means({"objective": "dpo"}, {_LOSS: Like("dpoloss|rsoloss")}),
+        Means({"objective": "ppo"}, {_LOSS: Like("ppoloss")}),
+        Means({"objective": "grpo"}, {_LOSS: Like("grpo")}),
+        Means(
+            {"fused_loss": True}, {_LOSS: Like("chunked|linearcross", "torchtune.modules.loss.CEWithChunkedOutputLoss")}
+        ),
+        Means({"fused_loss": False}, {_LOSS: Like("nn.crossentropy", "torch.nn.CrossEntropyLoss")}),
+        Holds("samples_per_prompt", "grpo_samples"),
+        Holds("max_response_tokens", "max_generated_tokens"),
+        Holds("tp", "tensor_parallel_dim"),
+        Holds("cp", "context_parallel_dim"),
+    )
+    defaults = {
+        **{
+            key: hf.DEFAULTS[key]
+            for key in ("accumulation", "packing", "optimizer", "recompute", "compiled", "fused_loss")
+        },
+        "objective": "train",
+        "offload": "none",
+        "tp": 1,
+    }
+    spellings = {"policy_model._component_": _BUILDER, "num_epochs": "epochs"}
+    return Table(
+        "torchtune",
+        rows,
+        defaults,
+        spellings,
+        covered=r"optimizer\.fused|.*parallel_plan|data_parallel_shard|compile\.",
+    )
+
+
+def recognises(settings: Settings) -> bool:
+    return any(name.endswith("_component_") and "torchtune." in str(value) for name, value in settings.items())
+
+
+def _model(reading: Reading, builder: object, folder: object) -> str:
+    """llama3_1_8b is Llama 3.1 8B, and qwen2_5_0_5b is Qwen2.5 0.5B."""
+    name = re.sub("^q?lora_|_(instruct|base)$", "", str(builder).rpartition(".")[2])
+    return built_model(reading, _OTHER_NAMES.get(name, name), folder)
+
+
+def _read_launch(reading: Reading, source: Source, text: str, recipe: str) -> None:
+    """The recipe and the GPUs are on the command line, which the file shows only in comments."""
+    commands = re.findall(r"(?m)^#\s*(tune run .*)", text)
+    own = [command for command in commands if re.search(rf"/{re.escape(reading.path.stem)}\b", command)] or commands[
+        -1:
+    ]
+    if not recipe and own:
+        recipe, sizes = own[0], re.findall(r"--(?:nnodes|nproc.per.node)[ =]([0-9]{1,5})", own[0])
+        gpus = 1
+        for size in sizes:
+            gpus *= int(size)
+        reading.default("gpus", max(1, gpus), "from the `tune run` command in the file's comments")
+    if "single_device" in recipe:
+        reading.values["zero"] = 0
+    reading.default("zero", 3, "torchtune's distributed recipes shard fully")
+
+
+def read(reading: Reading, settings: Settings, text: str, file: str = "", recipe: str = "") -> None:
+    reading.tool = "torchtune"
+    builder = settings.get(_BUILDER) or settings.get("policy_model._component_", "")
+    source = reading.take(_table(str(builder)), settings, "yaml", file)
+    values = reading.values
+    values |= {"framework": "fsdp", "model": _model(reading, builder, settings.get("checkpointer.checkpoint_dir"))}
+    if teacher := settings.get("teacher_model._component_"):
+        values["teacher"] = _model(reading, teacher, settings.get("teacher_checkpointer.checkpoint_dir"))
+    _read_launch(reading, source, text, recipe)
+    reading.fill_defaults("torchtune", source.table.defaults)
+    if values.get("objective") in ("grpo", "ppo"):
+        trainer.rollouts(reading, values.get("seq_len", 0))
+    if steps := whole(settings, "max_steps_per_epoch"):
+        reading.ignore(source, "max_steps_per_epoch", f"caps the run at {steps * values.get('epochs', 1):,g} steps")
+    reading.add_data(*(value for name, value in settings.items() if re.fullmatch(r"dataset\.(\d+\.)?data_files", name)))

@@ -1,0 +1,158 @@
+"""What the tools that are built on transformers' Trainer have in common."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from llmplan.catalogs.text import in_file
+from llmplan.catalogs.trainers.documents import from_json, from_yaml
+from llmplan.catalogs.trainers.reading import Reading, Source
+from llmplan.catalogs.trainers.tools.sharding import follow_deepspeed, follow_launcher
+from llmplan.engine.errors import InputError
+from llmplan.engine.exports.options.sharding import fsdp_rows
+from llmplan.engine.exports.options.table import Derived, Like, Means, Row, Settings, Table, Values, is_on
+from llmplan.engine.inputs.keys import LORA_TARGETS
+
+# Matrices' names in the models and tools that don't follow Llama's.
+_MATRICES = {
+    "all": LORA_TARGETS,
+    "all-linear": LORA_TARGETS,
+    "output_proj": ("o",),
+    "out_proj": ("o",),
+    "linear_proj": ("o",),
+    "dense": ("o",),
+    "gate_up_proj": ("gate", "up"),
+    "linear_fc1": ("gate", "up"),
+    "linear_fc2": ("down",),
+    **dict.fromkeys(("qkv_proj", "query_key_value", "c_attn", "w_pack", "linear_qkv"), ("q", "k", "v")),
+    **{f"{name}_proj": (name,) for name in LORA_TARGETS},
+}
+_FSDP_FILE = Table("FSDP", fsdp_rows(""), covered=".*(cpu_ram_efficient|use_orig_params|pin_memory)")
+
+
+def names_in(value: object) -> list[str]:
+    """From a list, or from text with commas or spaces between the names."""
+    return re.findall(r"[^\s,\[\]'\"]+", " ".join(map(str, value)) if isinstance(value, list) else str(value or ""))
+
+
+def targets_in(value: object) -> str:
+    """As lora_targets has them. The names may be inside a regular expression, such as `(q|v)_proj`."""
+    text = " ".join(names_in(value)).lower()
+    text += "".join(f" {name}_proj" for group in re.findall(r"([\w|]+)\)_proj", text) for name in group.split("|"))
+    return " ".join({matrix for name in re.findall(r"[\w-]+", text) for matrix in _MATRICES.get(name, ())})
+
+
+def targets_row(name: str, everything: Settings, joined: Callable[[list[str]], object] = list) -> Derived:
+    def read(settings: Settings) -> Values:
+        found = targets_in(settings.get(name)).split()
+        if len(found) == len(LORA_TARGETS):
+            return {"lora_targets": "all"}
+        return {"lora_targets": " ".join(sorted(found, key=LORA_TARGETS.index))} if found else {}
+
+    def write(values: Values) -> Settings:
+        targets = values["lora_targets"]
+        return everything if targets == "all" else {name: joined([f"{matrix}_proj" for matrix in targets.split()])}
+
+    return Derived(("lora_targets",), (name,), read, write)
+
+
+def attention_rows(name: str, eager: str = "eager", flash: str = "flash_attention_2") -> tuple[Row, ...]:
+    """PyTorch's sdpa and flex attention store no scores either."""
+    return (
+        Means({"flash_attention": False}, {name: Like(f"^{eager}$", eager)}),
+        Means({"flash_attention": True}, {name: Like("flash|sdpa|flex|^fa[0-9]|auto|xformers|sage", flash)}),
+    )
+
+
+def deepspeed_presets(files: Mapping[tuple[int, str], str]) -> tuple[Means, ...]:
+    """The DeepSpeed files that come with a tool, by ZeRO stage and offload."""
+    return (
+        *(
+            Means({"framework": "deepspeed", "zero": zero, "offload": offload}, {"deepspeed": file})
+            for (zero, offload), file in files.items()
+        ),
+        Means({"framework": "hf", "zero": 0, "offload": "none"}, {}, {"deepspeed": None, "fsdp": None}),
+    )
+
+
+def _read_fsdp(reading: Reading, source: Source) -> None:
+    settings = source.settings
+    reading.values["framework"] = "fsdp"
+    inline = {name.partition(".")[2]: value for name, value in settings.items() if name.startswith("fsdp_config.")}
+    reading.understood.update(f"fsdp_config.{name}" for name in inline)
+    named, file = settings.get("fsdp_config"), "`fsdp_config`"
+    if isinstance(named, str) and (text := named if named.startswith("{") else reading.text_at(named)):
+        file = file if text == named else named
+        try:
+            inline = from_json(text) if text.lstrip().startswith("{") else from_yaml(text)
+        except InputError as error:
+            raise in_file(file, error) from None
+    spellings = {name: name.removeprefix("fsdp_") for name in inline}
+    reading.take(replace(_FSDP_FILE, spellings=spellings), inline, "yaml", file)
+    words = " ".join(names_in(settings.get("fsdp"))).lower()
+    reading.values.setdefault("zero", 2 if re.search("shard_grad_op|zero2", words) else 0 if "no_shard" in words else 3)
+    reading.values["offload"] = "all" if "offload" in words else reading.values.get("offload", "none")
+
+
+def read_sharding(reading: Reading, source: Source) -> None:
+    settings = source.settings
+    if is_on(settings.get("deepspeed")):
+        follow_deepspeed(reading, source, "deepspeed")
+    elif is_on(settings.get("fsdp")) or is_on(settings.get("fsdp_config")):
+        _read_fsdp(reading, source)
+    follow_launcher(reading)
+    values = reading.values
+    values.setdefault("framework", "hf")
+    if values["framework"] == "fsdp" and values.get("offload") == "all" and values.get("zero") != 3:
+        reading.assume("zero", 3, "FSDP's offload is planned only with full sharding")
+    if values["framework"] == "fsdp":
+        reading.default("sync_each_batch", False, "under FSDP, the Trainer keeps whole gradients while it accumulates")
+    # hf is the Trainer with FSDP too, but it would leave offload to DeepSpeed.
+    if values["framework"] == "fsdp" and values.get("offload") != "all":
+        values["framework"] = "hf"
+
+
+def is_unsharded(reading: Reading) -> bool:
+    return reading.values["framework"] in ("hf", "unsloth") and reading.values.get("zero") == 0
+
+
+def keeps_bf16_weights(reading: Reading, reason: str) -> None:
+    """A full fine-tune trains the weights in the type that they are loaded in, unless sharding raises them."""
+    values = reading.values
+    if values.get("method") == "full" and values.get("precision", "bf16") == "bf16" and is_unsharded(reading):
+        reading.assume("precision", "pure-bf16", reason)
+
+
+def finish(reading: Reading, source: Source, lora_defaults: Values) -> None:
+    """The tool's defaults, and then those of its adapters."""
+    table, values = source.table, reading.values
+    is_lora = values.get("method", table.defaults["method"]) != "full"
+    if values.get("objective", "train") != "train":
+        values["packing"] = False
+    reading.fill_defaults(table.label, {**table.defaults, **(lora_defaults if is_lora else {})})
+    is_offloaded = values["framework"] == "deepspeed" and values.get("offload", "none") != "none"
+    if is_offloaded and values.get("optimizer", "adamw") != "adamw":
+        reading.ignored.append("DeepSpeed's offload may replace the optimizer with its own Adam, in host RAM.")
+    for name, value in source.settings.items():
+        if name in ("optim", "optimizer") and not table.deciding_row("optimizer", source.settings):
+            nearest = "adamw-8bit" if re.search("[48]bit|fp8", str(value)) else "adamw"
+            values["optimizer"] = nearest
+            reading.ignore(source, name, f"is planned as {nearest}")
+
+
+def planned_as(reading: Reading, source: Source, option: str, objective: str) -> None:
+    """For an objective that llmplan lacks, the one that does the most similar work."""
+    reading.values["objective"] = objective
+    reading.ignore(source, option, f"is planned as objective = {objective}, which does the most similar work")
+
+
+def rollouts(reading: Reading, prompt_tokens: int) -> None:
+    """Batches count responses, and a row holds a prompt and its response."""
+    values = reading.values
+    if "max_response_tokens" in values and prompt_tokens:
+        values["seq_len"] = prompt_tokens + values["max_response_tokens"]
+    elif "seq_len" in values:
+        del values["seq_len"]
+    sequences = values.get("micro_batch", 0) * values.get("accumulation", 0) * values.get("gpus", 0)
+    if sequences and "samples_per_prompt" in values:
+        values.setdefault("prompts_per_step", max(1, sequences // values["samples_per_prompt"]))

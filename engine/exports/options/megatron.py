@@ -1,0 +1,189 @@
+"""Megatron's options (core 0.20 and 0.21), with underscores for hyphens. ms-swift and LLaMA-Factory use them too."""
+
+import re
+
+from llmplan.engine.exports.options.table import (
+    SET,
+    Derived,
+    Holds,
+    Like,
+    Means,
+    Row,
+    Settings,
+    Table,
+    Values,
+    choices,
+    is_on,
+    switch,
+    whole,
+)
+
+_VIRTUAL_STAGES = "num_virtual_stages_per_pipeline_rank"
+_STAGE_LAYERS = "num_layers_per_virtual_pipeline_stage"
+_LAYOUT = "pipeline_model_parallel_layout"
+_END_SLOTS = ("account_for_embedding_in_pipeline_split", "account_for_loss_in_pipeline_split")
+_INSTANCES = "num_distributed_optimizer_instances"
+_GATHER = {"use_distributed_optimizer": True, "overlap_param_gather": True}
+_FSDP = {**_GATHER, "ckpt_format": "fsdp_dtensor"}
+_STRATEGY = "data_parallel_sharding_strategy"
+_DISPATCHER = "moe_token_dispatcher_type"
+_FUSIONS_OFF = {"no_bias_swiglu_fusion": True, "no_bias_gelu_fusion": True, "no_rope_fusion": True}
+
+
+def _chunks_in(layout: str) -> int:
+    """A bar ends each chunk, and (tt|)*3 repeats one."""
+    repeated = sum(group.count("|") * (int(times) - 1) for group, times in re.findall(r"\(([^()]*)\)\*(\d+)", layout))
+    return 1 + layout.count("|") + repeated
+
+
+def _read_vpp(settings: Settings) -> Values:
+    pp = whole(settings, "pipeline_model_parallel_size", 1)
+    slots = whole(settings, "num_layers") + sum(is_on(settings.get(name)) for name in _END_SLOTS)
+    if layout := settings.get(_LAYOUT):
+        return {"vpp": max(1, _chunks_in(str(layout)) // pp)}
+    if whole(settings, _STAGE_LAYERS) and pp > 1:
+        return {"vpp": max(1, slots // (pp * whole(settings, _STAGE_LAYERS)))}
+    return {"vpp": whole(settings, _VIRTUAL_STAGES)} if whole(settings, _VIRTUAL_STAGES) and pp > 1 else {}
+
+
+def _write_vpp(values: Values) -> Settings:
+    return {_VIRTUAL_STAGES: values["vpp"]} if values["vpp"] > 1 else {}
+
+
+def _sharded(zero: int, strategy: str) -> Means:
+    return Means({"zero": zero}, {"use_megatron_fsdp": True, _STRATEGY: strategy}, _FSDP)
+
+
+LAYOUT_ROWS: tuple[Row, ...] = (
+    Holds("tp", "tensor_model_parallel_size"),
+    Holds("pp", "pipeline_model_parallel_size"),
+    Holds("cp", "context_parallel_size"),
+    Holds("ep", "expert_model_parallel_size"),
+    Derived(("vpp",), (_VIRTUAL_STAGES, _STAGE_LAYERS, _LAYOUT, *_END_SLOTS), _read_vpp, _write_vpp),
+    *switch("sequence_parallel", "sequence_parallel"),
+    _sharded(2, "optim_grads"),
+    _sharded(3, "optim_grads_params"),
+    Means({"zero": 1}, {"use_megatron_fsdp": SET, _STRATEGY: "optim"}),
+    Means({"zero": 0}, {"use_megatron_fsdp": SET, _STRATEGY: "no_shard"}),
+    Means({"zero": 3}, {"use_megatron_fsdp": SET}),
+    Means({"zero": 3}, {"use_torch_fsdp2": SET}),
+    Means({"zero": 1}, {"use_distributed_optimizer": True}, _GATHER),
+    Means({"zero": 1}, {"optimizer": Like("dist_muon")}),
+    Means({"zero": 0}, {"use_distributed_optimizer": False}),
+    Means({"recompute": "selective"}, {"recompute_activations": SET}),
+    Means(
+        {"recompute": "full"},
+        {"recompute_granularity": "full"},
+        {"recompute_method": "uniform", "recompute_num_layers": 1},
+    ),
+    Means({"recompute": "selective"}, {"recompute_granularity": "selective"}),
+    Means({"recompute": "full"}, {"checkpoint_activations": SET}),
+    Means({"recompute": "none"}, {"recompute_granularity": Like("^none$")}),
+    Means({"recompute": "none"}, {}),
+    Means({"offload": "optimizer"}, {"optimizer_cpu_offload": True}, {"use_precision_aware_optimizer": True}),
+    Means({"offload": "none"}, {"optimizer_cpu_offload": False}),
+)
+KERNEL_ROWS: tuple[Row, ...] = (
+    # Delayed scaling, the default, is refused with the recomputation of norms.
+    Means(
+        {"precision": "fp8"}, {"fp8_format": Like("hybrid|e4m3", "hybrid")}, {"bf16": True, "fp8_recipe": "tensorwise"}
+    ),
+    Means({"precision": "bf16"}, {"bf16": True}),
+    Means({"precision": "fp16"}, {"fp16": True}),
+    *choices("optimizer", "optimizer", {"adamw": "adam", "sgd": "sgd", "muon": Like("muon", "muon")}),
+    Means({"flash_attention": False}, {"attention_backend": Like("unfused|local", "unfused")}),
+    Means({"flash_attention": True}, {"attention_backend": Like("flash|^fused|auto")}),
+    Means({"flash_attention": True}, {}),
+    *switch("fused_loss", "cross_entropy_loss_fusion"),
+    Means({"fused_kernels": False}, _FUSIONS_OFF, {"no_bias_dropout_fusion": True}),
+    Means(
+        {"cuda_graphs": True}, {"cuda_graph_impl": Like("^(?!none)", "transformer_engine")}, {"te_rng_tracker": True}
+    ),
+    Means({"cuda_graphs": True}, {"enable_cuda_graph": SET}),
+    Means({"expert_dispatch": "deepep"}, {_DISPATCHER: "flex"}, {"moe_flex_dispatcher_backend": "deepep"}),
+    *choices("expert_dispatch", _DISPATCHER, {"alltoall": Like("alltoall", "alltoall"), "allgather": "allgather"}),
+    *switch("routing", "moe_router_force_load_balancing", "balanced", "real"),
+    Holds("mtp_layers", "mtp_num_layers"),
+)
+BATCH_ROWS: tuple[Row, ...] = (
+    Holds("micro_batch", "micro_batch_size"),
+    Holds("global_batch", "global_batch_size"),
+    Holds("steps", "train_iters"),
+)
+LAYOUT_DEFAULTS = {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "vpp": 1, "sequence_parallel": False, "offload": "none"}
+SPELLINGS = {
+    "virtual_pipeline_model_parallel_size": _VIRTUAL_STAGES,
+    "moe_expert_parallel_size": "expert_model_parallel_size",
+}
+# What the prediction takes Megatron to do.
+COVERED = (
+    r"overlap_(grad_reduce|param_gather|p2p_comm)$|tp_comm_overlap$|moe_(grouped_gemm|permute_fusion)$|use_flash_attn"
+    r"|(bias_activation|apply_rope)_fusion|recompute_modules|expert_tensor_parallel_size|fp8_(amax|margin|recipe)"
+    r"|moe_enable_deepep|decoder_(first|last)_pipeline"
+)
+
+
+def _read_kv_heads(settings: Settings) -> Values:
+    is_grouped = is_on(settings.get("group_query_attention"))
+    groups = whole(settings, "num_query_groups", 1) if is_grouped else whole(settings, "num_key_value_heads")
+    return {"kv_heads": groups} if groups else {}
+
+
+def _write_kv_heads(values: Values) -> Settings:
+    is_grouped = values["kv_heads"] and values["kv_heads"] != values["heads"]
+    return {"group_query_attention": True, "num_query_groups": values["kv_heads"]} if is_grouped else {}
+
+
+SHAPE_ROWS: tuple[Row, ...] = (
+    Holds("layers", "num_layers"),
+    Holds("hidden", "hidden_size"),
+    Holds("ffn", "ffn_hidden_size"),
+    Holds("heads", "num_attention_heads"),
+    Holds("head_dim", "kv_channels"),
+    Derived(("kv_heads",), ("group_query_attention", "num_query_groups"), _read_kv_heads, _write_kv_heads),
+    Holds("vocab", "vocab_size"),
+    *switch("gated_mlp", "swiglu"),
+    Means({"gated_mlp": True}, {"quick_geglu": SET}),
+    *switch("tied_embeddings", "untie_embeddings_and_output_weights", False, True),
+    Holds("experts", "num_experts"),
+    Holds("experts_per_token", "moe_router_topk"),
+    Holds("expert_ffn", "moe_ffn_hidden_size"),
+)
+
+
+def _read_instances(settings: Settings) -> Values:
+    """The importer divides the replicas by it, once it knows the GPUs."""
+    return {"shard_groups": whole(settings, _INSTANCES)} if whole(settings, _INSTANCES) > 1 else {}
+
+
+def _write_instances(values: Values) -> Settings:
+    groups = values["dp"] * values["cp"] // values["shard_size"] if values["zero"] else 1
+    return {_INSTANCES: groups} if groups > 1 else {}
+
+
+MEGATRON = Table(
+    "Megatron-LM",
+    (
+        *SHAPE_ROWS,
+        Holds("seq_len", "seq_length"),
+        *BATCH_ROWS,
+        *LAYOUT_ROWS,
+        Derived(("shard_size",), (_INSTANCES,), _read_instances, _write_instances),
+        *KERNEL_ROWS,
+        Means({"precision": "fp32"}, {}),
+    ),
+    {
+        **LAYOUT_DEFAULTS,
+        "method": "full",
+        "packing": True,
+        "zero": 0,
+        "recompute": "none",
+        "precision": "fp32",
+        "optimizer": "adamw",
+        "fused_loss": False,
+        "gated_mlp": False,
+        "tied_embeddings": True,
+    },
+    SPELLINGS,
+    covered=COVERED + "|no_create_attention_mask",
+)

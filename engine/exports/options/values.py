@@ -1,0 +1,30 @@
+"""A plan as scenario keys, with nothing left to a default or to the search."""
+
+from typing import Any
+
+from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.layout import Layout
+
+
+def backend_of(job: Job, layout: Layout) -> str:
+    """The framework, but under the Trainer it is the library that shards the states."""
+    framework = job.recipe.framework
+    if framework.launcher != "trainer":
+        return framework.name
+    if job.recipe.state_style(layout.zero) == "deepspeed":
+        return "deepspeed"
+    return "fsdp" if layout.zero or job.recipe.offload != "none" else "hf"
+
+
+def plan_values(job: Job, layout: Layout) -> dict[str, Any]:
+    """Rivals are all there. `dp` and `expert_tp` are the only names that are not keys."""
+    return {
+        **{key: getattr(job.scenario, key) for key in KEYS},
+        **job.recipe._asdict(),
+        **layout._asdict(),
+        "framework": backend_of(job, layout),
+        "seq_len": job.data.seq_len,
+        "global_batch": job.data.global_batch,
+        "steps": job.data.steps,
+    }
