@@ -15,6 +15,7 @@ from llmplan.tui.cli.output import tell
 _MODULES = {
     **dict.fromkeys(("cluster", "export"), "cluster"),
     "track": "track",
+    "data": "data",
     **dict.fromkeys(("models", "validate", "completion"), "catalog"),
 }
 
@@ -27,6 +28,13 @@ def _has_terminal() -> bool:
         "dumb",
         "unknown",
     )
+
+
+def _is_c_locale() -> bool:
+    """Python writes UTF-8 under it, though whoever asked for it may have a terminal that can't show that."""
+    if not sys.flags.utf8_mode or os.environ.get("PYTHONUTF8") or os.environ.get("PYTHONIOENCODING"):
+        return False
+    return (os.environ.get("LC_ALL") or os.environ.get("LANG")) in ("C", "POSIX")
 
 
 def _run(arguments: Namespace) -> int:
@@ -49,9 +57,10 @@ def _run(arguments: Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    encoding = "ascii" if _is_c_locale() else None
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            stream.reconfigure(encoding=encoding, errors="replace")
     try:
         status = _run(parse_arguments(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -1,6 +1,6 @@
 """A scenario: what the user set, checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from pydantic import ValidationError, model_validator
@@ -54,9 +54,17 @@ class Scenario(Keys):
         """Whether any of these keys was set."""
         return not self.model_fields_set.isdisjoint(names)
 
+    def overridden_by(self, other: "Scenario") -> Self:
+        """A copy with the other's keys set and their rivals cleared."""
+        return self._with(other.given(), unset=())
+
     def changed(self, /, **changes: object) -> Self:
         """A copy with these keys set and their rivals cleared. None unsets a key."""
         named = {known_key(name): value for name, value in changes.items()}
-        cleared = {rival for name, value in named.items() if value is not None for rival in rivals_of(name)}
+        return self._with(Scenario(**named).given(), unset=named)
+
+    def _with(self, values: Mapping[str, Any], unset: Iterable[str]) -> Self:
+        """Values that have been read are not read again: a share of 1.0, say, would be questioned."""
+        cleared = {*unset, *values, *(rival for name in values for rival in rivals_of(name))}
         kept = {name: value for name, value in self.given().items() if name not in cleared}
-        return type(self)(**kept | named)
+        return self.model_construct(**kept, **values)

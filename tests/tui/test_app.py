@@ -271,7 +271,7 @@ def test_a_file_that_changed_behind_a_draft_still_asks_after_a_second_recovery()
 
     async def recover_and_save(keys):
         await keys.press("enter", "ctrl+s")
-        assert "Overwrite?" in keys.screen
+        assert "has changed on disk" in keys.screen
         assert path.read_text() == "gpus = 99"
 
     drive(app_with(), recover_and_die)

@@ -13,6 +13,7 @@ from llmplan.tui.app.answers import Answers, Computed
 from llmplan.tui.app.commands.editing import Editing
 from llmplan.tui.app.commands.exporting import Exporting
 from llmplan.tui.app.commands.files import Files
+from llmplan.tui.app.commands.measuring import Measuring
 from llmplan.tui.app.commands.navigation import Navigation
 from llmplan.tui.app.commands.tools import Tools
 from llmplan.tui.app.dialogs import Dialog
@@ -55,7 +56,7 @@ class Planner(App[None], inherit_bindings=False):
             Navigation(self),
             Tools(self),
         )
-        self._groups = (self.editing, self.files, self.navigation, self.tools, Exporting(self))
+        self._groups = (self.editing, self.files, self.navigation, self.tools, Exporting(self), Measuring(self))
         self._is_redraw_due = False
         self._arranged = (0, 0, 0)
 
@@ -81,17 +82,22 @@ class Planner(App[None], inherit_bindings=False):
     async def on_event(self, event: events.Event) -> None:
         """Keys are handled here and now, not passed down a queue, so a burst of them keeps its order."""
         if isinstance(event, events.Paste):
-            self.handle_key("paste", " ".join(event.text.split("\n")).strip())
+            self.handle_key("paste", self._pasted(event.text))
         elif isinstance(event, events.Key):
             self.handle_key(event.key, event.character if event.character and event.is_printable else "")
         else:
             await super().on_event(event)
 
+    def _pasted(self, text: str) -> str:
+        """Terminals send a line break as a carriage return. Only notes may have several lines."""
+        is_in_notes = self.dialog is None and self.form.cursor.key == "notes"
+        return ("\n" if is_in_notes else " ").join(text.splitlines()).strip()
+
     def run_command(self, name: str) -> None:
         next(getattr(group, f"do_{name}") for group in self._groups if hasattr(group, f"do_{name}"))()
 
     def _handle_in_dialog(self, dialog: Dialog, key: str, typed: str) -> None:
-        dialog.error = ""
+        dialog.error = dialog.remark = ""
         if (outcome := dialog.handle(key, typed)) is not None:
             self.dialog = None
             try:

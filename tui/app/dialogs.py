@@ -1,11 +1,13 @@
 """Dialogs. Each takes keys and gives lines; one widget shows whichever is open."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from llmplan.engine.inputs.names import folded, looks_like_size
 from llmplan.tui.app.editor import Editor
 from llmplan.tui.app.widgets.page import Scroller
+from llmplan.tui.files.paths import completions
 from llmplan.tui.render.lines import lines_of
 from llmplan.tui.render.spans import padded, wrapped
 from llmplan.tui.views.blocks import Block, Span
@@ -14,11 +16,14 @@ Drawn = Sequence[Sequence[Span]]
 # What to do as the dialog closes. It may open another, or raise InputError to keep this one open.
 Outcome = Callable[[], object]
 
+_MOST_COMPLETIONS_SHOWN = 60
+
 
 class Dialog:
     title = ""
     hints = "Esc close"
     error = ""
+    remark = ""  # until the next key, as the error is
 
     def handle(self, key: str, typed: str) -> Outcome | None:
         raise NotImplementedError
@@ -27,14 +32,28 @@ class Dialog:
         raise NotImplementedError
 
 
+class _Typed(Dialog):
+    editor: Editor
+
+    def _complete_path(self) -> bool:
+        """As far as it is certain, and then the choices are shown. False if no file starts so."""
+        if not (found := completions(self.editor.text.lstrip())):
+            return False
+        self.editor = Editor(os.path.commonprefix(found), selected=False)  # noqa: RUF071 (part of a name is meant)
+        if len(found) > 1:
+            folder_length = self.editor.text.rfind("/") + 1
+            self.remark = "  ".join(path[folder_length:] for path in found[:_MOST_COMPLETIONS_SHOWN])
+        return True
+
+
 class Option(NamedTuple):
     label: str
     detail: str
     choose: Outcome
 
 
-class Picker(Dialog):
-    """A list that typing filters. `other` offers the typed text itself, as a path or a size."""
+class Picker(_Typed):
+    """A list that typing filters. `other` offers the typed text itself, as a path or a size, and Tab completes it."""
 
     hints = "Type to filter  ↑↓ move  Enter choose  Esc close"
 
@@ -45,6 +64,9 @@ class Picker(Dialog):
     ) -> None:  # fmt: skip
         self.title, self.options, self.other, self.empty = title, options, other, empty
         self.editor = Editor(text, selected=False)
+        self._takes_paths = bool(other("/"))
+        if self._takes_paths:
+            self.hints = self.hints.replace("Enter", "Tab complete a path  Enter")
         self.index = next((at for at, option in enumerate(self._matches()) if option.label == start), 0)
 
     def _matches(self) -> list[Option]:
@@ -70,9 +92,11 @@ class Picker(Dialog):
         moves = {"up": -1, "shift+tab": -1, "down": 1, "tab": 1, "pageup": -10, "pagedown": 10}
         if key == "enter" and matches:
             return matches[min(self.index, len(matches) - 1)].choose
-        if key in moves:
+        if key == "tab" and self._takes_paths and self.editor.text and self._complete_path():
+            self.index = 0
+        elif key in moves:
             self.index = max(0, min(self.index + moves[key], len(matches) - 1))
-        elif not (typed == "/" and not self.editor.text and not self.other("/")) and self.editor.handle(key, typed):
+        elif not (typed == "/" and not self.editor.text and not self._takes_paths) and self.editor.handle(key, typed):
             self.index = 0
         return None
 
@@ -90,20 +114,43 @@ class Picker(Dialog):
         return lines + [[]] * (rows + 1 - len(lines))
 
 
-class Prompt(Dialog):
+class Prompt(_Typed):
     hints = "Enter accept  Esc cancel"
 
-    def __init__(self, title: str, about: str, accept: Callable[[str], object], text: str = "") -> None:
+    def __init__(
+        self, title: str, about: str, accept: Callable[[str], object], text: str = "", *, is_path: bool = False
+    ) -> None:
         self.title, self.about, self.accept, self.editor = title, about, accept, Editor(text)
+        self._is_path = is_path
+        if is_path:
+            self.hints = f"Tab complete  {self.hints}"
 
     def handle(self, key: str, typed: str) -> Outcome | None:
         if key == "enter" and (text := self.editor.text.strip()):
             return lambda: self.accept(text)
-        self.editor.handle(key, typed)
+        if key == "tab" and self._is_path:
+            self._complete_path()
+        else:
+            self.editor.handle(key, typed)
         return None
 
     def lines(self, width: int, most_height: int) -> Drawn:
         return [*wrapped([Span(self.about)], width), [Span("▶ ", "accent"), *self.editor.spans(width - 2)]]
+
+
+class Waiting(Dialog):
+    """Shown while a thread works, which stops when it finds this closed."""
+
+    hints = "Esc stop"
+
+    def __init__(self, title: str, text: str) -> None:
+        self.title, self.text = title, text
+
+    def handle(self, key: str, typed: str) -> Outcome | None:
+        return None
+
+    def lines(self, width: int, most_height: int) -> Drawn:
+        return [[Span(self.text, "accent")]]
 
 
 class Viewer(Dialog):

@@ -11,7 +11,7 @@ from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import KEYS, rivals_of
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job, resolve
-from llmplan.tui.files.scenarios import ScenarioFile, moved_model_path, save_scenario
+from llmplan.tui.files.scenarios import ScenarioFile, save_scenario, with_model_moved
 
 UNDO_STEPS = 200
 
@@ -33,7 +33,8 @@ def _with(texts: Texts, changes: Mapping[str, str]) -> Texts:
 class Document:
     def __init__(self, catalog: Catalog, file: ScenarioFile | None = None) -> None:
         self.catalog, self.file = catalog, file
-        self.texts = texts_of(file.scenario.given()) if file else {}
+        self.opened = texts_of(file.scenario.given()) if file else {}  # what the edits started from
+        self.texts = self.opened
         self.job: Job = resolve(Scenario(), catalog)
         self.scenario: Scenario | None = None  # None while some field can't be read
         self.problem: InputError | None = None
@@ -128,13 +129,26 @@ class Document:
             self._become(self._redo.pop())
         return has_step
 
+    @property
+    def settled_texts(self) -> Texts:
+        """Spelt as a file's would be, so that 2k and 2000 don't differ."""
+        return self.texts if self.scenario is None else texts_of(self.scenario.given())
+
+    def merge(self, on_disk: ScenarioFile) -> None:
+        """Takes up the file as it now is, with the edits made here on top."""
+        mine = self.settled_texts
+        edits = {key: mine.get(key, "") for key in self.opened | mine if mine.get(key) != self.opened.get(key)}
+        self.file, self.opened, self.is_behind_file = on_disk, texts_of(on_disk.scenario.given()), False
+        self.replace(_with(self.opened, edits))
+
     def save(self, path: Path) -> None:
         """Raises InputError and changes nothing if it can't."""
         if self.problem or self.scenario is None:
             raise InputError(f"put this right first: {self.problem}")
         scenario = self.scenario
         if scenario.model in self.job.catalog.outside_models:
-            scenario = scenario.changed(model=moved_model_path(scenario.model or "", self.folder, path.parent))
+            scenario = with_model_moved(scenario, self.folder, path.parent)
         self.file, self.is_behind_file = save_scenario(path, scenario, self.file), False
+        self.opened = texts_of(scenario.given())
         self.end_typing()
         self._become(self.texts | ({"model": scenario.model} if scenario.model else {}))

@@ -61,10 +61,16 @@ def _summary(document: Document, planned: Plan | None, is_drafted: bool) -> list
     if document.is_modified:
         fate = "Not saved; the next start will offer it back." if is_drafted else "Not saved."
         return [*lines, [Span(f"{fate} To get it again: ", "warn"), Span(_as_command(document))]]
-    return [
-        *lines,
-        *([[Span(f"Saved in {document.file.path}", "dim")]] if document.file and document.file.content else []),
-    ]
+    if (file := document.file) and file.content and not file.is_template:
+        lines.append([Span(f"Saved in {file.path}", "dim")])
+    return lines
+
+
+def _invitation() -> str:
+    """For an empty start. It borrows the status line until the first key."""
+    if recent := state.recent_files():
+        return f"Type over a field, or press ^O for {recent[0].name}, other recent files and the examples."
+    return "Type over a field, or press ^O for the examples."
 
 
 def run_app(files: Sequence[str], flags: Mapping[str, object]) -> int:
@@ -81,6 +87,8 @@ def run_app(files: Sequence[str], flags: Mapping[str, object]) -> int:
     gc.enable()
     if document.file and document.file.content is None:
         app.tell(f"{document.file.path} is a new file.", "warn")
+    elif not document.file and not document.texts:
+        app.tell(_invitation(), "dim")
     terminal.clean_input()
 
     async def run() -> None:

@@ -53,6 +53,13 @@ COMMANDS = {
         "report main.toml ablations.toml --unit node-hours",), (
         value("--unit", "UNIT", "gpu-hours, node-hours or site (default: the site's, if it has one)"),
         value("--contingency", "SHARE", "added once, to the subtotal (default 15%%)")), files="*"),
+    "data": Command("a data set's lengths, what seq_len cuts, and what packing saves", (
+        "data train.jsonl --seq-len 2048", "data train.parquet --save fine-tune.toml"), (
+        value("data", "DATA", "a JSONL, JSON, CSV or Parquet file"),
+        value("--save", "SCENARIO", "write the count and the lengths into this scenario"),
+        value("--tokenizer", "PATH", "a tokenizer.json or its folder (default: the model's, if it is on disk)"),
+        value("--column", "NAME", "a column that holds text, for an unusual shape; may repeat", action="append"),
+        switch("--all", "measure every example, however large the file"))),
     "cluster": Command("the partitions that Slurm offers", ("cluster",), files=None),
     "export": Command("a job script or a framework's settings", (
         "export sbatch 70b.toml --partition gpu > job.sbatch", "export megatron 70b.toml"),

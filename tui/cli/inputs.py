@@ -18,7 +18,8 @@ class Inputs:
     """The catalog is loaded once, and Slurm asked at most once, however many files there are."""
 
     def __init__(self, flags: Mapping[str, object]) -> None:
-        self.flags = Scenario(**flags).given()
+        self._flagged = Scenario(**flags)
+        self.flags = self._flagged.given()
         self.catalog = load_catalog()
 
     @cached_property
@@ -27,12 +28,15 @@ class Inputs:
 
         return replace(self.catalog, partitions=discover(self.catalog).partitions)
 
-    def job(self, file: str | None, /, **changes: object) -> Job:
+    def model_folder(self, file: str | None) -> Path:
         """A model's path is relative to the file that names it; one in a flag, to the working folder."""
+        return Path() if file is None or "model" in self.flags else Path(file).parent
+
+    def job(self, file: str | None, /, **changes: object) -> Job:
         scenario = read_scenario(Path(file)).scenario if file is not None else Scenario()
-        folder = Path(file).parent if file is not None and "model" not in self.flags | changes else Path()
+        folder = Path() if "model" in changes else self.model_folder(file)
         try:
-            scenario = scenario.changed(**self.flags).changed(**changes)
+            scenario = scenario.overridden_by(self._flagged).changed(**changes)
             catalog = self._catalog_with_cluster if scenario.partition else self.catalog
             return resolve(scenario, with_model_of(scenario, catalog, folder))
         except InputError as error:

@@ -18,6 +18,7 @@ class ScenarioFile(NamedTuple):
     path: Path
     content: bytes | None  # None: it didn't exist
     scenario: Scenario
+    is_template: bool = False  # never written: saving makes a new file
 
     def changed_on_disk(self) -> bool:
         try:
@@ -93,3 +94,7 @@ def moved_model_path(model: str, from_folder: Path, to_folder: Path) -> str:
         return model
     relative = os.path.relpath(os.path.realpath(source), os.path.realpath(to_folder))
     return relative if "/" in relative else f"./{relative}"
+
+
+def with_model_moved(scenario: Scenario, from_folder: Path, to_folder: Path) -> Scenario:
+    return scenario.changed(model=scenario.model and moved_model_path(scenario.model, from_folder, to_folder))

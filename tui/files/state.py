@@ -50,6 +50,7 @@ class Draft(NamedTuple):
     file: Path | None
     file_digest: str  # of that file when it was opened
     modified: float
+    opened: dict[str, str]  # that file's values then; empty in the drafts of release 1.0
 
 
 def _is_in_use(draft: Path) -> bool:
@@ -64,12 +65,16 @@ def _is_in_use(draft: Path) -> bool:
     return False
 
 
+def _texts(table: Mapping[str, object]) -> dict[str, str]:
+    return {key: str(text) for key, text in table.items() if key in KEYS}
+
+
 def _read_draft(location: Path) -> Draft | None:
     with suppress(InputError, OSError, KeyError, AttributeError, TypeError):
         document = parse_toml(decode(read_bytes(location)))
-        texts = {key: str(text) for key, text in document["fields"].items() if key in KEYS}
+        texts, opened = _texts(document["fields"]), _texts(document.get("opened", {}))
         file = Path(document["file"]) if "file" in document else None
-        return Draft(location, texts, file, str(document.get("file_digest", "")), location.stat().st_mtime)
+        return Draft(location, texts, file, str(document.get("file_digest", "")), location.stat().st_mtime, opened)
     return None
 
 
@@ -101,8 +106,10 @@ class DraftKeeper:
         with suppress(OSError):  # some parallel file systems have no locks
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
-    def keep(self, texts: Mapping[str, str], file: Path | None, file_digest: str) -> bool:
-        about = {"file": str(file.absolute()), "file_digest": file_digest} if file else {}
+    def keep(
+        self, texts: Mapping[str, str], file: Path | None, file_digest: str, opened: Mapping[str, str] | None = None
+    ) -> bool:
+        about = {"file": str(file.absolute()), "file_digest": file_digest, "opened": dict(opened or {})} if file else {}
         try:
             if self._lock is None:
                 self._take_lock()

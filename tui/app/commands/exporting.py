@@ -10,10 +10,10 @@ from pathlib import Path
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import plan_job
-from llmplan.tui.app.commands.files import nearby
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker, Prompt, Viewer
 from llmplan.tui.files.atomic import user_path, write_atomically
+from llmplan.tui.files.paths import nearby
 from llmplan.tui.files.scenarios import read_scenario
 from llmplan.tui.render.documents import as_csv, as_markdown
 from llmplan.tui.views.blocks import Block, Heading, aside, notes, say
@@ -34,7 +34,7 @@ class Exporting(Group):
             else:
                 write(path)
 
-        self.app.dialog = Prompt("Save as", "A file name.", accept, filename)
+        self.app.dialog = Prompt("Save as", "A file name.", accept, filename, is_path=True)
 
     def _preview(self, blocks: list[Block], text: str, filename: str) -> None:
         def copy() -> None:

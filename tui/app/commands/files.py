@@ -5,43 +5,41 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from threading import RLock
-from typing import TYPE_CHECKING
 
 from llmplan.catalogs.text import in_file
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Outcome, Picker, Prompt, Viewer
-from llmplan.tui.app.document import Document
+from llmplan.tui.app.document import Document, texts_of
+from llmplan.tui.app.host import Host
 from llmplan.tui.app.pages import Extras
 from llmplan.tui.files import state
 from llmplan.tui.files.atomic import user_path
-from llmplan.tui.files.scenarios import read_scenario
+from llmplan.tui.files.paths import examples
+from llmplan.tui.files.paths import nearby as nearby
+from llmplan.tui.files.scenarios import ScenarioFile, read_scenario
 from llmplan.tui.views.blocks import say
-
-if TYPE_CHECKING:
-    from llmplan.tui.app.app import Planner
+from llmplan.tui.views.difference import difference_view
 
 DRAFT_DELAY_S = 0.5
-_MOST_FILES_LISTED = 5000
-
-
-def nearby(folder: Path, *suffixes: str) -> list[Path]:
-    with suppress(OSError):
-        return sorted(path for path in islice(folder.iterdir(), _MOST_FILES_LISTED) if path.suffix.lower() in suffixes)
-    return []
 
 
 def _nothing() -> None:
     pass
 
 
+def _read(path: Path) -> ScenarioFile:
+    file = read_scenario(path)
+    return file._replace(is_template=True) if path in examples() else file
+
+
 class Files(Group):
-    def __init__(self, app: "Planner") -> None:
+    def __init__(self, app: Host) -> None:
         super().__init__(app)
         self._keeper = state.DraftKeeper()
         self._lock = RLock()  # signals and the hang-up watcher keep the draft too
@@ -62,17 +60,16 @@ class Files(Group):
             if self.is_discarded or not document.is_modified:
                 self._keeper.clear()
                 return False
-            return self._keeper.keep(
-                document.texts, document.file.path if document.file else None, document.file_digest
-            )
+            path = document.file.path if document.file else None
+            return self._keeper.keep(document.texts, path, document.file_digest, document.opened)
 
     def _restore(self, draft: state.Draft) -> None:
-        file = None
+        file = ScenarioFile(draft.file, None, Scenario()) if draft.file else None  # it may never have been saved
         with suppress(InputError):
-            file = read_scenario(draft.file) if draft.file else None
+            file = _read(draft.file) if draft.file else None
         document = Document(self.document.catalog, file)
-        if document.file and document.file_digest != draft.file_digest:
-            document.is_behind_file = True
+        if file and file.content is not None and document.file_digest != draft.file_digest:
+            document.is_behind_file, document.opened = True, draft.opened
         document.replace(draft.texts)
         self._switch_to(document)
         if self.keep_draft() or not document.is_modified:
@@ -127,28 +124,55 @@ class Files(Group):
             "Overwrite?", [say(why)], {"y": ("overwrite", overwrite), "n": ("use another name", rename)}
         )
 
+    def _reconcile(self, path: Path, then: Outcome) -> None:
+        """Saving over a file that has changed on disk."""
+        document, why = self.document, f"{path} has changed on disk since it was opened."
+        overwrite, rename = partial(self._write, path, then), partial(self.do_save_as, then)
+        try:
+            on_disk = read_scenario(path)
+        except InputError as error:
+            self.confirm_overwrite(f"{why} It can't be read now: {error}", overwrite, rename)
+            return
+
+        def keep_both() -> None:
+            document.merge(on_disk)
+            self.app.form.load(document)
+            self._save_to(path, then)
+
+        theirs = texts_of(on_disk.scenario.given())
+        self.app.dialog = Viewer(
+            "Keep both sides' changes?",
+            [say(why), *difference_view(opened=document.opened, on_disk=theirs, yours=document.settled_texts)],
+            {"b": ("keep both", keep_both), "y": ("overwrite", overwrite), "n": ("use another name", rename)},
+        )
+
     def _save_to(self, path: Path, then: Outcome) -> None:
         file = self.document.file
-        is_ours = file is not None and os.path.realpath(path) == os.path.realpath(file.path)
-        has_changed = file is not None and is_ours and (file.changed_on_disk() or self.document.is_behind_file)
-        if has_changed or (not is_ours and os.path.exists(path)):  # noqa: PTH110 (never raises)
-            why = f"{path} has changed on disk since it was opened." if is_ours else f"{path} already exists."
-            self.confirm_overwrite(why, partial(self._write, path, then), partial(self.do_save_as, then))
+        if file and not file.is_template and os.path.realpath(path) == os.path.realpath(file.path):
+            has_changed = file.changed_on_disk() or self.document.is_behind_file
+            self._reconcile(path, then) if has_changed else self._write(path, then)
+        elif os.path.exists(path):  # noqa: PTH110 (never raises)
+            overwrite, rename = partial(self._write, path, then), partial(self.do_save_as, then)
+            self.confirm_overwrite(f"{path} already exists.", overwrite, rename)
         else:
             self._write(path, then)
 
     def do_save(self, then: Outcome = _nothing) -> None:
-        self._save_to(self.document.file.path, then) if self.document.file else self.do_save_as(then)
+        file = self.document.file
+        self._save_to(file.path, then) if file and not file.is_template else self.do_save_as(then)
+
+    def _suggested_name(self) -> str:
+        """Saving needs no answer, so it doesn't wait for Slurm."""
+        if (file := self.document.file) is None:
+            return f"{self.checked_document.job.model.id or 'scenario'}.toml"
+        return f"{file.path.stem}.toml" if file.is_template else str(file.path)
 
     def do_save_as(self, then: Outcome = _nothing) -> None:
         def accept(name: str) -> None:
             self._save_to(user_path(name if name.lower().endswith(".toml") else f"{name}.toml"), then)
 
-        file = self.document.file  # saving needs no answer, so it doesn't wait for Slurm
-        suggested = str(file.path) if file else f"{self.checked_document.job.model.id or 'scenario'}.toml"
-        self.app.dialog = Prompt(
-            "Save as", "A file name. Type over this one, or press End to change it.", accept, suggested
-        )
+        about = "A file name. Type over this one, or press End to change it."
+        self.app.dialog = Prompt("Save as", about, accept, self._suggested_name(), is_path=True)
 
     def _after_asking(self, then: Outcome, discard: Outcome | None = None, **more: tuple[str, Outcome]) -> None:
         if not self.document.is_modified:
@@ -179,11 +203,12 @@ class Files(Group):
             for real, path in (recent | here).items()
             if path.name != "pyproject.toml"
         ]
+        options += [Option(path.name, f"example: {about}", partial(choose, path)) for path, about in examples().items()]
         self.app.dialog = Picker(
             title,
             lambda: options,
             other=lambda text: [Option(text, "as a path", lambda: choose(user_path(text)))],
-            empty=lambda: "No scenario files here. Type a path.",
+            empty=lambda: "Nothing matches. Type a path.",
         )
 
     def named_job(self, path: Path) -> tuple[str, Job]:
@@ -194,8 +219,9 @@ class Files(Group):
 
     def _open(self, path: Path) -> None:
         def switch() -> None:  # read after any save, which may be to this very file
-            self._switch_to(Document(self.document.catalog, read_scenario(path)))
-            state.remember(path)
+            self._switch_to(Document(self.document.catalog, _read(path)))
+            if path not in examples():
+                state.remember(path)
 
         read_scenario(path)
         self._after_asking(switch)

@@ -1,17 +1,13 @@
 """The base of each group of commands."""
 
-from typing import TYPE_CHECKING
-
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
 from llmplan.tui.app.document import Document
-
-if TYPE_CHECKING:
-    from llmplan.tui.app.app import Planner
+from llmplan.tui.app.host import Host
 
 
 class Group:
-    def __init__(self, app: "Planner") -> None:
+    def __init__(self, app: Host) -> None:
         self.app = app
 
     @property

@@ -29,8 +29,9 @@ class Overlay(Lines):
                 Span("─" * (width - 3 - width_of(label)) + right, "cyan"),
             ]
 
-        error = wrapped([Span(dialog.error, "bad")], inner)[:3] if dialog.error else []
-        body = [clipped(line, inner) for line in (*dialog.lines(inner, max(2, room[1] - 2 - len(error))), *error)]
+        last_word = Span(dialog.error, "bad") if dialog.error else Span(dialog.remark, "dim")
+        below = wrapped([last_word], inner)[:3] if last_word.text else []
+        body = [clipped(line, inner) for line in (*dialog.lines(inner, max(2, room[1] - 2 - len(below))), *below)]
         framed = [
             [Span("│ ", "cyan"), *line, Span(" " * (inner - width_of(line))), Span(" │", "cyan")] for line in body
         ]

@@ -1,0 +1,1 @@
+"""Measures a data set: its rows, their shapes and their tokens."""

@@ -1,0 +1,162 @@
+"""One pass over a data file: every row is counted, and all of them or a fair sample are measured."""
+
+import heapq
+import random
+import stat
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from llmplan.catalogs.datasets.rows import Batch, batches_of
+from llmplan.catalogs.datasets.shapes import TOKENISED, column_name, has_media, sequences_of, shape_of
+from llmplan.catalogs.datasets.tokens import TokenCounter
+from llmplan.engine.errors import InputError, quoted
+from llmplan.engine.formatting import listed
+from llmplan.engine.questions.data_set import BadRow, DataSet
+
+BAD_ROWS_NAMED = 5
+_ROW_COST_BYTES = 300  # parsing a row takes about as long as counting this much text
+_LARGEST_KEPT = 16  # rows outside the sample that are measured anyway, to find the longest
+_ROWS_BEFORE_GIVING_UP = 1000
+_MOST_COLUMNS_NAMED = 12
+
+
+class UnknownShapeError(InputError):
+    """The caller says how to name the columns."""
+
+
+def _filled(row: object) -> dict[str, object]:
+    if isinstance(row, str):
+        return {"text": row}
+    if isinstance(row, list):
+        return {"messages": row}
+    if not isinstance(row, Mapping):
+        raise InputError(f"{quoted(row, 20)} is not an example")
+    return {column_name(key): value for key, value in row.items() if value not in (None, "", [], "[]")}
+
+
+class _Tally:
+    def __init__(self, counter: TokenCounter, wanted: tuple[str, ...], sample_bytes: float) -> None:
+        self.counter, self.wanted, self.sample_bytes = counter, wanted, sample_bytes
+        self.rows = self.measured = self.cost_bytes = 0
+        self.examples = 0.0
+        self.weights: dict[int, float] = defaultdict(float)
+        self.shapes: dict[str, None] = {}
+        self.columns: dict[str, None] = {}
+        self.bad: list[BadRow] = []
+        self.largest: list[tuple[int, int, object]] = []
+        self._random = random.Random(0)
+
+    def _lengths(self, parsed: object) -> list[int]:
+        row = _filled(parsed)
+        if len(self.columns) < _ROWS_BEFORE_GIVING_UP:
+            self.columns.update(dict.fromkeys(row))
+        if (shape := shape_of(tuple(row), self.wanted)) is None:
+            raise InputError(f"it has only {listed(list(row)[:4], 'and')}" if row else "it has no text")
+        sequences = sequences_of(row, shape)
+        self.shapes[shape.name] = None
+        return [round(each.fixed + sum(map(self.counter.tokens_in, each.texts))) for each in sequences]
+
+    def _measure(self, batch: Batch, at: int, weight: float) -> str:
+        """What is wrong with the row, if anything."""
+        try:
+            lengths = self._lengths(batch.parse(at))
+        except InputError as error:
+            return str(error)
+        self.measured += 1
+        self.examples += weight
+        for length in lengths:
+            self.weights[length] += weight / len(lengths)
+        return ""
+
+    def _sample(self, batch: Batch, rows: list[int]) -> Sequence[int]:
+        """Evenly through the rows in order of size, so that the sample is spread as the file is."""
+        share = self.sample_bytes * batch.done / self.cost_bytes
+        if share >= 1:
+            return rows
+        rows.sort(key=batch.sizes.__getitem__)
+        for at in rows[-_LARGEST_KEPT:]:
+            if len(self.largest) < _LARGEST_KEPT or batch.sizes[at] > self.largest[0][0]:
+                with suppress(InputError):
+                    heapq.heappush(self.largest, (batch.sizes[at], self.rows + at, batch.parse(at)))
+                if len(self.largest) > _LARGEST_KEPT:
+                    heapq.heappop(self.largest)
+        count, offset = max(1, round(share * len(rows))), self._random.random()
+        return [rows[int((pick + offset) * len(rows) / count)] for pick in range(count)]
+
+    def add(self, batch: Batch) -> None:
+        blank, problems = set(batch.blank), {}
+        for at in set(batch.doubtful) - blank:
+            try:
+                batch.parse(at)
+            except InputError as error:
+                problems[at] = str(error)
+        rows = sorted(set(range(len(batch.sizes))) - blank - problems.keys())
+        self.rows += len(batch.sizes) - len(blank)
+        self.cost_bytes += sum(batch.sizes) + _ROW_COST_BYTES * len(rows)
+        sample = self._sample(batch, rows) if rows else []
+        for at in sample:
+            if why := self._measure(batch, at, len(rows) / len(sample)):
+                problems[at] = why
+        self.bad += [BadRow(batch.place(at), problems[at]) for at in sorted(problems)[: BAD_ROWS_NAMED - len(self.bad)]]
+
+    def _nothing_found(self) -> InputError:
+        columns = tuple(self.columns)
+        if columns and not shape_of(columns, self.wanted):
+            found = listed([quoted(name, 30) for name in columns[:_MOST_COLUMNS_NAMED]], "and")
+            lacking = f"no row has {listed(self.wanted, 'and')}" if self.wanted else "its shape is not a known one"
+            return UnknownShapeError(f"{lacking}. Its columns are {found}")
+        return InputError(f"it has no examples ({': '.join(self.bad[0])})" if self.bad else "it has no examples")
+
+    def result(self) -> DataSet:
+        if not self.measured:
+            raise self._nothing_found()
+        longest = max(self.weights)
+        for _, _, row in self.largest:
+            with suppress(InputError):
+                longest = max(longest, *self._lengths(row))
+        examples, is_tokenised = round(self.examples), set(self.shapes) == {TOKENISED.name}
+        caveats = []
+        if self.counter.why_estimated and not is_tokenised:
+            caveats.append(f"Tokens are estimated, as {self.counter.why_estimated}. They may be a quarter off.")
+        if has_media(self.columns):
+            caveats.append("Only text is counted. Add what its images, video or audio become to tokens_per_example.")
+        return DataSet(
+            examples=examples,
+            measured=self.measured,
+            shares={length: weight / self.examples for length, weight in self.weights.items()},
+            longest=longest,
+            shapes=tuple(self.shapes),
+            tokenizer="the file's own token ids" if is_tokenised else self.counter.source,
+            bad_count=self.rows - examples,
+            first_bad=tuple(self.bad),
+            caveats=tuple(caveats),
+        )
+
+
+def measure_data(
+    path: Path,
+    counter: TokenCounter,
+    *,
+    columns: Iterable[str] = (),
+    everything: bool = False,
+    on_progress: Callable[[float], None] = lambda done: None,
+) -> DataSet:
+    """`columns` hold the text, where the shape is not a usual one. `on_progress` stops the work by raising."""
+    tally = _Tally(counter, tuple(columns), float("inf") if everything else counter.sample_bytes)
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InputError("this is not an ordinary file; name one file of the data set")
+        with path.open("rb") as file:
+            for batch in batches_of(file, path, tally.wanted):
+                tally.add(batch)
+                on_progress(batch.done)
+                if not tally.measured and tally.rows > _ROWS_BEFORE_GIVING_UP:
+                    break
+        return tally.result()
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None

@@ -1,0 +1,66 @@
+"""Parquet files as batches of rows, by pyarrow."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, BinaryIO
+
+from llmplan.catalogs.datasets.rows import BLOCK_BYTES, Batch, numbered
+from llmplan.catalogs.datasets.shapes import column_name, shapes_for
+from llmplan.engine.errors import InputError
+
+# pyarrow's own allocator keeps what is freed, which doubles the peak.
+os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+try:
+    import pyarrow
+    import pyarrow.compute
+    import pyarrow.parquet
+except ImportError:
+    raise InputError("reading Parquet needs pyarrow: install llmplan with its data extra, or pyarrow itself") from None
+
+_BYTES_PER_NUMBER = 4
+_ROWS_PER_BATCH = (16, 4096)
+
+
+def _sizes(array: Any) -> list[int]:
+    """The bytes of text in each value, however it is nested."""
+    kind, types = array.type, pyarrow.types
+    if types.is_dictionary(kind):
+        return _sizes(array.dictionary_decode())
+    if types.is_struct(kind) and kind.num_fields:
+        return list(map(sum, zip(*map(_sizes, array.flatten()), strict=True)))
+    if types.is_list(kind) or types.is_large_list(kind):
+        ends = array.offsets.to_pylist()
+        if types.is_integer(kind.value_type):
+            return [_BYTES_PER_NUMBER * (end - start) for start, end in pairwise(ends)]
+        totals = [0, *accumulate(_sizes(array.values))]
+        return [totals[end] - totals[start] for start, end in pairwise(ends)]
+    if types.is_string(kind) or types.is_large_string(kind):
+        return [size or 0 for size in pyarrow.compute.binary_length(array).to_pylist()]
+    return [_BYTES_PER_NUMBER] * len(array)
+
+
+def _row(batch: Any, unread: dict[str, str], at: int) -> object:
+    return unread | batch.slice(at, 1).to_pylist()[0]
+
+
+def parquet_rows(file: BinaryIO, wanted: tuple[str, ...]) -> Iterator[Batch]:
+    """Only columns that a shape may use are read, so that images cost nothing."""
+    try:
+        table = pyarrow.parquet.ParquetFile(file, buffer_size=BLOCK_BYTES, pre_buffer=False)
+        names, rows = table.schema_arrow.names, table.metadata.num_rows
+        usable = {column for shape in shapes_for(wanted) for column in shape.columns}
+        columns = [name for name in names if column_name(name) in usable] or names[:1]
+        unread = {name: "unread" for name in names if name not in columns}
+        stored_bytes = sum(table.metadata.row_group(at).total_byte_size for at in range(table.num_row_groups))
+        fewest, most = _ROWS_PER_BATCH
+        batch_rows = min(most, max(fewest, BLOCK_BYTES * rows // max(1, stored_bytes)))
+        count = 0
+        for batch in table.iter_batches(batch_rows, columns=columns, use_threads=False):
+            sizes = list(map(sum, zip(*map(_sizes, batch.columns), strict=True)))
+            place = partial(numbered, "row", count + 1)
+            count += batch.num_rows
+            yield Batch(sizes, partial(_row, batch, unread), place, count / rows)
+    except pyarrow.ArrowException as error:
+        raise InputError(f"not a whole Parquet file: {str(error)[:200]}") from None

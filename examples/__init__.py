@@ -1,0 +1,1 @@
+"""Example scenarios, which the app offers to open."""

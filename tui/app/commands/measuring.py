@@ -1,0 +1,84 @@
+"""Measuring a data file, in the background, and putting what was found into the scenario."""
+
+from functools import partial
+from pathlib import Path
+from threading import Thread
+
+from llmplan.engine.errors import InputError
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.progress import watching
+from llmplan.tui.app.commands.group import Group
+from llmplan.tui.app.dialogs import Dialog, Option, Picker, Prompt, Viewer, Waiting
+from llmplan.tui.files.atomic import user_path
+from llmplan.tui.files.paths import nearby
+from llmplan.tui.render.spans import progress_bar
+from llmplan.tui.views.blocks import say
+from llmplan.tui.views.fields import changes_text
+
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".gz")
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class Measuring(Group):
+    def _apply(self, keys: dict[str, object]) -> None:
+        self.app.editing.apply(keys)
+        self.app.tell(f"Applied {changes_text(keys)}. ^Z undoes it.")
+
+    def _findings(self, path: Path, columns: tuple[str, ...], job: Job, waiting: Waiting) -> Dialog:
+        """Runs in a thread."""
+        from llmplan.catalogs.datasets.measuring import UnknownShapeError, measure_data
+        from llmplan.catalogs.datasets.tokens import counter_for
+        from llmplan.tui.views.data_set import data_view
+
+        def check_wanted(news: str | None = None) -> None:
+            if self.app.dialog is not waiting:
+                raise _StoppedError
+
+        def show_progress(done: float) -> None:
+            check_wanted()
+            if (bar := progress_bar(round(100 * done), 100)) != waiting.text:
+                self.app.from_thread(partial(setattr, waiting, "text", bar))
+
+        try:
+            counter = counter_for(job.scenario.model, self.document.folder)
+            data = measure_data(path, counter, columns=columns, on_progress=show_progress)
+            with watching(check_wanted):
+                blocks = data_view(data, job)
+        except UnknownShapeError as error:
+            about = f"{error}. Type those that hold the text, with commas between them."
+            return Prompt("Which columns?", about, lambda text: self._measure(path, tuple(text.split(","))))
+        except InputError as error:
+            return Viewer(path.name, [say(str(error), "bad")])
+        use = partial(self._apply, data.keys_for(job.scenario))
+        return Viewer(path.name, blocks, {"enter": ("use these lengths", use)})
+
+    def _measure(self, path: Path, columns: tuple[str, ...] = ()) -> None:
+        job, waiting = self.job, Waiting(f"Measuring {path.name}", progress_bar(0, 100))
+
+        def show(findings: Dialog) -> None:
+            if self.app.dialog is waiting:
+                self.app.dialog = findings
+
+        def work() -> None:
+            try:
+                findings = self._findings(path, columns, job, waiting)
+            except _StoppedError:
+                return
+            self.app.from_thread(partial(show, findings))
+
+        self.app.dialog = waiting
+        Thread(target=work, daemon=True).start()  # a daemon, so that a slow disk can't hold up quitting
+
+    def do_measure_data(self) -> None:
+        folders = dict.fromkeys((self.document.folder, Path(), Path("data")))
+        paths = [path for folder in folders for path in nearby(folder, *_SUFFIXES)]
+        options = [Option(str(path), "nearby", partial(self._measure, path)) for path in paths]
+        self.app.dialog = Picker(
+            "Measure a data file: JSONL, JSON, CSV or Parquet",
+            lambda: options,
+            other=lambda text: [Option(text, "as a path", lambda: self._measure(user_path(text)))],
+            empty=lambda: "No data files here. Type a path.",
+        )
