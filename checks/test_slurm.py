@@ -1,8 +1,15 @@
-"""Against a real Slurm controller with EnforcePartLimits=ALL. Run by `make check-slurm`."""
+"""Against a real Slurm with EnforcePartLimits=ALL, and two nodes that run jobs. Run by `make check-slurm`.
+
+With TRAINING_BIN set to the bin folder of an environment that has transformers and accelerate, a chain also trains
+a tiny model.
+"""
 
 import json
+import os
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +47,7 @@ def test_the_partitions_are_read():
         "--partition mixed --gpus 8 --framework nanotron --job-limit 10d",
         "--partition mixed --gpu v100 --gpus 2 --model gpt2 --framework hf",
         "--gpus 8 --job-limit 1d",
+        "--partition capped --gpu h100 --gpus 8",
     ],
 )
 def test_scripts_are_accepted_and_pass_shellcheck(flags):
@@ -53,3 +61,129 @@ def test_scripts_are_accepted_and_pass_shellcheck(flags):
 def test_the_controller_does_refuse_a_job_beyond_the_limit():
     script = llmplan("export", "sbatch", "--job-limit", "3d")
     assert "time limit is invalid" in run("sbatch", "--test-only", stdin=script).stderr
+
+
+# A step takes half a second and saves as Megatron does. The file "crash" makes the first node fail once.
+STAND_IN = """#!/bin/bash
+worker() {
+  trap 'exit 0' TERM
+  tracker=$CHECKPOINTS/latest_checkpointed_iteration.txt
+  for step in $(seq $(($(cat "$tracker" 2>/dev/null || echo 0) + 1)) 1000); do
+    sleep 0.5
+    [[ -e finish ]] && exit 0
+    ((SLURM_NODEID)) && continue
+    echo "$step" >"$tracker"
+    echo "$SLURM_JOB_ID $step $IN_CONTAINER $SLURM_JOB_ACCOUNT $SLURM_JOB_PARTITION" >>steps
+    [[ -e crash ]] && rm crash && exit 3
+  done
+}
+worker &
+wait $!
+"""
+SITE = """
+[site]
+preamble = ["export PATH={bin}:$PATH", "export MASTER_ADDR=127.0.0.1 GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1"]
+container = "env IN_CONTAINER=yes"
+"""
+
+
+def until(condition, seconds=150):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        logs = "".join(path.read_text()[-3000:] for path in sorted(Path().glob("*.out")))
+        assert time.monotonic() < deadline, run("squeue").stdout + logs
+        time.sleep(0.2)
+
+
+def steps():
+    return [line.split() for line in Path("steps").read_text().splitlines()]
+
+
+def trains_on(count=2):
+    """Waits for more steps, and gives the id of the job that made them."""
+    before = len(steps())
+    until(lambda: len(steps()) >= before + count)
+    return steps()[-1][0]
+
+
+def queue():
+    return run("squeue", "-h", "-o", "%i %T").stdout.split()
+
+
+def stopped_and_back(job):
+    until(lambda: queue() == [job, "PENDING"])
+    run("scontrol", "update", "NodeName=r[1-2]", "State=RESUME")
+    return trains_on()
+
+
+@pytest.fixture
+def submit(tmp_path, monkeypatch):
+    """The account and the partition are only on the first sbatch line."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LLMPLAN_CATALOG", "site.toml")
+    Path("steps").touch()
+    Path("torchrun").write_text(STAND_IN)
+    Path("torchrun").chmod(0o755)
+
+    def start(*flags, programs=tmp_path, arguments=(), options=()):
+        Path("site.toml").write_text(SITE.format(bin=programs))
+        cluster = ["--gpu", "a100-80gb", "--gpus", "2", "--gpus-per-node", "1", "--model", "gpt2"]
+        Path("job.sbatch").write_text(llmplan("export", "sbatch", *cluster, *flags))
+        done = run("sbatch", "-A", "lab", "-p", "real", *options, "job.sbatch", *arguments)
+        assert done.returncode == 0, done.stderr
+        return trains_on()
+
+    yield start
+    run("scancel", "--user", "root")
+    until(lambda: not queue())
+
+
+LONG_RUN = ("--tokens", "100B", "--job-limit", "1h")
+
+
+def test_a_chain_outlives_its_time_limit_a_crash_a_failed_node_and_preemption(submit):
+    first = submit(*LONG_RUN)
+    run("scancel", "--batch", "--signal=USR1", first)
+    until(lambda: first not in queue())
+    second = trains_on()
+    Path("crash").touch()
+    until(lambda: second not in queue())
+    third = trains_on()
+    run("scontrol", "update", "NodeName=r1", "State=DOWN", "Reason=check")
+    assert stopped_and_back(third) == third
+    assert run("srun", "-p", "urgent", "-N2", "--exclusive", "true").returncode == 0
+    assert stopped_and_back(third) == third
+    Path("finish").touch()
+    until(lambda: not queue())
+    assert len({first, second, third}) == len({row[0] for row in steps()}) == 3
+    assert [int(row[1]) for row in steps()] == list(range(1, len(steps()) + 1))
+    assert {tuple(row[2:]) for row in steps()} == {("yes", "lab", "real")}
+
+
+def test_cancelling_a_job_ends_its_chain(submit):
+    job = submit(*LONG_RUN)
+    run("scancel", job)
+    until(lambda: job not in queue())
+    assert queue() == []
+
+
+@pytest.mark.skipif("TRAINING_BIN" not in os.environ, reason="set TRAINING_BIN to train a tiny model")
+def test_a_chain_trains_a_tiny_model(submit, monkeypatch):
+    """Slurm's own signal ends the first job. The second loses a node, and finds a broken checkpoint."""
+    monkeypatch.setenv("TRAIN_SCRIPT", str(Path(__file__).with_name("tiny_trainer.py")))
+    plan = (*LONG_RUN, "--framework", "hf", "--zero", "0", "--global-batch", "2", "--name", "tiny")
+    arguments = ("--max_steps", "400", "--save_steps", "7")
+    short = ("--time=3", "--signal=B:USR1@60")
+    first = submit(*plan, programs=os.environ["TRAINING_BIN"], arguments=arguments, options=short)
+    until(lambda: first not in queue())
+    saved_at = int(steps()[-1][1])
+    second = trains_on(10)
+    assert next(int(step) for job, step, _ in steps() if job == second) - saved_at in (0, 1)
+    Path("checkpoints/tiny/checkpoint-399").mkdir()
+    run("scontrol", "update", "NodeName=r2", "State=DOWN", "Reason=check")
+    assert stopped_and_back(second) == second
+    until(lambda: not queue(), 400)
+    assert {int(step) for _, step, _ in steps()} == set(range(1, 401))
+    assert {world_size for _, _, world_size in steps()} == {"2"}
+    assert Path("checkpoints/tiny/checkpoint-400/trainer_state.json").exists()
+    assert len(list(Path("checkpoints/tiny").glob("checkpoint-*"))) == 3

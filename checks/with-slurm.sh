@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs a command against a throwaway slurmctld, in a network namespace that has only loopback.
+# Runs a command against a throwaway slurmctld and two slurmd, in a network namespace that has only loopback.
 # Needs root, iproute2 and apt. Debian's packages are unpacked in a scratch folder, not installed.
 set -eu
 if [ -z "${INSIDE_SLURM_CHECK:-}" ]; then
@@ -7,7 +7,7 @@ if [ -z "${INSIDE_SLURM_CHECK:-}" ]; then
   trap 'rm -rf "$W"' EXIT
   chmod 755 "$W"
   (cd "$W" && apt-get -qq download libhwloc15 liblua5.1-0 libmunge2 munge slurm-wlm-basic-plugins \
-    slurm-client slurmctld 2>apt.log && for deb in ./*.deb; do dpkg -x "$deb" root; done)
+    slurm-client slurmctld slurmd 2>apt.log && for deb in ./*.deb; do dpkg -x "$deb" root; done)
   INSIDE_SLURM_CHECK=1 unshare -n bash "$0" "$W" "$@"
   exit
 fi
@@ -32,7 +32,7 @@ ClusterName=check
 SlurmctldHost=localhost(127.0.0.1)
 SlurmUser=root
 PluginDir=$L/slurm-wlm
-AuthInfo=socket=$S/munge.sock
+AuthInfo=socket=$S/munge.sock,cred_expire=5
 StateSaveLocation=$S/state
 SlurmctldPidFile=$S/slurmctld.pid
 MailProg=/bin/true
@@ -42,10 +42,26 @@ DefMemPerCPU=1000
 GresTypes=gpu,shard,mps
 SlurmdTimeout=0
 EnforcePartLimits=ALL
+SlurmdSpoolDir=$S/spool-%n
+SlurmdPidFile=$S/slurmd-%n.pid
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+ReturnToService=2
+KillWait=5
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
 NodeName=DEFAULT Sockets=2 CoresPerSocket=32 ThreadsPerCore=1 RealMemory=1000000 State=IDLE
 CONF
 while read -r n g f; do echo "NodeName=$n NodeAddr=127.0.0.1 ${g:+Gres=$g} ${f:+Features=$f}"; done <<<"$NODES"
 cat <<CONF
+NodeName=r1 NodeAddr=127.0.0.1 Port=17001 Gres=gpu:a100:1 State=UNKNOWN
+NodeName=r2 NodeAddr=127.0.0.1 Port=17002 Gres=gpu:a100:1 State=UNKNOWN
+PartitionName=real Nodes=r[1-2] MaxTime=INFINITE State=UP
+PartitionName=urgent Nodes=r[1-2] MaxTime=INFINITE PriorityTier=2 State=UP
+PartitionName=capped Nodes=n[01-02] MaxCPUsPerNode=48 MaxNodes=1024 State=UP
 PartitionName=gpu Nodes=n[01-06] Default=YES MaxTime=2-00:00:00 State=UP
 PartitionName=debug Nodes=n[01-02] MaxTime=30 MaxNodes=1 State=UP
 PartitionName=mixed Nodes=n[07-09] MaxTime=04:00:00 State=UP
@@ -53,6 +69,7 @@ PartitionName=cpu Nodes=n10 MaxTime=INFINITE State=UP
 PartitionName=closed Nodes=n07 MaxTime=12:00:00 State=DOWN
 CONF
 } >"$SLURM_CONF"
+echo 'NodeName=r[1-2] Name=gpu Type=a100 File=/dev/zero' >"$S/gres.conf"  # any device file passes for a GPU
 mungekey -c -k "$S/munge.key"
 munged -F -f --socket="$S/munge.sock" --key-file="$S/munge.key" \
   --pid-file="$S/munged.pid" --seed-file="$S/munged.seed" >"$S/munged.log" 2>&1 & PIDS=$!
@@ -62,4 +79,13 @@ slurmctld-wlm -D -c >"$S/slurmctld.log" 2>&1 & PIDS="$! $PIDS"
 for _ in $(seq 100); do grep -q 'Running as primary' "$S/slurmctld.log" && break; sleep 0.1; done
 # With no slurmd to report devices, GRES stays (null) until it is set by hand.
 while read -r n g _; do [ -z "$g" ] || scontrol update NodeName="$n" Gres="$g"; done <<<"$NODES"
+# Only r1 and r2 run jobs. slurmd looks for slurmstepd where it would be installed, so it gets a /usr/sbin of its own.
+ln -s slurmstepd-wlm "$W/root/usr/sbin/slurmstepd"
+for n in r1 r2; do
+  mkdir "$S/spool-$n"
+  unshare -m bash -c 'mount --bind "$0" /usr/sbin && exec /usr/sbin/slurmd-wlm -D -c -N "$1"' "$W/root/usr/sbin" "$n" \
+    >"$S/slurmd-$n.log" 2>&1 & PIDS="$! $PIDS"
+done
+for _ in $(seq 100); do [ "$(sinfo -h -p real -t idle -o %D)" = 2 ] && break; sleep 0.1; done
+scontrol update "NodeName=r[1-2]" Gres=gpu:a100:1
 "$@"

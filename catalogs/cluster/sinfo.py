@@ -11,8 +11,10 @@ from llmplan.engine.facts.hardware import Partition
 from llmplan.engine.units import DAY_S
 
 # No widths: with one, sinfo cuts a field silently. %a is needed because a down partition's nodes read idle.
-FORMAT = "%N|%P|%G|%f|%l|%t|%a|%c|%m|%s"
+# %B is MaxCPUsPerNode: a job that asks for more is refused.
+FORMAT = "%N|%P|%G|%f|%l|%t|%a|%c|%m|%s|%B"
 _WORKING = ("idle", "mix", "alloc", "comp", "plnd", "cloud", "pow_up", "pow_dn")
+_MULTIPLES = {"": 1, "K": 2**10, "M": 2**20}
 _COUNT = re.compile(r"[0-9]{1,4}")
 
 
@@ -46,6 +48,16 @@ def _is_up(state: str) -> bool:
     return word in _WORKING and not set(state) & set("*$")
 
 
+def _constraint(catalog: Catalog, gres_type: str, features: list[str]) -> str:
+    """The fewest features that say all that the type leaves unsaid: a100-80gb, say, where the type is a100."""
+    kept, named = sorted(features, key=len), candidates(catalog, [gres_type, *features])
+    for feature in list(kept):
+        others = [other for other in kept if other != feature]
+        if candidates(catalog, [gres_type, *others]) == named:
+            kept = others
+    return "&".join(kept)
+
+
 def _kind(catalog: Catalog, partition: str, gres_type: str, count: int, features: list[str]) -> _Kind:
     settled = catalog.gpu_of_gres.get(gres_type.lower())
     found: tuple[str, ...] = ()
@@ -56,12 +68,18 @@ def _kind(catalog: Catalog, partition: str, gres_type: str, count: int, features
         found = () if is_named else candidates(catalog, names)
         of_partition = catalog.gpu_of_partition.get(partition.lower())
         settled = of_partition if of_partition and (of_partition in found or not found) else settled
-    naming = [feature for feature in features if not gres_type and candidates(catalog, [feature])]
-    return _Kind(partition, gres_type, count, (settled,) if settled else found, max(naming, key=len, default=""))
+    constraint = _constraint(catalog, gres_type, features) if found else ""
+    return _Kind(partition, gres_type, count, (settled,) if settled else found, constraint)
 
 
 def _least(values: list[str]) -> int | None:
     return min((int(match[0]) for value in values if (match := re.match("[0-9]{1,12}", value))), default=None)
+
+
+def _most_nodes(job_sizes: str) -> int | None:
+    """sinfo prints 1-1024 as 1-1K."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([KM]?)", job_sizes.rpartition("-")[2])
+    return round(float(match[1]) * _MULTIPLES[match[2]]) if match else None
 
 
 def parse_sinfo(text: str, catalog: Catalog) -> tuple[Partition, ...]:
@@ -78,7 +96,7 @@ def parse_sinfo(text: str, catalog: Catalog) -> tuple[Partition, ...]:
                 _kind(catalog, partition.removesuffix("*"), *gpus, listed) for gpus in gpus_in(gres)
             ]
         for kind in kinds[partition, gres, features]:
-            nodes[kind][node] = fields + [""] * 4
+            nodes[kind][node] = fields + [""] * 5
     partitions = []
     for kind, by_name in nodes.items():
         rows = list(by_name.values())
@@ -97,9 +115,9 @@ def parse_sinfo(text: str, catalog: Catalog) -> tuple[Partition, ...]:
                 limit_s=limit_s(limit),
                 is_default=name.endswith("*"),
                 is_up=availability in ("", "up"),
-                cpus_per_node=_least([row[7] for row in rows]),
+                cpus_per_node=_least([row[at] for row in rows for at in (7, 10)]),
                 memory_mb_per_node=_least([row[8] for row in rows]),
-                max_nodes=_least([size.rpartition("-")[2]]),
+                max_nodes=_most_nodes(size),
                 is_mig=is_mig(kind.gres_type),
                 constraint=kind.constraint,
             )

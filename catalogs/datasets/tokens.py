@@ -15,7 +15,7 @@ TOKENIZER_FILE = "tokenizer.json"
 _PIECE_CHARS = 2**16
 _PIECE = re.compile(rf"(?s).{{1,{_PIECE_CHARS}}}\Z|.{{1,{_PIECE_CHARS}}}(?<=\S)(?= \S)|.{{{_PIECE_CHARS}}}")
 # How much text each way of counting gets through in a few seconds.
-_ESTIMATE_SAMPLE_BYTES = 2**25
+_ESTIMATE_SAMPLE_BYTES = 2**24
 _EXACT_SAMPLE_BYTES = 2**23
 
 # Tokens for each run of kinds of byte, fitted by least squares to Llama 3's tokenizer. docs/data.md has the errors.

@@ -19,7 +19,9 @@ class Launch(NamedTuple):
     extra_arguments: str
     environment: dict[str, str]
     notes: tuple[str, ...]
+    last_checkpoint: str  # prints something that changes with each whole checkpoint
     set_up: str = ""
+    resume: str = ""  # where the program doesn't find its last whole checkpoint itself
     launcher: str = (
         'torchrun --nnodes="$SLURM_NNODES" --nproc-per-node="$GPUS_PER_NODE" --rdzv-id="$SLURM_JOB_ID" \\\n'
         '    --rdzv-backend=c10d --rdzv-endpoint="$MASTER_ADDR:$MASTER_PORT"'
@@ -27,8 +29,21 @@ class Launch(NamedTuple):
     saves_on_signal: bool = True
 
 
-_RESUME = """\
-latest=$(find "$CHECKPOINTS" -maxdepth 1 -name 'checkpoint-*' | sort -V | tail -n 1)
+_MEGATRON_CHECKPOINT = '  cat "$CHECKPOINTS/latest_checkpointed_iteration.txt" 2>/dev/null || true'
+_TORCHTITAN_CHECKPOINT = """\
+  find "$CHECKPOINTS" -maxdepth 3 -path '*/step-*/.metadata' | sort -V | tail -n 1"""
+_NEWEST_FILE = """\
+  find "$CHECKPOINTS" -type f ! -name '.*' -printf '%T@\\n' | sort -n | tail -n 1"""
+_TRAINER_CHECKPOINT = """\
+  for folder in "$CHECKPOINTS"/checkpoint-*; do
+    if is_whole "$folder"; then echo "$folder"; fi
+  done | sort -V | tail -n 1"""
+_TRAINER_RESUME = """\
+is_whole() { [[ -s $1/trainer_state.json && ! -e $1/checkpoint-is-incomplete.txt ]]; }  # the state is written last
+for folder in "$CHECKPOINTS"/checkpoint-*; do  # the Trainer would count a broken one among those that it keeps
+  if [[ -d $folder ]] && ! is_whole "$folder"; then mv "$folder" "$(mktemp -d "$CHECKPOINTS/incomplete-XXXXXX")"; fi
+done
+latest=$(last_checkpoint)
 if [[ -n $latest ]]; then arguments+=(--resume_from_checkpoint "$latest"); fi
 """
 # accelerate starts its workers with torchrun, and needs each node's rank, which only srun's task knows.
@@ -45,7 +60,7 @@ def _trainer(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
         *script_notes(job),
     )
     entry, output = '"${TRAIN_SCRIPT:-train.py}"', '--output_dir "$CHECKPOINTS"'
-    return Launch(entry, flags, output, {}, notes, config + _RESUME, _ACCELERATE)
+    return Launch(entry, flags, output, {}, notes, _TRAINER_CHECKPOINT, config, _TRAINER_RESUME, _ACCELERATE)
 
 
 def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
@@ -57,6 +72,7 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
             '--save "$CHECKPOINTS" --load "$CHECKPOINTS"',
             megatron_environment(job, layout),
             ("Run it from a Megatron-LM checkout. Add your data, tokenizer, rotary base and learning rate.",),
+            _MEGATRON_CHECKPOINT,
         )
     if framework.launcher == "torchtitan":
         notes = (
@@ -67,7 +83,7 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
             torchtitan_flags(job, prediction),
             '--checkpoint.enable --job.dump_folder "$CHECKPOINTS"',
         )
-        return Launch("-m torchtitan.train", flags, folder, {}, notes, saves_on_signal=False)
+        return Launch("-m torchtitan.train", flags, folder, {}, notes, _TORCHTITAN_CHECKPOINT, saves_on_signal=False)
     if framework.launcher == "trainer":
         return _trainer(job, prediction, is_chain)
     settings = layout._asdict() | {
@@ -77,7 +93,9 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
     }
     notes = (
         f"There are no flags for {framework.name}: TRAIN_SCRIPT gets the plan in the PLAN_ variables.",
-        *["On SIGTERM it must save to $CHECKPOINTS and exit 0."] * is_chain,
+        *["It must resume from $CHECKPOINTS, and on SIGTERM save there and exit 0."] * is_chain,
     )
     environment = {f"PLAN_{name.upper()}": str(value).lower() for name, value in settings.items()}
-    return Launch('"${TRAIN_SCRIPT:-train.py}"', [], "", environment | megatron_environment(job, layout), notes)
+    return Launch(
+        '"${TRAIN_SCRIPT:-train.py}"', [], "", environment | megatron_environment(job, layout), notes, _NEWEST_FILE
+    )

@@ -6,53 +6,20 @@ from collections.abc import Iterator
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError, quoted
+from llmplan.engine.exports.chain import LEAST_EXPECTED_FAILURES, TIME_MARGIN, chain_script, expected_failures
 from llmplan.engine.exports.common import Export, quoted_flags
 from llmplan.engine.exports.launch import Launch, launch_for
-from llmplan.engine.facts.hardware import LOCAL_PARTITION
+from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.facts.hardware import LOCAL_PARTITION, Gpu, Partition
+from llmplan.engine.facts.site import Site
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.partitions import can_stand_for, smaller_lookalikes
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.units import MINUTE_S
 
-TIME_MARGIN = 1.1  # on the slow end of the range
 USUAL_CPUS_PER_GPU = 8
 USUAL_HOST_GIB_PER_GPU = 32
 _MOST_SIGNAL_LEAD_S = 65_535  # Slurm's limit
-
-_SIGNAL_WORKERS = """\
-# The launcher would kill its workers too soon to save, so they are signalled directly.
-  srun --overlap bash -c 'pkill -TERM -P "$(cat "$0")"' "$pid_file" || true"""
-_CHAIN = """\
-job_number=${{LLMPLAN_JOB_NUMBER:-1}}
-max_jobs={max_jobs}
-out_of_time=0
-pid_file=/tmp/llmplan-$SLURM_JOB_ID.pid
-on_time_warning() {{
-  out_of_time=1
-  {stop}
-}}
-trap on_time_warning USR1
-
-srun --kill-on-bad-exit=1 bash -c 'echo $$ >"$0" && exec "$@"' "$pid_file" \\
-  {command} &
-step=$!
-status=0
-wait "$step" || status=$?
-if ((out_of_time && status > 128)); then  # the signal cut the wait short
-  status=0
-  wait "$step" || status=$?
-fi
-{forgive}
-if ((status != 0)); then
-  echo "Training failed with status $status, so no further job is submitted." >&2
-  exit "$status"
-elif ((out_of_time && job_number >= max_jobs)); then
-  echo "Not finished after $max_jobs jobs; submit this script again to go on." >&2
-  exit 1
-elif ((out_of_time)); then
-  LLMPLAN_JOB_NUMBER=$((job_number + 1)) sbatch --export=ALL --dependency="afterok:$SLURM_JOB_ID" "$0" "$@"
-fi
-"""
-_FORGIVE_STOP = "if ((out_of_time && (status == 137 || status == 143))); then status=0; fi  # we stopped it"
 
 
 def slurm_time(seconds: float) -> str:
@@ -81,7 +48,7 @@ def _node_resources(job: Job, prediction: Prediction, gpus: int) -> Iterator[str
     typed = f"{_word(partition.gres_type, 'partition')}:" if partition and partition.gres_type else ""
     yield f"gres=gpu:{typed}{gpus}"
     if partition and partition.constraint:
-        yield f"constraint={_word(partition.constraint, 'partition')}"
+        yield "constraint=" + "&".join(_word(feature, "partition") for feature in partition.constraint.split("&"))
     share = min(1, gpus / (partition.gpus_per_node if partition else job.cluster.gpus_per_node))
     cpus = partition.cpus_per_node * share if partition and partition.cpus_per_node else USUAL_CPUS_PER_GPU * gpus
     yield f"cpus-per-task={max(1, int(cpus))}"
@@ -102,6 +69,8 @@ def _directives(job: Job, prediction: Prediction, is_chain: bool) -> Iterator[st
     yield from _node_resources(job, prediction, cluster.gpus // cluster.nodes)
     yield f"time={slurm_time(min(limit_s, MINUTE_S * math.ceil(wanted_s / MINUTE_S)))}"
     yield "output=%x-%j.out"
+    yield "requeue"
+    yield "open-mode=append"  # a requeued job would empty its log
     if is_chain:  # time to end a step and write twice over; Slurm may also send it a minute early
         lead_s = 2 * (prediction.speed.step_s + reliability.write_s) + 2 * MINUTE_S
         yield f"signal=B:USR1@{int(min(lead_s, limit_s / 2, _MOST_SIGNAL_LEAD_S))}"
@@ -122,31 +91,57 @@ def _comments(job: Job, prediction: Prediction, launch: Launch) -> Iterator[str]
 
 
 def _run(job: Job, prediction: Prediction, launch: Launch, is_chain: bool) -> str:
+    srun = "srun --kill-on-bad-exit=1" + ' "${container[@]}"' * bool(job.catalog.site.container)
     command = f'{launch.launcher} \\\n    {launch.entry} "${{arguments[@]}}"'
-    if not is_chain:
-        return f"srun --kill-on-bad-exit=1 {command}\n"
-    time = prediction.time
-    return _CHAIN.format(
-        max_jobs=time.reliability.jobs(time.training_s * time.high / time.seconds * TIME_MARGIN) + 1,
-        stop=_SIGNAL_WORKERS if launch.saves_on_signal else 'kill -TERM "$step" || true',
-        forgive="" if launch.saves_on_signal else _FORGIVE_STOP,
-        command=command,
-    )
+    return chain_script(prediction, launch, srun=srun, command=command) if is_chain else f"{srun} {command}\n"
 
 
-def export_sbatch(job: Job, prediction: Prediction) -> Export:
+def _site_lines(site: Site) -> Iterator[str]:
+    """The only text from outside that runs: a site writes these as shell code."""
+    if site.preamble:
+        yield "\n# From the site's catalog. Module and conda scripts read variables that are not set."
+        yield from ("set +u", site.preamble.strip(), "set -u")
+    if site.container:
+        yield f"container=(\n  {site.container.strip()}\n)"
+
+
+def _check(job: Job, prediction: Prediction) -> None:
     cluster, node = job.cluster, job.cluster.gpus_per_node
     if cluster.nodes > 1 and cluster.gpus % node:
         whole = f"{(cluster.nodes - 1) * node:,} or {cluster.nodes * node:,}"
         raise InputError(f"a job on several nodes needs the same GPUs on each; use {whole}", "gpus")
-    is_chain = prediction.time.high > (job.job_limit_s or math.inf)
-    if is_chain and 2 * prediction.time.reliability.handover_s > (job.job_limit_s or 0):
-        lost = fmt.duration(prediction.time.reliability.handover_s)
+    limit_s, handover_s = job.job_limit_s or math.inf, prediction.time.reliability.handover_s
+    if limit_s < min(prediction.time.high, 2 * handover_s):
+        lost = fmt.duration(handover_s)
         raise InputError(f"is too short for a chain, as each job spends {lost} restarting and saving", "job_limit")
+
+
+def _check_cards(partition: Partition, gpu: Gpu, catalog: Catalog) -> None:
+    """A job must never be given a smaller card than was planned."""
+    if not partition.candidates and not can_stand_for(gpu, partition, catalog):
+        raise InputError(
+            f"its type {quoted(partition.gres_type)} may have less memory than {gpu.id}; "
+            "say which GPU each type is, under [gres] in your catalog",
+            "partition",
+        )
+    if smaller := smaller_lookalikes(partition, gpu, catalog):
+        raise InputError(
+            f"Slurm can't tell its {gpu.id} from its {fmt.listed(smaller, 'and')}, so the job could get less memory "
+            f"than was planned; plan for {smaller[0]}, or use another partition",
+            "partition",
+        )
+
+
+def export_sbatch(job: Job, prediction: Prediction) -> Export:
+    _check(job, prediction)
+    if job.partition and job.partition.name != LOCAL_PARTITION:
+        _check_cards(job.partition, job.cluster.gpu, job.catalog)
+    outlasts_a_job = prediction.time.high > (job.job_limit_s or math.inf)
+    is_chain = outlasts_a_job or expected_failures(prediction) >= LEAST_EXPECTED_FAILURES
     launch = launch_for(job, prediction, is_chain=is_chain)
     environment = {
-        "GPUS_PER_NODE": cluster.gpus // cluster.nodes,
-        "CHECKPOINTS": f'"${{CHECKPOINTS:-checkpoints/{_job_name(job)}}}"',
+        "GPUS_PER_NODE": job.cluster.gpus // job.cluster.nodes,
+        "CHECKPOINTS": f'"${{CHECKPOINTS:-$PWD/checkpoints/{_job_name(job)}}}"',
         "MASTER_PORT": "$((20000 + SLURM_JOB_ID % 10000))",
         "SRUN_CPUS_PER_TASK": '"${SLURM_CPUS_PER_TASK:-1}"  # srun stopped inheriting it in Slurm 22.05',
         "TORCH_NCCL_ASYNC_ERROR_HANDLING": 1,
@@ -162,11 +157,13 @@ def export_sbatch(job: Job, prediction: Prediction) -> Export:
         *(f"export {name}={value}" for name, value in environment.items()),
         'MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)',
         "export MASTER_ADDR",
+        *_site_lines(job.catalog.site),
         'mkdir -p "$CHECKPOINTS"\n',
         "arguments=(",
         *(f"  {words}" for words in (*quoted_flags(launch.flags), launch.extra_arguments, '"$@"') if words),
         ")",
-        launch.set_up,
+        *([f"last_checkpoint() {{\n{launch.last_checkpoint}\n}}"] if is_chain or launch.resume else []),
+        launch.set_up + launch.resume,
         _run(job, prediction, launch, is_chain),
     ]
     return Export("\n".join(lines), f"{_job_name(job)}.sbatch", launch.notes)
