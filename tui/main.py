@@ -16,6 +16,7 @@ _MODULES = {
     **dict.fromkeys(("cluster", "export"), "cluster"),
     "track": "track",
     "data": "data",
+    "import": "importing",
     **dict.fromkeys(("models", "validate", "completion"), "catalog"),
 }
 

@@ -1,12 +1,14 @@
 """One pass over a data file: every row is counted, and all of them or a fair sample are measured."""
 
 import heapq
+import math
 import random
 import stat
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from llmplan.catalogs.datasets.rows import Batch, batches_of
@@ -41,7 +43,7 @@ class _Tally:
     def __init__(self, counter: TokenCounter, wanted: tuple[str, ...], sample_bytes: float) -> None:
         self.counter, self.wanted, self.sample_bytes = counter, wanted, sample_bytes
         self.rows = self.measured = self.cost_bytes = 0
-        self.examples = 0.0
+        self.examples, self.file_label = 0.0, ""
         self.weights: dict[int, float] = defaultdict(float)
         self.shapes: dict[str, None] = {}
         self.columns: dict[str, None] = {}
@@ -100,9 +102,10 @@ class _Tally:
         for at in sample:
             if why := self._measure(batch, at, len(rows) / len(sample)):
                 problems[at] = why
-        self.bad += [BadRow(batch.place(at), problems[at]) for at in sorted(problems)[: BAD_ROWS_NAMED - len(self.bad)]]
+        for at in sorted(problems)[: BAD_ROWS_NAMED - len(self.bad)]:
+            self.bad.append(BadRow(batch.place(at) + self.file_label, problems[at]))
 
-    def _nothing_found(self) -> InputError:
+    def nothing_found(self) -> InputError:
         columns = tuple(self.columns)
         if columns and not shape_of(columns, self.wanted):
             found = listed([quoted(name, 30) for name in columns[:_MOST_COLUMNS_NAMED]], "and")
@@ -111,8 +114,6 @@ class _Tally:
         return InputError(f"it has no examples ({': '.join(self.bad[0])})" if self.bad else "it has no examples")
 
     def result(self) -> DataSet:
-        if not self.measured:
-            raise self._nothing_found()
         longest = max(self.weights)
         for _, _, row in self.largest:
             with suppress(InputError):
@@ -136,27 +137,41 @@ class _Tally:
         )
 
 
-def measure_data(
-    path: Path,
+def _add_file(tally: _Tally, path: Path, on_progress: Callable[[float], None]) -> None:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InputError("this is not an ordinary file; name one file of the data set")
+        tally.cost_bytes = 0  # each file has a sample of its own
+        rows_before, measured_before = tally.rows, tally.measured
+        with path.open("rb") as file:
+            for batch in batches_of(file, path, tally.wanted):
+                tally.add(batch)
+                on_progress(batch.done)
+                if tally.measured == measured_before and tally.rows - rows_before > _ROWS_BEFORE_GIVING_UP:
+                    break
+        if tally.measured == measured_before:
+            raise tally.nothing_found()
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def measure_files(
+    paths: Sequence[Path],
     counter: TokenCounter,
     *,
     columns: Iterable[str] = (),
     everything: bool = False,
     on_progress: Callable[[float], None] = lambda done: None,
 ) -> DataSet:
-    """`columns` hold the text, where the shape is not a usual one. `on_progress` stops the work by raising."""
-    tally = _Tally(counter, tuple(columns), float("inf") if everything else counter.sample_bytes)
-    try:
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise InputError("this is not an ordinary file; name one file of the data set")
-        with path.open("rb") as file:
-            for batch in batches_of(file, path, tally.wanted):
-                tally.add(batch)
-                on_progress(batch.done)
-                if not tally.measured and tally.rows > _ROWS_BEFORE_GIVING_UP:
-                    break
-        return tally.result()
-    except InputError as error:
-        raise type(error)(f"{path}: {error}") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    """As one data set. `columns` hold the text of an unusual shape. `on_progress` stops the work by raising."""
+    tally = _Tally(counter, tuple(columns), math.inf if everything else counter.sample_bytes / len(paths))
+
+    def show_progress(files_done: int, done: float) -> None:
+        on_progress((files_done + done) / len(paths))
+
+    for at, path in enumerate(paths):
+        tally.file_label = f" of {path.name}" if len(paths) > 1 else ""
+        _add_file(tally, path, partial(show_progress, at))
+    return tally.result()

@@ -73,7 +73,7 @@ class DataSet(NamedTuple):
             by_power[(max(length, _SHORTEST_BIN) - 1).bit_length()] += share
         return [Bin(2**power, by_power[power]) for power in range(min(by_power), max(by_power) + 1)]
 
-    def keys_for(self, scenario: Scenario) -> dict[str, object]:
+    def keys_for(self, scenario: Scenario, most_examples: int | None = None) -> dict[str, object]:
         """A number of steps stands, as it does in every trainer, however many examples there are."""
-        count = {} if scenario.has("steps") else {"examples": self.examples}
+        count = {} if scenario.has("steps") else {"examples": min(self.examples, most_examples or self.examples)}
         return {**count, "tokens_per_example": round(self.mean, 1), "longest_example": self.longest}

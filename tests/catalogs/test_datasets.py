@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from llmplan.catalogs.datasets import rows as rows_module
-from llmplan.catalogs.datasets.measuring import measure_data
+from llmplan.catalogs.datasets.measuring import measure_files
 from llmplan.catalogs.datasets.tokens import TokenCounter, counter_for, estimated_tokens
 from llmplan.engine import InputError
 
@@ -21,6 +21,10 @@ ALPACA = [
     {"instruction": "a", "input": "b c", "output": "d " * 20},
 ]
 ALPACA_LENGTHS = {3 + 3 + 10: 0.5, 3 + 20 + 10: 0.5}  # words, and five tokens for each of two turns
+
+
+def measure_data(path, counter, **options):
+    return measure_files([path], counter, **options)
 
 
 def jsonl(rows, name="d.jsonl"):
@@ -141,6 +145,11 @@ def test_what_cannot_be_measured_says_why(name, content, reason):
     Path(name).write_bytes(content)
     with pytest.raises(InputError, match=reason):
         measure_data(Path(name), WORDS)
+
+
+def test_several_files_are_one_data_set():
+    data = measure_files([jsonl([{"text": "a"}] * 3), jsonl([{"text": "a b c"}, 7], "e.jsonl")], WORDS)
+    assert (data.examples, data.shares, data.first_bad[0].where) == (4, {2: 0.75, 4: 0.25}, "line 2 of e.jsonl")
 
 
 def test_named_columns_are_read():

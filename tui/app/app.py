@@ -13,6 +13,7 @@ from llmplan.tui.app.answers import Answers, Computed
 from llmplan.tui.app.commands.editing import Editing
 from llmplan.tui.app.commands.exporting import Exporting
 from llmplan.tui.app.commands.files import Files
+from llmplan.tui.app.commands.importing import Importing
 from llmplan.tui.app.commands.measuring import Measuring
 from llmplan.tui.app.commands.navigation import Navigation
 from llmplan.tui.app.commands.tools import Tools
@@ -56,7 +57,8 @@ class Planner(App[None], inherit_bindings=False):
             Navigation(self),
             Tools(self),
         )
-        self._groups = (self.editing, self.files, self.navigation, self.tools, Exporting(self), Measuring(self))
+        others = (Exporting(self), Importing(self), Measuring(self))
+        self._groups = (self.editing, self.files, self.navigation, self.tools, *others)
         self._is_redraw_due = False
         self._arranged = (0, 0, 0)
 
@@ -65,6 +67,8 @@ class Planner(App[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.form.load(self.document)
+        if self.document.imported:
+            self.run_command("show_config")
         self.files.offer_recovery()
         self._redraw()
 
@@ -146,6 +150,14 @@ class Planner(App[None], inherit_bindings=False):
             return [Span(f"{self.tab.name}: ", "bold"), Span(self.tab.about, "dim")]
         return bars.field_status(self.document, self.form.cursor)
 
+    def _config_lines(self) -> list[list[Span]]:
+        if (imported := self.document.imported) is None:
+            return []
+        from llmplan.tui.views.imported import config_line
+
+        scenario = self.document.scenario or imported.scenario
+        return [config_line(imported, scenario, self.document.config_changes(self.answers.plan))]
+
     def _hints(self) -> list[str]:
         if self.is_in_results:
             return bars.page_hints(self.page.action, self.page.action_for("1") is not None)
@@ -168,6 +180,7 @@ class Planner(App[None], inherit_bindings=False):
         top = [
             bars.title_line(document, self.tab, width),
             *bars.headline_lines(document, answers.plan, self.extras.pinned, waiting, width),
+            *self._config_lines(),
         ]
         top += [[]] * (height >= 30)
         status = self._status()

@@ -11,6 +11,7 @@ from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import KEYS, rivals_of
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job, resolve
+from llmplan.engine.planning import Plan
 from llmplan.tui.files.scenarios import ScenarioFile, save_scenario, with_model_moved
 
 UNDO_STEPS = 200
@@ -33,6 +34,7 @@ def _with(texts: Texts, changes: Mapping[str, str]) -> Texts:
 class Document:
     def __init__(self, catalog: Catalog, file: ScenarioFile | None = None) -> None:
         self.catalog, self.file = catalog, file
+        self.imported = file.imported if file else None  # it outlasts saving as a scenario
         self.opened = texts_of(file.scenario.given()) if file else {}  # what the edits started from
         self.texts = self.opened
         self.job: Job = resolve(Scenario(), catalog)
@@ -47,7 +49,7 @@ class Document:
 
     @property
     def folder(self) -> Path:
-        return self.file.path.parent if self.file else Path()
+        return self.file.folder if self.file else Path()
 
     @property
     def file_digest(self) -> str:
@@ -133,6 +135,14 @@ class Document:
     def settled_texts(self) -> Texts:
         """Spelt as a file's would be, so that 2k and 2000 don't differ."""
         return self.texts if self.scenario is None else texts_of(self.scenario.given())
+
+    def config_changes(self, planned: Plan | None) -> tuple[str, ...]:
+        """What to change in the trainer's config, once `planned` is the plan on screen."""
+        if self.imported is None or planned is None or planned.job is not self.job or self.problem:
+            return ()
+        from llmplan.catalogs.trainers import changes
+
+        return changes(self.imported, planned)
 
     def merge(self, on_disk: ScenarioFile) -> None:
         """Takes up the file as it now is, with the edits made here on top."""

@@ -27,6 +27,7 @@ class HandlesFiles(Protocol):
 
 class Navigates(Protocol):
     def open_tab(self, tab: Tab) -> None: ...
+    def go_to(self, key: str) -> None: ...
 
 
 class ReadsCluster(Protocol):

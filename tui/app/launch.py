@@ -26,15 +26,16 @@ from llmplan.tui.views.blocks import Span
 
 def _open(files: Sequence[str], flags: Mapping[str, object]) -> Document:
     """A .toml file that doesn't exist yet is a new scenario of that name. Flags are unsaved edits."""
-    file, changes = None, Scenario(**flags).given()
+    file, changes, catalog = None, Scenario(**flags).given(), load_catalog()
     for path in map(Path, files):
         is_new = path.suffix == ".toml" and not os.path.lexists(path) and os.path.isdir(path.parent)  # noqa: PTH112
-        file = ScenarioFile(path, None, Scenario()) if is_new else read_scenario(path)
-    document = Document(load_catalog(), file)
+        file = ScenarioFile(path, None, Scenario()) if is_new else read_scenario(path, catalog)
+    document = Document(catalog, file)
     if "model" in changes and not document.catalog.has_model(changes["model"]):
         changes["model"] = moved_model_path(changes["model"], Path(), document.folder)
     document.apply(changes)
-    if problem := document.problem:
+    # What a trainer's config leaves open, or names in a way that is unknown here, is put right in the app.
+    if (problem := document.problem) and (problem.key in changes or not document.imported):
         raise in_file(file.path, problem) if file and problem.key not in changes else problem
     if file and file.content is not None:
         state.remember(file.path)
@@ -58,6 +59,9 @@ def _summary(document: Document, planned: Plan | None, is_drafted: bool) -> list
             *filter(None, headline.prediction_lines(planned)),
             headline.rule_line(job),
         ]
+    if (changes := document.config_changes(planned)) and document.imported:
+        lines.append([Span(f"To run this plan, in {document.imported.path}:", "bold")])
+        lines += [[Span(f"  {change}")] for change in changes]
     if document.is_modified:
         fate = "Not saved; the next start will offer it back." if is_drafted else "Not saved."
         return [*lines, [Span(f"{fate} To get it again: ", "warn"), Span(_as_command(document))]]

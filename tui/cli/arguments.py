@@ -18,16 +18,20 @@ class Command(NamedTuple):
     about: str
     examples: tuple[str, ...]
     options: tuple[Option, ...] = ()
-    files: str | None = "?"  # how many scenario files, as argparse's nargs; None for no scenario at all
+    files: str | int | None = "?"  # how many scenario files, as argparse's nargs; None for no scenario at all
     has_formats: bool = True
 
 
+_ABOUT_FILES = "a scenario or a trainer's config; flags override it"
 _ALL_GPUS = switch("--all", "every GPU in the catalog, not only the usual ones")
 # fmt: off
 COMMANDS = {
     "plan": Command("time, memory, layout and cost, for each file", (
-        "plan --params 8B --tokens 160B --gpu h100 --gpus 1024", "plan 70b.toml --gpu b200", "plan --json *.toml"),
-        files="*"),
+        "plan --params 8B --tokens 160B --gpu h100 --gpus 1024", "plan 70b.toml --gpu b200", "plan --json *.toml",
+        "plan train.yaml --gpu 4090 --gpus 1 --data train.jsonl"),
+        (value("--data", "DATA", "a data file to measure, for the examples and their lengths"),), files="*"),
+    "import": Command("a trainer's config or launch script, as a scenario", (
+        "import train.yaml --gpu a100-80gb --gpus 4 > fine-tune.toml", "import pretrain.sbatch --json"), files=1),
     "gpus": Command("one card's time for the job, on each GPU", (
         "gpus --model llama-3.1-70b", "gpus --all"), (_ALL_GPUS,)),
     "chinchilla": Command("compute-optimal pretraining times", ("chinchilla --gpu b200 --tokens-per-param 200",)),
@@ -98,7 +102,7 @@ def fill(parser: argparse.ArgumentParser, command: Command, *, list_keys: bool =
     for name, options in command.options:
         parser.add_argument(name, **options)
     if command.files:
-        parser.add_argument("files", metavar="FILE", nargs=command.files, help="a scenario; flags override it")
+        parser.add_argument("files", metavar="FILE", nargs=command.files, help=_ABOUT_FILES)
     if command.has_formats:
         formats = parser.add_mutually_exclusive_group()
         for name, text in (
@@ -118,7 +122,7 @@ def _parser(name: str | None) -> Parser:
     # Seventy flags would bury a command's own, so only plan lists them.
     keys = "Every scenario key is a flag too, such as --gpus 64; llmplan plan --help lists them."
     positionals = [options["metavar"] for option, options in command.options if option[0] != "-"]
-    files = {"?": ["[FILE]"], "*": ["[FILE...]"], "+": ["FILE..."], None: []}[command.files]
+    files = {1: ["FILE"], "?": ["[FILE]"], "*": ["[FILE...]"], "+": ["FILE..."], None: []}[command.files]
     parser = Parser(
         prog=f"llmplan {name}" if name else "llmplan",
         usage=" ".join(["%(prog)s", *(positionals if name else ["[COMMAND]"]), *files, "[options]"]),

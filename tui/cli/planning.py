@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs import kinds
@@ -27,6 +28,9 @@ from llmplan.tui.views.money.solve import solve_view
 from llmplan.tui.views.peak import peak_record, peak_view
 from llmplan.tui.views.plan import plan_view
 
+if TYPE_CHECKING:
+    from llmplan.catalogs.trainers import Imported
+
 
 def only_file(arguments: Namespace) -> str | None:
     return next(iter(arguments.files), None)
@@ -36,9 +40,23 @@ def only_job(arguments: Namespace) -> Job:
     return Inputs(arguments.flags).job(only_file(arguments))
 
 
+def _config_changes(imported: "Imported", planned: Plan) -> tuple[str, ...]:
+    from llmplan.catalogs.trainers import changes
+
+    return changes(imported, planned)
+
+
+def _config_view(imported: "Imported", planned: Plan) -> list[Block]:
+    from llmplan.tui.views.imported import changes_view, reading_view
+
+    return reading_view(imported, planned.job) + changes_view(imported, _config_changes(imported, planned))
+
+
 def run_plan(arguments: Namespace) -> int:
     """With several files, a bad one is reported in its place and the rest are still planned."""
-    inputs, files, failures = Inputs(arguments.flags), arguments.files or [None], []
+    is_table = arguments.format in ("json", "csv")
+    inputs = Inputs(arguments.flags, data=getattr(arguments, "data", None), explains_configs=is_table)
+    files, failures = arguments.files or [None], []
 
     def outcomes() -> Iterator[tuple[str | None, Plan | InputError]]:
         for file in files:
@@ -53,12 +71,17 @@ def run_plan(arguments: Namespace) -> int:
 
     def plan_records() -> Iterator[records.Record]:
         for file, outcome in outcomes():
-            yield {**({} if file is None else {"file": file}), **records.outcome_record(outcome)}
+            record = {**({} if file is None else {"file": file}), **records.outcome_record(outcome)}
+            if isinstance(outcome, Plan) and (imported := inputs.imported(file)):
+                record["config_changes"] = _config_changes(imported, outcome)
+            yield record
 
     def plan_blocks() -> Iterator[Block]:
         for file, outcome in outcomes():
             if isinstance(outcome, Plan):
                 yield from plan_view(outcome, title_of(outcome.job, file))
+                if imported := inputs.imported(file):
+                    yield from _config_view(imported, outcome)
 
     show(arguments.format, plan_records, plan_blocks)
     return 2 if failures else 0

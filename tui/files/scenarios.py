@@ -2,14 +2,21 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from llmplan.catalogs.text import FORMAT, decode, in_file, parse_toml, read_bytes, without_format
 from llmplan.engine.errors import InputError, quoted
+from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.names import key_name
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.tui.files.atomic import write_atomically
+
+if TYPE_CHECKING:
+    from llmplan.catalogs.trainers import Imported
+
+# Those that file pickers list.
+OPENABLE_SUFFIXES = (".toml", ".yaml", ".yml", ".sh", ".sbatch", ".slurm")
 
 
 class ScenarioFile(NamedTuple):
@@ -19,6 +26,12 @@ class ScenarioFile(NamedTuple):
     content: bytes | None  # None: it didn't exist
     scenario: Scenario
     is_template: bool = False  # never written: saving makes a new file
+    imported: "Imported | None" = None  # if it is a trainer's config
+
+    @property
+    def folder(self) -> Path:
+        """What the model's path is relative to."""
+        return self.imported.folder if self.imported else self.path.parent
 
     def changed_on_disk(self) -> bool:
         try:
@@ -35,12 +48,42 @@ def parse_scenario(text: str) -> Scenario:
     return Scenario(**values)
 
 
-def read_scenario(path: Path) -> ScenarioFile:
+def _is_config(path: Path) -> bool:
+    """The readers of configs are imported only when there may be one."""
+    if not os.path.isfile(path):  # noqa: PTH113 (never raises; and a pipe can be read only once)
+        return False
+    from llmplan.catalogs.trainers import is_trainer_config
+
+    return is_trainer_config(path)
+
+
+def _read_config(path: Path, catalog: Catalog | None) -> ScenarioFile:
+    from llmplan.catalogs.trainers import read_config
+
+    imported = read_config(path, catalog)
+    return ScenarioFile(path, b"", imported.scenario, is_template=True, imported=imported)
+
+
+def read_scenario(path: Path, catalog: Catalog | None = None) -> ScenarioFile:
+    """Or a trainer's config. A file that reads as a scenario is one, whatever its name."""
+    content = None
     try:
         content = read_bytes(path)
         return ScenarioFile(path, content, parse_scenario(decode(content)))
     except InputError as error:
+        if content is not None and _is_config(path):
+            return _read_config(path, catalog)
         raise in_file(path, error) from None
+
+
+def _refuse_a_config(path: Path) -> None:
+    if _is_config(path):
+        try:
+            parse_scenario(decode(read_bytes(path)))
+        except InputError:
+            raise InputError(
+                f"{path} is a trainer's config, which llmplan never writes to; save a scenario under another name"
+            ) from None
 
 
 def _toml_values(scenario: Scenario) -> dict[str, Any]:
@@ -80,6 +123,7 @@ def scenario_text(scenario: Scenario, old: ScenarioFile | None = None) -> str:
 
 
 def save_scenario(path: Path, scenario: Scenario, old: ScenarioFile | None = None) -> ScenarioFile:
+    _refuse_a_config(path)
     content = scenario_text(scenario, old).encode()
     write_atomically(path, content)
     return ScenarioFile(path, content, scenario)

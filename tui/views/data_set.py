@@ -98,7 +98,7 @@ def _times(job: Job) -> list[Block]:
 
 
 def data_view(data: DataSet, job: Job) -> list[Block]:
-    """It plans the job on this data, packed and not, so it is not for the keys' thread."""
+    """`job` has this data's keys. It is planned packed and not, so this is not for the keys' thread."""
     is_planned = job.scenario.has("model", "params")
     return [
         _summary(data, job.data.seq_len),
@@ -107,5 +107,5 @@ def data_view(data: DataSet, job: Job) -> list[Block]:
         _histogram(data, job.data.seq_len),
         Heading("Packing"),
         _padding(data, job),
-        *(_times(job.changed(**data.keys_for(job.scenario))) if is_planned else []),
+        *(_times(job) if is_planned else []),
     ]

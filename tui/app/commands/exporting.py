@@ -37,13 +37,9 @@ class Exporting(Group):
         self.app.dialog = Prompt("Save as", "A file name.", accept, filename, is_path=True)
 
     def _preview(self, blocks: list[Block], text: str, filename: str) -> None:
-        def copy() -> None:
-            self.app.copy_to_clipboard(text)
-            self.app.tell("Sent to the clipboard. If your terminal doesn't take that over SSH, save it as a file.")
-
         actions: dict[str, tuple[str, Callable[[], object]]] = {
             "s": ("save", partial(self._save, text, filename)),
-            "c": ("copy", copy),
+            "c": ("copy", partial(self.copy, text)),
         }
         self.app.dialog = Viewer(filename, blocks, actions)
 
@@ -58,6 +54,9 @@ class Exporting(Group):
 
         options = [Option(name, kind.about, partial(self._export, name)) for name, kind in EXPORTS.items()]
         options.append(Option("report", "an allocation request", self.do_allocation_request))
+        if imported := self.document.imported:
+            show_changes = partial(self.app.run_command, "show_config")
+            options.insert(0, Option("changes", f"the lines to change in {imported.path.name}", show_changes))
         self.app.dialog = Picker("Export", lambda: options)
 
     def _other_files(self) -> list[Path]:

@@ -22,7 +22,7 @@ from llmplan.tui.files import state
 from llmplan.tui.files.atomic import user_path
 from llmplan.tui.files.paths import examples
 from llmplan.tui.files.paths import nearby as nearby
-from llmplan.tui.files.scenarios import ScenarioFile, read_scenario
+from llmplan.tui.files.scenarios import OPENABLE_SUFFIXES, ScenarioFile, read_scenario
 from llmplan.tui.views.blocks import say
 from llmplan.tui.views.difference import difference_view
 
@@ -31,11 +31,6 @@ DRAFT_DELAY_S = 0.5
 
 def _nothing() -> None:
     pass
-
-
-def _read(path: Path) -> ScenarioFile:
-    file = read_scenario(path)
-    return file._replace(is_template=True) if path in examples() else file
 
 
 class Files(Group):
@@ -63,10 +58,14 @@ class Files(Group):
             path = document.file.path if document.file else None
             return self._keeper.keep(document.texts, path, document.file_digest, document.opened)
 
+    def _read(self, path: Path) -> ScenarioFile:
+        file = read_scenario(path, self.document.catalog)
+        return file._replace(is_template=True) if path in examples() else file
+
     def _restore(self, draft: state.Draft) -> None:
         file = ScenarioFile(draft.file, None, Scenario()) if draft.file else None  # it may never have been saved
         with suppress(InputError):
-            file = _read(draft.file) if draft.file else None
+            file = self._read(draft.file) if draft.file else None
         document = Document(self.document.catalog, file)
         if file and file.content is not None and document.file_digest != draft.file_digest:
             document.is_behind_file, document.opened = True, draft.opened
@@ -165,6 +164,8 @@ class Files(Group):
         """Saving needs no answer, so it doesn't wait for Slurm."""
         if (file := self.document.file) is None:
             return f"{self.checked_document.job.model.id or 'scenario'}.toml"
+        if file.imported and file.path.suffix == ".toml":
+            return f"{file.path.stem}-plan.toml"
         return f"{file.path.stem}.toml" if file.is_template else str(file.path)
 
     def do_save_as(self, then: Outcome = _nothing) -> None:
@@ -190,9 +191,8 @@ class Files(Group):
         self.app.dialog = Viewer("Unsaved changes", [say("This scenario has changes that are not saved.")], actions)
 
     def pick_scenario(self, title: str, choose: Callable[[Path], object]) -> None:
-        here = {
-            os.path.realpath(path): path for path in nearby(self.document.folder, ".toml") + nearby(Path(), ".toml")
-        }
+        folders = (self.document.folder, Path())
+        here = {os.path.realpath(path): path for folder in folders for path in nearby(folder, *OPENABLE_SUFFIXES)}
         recent = {os.path.realpath(path): path for path in state.recent_files()}
         options = [
             Option(
@@ -212,22 +212,24 @@ class Files(Group):
         )
 
     def named_job(self, path: Path) -> tuple[str, Job]:
-        document = Document(self.document.catalog, read_scenario(path))
+        document = Document(self.document.catalog, self._read(path))
         if document.problem:
             raise in_file(path, document.problem)
         return document.job.scenario.name or path.stem, self.settled_job(document)
 
     def _open(self, path: Path) -> None:
         def switch() -> None:  # read after any save, which may be to this very file
-            self._switch_to(Document(self.document.catalog, _read(path)))
+            self._switch_to(Document(self.document.catalog, self._read(path)))
             if path not in examples():
                 state.remember(path)
+            if self.document.imported:
+                self.app.run_command("show_config")
 
-        read_scenario(path)
+        self._read(path)
         self._after_asking(switch)
 
     def do_open(self) -> None:
-        self.pick_scenario("Open a scenario", self._open)
+        self.pick_scenario("Open a scenario or a trainer's config", self._open)
 
     def do_new(self) -> None:
         def start() -> None:

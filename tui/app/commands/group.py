@@ -29,3 +29,7 @@ class Group:
         if self.app.tools.read_cluster_if_needed(document):
             raise InputError("Asking Slurm about the partition; try again in a moment.")
         return document.job
+
+    def copy(self, text: str) -> None:
+        self.app.copy_to_clipboard(text)
+        self.app.tell("Sent to the clipboard, if your terminal takes that over SSH.")

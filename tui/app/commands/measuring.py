@@ -1,5 +1,6 @@
 """Measuring a data file, in the background, and putting what was found into the scenario."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from threading import Thread
@@ -22,14 +23,18 @@ class _StoppedError(Exception):
     pass
 
 
+def _names(paths: Sequence[Path]) -> str:
+    return ", ".join(path.name for path in paths)
+
+
 class Measuring(Group):
     def _apply(self, keys: dict[str, object]) -> None:
         self.app.editing.apply(keys)
         self.app.tell(f"Applied {changes_text(keys)}. ^Z undoes it.")
 
-    def _findings(self, path: Path, columns: tuple[str, ...], job: Job, waiting: Waiting) -> Dialog:
+    def _findings(self, paths: Sequence[Path], columns: tuple[str, ...], job: Job, waiting: Waiting) -> Dialog:
         """Runs in a thread."""
-        from llmplan.catalogs.datasets.measuring import UnknownShapeError, measure_data
+        from llmplan.catalogs.datasets.measuring import UnknownShapeError, measure_files
         from llmplan.catalogs.datasets.tokens import counter_for
         from llmplan.tui.views.data_set import data_view
 
@@ -42,21 +47,23 @@ class Measuring(Group):
             if (bar := progress_bar(round(100 * done), 100)) != waiting.text:
                 self.app.from_thread(partial(setattr, waiting, "text", bar))
 
+        imported = self.document.imported
         try:
             counter = counter_for(job.scenario.model, self.document.folder)
-            data = measure_data(path, counter, columns=columns, on_progress=show_progress)
+            data = measure_files(paths, counter, columns=columns, on_progress=show_progress)
+            keys = data.keys_for(job.scenario, imported.max_examples if imported else None)
             with watching(check_wanted):
-                blocks = data_view(data, job)
+                blocks = data_view(data, job.changed(**keys))
         except UnknownShapeError as error:
             about = f"{error}. Type those that hold the text, with commas between them."
-            return Prompt("Which columns?", about, lambda text: self._measure(path, tuple(text.split(","))))
+            return Prompt("Which columns?", about, lambda text: self._measure(paths, tuple(text.split(","))))
         except InputError as error:
-            return Viewer(path.name, [say(str(error), "bad")])
-        use = partial(self._apply, data.keys_for(job.scenario))
-        return Viewer(path.name, blocks, {"enter": ("use these lengths", use)})
+            return Viewer(_names(paths), [say(str(error), "bad")])
+        use = partial(self._apply, keys)
+        return Viewer(_names(paths), blocks, {"enter": ("use these lengths", use)})
 
-    def _measure(self, path: Path, columns: tuple[str, ...] = ()) -> None:
-        job, waiting = self.job, Waiting(f"Measuring {path.name}", progress_bar(0, 100))
+    def _measure(self, paths: Sequence[Path], columns: tuple[str, ...] = ()) -> None:
+        job, waiting = self.job, Waiting(f"Measuring {_names(paths)}", progress_bar(0, 100))
 
         def show(findings: Dialog) -> None:
             if self.app.dialog is waiting:
@@ -64,7 +71,7 @@ class Measuring(Group):
 
         def work() -> None:
             try:
-                findings = self._findings(path, columns, job, waiting)
+                findings = self._findings(paths, columns, job, waiting)
             except _StoppedError:
                 return
             self.app.from_thread(partial(show, findings))
@@ -75,10 +82,12 @@ class Measuring(Group):
     def do_measure_data(self) -> None:
         folders = dict.fromkeys((self.document.folder, Path(), Path("data")))
         paths = [path for folder in folders for path in nearby(folder, *_SUFFIXES)]
-        options = [Option(str(path), "nearby", partial(self._measure, path)) for path in paths]
+        options = [Option(str(path), "nearby", partial(self._measure, [path])) for path in paths]
+        if (imported := self.document.imported) and (named := imported.data_files):
+            options.insert(0, Option(_names(named), f"named in {imported.path.name}", partial(self._measure, named)))
         self.app.dialog = Picker(
             "Measure a data file: JSONL, JSON, CSV or Parquet",
             lambda: options,
-            other=lambda text: [Option(text, "as a path", lambda: self._measure(user_path(text)))],
+            other=lambda text: [Option(text, "as a path", lambda: self._measure([user_path(text)]))],
             empty=lambda: "No data files here. Type a path.",
         )

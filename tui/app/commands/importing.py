@@ -1,0 +1,30 @@
+"""A trainer's config that is open in place of a scenario."""
+
+from functools import partial
+
+from llmplan.engine.errors import InputError
+from llmplan.tui.app.commands.group import Group
+from llmplan.tui.app.dialogs import Outcome, Viewer
+from llmplan.tui.views.blocks import Block, say
+
+
+class Importing(Group):
+    def do_show_config(self) -> None:
+        """How it was read and what to change in it, with a key for the next thing that it leaves open."""
+        document = self.document
+        if (imported := document.imported) is None:
+            raise InputError("No trainer's config is open. ^O opens one.")
+        from llmplan.tui.views.imported import changes_view, reading_view, still_missing
+
+        changes = document.config_changes(self.app.answers.plan)
+        blocks: list[Block] = [say(str(document.problem), "bad")] if document.problem else []
+        blocks += changes_view(imported, changes) + reading_view(imported, None if document.problem else document.job)
+        missing = still_missing(imported, document.scenario or imported.scenario)
+        actions: dict[str, tuple[str, Outcome]] = {"enter": ("", lambda: None)}
+        if field := document.problem.key if document.problem else next(iter(missing), None):
+            actions["enter"] = (f"set {field}", partial(self.app.navigation.go_to, field))
+        if not document.problem:
+            actions["m"] = ("measure the data", partial(self.app.run_command, "measure_data"))
+        if changes:
+            actions["c"] = ("copy the changes", partial(self.copy, "\n".join(changes) + "\n"))
+        self.app.dialog = Viewer(imported.path.name, blocks, actions)

@@ -1,0 +1,83 @@
+"""A trainer's config that was opened as a scenario: how it was read, and what to change in it."""
+
+from collections.abc import Sequence
+
+from llmplan.catalogs.trainers import Imported
+from llmplan.engine import formatting as fmt
+from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.jobs.job import Job
+from llmplan.tui.render.documents import Record
+from llmplan.tui.views.blocks import Block, Heading, Span, Text, bullets, say
+
+# Other keys that settle what a config leaves open.
+_SETTLED_BY = {
+    "model": ("params",),
+    "gpu": ("partition",),
+    "examples": ("steps", "tokens", "tokens_per_param"),
+}
+
+
+def still_missing(imported: Imported, scenario: Scenario) -> list[str]:
+    return [key for key in imported.missing if not scenario.has(key, *_SETTLED_BY.get(key, ()))]
+
+
+def gaps(imported: Imported, job: Job) -> list[str]:
+    """What neither the config nor the user has said, with what the answer takes in its place."""
+    stand_ins = {
+        "model": job.model.name,
+        "gpu": job.cluster.gpu.label,
+        "gpus": f"{job.cluster.gpus:,}",
+        "seq_len": f"{job.data.seq_len:,}",
+        "examples": f"{fmt.compact(job.data.tokens)} tokens in all",
+        "tokens_per_example": f"{fmt.figure(job.data.mean_example)}",
+    }
+    missing = [f"{key} (taken as {stand_ins[key]})" for key in still_missing(imported, job.scenario)]
+    return [f"{imported.path.name} doesn't say, so set {fmt.listed(missing, 'and')}."] if missing else []
+
+
+def _listing(title: str, lines: Sequence[str], style: str = "") -> list[Block]:
+    return [Heading(title), *(Text([Span(line, style)], bullet="- ") for line in lines)] if lines else []
+
+
+def changes_view(imported: Imported, changes: Sequence[str]) -> list[Block]:
+    return _listing(f"To run this plan, in {imported.path.name}", changes, "bold")
+
+
+def reading_view(imported: Imported, job: Job | None) -> list[Block]:
+    """`job` is None while the config can't be planned."""
+    return [
+        Heading(f"Read as a config for {imported.label}"),
+        say("llmplan never writes to it.", "dim"),
+        *bullets(gaps(imported, job) if job else []),
+        *_listing("Assumed", imported.assumed),
+        *_listing("Not understood, and left out of the answer", imported.ignored, "warn"),
+    ]
+
+
+def config_line(imported: Imported, scenario: Scenario, changes: Sequence[str]) -> list[Span]:
+    """For the app's headline."""
+    line = [Span("^B ", "cyan")]
+    if missing := still_missing(imported, scenario):
+        line.append(Span(f"Not in the config, so guessed: {', '.join(missing)}. ", "warn"))
+    if changes:
+        return [*line, Span(f"In {imported.path.name}: ", "dim"), Span("; ".join(changes), "bold")]
+    return [*line, Span(f"{len(imported.assumed)} assumed, {len(imported.ignored)} not understood", "dim")]
+
+
+def reading_notes(imported: Imported) -> list[str]:
+    return [*(f"Assumed: {line}" for line in imported.assumed), *(f"Ignored: {line}" for line in imported.ignored)]
+
+
+def imported_record(imported: Imported, scenario: Scenario) -> Record:
+    values = {
+        key: value if isinstance(value, int | float | str) else str(KEYS[key].kind.write(value))
+        for key, value in scenario.given().items()
+    }
+    return {
+        "tool": imported.tool,
+        "scenario": values,
+        "assumed": imported.assumed,
+        "ignored": imported.ignored,
+        "missing": still_missing(imported, scenario),
+    }
