@@ -71,7 +71,7 @@ class Inputs:
         from llmplan.tui.cli.measuring import measured_keys
 
         try:
-            keys = measured_keys(paths, job, self.model_folder(file), imported and imported.max_examples)
+            keys = measured_keys(paths, job, self.model_folder(file), imported.max_examples if imported else None)
         except InputError as error:
             if self._data:
                 raise

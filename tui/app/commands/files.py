@@ -20,8 +20,7 @@ from llmplan.tui.app.host import Host
 from llmplan.tui.app.pages import Extras
 from llmplan.tui.files import state
 from llmplan.tui.files.atomic import user_path
-from llmplan.tui.files.paths import examples
-from llmplan.tui.files.paths import nearby as nearby
+from llmplan.tui.files.paths import examples, nearby
 from llmplan.tui.files.scenarios import OPENABLE_SUFFIXES, ScenarioFile, read_scenario
 from llmplan.tui.views.blocks import say
 from llmplan.tui.views.difference import difference_view
