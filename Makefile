@@ -32,6 +32,7 @@ bench: $(VENV)/.dev
 	$(BIN)/pip install -q --no-deps llm-analysis==0.2.2 fire termcolor
 	$(BIN)/python benchmarks/search.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/app.py
+	$(BIN)/python benchmarks/data.py
 
 fit: $(VENV)/.dev
 	$(BIN)/pip install -q -e '.[fit]'

@@ -7,6 +7,7 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.exports.accelerate import export_accelerate
 from llmplan.engine.exports.common import Export
 from llmplan.engine.exports.deepspeed import export_deepspeed
+from llmplan.engine.exports.devices import as_devices
 from llmplan.engine.exports.megatron import export_megatron
 from llmplan.engine.exports.sbatch import export_sbatch
 from llmplan.engine.exports.torchtitan import export_torchtitan
@@ -32,6 +33,7 @@ EXPORTS = {
 
 def export(job: Job, kind_name: str) -> Export:
     """A scenario that names no framework is planned for the one it is exported to, and the notes say so."""
+    job, about_devices = as_devices(job)
     kind, notes, framework = EXPORTS[kind_name], [], job.recipe.framework.name
     is_foreign = kind.frameworks and framework not in kind.frameworks
     if is_foreign and job.scenario.framework:
@@ -47,4 +49,4 @@ def export(job: Job, kind_name: str) -> Export:
         risk = "This does not fit" if memory.verdict == "no" else "This is tight and may not fit"
         notes.append(f"{risk}: {memory.peak_gib:.0f} of {memory.capacity_gib:.0f} GiB.")
     result = kind.write(job, prediction)
-    return result._replace(notes=(*notes, *result.notes, *planned.warnings))
+    return result._replace(notes=(*about_devices, *notes, *result.notes, *planned.warnings))
