@@ -20,7 +20,7 @@ from llmplan.catalogs.logs.store import Store, is_surprising
 from llmplan.catalogs.text import encoding_of
 from llmplan.engine.questions.tracking.readings import Log, Mark, Reading, Series
 
-READ_WHOLE_CHARS = 8 * 2**20  # at the start, and as much again for blocks in which something happened
+READ_WHOLE_CHARS = 4 * 2**20  # at the start, and as much again for blocks in which something happened
 _LEAST_CHARS_OF_LINE = 256  # a shorter one takes as long to parse, so it counts as this many
 _SKIMMED_LINES = 6
 _BLOCKS_BETWEEN_TRIES = 32

@@ -14,8 +14,7 @@ FAILURES = {
     "loss scale already at minimum": "nan",
     " CANCELLED AT ": "cancelled",
     "error: Node failure on": "node_failure",
-    "oom_kill event": "host_oom",
-    "oom-kill event": "host_oom",
+    "kill event": "host_oom",
     ": Out Of Memory": "host_oom",
     "Traceback (most recent call last)": "crash",
 }
@@ -25,7 +24,8 @@ _SLURM_REASONS = {
     "JOB REQUEUE": "preemption",
     "NODE FAILURE": "node_failure",
 }
-_GPU_MEMORY = re.compile(r"(?:CUDA|HIP|XPU)(?: error:)? out of memory")
+# What the line must also hold, where one search stands for several spellings.
+_SPELLINGS = {" out of memory": r"(?:CUDA|HIP|XPU)(?: error:)? out of memory", "kill event": r"oom[-_]kill event"}
 _SLURM_ENDING = re.compile(r"\*\*\* (?:JOB|STEP) .*? CANCELLED AT \S+(?: DUE TO ([A-Z ]+[A-Z]))?")
 
 HEADERS = {
@@ -50,7 +50,7 @@ HEADERS = {
 
 def failure_in(marker: str, line: str) -> str | None:
     kind = FAILURES[marker]
-    if kind == "oom" and not _GPU_MEMORY.search(line):
+    if not re.search(_SPELLINGS.get(marker, ""), line):
         return None
     if kind != "cancelled":
         return kind

@@ -120,6 +120,7 @@ def _run(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
     yield [
         *tracked,
         Heading("Before the run"),
+        say("Measure a data file", "accent", Do("measure_data")),
         say("Choose a Slurm partition", "accent", Do("choose_partition")),
         say("Export a job script or a framework's settings", "accent", Do("export")),
         say("Write an allocation request", "accent", Do("allocation_request")),
