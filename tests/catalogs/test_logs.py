@@ -239,8 +239,9 @@ def test_a_long_log_is_skimmed_in_little_memory_and_keeps_its_events(monkeypatch
     assert events == {"oom": 20_000, "restart": 19_000, "slowdown": pytest.approx(19_000, abs=5), "nan": 34_001}
 
 
-def test_thinning_keeps_the_speed_and_the_stalls():
+def test_thinning_keeps_the_speed_and_the_stalls(monkeypatch):
     """One step in a hundred takes 104 s in place of 4, so stalls are a fifth of the time."""
+    monkeypatch.setattr(lines, "READ_WHOLE_CHARS", 2**24)
     measurement = measured(megatron(([4] * 99 + [104]) * 300, every=1, start=None))
     assert sum(len(stretch.spans) for stretch in measurement.history.stretches) < 20_000
     assert (measurement.step_s, measurement.stall_share) == (pytest.approx(4), pytest.approx(0.2, abs=0.002))
