@@ -6,28 +6,45 @@ from typing import Any
 
 from llmplan.catalogs.calibration import builtin_calibration
 from llmplan.catalogs.frameworks import builtin_frameworks
+from llmplan.catalogs.sections import Sections
 from llmplan.catalogs.text import data_text
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.hardware import Gpu
+from llmplan.engine.facts.models import Models
 from llmplan.engine.inputs.entries import validated
 from llmplan.engine.model.custom import inheritable
 from llmplan.engine.model.shape import Model, Shape
+
+
+def _kinship(base: Model | None) -> dict[str, Any]:
+    """What a new model takes from its base, beside the shape."""
+    return {"family": base.family, "settings": base.settings} if base else {}
 
 
 def model_entry(name: str, fields: dict[str, Any], base: Model | None) -> Model:
     about = {key: value for key, value in fields.items() if key in Model.model_fields}
     sizes = {key: value for key, value in fields.items() if key not in about}
     shape = validated(Shape, (inheritable(base.shape, sizes) if base else {}) | sizes, f"models.{name}")
-    inherited = base.model_dump() if base and base.id == name else {"family": base.family if base else ""}
+    inherited = base.model_dump() if base and base.id == name else _kinship(base)
     return validated(Model, {"name": name} | inherited | about | {"id": name, "shape": shape}, f"models.{name}")
+
+
+def _builtin_models() -> Models:
+    tables = Sections(data_text("models.toml"), "models.")
+
+    def names_of(name: str) -> list[str]:
+        opening = tables.opening(name, before="source")
+        return [opening["name"], *opening.get("aliases", ()), *opening.get("stands_for", ())]
+
+    return Models(tables, lambda name: model_entry(name, tables[name], None), names_of)
 
 
 @cache
 def builtin_catalog() -> Catalog:
-    gpus, models = (tomllib.loads(data_text(name)) for name in ("gpus.toml", "models.toml"))
+    gpus = tomllib.loads(data_text("gpus.toml"))
     return Catalog(
         gpus={name: validated(Gpu, fields | {"id": name}) for name, fields in gpus["gpus"].items()},
-        models={name: model_entry(name, fields, None) for name, fields in models["models"].items()},
+        models=_builtin_models(),
         frameworks=builtin_frameworks(),
         calibration=builtin_calibration(),
     )

@@ -1,20 +1,32 @@
 """Brings the outside facts that a scenario names into the catalog, so that the engine needs no I/O."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
-from llmplan.catalogs.huggingface.config import find_model
+from llmplan.catalogs.huggingface.finding import find_config
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.model.shape import Model
+
+
+def _outside_model(text: str, catalog: Catalog, folder: Path) -> Model | None:
+    """A config.json on disk says more than a name does, so it comes first."""
+    if catalog.has_model(text) and not os.path.isfile(folder / text / "config.json"):  # noqa: PTH113 (never raises)
+        return None
+    found = find_config(text, folder)
+    if found is None or (not os.path.lexists(found.config) and catalog.models_named(text)):
+        return None
+    from llmplan.catalogs.huggingface.config import read_config  # most plans name a model of the catalog
+
+    return read_config(found.config, found.hub_id)
 
 
 def with_model_of(scenario: Scenario, catalog: Catalog, folder: Path = Path()) -> Catalog:
     """The catalog, plus the scenario's model if that is a config.json (relative to `folder`) or a hub id."""
-    if not scenario.model or catalog.has_model(scenario.model):
-        return catalog
     try:
-        model = find_model(scenario.model, folder)
+        model = _outside_model(scenario.model, catalog, folder) if scenario.model else None
     except InputError as error:
         raise InputError(str(error), "model") from None
-    return replace(catalog, outside_models={scenario.model: model}) if model else catalog
+    return replace(catalog, outside_models={scenario.model: model}) if scenario.model and model else catalog

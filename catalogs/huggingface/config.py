@@ -1,49 +1,37 @@
-"""Finds a config.json, refuses what is not a decoder-only transformer, and reads the rest."""
+"""Reads a config.json by its family's row, by its weights' headers, or by the usual keys."""
 
 import json
-import os
 import re
 from pathlib import Path
 
-from llmplan.catalogs.huggingface.families import (
-    SAME_FAMILY,
-    Config,
-    known_families,
-    shape_fields,
-    with_usual_spellings,
-)
+from llmplan.catalogs.huggingface.families import Family, family_of
+from llmplan.catalogs.huggingface.finding import hub_cache
+from llmplan.catalogs.huggingface.headers import Shapes, tensors_in
+from llmplan.catalogs.huggingface.settings import settings_of
+from llmplan.catalogs.huggingface.shapes import shape_fields
+from llmplan.catalogs.huggingface.towers import towers_of
+from llmplan.catalogs.huggingface.unknown import estimated_fields
+from llmplan.catalogs.huggingface.values import Config, Fields, is_on, respelt, table
+from llmplan.catalogs.huggingface.weights import fields_from_tensors, tower_fields
 from llmplan.catalogs.text import check_nesting, decode, in_file, read_bytes
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.entries import validated
+from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.model.shape import Model, Shape
 
-# What a model is, with the model_types and the config keys that give it away.
-_NOT_DECODERS = (
-    ("an encoder", r".*bert.*|electra|mpnet|xlm.*|vit|clip|siglip|wav2vec2|esm", ()),
-    ("an encoder-decoder", r"u?m?t5.*|m?bart|whisper|pegasus|marian", ("is_encoder_decoder",)),
-    (
-        "a hybrid of attention and recurrent layers",
-        r"nemotron_h|qwen3_next|[jzb]amba2?|falcon_h1|.*hybrid|recurrent_gemma|lfm2.*|minimax(_text_01)?",
-        ("hybrid_override_pattern", "linear_num_key_heads", "linear_attn_config", "layers_block_type",
-         "attn_layer_period", "mamba_d_state"),
-    ),
-    ("a state-space or recurrent model", r".*mamba.*|rwkv.*|xlstm", ("state_size", "ssm_cfg")),
+_hub_cache = hub_cache
+MAX_CONFIG_BYTES = 64 * 2**20  # a quantised model's lists every layer, and reaches 3 MB
+
+# What no block describes, with the model_types and the config keys that give it away.
+_REFUSED = (
+    ("an encoder-decoder", r"u?m?t5.*|m?bart|whisper|pegasus|marian", ("is_encoder_decoder", "encoder_layers")),
     ("a model with cross-attention layers", r"mllama.*", ("cross_attention_layers", "add_cross_attention")),
     ("a model whose layers differ, built by remote code", r"nemotron-nas|deci", ("block_configs",)),
-    ("an old format that needs remote code", r"phi-msft|mixformer-sequential|RefinedWeb.*", ()),
-)  # fmt: skip
-_ATTENTION_LAYERS = ("full_attention", "sliding_attention", "chunked_attention")
-
-
-def _refusal(config: Config, model_type: str) -> str | None:
-    for what, pattern, keys in _NOT_DECODERS:
-        if re.fullmatch(pattern, model_type) or any(config.get(key) for key in keys):
-            return what
-    layer_types = config.get("layer_types")
-    if isinstance(layer_types, list) and any(kind not in _ATTENTION_LAYERS for kind in layer_types):
-        return "a hybrid with layers other than attention"
-    return "an encoder" if "ForMaskedLM" in str(config.get("architectures")) else None
+    ("an old format that needs remote code", r"phi-msft|mixformer-sequential|refinedweb.*", ()),
+    ("not a language model", r"vit|clip|siglip2?|wav2vec2", ()),
+)
+_MAIN_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads")
 
 
 def _parse_json(text: str) -> Config:
@@ -56,69 +44,112 @@ def _parse_json(text: str) -> Config:
         raise InputError("not valid JSON: a value is far too long or too deeply nested") from None
     if not isinstance(config, dict):
         raise InputError("not a model's config.json: it should be one JSON object")
-    return {key.lower(): value for key, value in config.items()}
+    return config
 
 
-def model_from_json(text: str, name: str) -> Model:
-    outer = _parse_json(text)
-    if "base_model_name_or_path" in outer:
-        raise InputError(f"this is an adapter's config; use its base, {quoted(outer['base_model_name_or_path'])}")
-    inner = outer.get("text_config") or None
-    config = with_usual_spellings(inner if isinstance(inner, dict) else outer)
-    model_type = str(config.get("model_type") or outer.get("model_type") or "").lower()[:100]
-    if what := _refusal(config, model_type):
-        named = outer.get("model_type") or model_type or name
-        raise InputError(f"{quoted(named)} is {what}; llmplan plans decoder-only transformers")
-    if not isinstance(inner, dict) and not {"hidden_size", "num_hidden_layers"} & set(config):
-        raise InputError("not a model's config.json: it has no hidden_size or num_hidden_layers")
-    family = SAME_FAMILY.get(model_type, model_type)
-    caveats = []
-    if family not in known_families():
-        caveats.append(f"The family {quoted(model_type)} is unknown, so its size is estimated from the usual keys.")
-    if absent := [key for key in ("hidden_size", "num_hidden_layers", "num_attention_heads") if key not in config]:
+def _model_type(config: Config) -> str:
+    return str(config.get("model_type") or "").lower()[:100]
+
+
+class _File:
+    """A config.json, whose language model is all of it or its text_config."""
+
+    def __init__(self, text: str) -> None:
+        self.outer = outer = {key.lower(): value for key, value in _parse_json(text).items()}
+        if "base_model_name_or_path" in outer:
+            raise InputError(f"this is an adapter's config; use its base, {quoted(outer['base_model_name_or_path'])}")
+        inner = {key.lower(): value for key, value in table(outer, "text_config").items()}
+        self.is_nested, self.given = bool(inner), respelt(inner or outer)
+        self.outer_family = family_of(_model_type(outer))
+        self.model_type = _model_type(inner) or (self.outer_family and self.outer_family.text) or _model_type(outer)
+        self.family = family_of(self.model_type)
+        if self.family and self.family.text:
+            self.family = family_of(self.family.text)
+
+    def check_is_supported(self) -> None:
+        for what, pattern, keys in _REFUSED:
+            if re.fullmatch(pattern, self.model_type) or any(self.given.get(key) for key in keys):
+                named = _model_type(self.outer) or self.model_type or "this"
+                raise InputError(f"{quoted(named)} is {what}, which llmplan can't plan")
+        if not self.family and not self.is_nested and not {"hidden_size", "num_hidden_layers"} & set(self.given):
+            what = (
+                f"the family {quoted(self.model_type)} is unknown" if self.model_type else "not a model's config.json"
+            )
+            raise InputError(f"{what}: it has no hidden_size or num_hidden_layers")
+
+    @property
+    def tie(self) -> Config:
+        """The whole file's word comes first, then the language model's, then the defaults in that order."""
+        key, outer_family = "tie_word_embeddings", self.outer_family
+        if outer_family and outer_family.quirk == "tied_by_either" and is_on(self.given, key):
+            return {key: True}
+        given = respelt(self.given, self.family.spellings) if self.family else self.given
+        sources = (self.outer, given, outer_family.defaults if outer_family else {})
+        return next(({key: source[key]} for source in sources if key in source), {})
+
+    @property
+    def tower_keys(self) -> list[str]:
+        return [key for key in ("vision_config", "audio_config") if self.outer.get(key)]
+
+
+def _known_fields(file: _File, family: Family) -> tuple[Fields, list[str]]:
+    config = family.completed(file.given) | file.tie
+    fields, caveats = shape_fields(config, family), []
+    given = family._replace(defaults={}, ignores=[]).completed(file.given)
+    lists_layers = any(given.get(key) for key in ("layer_types", "hybrid_override_pattern"))
+    absent = [key for key in _MAIN_SIZES if key not in given and key not in family.ignores]
+    if absent := [key for key in absent if not (lists_layers and key == "num_hidden_layers")]:
         caveats.append(f"The file has no {listed(absent)}, so the family's default is used.")
-    if isinstance(inner, dict):
-        caveats.append("Only the language model is counted, not the vision tower.")
-    shape = validated(Shape, shape_fields(config, family))
-    return Model(id=name, name=name, family=family, caveats=tuple(caveats), shape=shape)
+    if file.outer_family and file.outer_family.tower:
+        fields["towers"] = towers_of(file.outer, file.outer_family, fields["hidden"])
+    return fields, caveats
+
+
+def _tensors(file: _File, folder: Path | None) -> Shapes:
+    return tensors_in(folder, file.outer | file.given) if folder else {}
+
+
+def _fields(file: _File, folder: Path | None) -> tuple[Fields, list[str]]:
+    """With the caveats that go with them."""
+    refusal = next((family for family in (file.outer_family, file.family) if family and family.refused), None)
+    if file.family and not refusal:
+        fields, caveats = _known_fields(file, file.family)
+        if file.tower_keys and not fields.get("towers"):
+            fields["towers"] = tower_fields(_tensors(file, folder))
+        return fields, caveats
+    unknown = f"The family {quoted(file.model_type)} is unknown"
+    if tensors := _tensors(file, folder):
+        caveat = f"{unknown}: its parameters are counted from its weights' headers, and its activations are rough."
+        return fields_from_tensors(tensors, file.given | file.tie), [caveat]
+    fields = estimated_fields(file.given | file.tie, file.model_type)
+    if refusal:
+        raise InputError(
+            f"the family {quoted(refusal.name)} has {refusal.refused}. "
+            "Give the folder that holds its .safetensors files too, or set params"
+        )
+    return fields, [f"{unknown}, so its size is estimated from the usual keys."]
+
+
+def model_from_json(text: str, name: str, folder: Path | None = None) -> Model:
+    """`folder` is where its weights may be."""
+    file = _File(text)
+    file.check_is_supported()
+    fields, caveats = _fields(file, folder)
+    shape = validated(Shape, fields)
+    architecture_of(shape)  # which checks the blocks' tables
+    if file.tower_keys and not shape.towers:
+        caveats.append(f"Only the language model is counted, not its {listed(file.tower_keys)}.")
+    family, defaults = (file.family.name, file.family.defaults) if file.family else (file.model_type, {})
+    settings = settings_of(file.given, defaults, has_experts=shape.experts > 0)
+    return Model(id=name, name=name, family=family, caveats=tuple(caveats), settings=settings, shape=shape)
 
 
 def read_config(path: Path, name: str | None = None) -> Model:
     """The model that a Hugging Face config.json describes."""
+    is_usual_name = path.name == "config.json"  # the weights beside a file of another name may be anyone's
     try:
-        own_name = path.absolute().parent.name if path.name == "config.json" else path.stem
-        return model_from_json(decode(read_bytes(path)), name or own_name.encode(errors="replace").decode())
+        own_name = (path.absolute().parent.name if is_usual_name else path.stem).encode(errors="replace").decode()
+        text = decode(read_bytes(path, MAX_CONFIG_BYTES))
+        return model_from_json(text, name or own_name, path.parent if is_usual_name else None)
     except InputError as error:
         raise in_file(path, error) from None
-
-
-def _hub_cache() -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    home = os.environ.get("HF_HOME") or f"{cache}/huggingface"
-    return Path(os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub")
-
-
-def _in_hub_cache(hub_id: str) -> Path | None:
-    repository = _hub_cache().expanduser() / f"models--{hub_id.replace('/', '--')}"
-    main = repository / "refs" / "main"
-    if main.is_file():
-        config = repository / "snapshots" / main.read_text(errors="replace").strip() / "config.json"
-        if config.is_file():
-            return config
-    return max(repository.glob("snapshots/*/config.json"), key=lambda path: path.stat().st_mtime, default=None)
-
-
-def find_model(text: str, folder: Path) -> Model | None:
-    """A config.json, its folder, or a hub id in the local cache. None if `text` is none of those."""
-    try:
-        for spelling in dict.fromkeys((text, text.replace("\\", "/"))):
-            path = folder / Path(spelling).expanduser()
-            if path.is_file() or path.is_dir():
-                return read_config(path / "config.json" if path.is_dir() else path)
-        if re.fullmatch(r"[\w.-]+(/[\w.-]+)?", text) and (cached := _in_hub_cache(text)):
-            return read_config(cached, text)
-    except PermissionError as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from None
-    except (OSError, RuntimeError):  # too long for a path, or ~ of no user
-        pass
-    return None

@@ -17,7 +17,7 @@ class Block(Entry):
     """A block's sizes. One that its table leaves out is the model's field of the same name, if there is one."""
 
     title: ClassVar[str]  # for messages
-    kernel_package: ClassVar[str] = ""  # that holds its fast kernel, where PyTorch doesn't
+    kernel_packages: ClassVar[tuple[str, ...]] = ()  # that hold its fast kernel, where PyTorch doesn't
     is_plain: ClassVar[bool] = False  # any framework can run it
     adds_to_stream: ClassVar[bool] = True  # the layer gives it a residual addition
 

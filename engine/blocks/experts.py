@@ -21,13 +21,18 @@ class Experts(FeedForward):
     shared_experts: SizeOrZero = 0
     shared_expert_ffn: SizeOrZero = 0
     shared_expert_gate: Flag = False
+    router_bias: Flag = False
+    # Where these are ordinary linear layers, peft's "all-linear" takes them.
+    router_adapted: Flag = False
+    shared_gate_adapted: Flag = False
     router_scales: Flag = False  # a weight for each of the router's inputs, and one for each expert
     # The routed experts work at this width, between two shared matrices (LatentMoE, in Nemotron 3).
     latent: SizeOrZero = 0
 
-    def _scorer(self, outputs: int, *, bias: bool, is_input_saved: bool) -> Linear:
+    def _scorer(self, outputs: int, *, bias: bool, is_input_saved: bool, is_adapted: bool) -> Linear:
+        targets = ("other",) if is_adapted else ()
         return Linear(
-            self.hidden, outputs, (), bias, "none", is_input_saved=is_input_saved, is_exact=True, reads=LAYER_NORM
+            self.hidden, outputs, targets, bias, "none", is_input_saved=is_input_saved, is_exact=True, reads=LAYER_NORM
         )
 
     def _routed(self, width: int) -> Iterator[Operation]:
@@ -38,7 +43,8 @@ class Experts(FeedForward):
 
     def operations(self) -> Iterator[Operation]:
         shared_width = self.shared_experts * (self.shared_expert_ffn or self.expert_ffn)
-        yield self._scorer(self.experts, bias=self.expert_bias, is_input_saved=shared_width > 0)
+        bias = self.expert_bias or self.router_bias
+        yield self._scorer(self.experts, bias=bias, is_input_saved=shared_width > 0, is_adapted=self.router_adapted)
         if self.router_scales:
             yield Table(self.hidden + self.experts)
         if self.latent:
@@ -50,7 +56,7 @@ class Experts(FeedForward):
         if shared_width:
             yield from self.mlp(self.hidden, shared_width, bias=self.mlp_bias, reads=LAYER_NORM)
         if self.shared_expert_gate:
-            yield self._scorer(1, bias=False, is_input_saved=True)
+            yield self._scorer(1, bias=False, is_input_saved=True, is_adapted=self.shared_gate_adapted)
 
 
 BLOCK = Experts

@@ -15,7 +15,7 @@ from llmplan.engine.operations.scan import DeltaRule
 
 class GatedDelta(Block):
     title = "gated DeltaNet"
-    kernel_package = "flash-linear-attention and causal-conv1d"
+    kernel_packages = ("flash-linear-attention", "causal-conv1d")
 
     key_heads: Size
     value_heads: Size

@@ -14,7 +14,7 @@ from llmplan.engine.operations.scan import StateSpaceDual
 
 class Mamba2(Block):
     title = "Mamba-2"
-    kernel_package = "mamba-ssm and causal-conv1d"
+    kernel_packages = ("mamba-ssm", "causal-conv1d")
 
     mamba_heads: Size
     mamba_head_dim: Size

@@ -14,6 +14,7 @@ from llmplan.engine.operations.linear import Linear
 class Projection(Block):
     title = "a projection"
     is_plain = True
+    adds_to_stream = False
 
     widths: tuple[Size, ...] = ()  # of its input, and of each matrix's output; an activation lies between two
     bias: Flag = False

@@ -1,45 +1,81 @@
 """Everything known about the world, handed to the engine as a value."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
-from typing import TypeVar
 
-from llmplan.engine.errors import InputError, closest, quoted
+from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.constants import Calibration
 from llmplan.engine.facts.frameworks import Framework
 from llmplan.engine.facts.hardware import Gpu, Partition
+from llmplan.engine.facts.models import as_models
 from llmplan.engine.facts.site import Site
+from llmplan.engine.facts.site_runs import SiteRuns
 from llmplan.engine.formatting import listed
-from llmplan.engine.inputs.names import folded, looks_like_size
+from llmplan.engine.inputs.names import (
+    base_names,
+    folded,
+    looks_like_size,
+    may_mean,
+    plain_name,
+    sizes_in,
+    unplannable_kind,
+)
 from llmplan.engine.model.shape import Model
 
 DEFAULT_MODEL = "llama-3.1-8b"
 DEFAULT_GPU = "h100-sxm"
-
-Named = TypeVar("Named", bound=Gpu | Model)
-
-
-def _index(entries: Mapping[str, Named]) -> dict[str, list[str]]:
-    """Folded names to ids. An id beats an alias; an alias that several share is a question."""
-    index: dict[str, list[str]] = {}
-    for key, entry in entries.items():
-        for name in set(map(folded, (entry.name, *entry.aliases))):
-            index.setdefault(name, []).append(key)
-    return index | {folded(key): [key] for key in entries}
+_MOST_GUESSES = 4
 
 
-def _find(text: str, key: str, entries: Mapping[str, Named], index: dict[str, list[str]], hint: str) -> Named:
-    ids = index.get(folded(text), [])
-    if len(ids) == 1:
-        return entries[ids[0]]
-    if ids:
+class _Index:
+    """Ids by any of their names. An id beats an alias; an alias that several share is a question."""
+
+    def __init__(self, ids: Collection[str], other_names: Callable[[str], Iterable[str]]) -> None:
+        self._ids, self._other_names = ids, other_names
+        self._by_id = {folded(key): [key] for key in ids}
+
+    @cached_property
+    def _names(self) -> dict[str, tuple[str, ...]]:
+        return {key: (key, *self._other_names(key)) for key in self._ids}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for key, names in self._names.items():
+            for name in set(map(folded, names)):
+                index.setdefault(name, []).append(key)
+        return index
+
+    def _has_sizes(self, key: str, sizes: set[str]) -> bool:
+        return sizes <= sizes_in(key) or sizes <= sizes_in(" ".join(self._names[key]))
+
+    def matches(self, text: str) -> list[str]:
+        ids = self._by_id.get(folded(text)) or self._by_name.get(folded(text), [])
+        return [key for key in ids if not sizes_in(key) or self._has_sizes(key, sizes_in(text))]
+
+    def guesses(self, text: str) -> list[str]:
+        by_id = [key for key in self._ids if may_mean(text, key)]
+        return by_id or [key for key, names in self._names.items() if any(may_mean(text, name) for name in names)]
+
+    def with_one_digit_less(self, text: str) -> list[str]:
+        """`h1000` is a slip, as no H card has four digits. `a1000` may be a card, as the A4000 is."""
+        match = re.fullmatch(r"([a-z]+)(\d*(\d))\3", folded(text))
+        if not match or any(re.match(rf"{match[1]}\d{{{len(match[2]) + 1}}}", name) for name in self._by_name):
+            return []
+        return self.matches(match[1] + match[2])
+
+
+def _only(ids: list[str], text: str, key: str) -> str:
+    if len(ids) > 1:
         raise InputError(f"is {quoted(text)} {listed(ids)}?", key)
-    longer = [name for name in entries if len(folded(text)) > 2 and folded(text) in folded(name)]
-    guesses = longer[:4] or index.get(closest(folded(text), index) or "")
-    advice = f"did you mean {listed(guesses)}?" if guesses else hint
-    raise InputError(f"unknown {key} {quoted(text)}; {advice}", key)
+    return ids[0]
+
+
+def _advice(guesses: list[str], otherwise: str) -> str:
+    return f"did you mean {listed(guesses[:_MOST_GUESSES])}?" if guesses else otherwise
 
 
 @dataclass(frozen=True)
@@ -55,32 +91,46 @@ class Catalog:
     outside_models: Mapping[str, Model] = field(default_factory=dict)  # by the text that named them
     partitions: tuple[Partition, ...] | None = None  # None: the cluster has not been read
     today: date | None = None
+    site_runs: SiteRuns = field(default_factory=SiteRuns)
 
     @cached_property
-    def _gpu_index(self) -> dict[str, list[str]]:
-        return _index(self.gpus)
+    def _gpu_index(self) -> _Index:
+        return _Index(self.gpus, lambda key: (self.gpus[key].name, *self.gpus[key].aliases))
 
     @cached_property
-    def _model_index(self) -> dict[str, list[str]]:
-        return _index(self.models)
+    def _model_index(self) -> _Index:
+        return _Index(self.models, as_models(self.models).names)
 
     def gpu(self, text: str) -> Gpu:
-        bare = folded(text).removeprefix("nvidia").removeprefix("amd").removeprefix("intel")
-        name = bare if bare in self._gpu_index and folded(text) not in self._gpu_index else text
-        return _find(name, "gpu", self.gpus, self._gpu_index, "llmplan gpus --all lists them")
+        bare = re.sub(r"(?i)^\W*(nvidia|amd|intel)", "", text)
+        if ids := self._gpu_index.matches(text) or self._gpu_index.matches(bare):
+            return self.gpus[_only(ids, text, "gpu")]
+        advice = _advice(
+            self._gpu_index.guesses(bare) or self._gpu_index.with_one_digit_less(bare), "llmplan gpus --all lists them"
+        )
+        raise InputError(f"unknown gpu {quoted(text)}; {advice}", "gpu")
 
     def has_model(self, text: str) -> bool:
-        return "/" not in text and folded(text) in self._model_index
+        """By its id, name or alias."""
+        return "/" not in text and bool(self._model_index.matches(text))
+
+    def models_named(self, text: str) -> list[str]:
+        """The ids that a name, a hub id or a path may stand for; a tuned or quantised variant is its base model."""
+        names = [text] if self.has_model(text) else base_names(text)
+        return next(filter(None, map(self._model_index.matches, names)), [])
 
     def model(self, text: str) -> Model:
         if text in self.outside_models:
             return self.outside_models[text]
-        # A hub id that is not in the local cache may still be a model of the catalog.
-        owner, _, name = text.partition("/")
-        is_hub_id = bool(name) and owner not in ("", ".", "..", "~") and self.has_model(name)
-        if not is_hub_id and ("/" in text or text.lower().endswith(".json")):
-            raise InputError(f"{quoted(text, 200)} is not a file or folder, nor in the Hugging Face cache", "model")
-        if looks_like_size(text) and not self.has_model(text):
+        if ids := self.models_named(text):
+            return self.models[_only(ids, text, "model")]
+        if looks_like_size(text):
             raise InputError(f"{quoted(text)} is a size, so it goes in params", "model")
-        hint = "llmplan models lists them, or give a config.json"
-        return _find(name if is_hub_id else text, "model", self.models, self._model_index, hint)
+        if kind := unplannable_kind(text):
+            raise InputError(f"{quoted(text)} is {kind}, which llmplan can't plan", "model")
+        guesses = self._model_index.guesses(plain_name(text))
+        if "/" in text or text.lower().endswith(".json"):
+            reason = f"{quoted(text, 200)} is not a file or folder, nor in the Hugging Face cache or the catalog"
+            raise InputError(f"{reason}; {_advice(guesses, 'give its config.json, or set params')}", "model")
+        advice = _advice(guesses, "llmplan models lists them, or give a config.json")
+        raise InputError(f"unknown model {quoted(text)}; {advice}", "model")

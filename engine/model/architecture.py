@@ -121,24 +121,26 @@ class _Builder:
             self._surrounds[blocks] = BuiltBlock((*norms, *additions))
         return self._surrounds[blocks]
 
-    def _names(self, index: int) -> tuple[str, ...]:
+    def _names(self, index: int, blocks: str) -> tuple[str, ...]:
         stack = self.stack
         is_dense = (
             index < stack.dense_layers or (index + 1) % stack.expert_layer_step or index in stack.other_dense_layers
         )
         experts = "experts" if stack.experts else "mlp"
         meanings = {"experts": experts, "ffn": "mlp" if is_dense else experts}
-        return tuple(meanings.get(name, name) for name in stack.pattern[index % len(stack.pattern)].split())
+        return tuple(meanings.get(name, name) for name in blocks.split())
 
-    def _layer(self, names: tuple[str, ...]) -> Layer:
+    def layer(self, index: int, blocks: str = "") -> Layer:
+        """With the pattern's blocks, unless others are named."""
+        names = self._names(index, blocks or self.stack.pattern[index % len(self.stack.pattern)])
         if names not in self._layers:
-            blocks = tuple(map(self._block, names))
-            surround = self._surround(sum(block.adds_to_stream for block in blocks))
-            self._layers[names] = Layer((surround, *blocks), self.stack.stream_copies * self.stack.hidden)
+            built = tuple(map(self._block, names))
+            surround = self._surround(sum(block.adds_to_stream for block in built))
+            self._layers[names] = Layer((surround, *built), self.stack.stream_copies * self.stack.hidden)
         return self._layers[names]
 
     def body(self) -> tuple[Layer, ...]:
-        return tuple(self._layer(self._names(index)) for index in range(self.stack.layers))
+        return tuple(map(self.layer, range(self.stack.layers)))
 
     def first(self, operations: Sequence[Operation] = ()) -> Layer:
         positions = embedding.Table(self.stack.positions * self.stack.hidden)
@@ -160,7 +162,8 @@ def _tower(name: str, table: Table) -> Tower:
 
 def _logits(shape: Shape, *, is_tied: bool) -> list[Operation]:
     width = shape.embedding_dim or shape.hidden
-    return [Linear(width, shape.vocab, (), is_tied=is_tied, is_exact=True), Loss(shape.vocab, shape.logit_softcap)]
+    output = Linear(width, shape.vocab, (), shape.logit_bias, is_tied=is_tied, is_exact=True)
+    return [output, Loss(shape.vocab, shape.logit_softcap)]
 
 
 def _extra_prediction(shape: Shape, last_layer: Layer) -> tuple[Layer, ...]:
@@ -175,13 +178,11 @@ def _extra_prediction(shape: Shape, last_layer: Layer) -> tuple[Layer, ...]:
 @lru_cache(maxsize=256)
 def architecture_of(shape: Shape) -> Architecture:
     builder = _Builder(shape)
-    body = builder.body()
     entering: list[Operation] = [embedding.Table(shape.embedding_weights)]
     leaving = _logits(shape, is_tied=shape.tied_embeddings)
     if shape.embedding_dim:
         entering.append(Linear(shape.embedding_dim, shape.hidden, split="none", is_exact=True))
         leaving.insert(0, Linear(shape.hidden, shape.embedding_dim, split="none", is_exact=True))
     towers = {name: _tower(name, table) for name, table in shape.towers.items()}
-    return Architecture(
-        builder.first(entering), body, builder.last(leaving), _extra_prediction(shape, body[-1]), towers
-    )
+    extra_prediction = _extra_prediction(shape, builder.layer(shape.layers - 1, shape.mtp_blocks))
+    return Architecture(builder.first(entering), builder.body(), builder.last(leaving), extra_prediction, towers)

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import compact, listed
 from llmplan.engine.model.counts import count_params
-from llmplan.engine.model.shape import Shape
+from llmplan.engine.model.shape import MAX_LAYERS, Shape
 
 USUAL_VOCAB = 128_256  # Llama 3's
 SMALL_VOCAB = 32_000  # Llama 2's
@@ -69,20 +69,29 @@ def _typical_hidden(params: int) -> int:
     return int(max(1, round(ideal / step)) * step)
 
 
-def typical_shape(params: int, given: Mapping[str, Any]) -> Shape:
-    """A Llama-like shape within 2% of `params`, keeping any shape keys that were given."""
-    hidden = given.get("hidden") or _typical_hidden(params)
+def usual_sizes(params: int, hidden: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Llama's, for a model of this width."""
     head_dim = next(size for size in (128 if hidden >= 2048 else 64, 16, hidden) if hidden % size == 0)
     heads = given.get("heads") or max(1, hidden // given.get("head_dim", head_dim))
-    vocab = USUAL_VOCAB if params >= 1e9 else min(SMALL_VOCAB, max(1, params // (3 * hidden)))
-    values = {
+    return {
         "hidden": hidden,
         "heads": heads,
         "kv_heads": 8 if heads % 8 == 0 else heads,
-        "vocab": vocab,
+        "vocab": USUAL_VOCAB if params >= 1e9 else min(SMALL_VOCAB, max(1, params // (3 * hidden))),
         "tied_embeddings": params < 5e9,
         "ffn": 7 * hidden // 2,
-    } | dict(given)
+    }
+
+
+def rounded_width(width: float) -> int:
+    """To what tensor cores and tensor parallelism like, where that moves it by under 2%."""
+    step = next((step for step in (64, 16, 8) if width >= 32 * step), 1)
+    return max(1, min(10**8, step * round(width / step)))
+
+
+def typical_shape(params: int, given: Mapping[str, Any]) -> Shape:
+    """A dense, Llama-like shape within 2% of `params`, keeping any shape keys that were given."""
+    values = usual_sizes(params, given.get("hidden") or _typical_hidden(params), given) | dict(given)
 
     def total(**changes: int) -> int:
         return count_params(own_shape(values | changes)).total
@@ -91,11 +100,9 @@ def typical_shape(params: int, given: Mapping[str, Any]) -> Shape:
         one = total(layers=1)
         layers = 1 + (params - one) / (total(layers=2) - one)
         step = 4 if layers >= 16 else 1
-        values["layers"] = min(4096, max(1, step * round(layers / step)))
+        values["layers"] = min(MAX_LAYERS, max(1, step * round(layers / step)))
     if "ffn" not in given and (slope := total(ffn=2) - total(ffn=1)):
-        ffn = 1 + (params - total(ffn=1)) / slope
-        step = 64 if ffn >= 2048 else 1
-        values["ffn"] = max(1, step * round(ffn / step))
+        values["ffn"] = rounded_width(1 + (params - total(ffn=1)) / slope)
     if abs(total() / params - 1) > SIZE_TOLERANCE:
         raise InputError(f"the shape keys give {compact(total())} parameters; unset params, or one of them", "params")
     return own_shape(values)

@@ -1,5 +1,6 @@
 """A model's sizes, as a catalog or a config.json gives them. architecture.py builds its layers from these."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,6 +12,12 @@ from llmplan.engine.operations.norm import NormStyle
 
 MAX_LAYERS = 4096
 Table = dict[str, Any]
+
+
+def shortest_pattern(layers: Sequence[str]) -> list[str]:
+    """That repeats to give these layers."""
+    periods = range(1, len(layers) + 1)
+    return next(list(layers[:period]) for period in periods if layers[period:] == layers[: len(layers) - period])
 
 
 class Stack(Entry):
@@ -105,6 +112,8 @@ class Shape(Stack):
     max_seq_len: SizeOrZero = 0
     embedding_dim: SizeOrZero = 0  # where it differs from hidden
     logit_softcap: Flag = False
+    logit_bias: Flag = False
+    mtp_blocks: Text = ""  # of a depth of multi-token prediction, where those are not the last layer's
     published_mtp_layers: SizeOrZero = 0  # for multi-token prediction; transformers builds none, so none is counted
     towers: dict[str, Table] = Field(default_factory=dict)  # with the fields of tower.py; images go through "vision"
 
@@ -119,9 +128,19 @@ class Model(Entry):
     id: Text
     name: Text
     aliases: tuple[Text, ...] = ()
+    # Other releases that are planned as this one. Unlike an alias, a site's table of that name is a new model.
+    stands_for: tuple[Text, ...] = ()
     family: Text = ""  # transformers' model_type
     # The size in its name. Only the Chinchilla table uses it.
     nominal_params: Annotated[int | None, read_as(kinds.count(10**5, 10**14, in_billions=True))] = None
     source: Text = ""
     caveats: tuple[Text, ...] = ()
+    settings: Table = Field(default_factory=dict)  # config.json's, that cost nothing; the exports state them
     shape: Shape
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.aliases, *self.stands_for
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.name, self.shape))

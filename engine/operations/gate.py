@@ -15,11 +15,12 @@ _EAGER_NORM_LAUNCHES = 11
 class Gate(Operation):
     """y = x · f(z) (Qiu et al. 2025), or rms(x) · f(z) with `norm_weights` (Dao and Gu 2024).
 
-    The operation that made x has saved it, so this saves z. The norm's kernel comes with the scan's.
+    It saves z, and x unless the operation that made x has. The norm's kernel comes with the scan's.
     """
 
     width: int
     norm_weights: int = 0
+    is_input_saved: bool = True
 
     def weights(self, adapters: Adapters | None) -> Weights:
         return Weights(self.norm_weights)
@@ -30,4 +31,5 @@ class Gate(Operation):
             moved = Moved("eager", 2 * _EAGER_NORM_LAUNCHES * values * FP32_BYTES, launches=_EAGER_NORM_LAUNCHES)
             return Cost((moved,), saved_bytes=_EAGER_NORM_TENSORS_SAVED * values * FP32_BYTES)
         tensor_bytes = values * setting.kernels.value_bytes
-        return Cost((Moved("fused", _FUSED_TENSORS_MOVED * tensor_bytes),), saved_bytes=tensor_bytes)
+        saved_bytes = tensor_bytes if self.is_input_saved else 2 * tensor_bytes
+        return Cost((Moved("fused", _FUSED_TENSORS_MOVED * tensor_bytes),), saved_bytes=saved_bytes)

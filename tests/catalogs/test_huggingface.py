@@ -43,11 +43,8 @@ def test_an_unknown_family_is_estimated_with_a_warning():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "bert"}, "'bert' is an encoder"),
         ({"model_type": "t5"}, "encoder-decoder"),
-        ({"model_type": "mamba"}, "state-space"),
-        ({"model_type": "qwen3_next"}, "hybrid"),
-        ({"model_type": "new", "layer_types": ["linear_attention"]}, "hybrid"),
+        ({"model_type": "new", "layer_types": ["linear_attention"]}, "not understood: layer_types"),
         ({"model_type": "mllama"}, "cross-attention"),
         ({"hidden_size": "wide"}, "hidden_size wants a whole number"),
         ({"num_attention_heads": 0}, "num_attention_heads is missing"),
