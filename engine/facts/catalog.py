@@ -63,7 +63,7 @@ class _Index:
     def with_one_digit_less(self, text: str) -> list[str]:
         """`h1000` is a slip, as no H card has four digits. `a1000` may be a card, as the A4000 is."""
         match = re.fullmatch(r"([a-z]+)(\d*(\d))\3", folded(text))
-        if not match or any(re.match(rf"{match[1]}\d{{{len(match[2]) + 1}}}", name) for name in self._by_name):
+        if not match or any(re.search(rf"\b{match[1]}\d{{{len(match[2]) + 1}}}", key) for key in self._ids):
             return []
         return self.matches(match[1] + match[2])
 
