@@ -1,6 +1,6 @@
 # Will this axolotl config run on one 24 GB card? In the app, F3 shows what would make it fit.
 #   llmplan plan examples/8-will-it-run.yaml --gpu 4090 --gpus 1
-#   llmplan plan examples/8-will-it-run.yaml --gpu 4090 --gpus 1 --recompute full
+#   llmplan plan examples/8-will-it-run.yaml --gpu 4090 --gpus 1 --recompute full --micro-batch 1
 base_model: Qwen/Qwen3.5-4B
 
 datasets:

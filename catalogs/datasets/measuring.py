@@ -2,7 +2,6 @@
 
 import heapq
 import math
-import random
 import stat
 import zlib
 from collections import defaultdict
@@ -21,8 +20,10 @@ from llmplan.engine.questions.data_set import BadRow, DataSet
 BAD_ROWS_NAMED = 5
 _ROW_COST_BYTES = 300  # parsing a row takes about as long as counting this much text
 _LARGEST_KEPT = 16  # rows outside the sample that are measured anyway, to find the longest
+_GOLDEN_STEP = (math.sqrt(5) - 1) / 2  # moves where each batch's sample starts, more evenly than chance would
 _ROWS_BEFORE_GIVING_UP = 1000
 _MOST_COLUMNS_NAMED = 12
+_ESTIMATE_ERROR = "They may be a quarter off, or more if the vocabulary is small."
 
 
 class UnknownShapeError(InputError):
@@ -49,7 +50,7 @@ class _Tally:
         self.columns: dict[str, None] = {}
         self.bad: list[BadRow] = []
         self.largest: list[tuple[int, int, object]] = []
-        self._random = random.Random(0)
+        self._offset = 0.5
 
     def _lengths(self, parsed: object) -> list[int]:
         row = _filled(parsed)
@@ -57,7 +58,10 @@ class _Tally:
             self.columns.update(dict.fromkeys(row))
         if (shape := shape_of(tuple(row), self.wanted)) is None:
             raise InputError(f"it has only {listed(list(row)[:4], 'and')}" if row else "it has no text")
-        sequences = sequences_of(row, shape)
+        try:
+            sequences = sequences_of(row, shape)
+        except RecursionError:
+            raise InputError("it is nested too deeply") from None
         self.shapes[shape.name] = None
         return [round(each.fixed + sum(map(self.counter.tokens_in, each.texts))) for each in sequences]
 
@@ -85,8 +89,9 @@ class _Tally:
                     heapq.heappush(self.largest, (batch.sizes[at], self.rows + at, batch.parse(at)))
                 if len(self.largest) > _LARGEST_KEPT:
                     heapq.heappop(self.largest)
-        count, offset = max(1, round(share * len(rows))), self._random.random()
-        return [rows[int((pick + offset) * len(rows) / count)] for pick in range(count)]
+        count = max(1, round(share * len(rows)))
+        self._offset = (self._offset + _GOLDEN_STEP) % 1
+        return [rows[int((pick + self._offset) * len(rows) / count)] for pick in range(count)]
 
     def add(self, batch: Batch) -> None:
         blank, problems = set(batch.blank), {}
@@ -121,7 +126,7 @@ class _Tally:
         examples, is_tokenised = round(self.examples), set(self.shapes) == {TOKENISED.name}
         caveats = []
         if self.counter.why_estimated and not is_tokenised:
-            caveats.append(f"Tokens are estimated, as {self.counter.why_estimated}. They may be a quarter off.")
+            caveats.append(f"Tokens are estimated, as {self.counter.why_estimated}. {_ESTIMATE_ERROR}")
         if has_media(self.columns):
             caveats.append("Only text is counted. Add what its images, video or audio become to tokens_per_example.")
         return DataSet(

@@ -42,7 +42,10 @@ def _sizes(array: Any) -> list[int]:
 
 
 def _row(batch: Any, unread: dict[str, str], at: int) -> object:
-    return unread | batch.slice(at, 1).to_pylist()[0]
+    try:
+        return unread | batch.slice(at, 1).to_pylist()[0]
+    except UnicodeDecodeError:
+        raise InputError("its text is not UTF-8") from None
 
 
 def parquet_rows(file: BinaryIO, wanted: tuple[str, ...]) -> Iterator[Batch]:
@@ -62,5 +65,5 @@ def parquet_rows(file: BinaryIO, wanted: tuple[str, ...]) -> Iterator[Batch]:
             place = partial(numbered, "row", count + 1)
             count += batch.num_rows
             yield Batch(sizes, partial(_row, batch, unread), place, count / rows)
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, UnicodeDecodeError) as error:
         raise InputError(f"not a whole Parquet file: {str(error)[:200]}") from None

@@ -137,6 +137,7 @@ def test_bad_rows_are_counted_and_named():
         ("d.json", b'[{"text": "a"},\n{"text" "b"},\n{"text": "c"}]', "item 2, from line 2"),
         ("d.csv", b'text\na\n"b\nc\n', "line 3 opens a quote"),
         ("d.parquet", b"PAR1 and no more", "not a whole Parquet file"),
+        pytest.param("d.jsonl", b'{"messages":' + b"[" * 600 + b'"a"' + b"]" * 600 + b"}", "too deeply", id="nested"),
         ("d.xlsx", b"PK\x03\x04", "workbook"),
         ("d.jsonl.gz", gzip.compress(LINES.encode())[:-9], "ended before"),
     ],
@@ -145,6 +146,12 @@ def test_what_cannot_be_measured_says_why(name, content, reason):
     Path(name).write_bytes(content)
     with pytest.raises(InputError, match=reason):
         measure_data(Path(name), WORDS)
+
+
+def test_damaged_text_in_parquet_is_a_bad_row():
+    texts = pyarrow.array([b"a b", b"\xff"]).view(pyarrow.string())
+    pyarrow.parquet.write_table(pyarrow.table({"text": texts}), "d.parquet")
+    assert measure_data(Path("d.parquet"), WORDS).first_bad == (("row 2", "its text is not UTF-8"),)
 
 
 def test_several_files_are_one_data_set():

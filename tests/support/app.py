@@ -41,6 +41,14 @@ class Keyboard:
         return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
 
 
+async def wait_for(keys, text):
+    for _ in range(500):
+        if text in keys.screen:
+            return
+        await keys.pilot.pause(0.02)
+    raise AssertionError(keys.screen)
+
+
 def drive(app, script, size=(120, 40)):
     async def run():
         async with app.run_test(size=size) as pilot:

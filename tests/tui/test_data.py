@@ -4,21 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from support.app import app_with, drive
+from support.app import app_with, drive, wait_for
 
 
 @pytest.fixture(autouse=True)
 def data_file(isolated):
     rows = [json.dumps({"input_ids": [0] * length}) for length in (100, 200, 300, 1400)]
     Path("train.jsonl").write_text("\n".join([*rows, "oops"]))
-
-
-async def wait_for(keys, text):
-    for _ in range(500):
-        if text in keys.screen:
-            return
-        await keys.pilot.pause(0.02)
-    raise AssertionError(keys.screen)
 
 
 def test_the_json(llmplan):

@@ -150,6 +150,11 @@ class Planner(App[None], inherit_bindings=False):
             return [Span(f"{self.tab.name}: ", "bold"), Span(self.tab.about, "dim")]
         return bars.field_status(self.document, self.form.cursor)
 
+    def _headline(self, waiting: str, width: int) -> list[list[Span]]:
+        if not self.document.has_answer:
+            return [[Span(f"No answer yet. {self.document.problem}", "bad")], [], [], []]
+        return bars.headline_lines(self.document, self.answers.plan, self.extras.pinned, waiting, width)
+
     def _config_lines(self) -> list[list[Span]]:
         if (imported := self.document.imported) is None:
             return []
@@ -177,11 +182,7 @@ class Planner(App[None], inherit_bindings=False):
         waiting = self.tools.read_cluster_if_needed(document)
         answers.ask(document.job, self.tab.name, self.extras)
         is_wide = width >= WIDE_COLUMNS
-        top = [
-            bars.title_line(document, self.tab, width),
-            *bars.headline_lines(document, answers.plan, self.extras.pinned, waiting, width),
-            *self._config_lines(),
-        ]
+        top = [bars.title_line(document, self.tab, width), *self._headline(waiting, width), *self._config_lines()]
         top += [[]] * (height >= 30)
         status = self._status()
         is_vital = bool(self.message.text or (document.problem and not is_wide))
@@ -200,7 +201,7 @@ class Planner(App[None], inherit_bindings=False):
             is_active=is_free and not self.is_in_results,
             is_grid=not is_wide,
         )
-        self.page.lay_out(answers.blocks, page_size)
+        self.page.lay_out(answers.blocks if document.has_answer else [], page_size)
         self.page.draw(is_active=is_free and self.is_in_results, is_stale=bool(answers.news))
         self._bottom.show([*status_lines, bars.hint_line(self._hints(), width) if is_free else []], width)
         self._overlay.draw(self.dialog, len(top), (width, room))

@@ -38,6 +38,7 @@ class Document:
         self.opened = texts_of(file.scenario.given()) if file else {}  # what the edits started from
         self.texts = self.opened
         self.job: Job = resolve(Scenario(), catalog)
+        self.has_answer = False  # until then, the job is only the default one
         self.scenario: Scenario | None = None  # None while some field can't be read
         self.problem: InputError | None = None
         self.is_behind_file = False  # the file changed while this was an abandoned draft
@@ -81,6 +82,7 @@ class Document:
         try:
             self.scenario = Scenario(**self.texts)
             self.job = resolve(self.scenario, self._catalog_for(self.scenario))
+            self.has_answer = True
         except InputError as error:
             self.problem = error
 

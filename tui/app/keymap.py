@@ -42,7 +42,7 @@ COMMANDS = (
     Command("clear_comparison", (), "Clear the comparison and the sweep"),
     Command("sweep", (), "Sweep: vary one key"),
     Command("measure_data", ("ctrl+d",), "Measure a data file: its count and its lengths"),
-    Command("show_config", ("ctrl+b",), "The trainer's config: the lines to change, and what was assumed"),
+    Command("show_config", (), "The trainer's config: the lines to change, and what was assumed"),
     Command("choose_partition", (), "Choose a Slurm partition"),
     Command("export", ("ctrl+x",), "Export a job script, flags or an allocation request"),
     Command("allocation_request", (), "Allocation request: several runs and ablations, in node-hours or a site's unit"),

@@ -30,10 +30,10 @@ def gaps(imported: Imported, job: Job) -> list[str]:
         "gpus": f"{job.cluster.gpus:,}",
         "seq_len": f"{job.data.seq_len:,}",
         "examples": f"{fmt.compact(job.data.tokens)} tokens in all",
-        "tokens_per_example": f"{fmt.figure(job.data.mean_example)}",
+        "tokens_per_example": fmt.figure(job.data.mean_example),
     }
     missing = [f"{key} (taken as {stand_ins[key]})" for key in still_missing(imported, job.scenario)]
-    return [f"{imported.path.name} doesn't say, so set {fmt.listed(missing, 'and')}."] if missing else []
+    return [f"{imported.path.name} leaves these for you to set: {fmt.listed(missing, 'and')}."] if missing else []
 
 
 def _listing(title: str, lines: Sequence[str], style: str = "") -> list[Block]:
@@ -56,13 +56,14 @@ def reading_view(imported: Imported, job: Job | None) -> list[Block]:
 
 
 def config_line(imported: Imported, scenario: Scenario, changes: Sequence[str]) -> list[Span]:
-    """For the app's headline."""
-    line = [Span("^B ", "cyan")]
+    """For the app's headline. The first export is this config's changes."""
+    line = [Span("^X ", "cyan")]
     if missing := still_missing(imported, scenario):
-        line.append(Span(f"Not in the config, so guessed: {', '.join(missing)}. ", "warn"))
+        line.append(Span(f"Still to set: {', '.join(missing)}. ", "warn"))
     if changes:
         return [*line, Span(f"In {imported.path.name}: ", "dim"), Span("; ".join(changes), "bold")]
-    return [*line, Span(f"{len(imported.assumed)} assumed, {len(imported.ignored)} not understood", "dim")]
+    counts = f"{len(imported.ignored)} not understood, {len(imported.assumed)} assumed"
+    return [*line, Span(f"From {imported.label}: {counts}", "warn" if imported.ignored else "dim")]
 
 
 def reading_notes(imported: Imported) -> list[str]:

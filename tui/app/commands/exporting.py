@@ -56,7 +56,7 @@ class Exporting(Group):
         options.append(Option("report", "an allocation request", self.do_allocation_request))
         if imported := self.document.imported:
             show_changes = partial(self.app.run_command, "show_config")
-            options.insert(0, Option("changes", f"the lines to change in {imported.path.name}", show_changes))
+            options.insert(0, Option("changes", f"the lines to change in {imported.path.name}, and what was assumed", show_changes))
         self.app.dialog = Picker("Export", lambda: options)
 
     def _other_files(self) -> list[Path]:

@@ -3,9 +3,12 @@
 from functools import partial
 
 from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.keys import KEYS
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Outcome, Viewer
 from llmplan.tui.views.blocks import Block, say
+
+_MEASURED_KEYS = ("examples", "tokens_per_example")
 
 
 class Importing(Group):
@@ -21,10 +24,13 @@ class Importing(Group):
         blocks += changes_view(imported, changes) + reading_view(imported, None if document.problem else document.job)
         missing = still_missing(imported, document.scenario or imported.scenario)
         actions: dict[str, tuple[str, Outcome]] = {"enter": ("", lambda: None)}
-        if field := document.problem.key if document.problem else next(iter(missing), None):
+        measure = partial(self.app.run_command, "measure_data")
+        field = document.problem.key if document.problem else next(iter(missing), None)
+        if field in _MEASURED_KEYS and not document.problem:
+            actions["enter"] = ("measure the data", measure)
+        elif field in KEYS:
             actions["enter"] = (f"set {field}", partial(self.app.navigation.go_to, field))
-        if not document.problem:
-            actions["m"] = ("measure the data", partial(self.app.run_command, "measure_data"))
+            actions["m"] = ("" if document.problem else "measure the data", measure)
         if changes:
             actions["c"] = ("copy the changes", partial(self.copy, "\n".join(changes) + "\n"))
         self.app.dialog = Viewer(imported.path.name, blocks, actions)

@@ -1,5 +1,6 @@
 """Measuring a data file, in the background, and putting what was found into the scenario."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -80,11 +81,14 @@ class Measuring(Group):
         Thread(target=work, daemon=True).start()  # a daemon, so that a slow disk can't hold up quitting
 
     def do_measure_data(self) -> None:
-        folders = dict.fromkeys((self.document.folder, Path(), Path("data")))
-        paths = [path for folder in folders for path in nearby(folder, *_SUFFIXES)]
-        options = [Option(str(path), "nearby", partial(self._measure, [path])) for path in paths]
-        if (imported := self.document.imported) and (named := imported.data_files):
-            options.insert(0, Option(_names(named), f"named in {imported.path.name}", partial(self._measure, named)))
+        imported, folders = self.document.imported, (self.document.folder, Path(), Path("data"))
+        found = {os.path.realpath(path): path for folder in folders for path in nearby(folder, *_SUFFIXES)}
+        options = []
+        if imported and (named := imported.data_files):
+            options.append(Option(_names(named), f"named in {imported.path.name}", partial(self._measure, named)))
+            if len(named) == 1:
+                found.pop(os.path.realpath(named[0]), None)
+        options += [Option(str(path), "nearby", partial(self._measure, [path])) for path in found.values()]
         self.app.dialog = Picker(
             "Measure a data file: JSONL, JSON, CSV or Parquet",
             lambda: options,
