@@ -1,6 +1,6 @@
 # Will this axolotl config run on one 24 GB card? In the app, F3 shows what would make it fit.
 #   llmplan plan examples/8-will-it-run.yaml --gpu 4090 --gpus 1
-#   llmplan plan examples/8-will-it-run.yaml --gpu 4090 --gpus 1 --recompute full --micro-batch 1
+#   llmplan plan examples/8-will-it-run.yaml --gpu 4090 --gpus 1 --recompute full
 base_model: Qwen/Qwen3.5-4B
 
 datasets:
@@ -14,8 +14,8 @@ lora_r: 16
 lora_alpha: 32
 lora_target_linear: true
 
-micro_batch_size: 2
-gradient_accumulation_steps: 4
+micro_batch_size: 1
+gradient_accumulation_steps: 8
 num_epochs: 3
 optimizer: adamw_torch_fused
 learning_rate: 0.0002

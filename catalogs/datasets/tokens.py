@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmplan.catalogs.huggingface.config import _hub_cache
+from llmplan.catalogs.huggingface.finding import hub_cache
 from llmplan.engine.errors import InputError
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -89,7 +89,7 @@ def _places(model: str, folder: Path) -> Iterator[Path]:
     path = folder / Path(model).expanduser()
     yield (path.parent if path.is_file() else path) / TOKENIZER_FILE
     ending = "--" + model.lower().replace("/", "--")
-    for repository in sorted(_hub_cache().expanduser().glob("models--*")):
+    for repository in sorted(hub_cache().expanduser().glob("models--*")):
         if repository.name.lower().endswith((ending, f"{ending}-instruct")):
             yield from repository.glob(f"snapshots/*/{TOKENIZER_FILE}")
 

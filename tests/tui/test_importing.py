@@ -112,6 +112,6 @@ def test_a_config_that_cannot_be_planned_shows_no_other_models_answer():
 def test_the_example_fits_only_after_its_change(llmplan):
     command = f"plan {ROOT / 'examples' / '8-will-it-run.yaml'} {CARD} --json"
     assert llmplan(command).record["memory"]["verdict"] == "no"
-    changed = llmplan(f"{command} --recompute full --micro-batch 1").record
+    changed = llmplan(f"{command} --recompute full").record
     assert changed["memory"]["verdict"] == "fits"
     assert "set `gradient_checkpointing: true`" in changed["config_changes"]

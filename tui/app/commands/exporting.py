@@ -55,8 +55,8 @@ class Exporting(Group):
         options = [Option(name, kind.about, partial(self._export, name)) for name, kind in EXPORTS.items()]
         options.append(Option("report", "an allocation request", self.do_allocation_request))
         if imported := self.document.imported:
-            show_changes = partial(self.app.run_command, "show_config")
-            options.insert(0, Option("changes", f"the lines to change in {imported.path.name}, and what was assumed", show_changes))
+            about = f"the lines to change in {imported.path.name}, and what was assumed"
+            options.insert(0, Option("changes", about, partial(self.app.run_command, "show_config")))
         self.app.dialog = Picker("Export", lambda: options)
 
     def _other_files(self) -> list[Path]:
