@@ -3,13 +3,15 @@
 import csv
 import io
 import re
-import tomllib
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from llmplan.catalogs.text import data_text, decode, in_file, read_bytes
-from llmplan.engine.errors import InputError, did_you_mean, quoted
+from llmplan.engine.errors import InputError, quoted
+from llmplan.engine.formatting import listed
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.names import key_name
@@ -19,16 +21,33 @@ from llmplan.engine.questions.runs import Campaign, Run
 MAX_RUNS_BYTES = 16 * 2**20
 _MEASURED = {
     "tokens_per_s_per_gpu": kinds.number(0.001, 1e9),
+    "step_s": kinds.number(0.0001, 1e7),
+    "generation_s": kinds.number(0.0001, 1e7),
+    "train_s": kinds.number(0.0001, 1e7),
     "memory_gib": kinds.number(0.001, 1e5),
     "memory_kind": kinds.choice("allocated", "reserved", "unknown"),
     "outcome": kinds.choice("ran", "oom"),
 }
-_ABOUT = ("id", "source", "year", "label", "group", "weak", "source_ref", "reported_figure", "notes")
+_ABOUT = ("id", "source", "lab", "year", "label", "group", "weak", "source_ref", "reported_figure", "notes")
 # A correction would stand in for the prediction that is being tested.
-_COLUMNS = {*KEYS, *_MEASURED, *_ABOUT} - {"measured_tokens_per_s_per_gpu", "speed_factor"}
+_CORRECTIONS = {"measured_tokens_per_s_per_gpu", "speed_factor"}
+_COLUMNS = {*KEYS, *_MEASURED, *_ABOUT} - _CORRECTIONS
+_MISSPELT_FROM = 0.8  # likeness to a column, from which an unknown one is taken for a slip
+_SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|average|avg|mean|median):?", re.IGNORECASE)
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 20
 _BLANKS = ("", "-", "n/a", "na", "null")
+
+
+class RunTable(NamedTuple):
+    runs: list[Run]
+    notes: list[str]  # on what was left out
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: dict[str, str]  # those that are not blank
+    has_extra_cells: bool
 
 
 def _find_header(lines: list[str]) -> tuple[int, str]:
@@ -36,69 +55,107 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
     for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
         for delimiter in _DELIMITERS:
             names = {key_name(cell.strip("\"' ")) for cell in line.split(delimiter)}
-            if len(names & _COLUMNS) > 1 and names & {"tokens_per_s_per_gpu", "memory_gib", "outcome"}:
+            if len(names & _COLUMNS) > 1 and names & {"tokens_per_s_per_gpu", "step_s", "memory_gib", "outcome"}:
                 return number, delimiter
-    raise InputError("no header row with tokens_per_s_per_gpu, memory_gib or outcome, and scenario keys")
+    raise InputError("no header row with tokens_per_s_per_gpu, step_s, memory_gib or outcome, and scenario keys")
 
 
-def _rows(text: str) -> Iterator[tuple[int, dict[str, str], str]]:
-    lines = text.split("\n")
-    start, delimiter = _find_header(lines)
-    reader = csv.reader(io.StringIO("\n".join(lines[start:])), delimiter=delimiter, skipinitialspace=True)
-    header = [key_name(name) for name in next(reader)]
+def _ignored_columns(header: list[str]) -> list[str]:
+    """A misspelt key is refused: ignoring it would score another run than the one that was made."""
+    ignored = []
     for name in filter(None, header):
-        if name not in _COLUMNS:
-            raise InputError(f"unknown column {quoted(name)}; {did_you_mean(name, _COLUMNS, 'see docs/accuracy.md')}")
-        if header.count(name) > 1:
-            raise InputError(f"the column {name} is given twice")
-    for cells in reader:
-        line = start + reader.line_num
-        if any(cell.strip() for cell in cells[len(header) :]):
-            raise InputError(f"line {line} has more cells than the header; quote any that hold {delimiter!r}")
-        row = {name: cell.strip() for name, cell in zip(header, cells, strict=False) if name}
-        row = {name: cell for name, cell in row.items() if cell.lower() not in _BLANKS}
-        if not row.keys().isdisjoint(_MEASURED) and [key_name(cell) for cell in cells] != header:
-            yield line, row, delimiter
+        if name in _COLUMNS:
+            if header.count(name) > 1:
+                raise InputError(f"the column {name} is given twice")
+        elif meant := get_close_matches(name[:100], _COLUMNS, n=1, cutoff=_MISSPELT_FROM):
+            raise InputError(f"unknown column {quoted(name)}; did you mean {meant[0]}?")
+        else:
+            ignored.append(name)
+    return ignored
 
 
-def _measured(row: dict[str, str], delimiter: str) -> dict[str, object]:
-    values = {}
-    for name, kind in _MEASURED.items():
-        # Sheets that use semicolons write 1,234 for a little over one, and some write 1.234 for a thousand.
-        if name in row and delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", row[name]):
-            raise InputError(f"is {row[name]} in thousands or a decimal? Add a 0, or drop the separator", name)
-        values[name] = kind.parse(row[name], name) if name in row else None
-    return values
-
-
-def parse_runs(text: str) -> list[Run]:
-    runs = []
+def _rows(lines: list[str], start: int, delimiter: str) -> tuple[list[str], list[_Row]]:
+    reader = csv.reader(io.StringIO("\n".join(lines[start:])), delimiter=delimiter, skipinitialspace=True)
+    rows = []
     try:
-        for line, row, delimiter in _rows(text):
-            try:
-                scenario = Scenario(**{key: row[key] for key in row if key in KEYS and key not in _ABOUT})
-                about = {name: row.get(name, "") for name in ("year", "label", "group", "weak", "source_ref")}
-                names = {"id": row.get("id", f"line {line}"), "source": row.get("source", "your runs")}
-                runs.append(Run(scenario=scenario, **names, **about, **_measured(row, delimiter)))  # type: ignore[arg-type]
-            except InputError as error:
-                raise InputError(f"line {line}: {error}") from None
+        header = [key_name(name) for name in next(reader)]
+        for cells in reader:
+            named = zip(header, map(str.strip, cells), strict=False)
+            row = {name: cell for name, cell in named if cell.lower() not in _BLANKS}
+            has_extra_cells = any(cell.strip() for cell in cells[len(header) :])
+            is_run = not row.keys().isdisjoint(_MEASURED) and [key_name(cell) for cell in cells] != header
+            if is_run or has_extra_cells:
+                rows.append(_Row(start + reader.line_num, row, has_extra_cells))
     except csv.Error as error:
         raise InputError(f"not readable as CSV: {error}") from None
-    if not runs:
-        raise InputError("there are no runs below the header")
-    return runs
+    return header, rows
 
 
-def read_runs(path: Path) -> list[Run]:
+def _measured(cells: dict[str, str], delimiter: str) -> Iterator[tuple[str, Any]]:
+    for name, kind in _MEASURED.items():
+        # Sheets that use semicolons write 1,234 for a little over one, and some write 1.234 for a thousand.
+        if name in cells and delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cells[name]):
+            raise InputError(f"is {cells[name]} in thousands or a decimal? Add a 0, or drop the separator", name)
+        yield name, kind.parse(cells[name], name) if name in cells else None
+
+
+def _software_year(year: str) -> dict[str, int]:
+    """`year` is free text, and dates the software only where it is a year that has any."""
     try:
-        return parse_runs(decode(read_bytes(path, MAX_RUNS_BYTES)))
+        return {"software_year": KEYS["software_year"].kind.parse(year, "year")}
+    except InputError:
+        return {}
+
+
+def _run(row: _Row, delimiter: str) -> Run:
+    cells = row.cells
+    if row.has_extra_cells:
+        raise InputError(f"it has more cells than the header; quote any that hold {delimiter!r}")
+    keys = {key: cell for key, cell in cells.items() if key in KEYS and key in _COLUMNS and key not in _ABOUT}
+    source = cells.get("source", "your runs")
+    about: dict[str, Any] = {name: cells.get(name, "") for name in ("year", "label", "group", "weak", "source_ref")}
+    return Run(
+        id=cells.get("id", f"line {row.line}"),
+        source=source,
+        lab=cells.get("lab", source),
+        scenario=Scenario(**{**_software_year(cells.get("year", "")), **keys}),
+        **about,
+        **dict(_measured(cells, delimiter)),
+    )
+
+
+def parse_table(text: str, *, skips_bad_rows: bool = False) -> RunTable:
+    lines = text.split("\n")
+    start, delimiter = _find_header(lines)
+    header, rows = _rows(lines, start, delimiter)
+    runs, notes = [], []
+    if ignored := _ignored_columns(header):
+        notes.append(f"ignored {listed(map(quoted, ignored), 'and')}: no scenario key or measurement has that name")
+    for row in rows:
+        if _SUMMARY.fullmatch(first := next(iter(row.cells.values()), "")):
+            notes.append(f"line {row.line}: skipped {quoted(first)}, which sums up other rows")
+            continue
+        try:
+            runs.append(_run(row, delimiter))
+        except InputError as error:
+            if not skips_bad_rows:
+                raise InputError(f"line {row.line}: {error}") from None
+            notes.append(f"line {row.line}: skipped, {error}")
+    if not runs and not skips_bad_rows:
+        raise InputError("there are no runs below the header")
+    return RunTable(runs, notes)
+
+
+def read_table(path: Path, *, skips_bad_rows: bool = False) -> RunTable:
+    try:
+        return parse_table(decode(read_bytes(path, MAX_RUNS_BYTES)), skips_bad_rows=skips_bad_rows)
     except InputError as error:
         raise in_file(path, error) from None
 
 
 @cache
 def shipped_runs(name: str = "runs.csv") -> list[Run]:
-    return parse_runs(data_text(name))
+    return parse_table(data_text(name)).runs
 
 
 @cache
@@ -114,9 +171,3 @@ def shipped_campaigns() -> list[Campaign]:
         )
         for row in csv.DictReader(io.StringIO(data_text("campaigns.csv")))
     ]
-
-
-def held_out_errors() -> tuple[dict[str, float], dict[str, float]]:
-    """With each source left out of the fit in turn: the overall figures, and each source's median error."""
-    fit = tomllib.loads(data_text("fit.toml"))
-    return fit["held_out"], fit["held_out_by_source"]

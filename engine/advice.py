@@ -11,15 +11,36 @@ from llmplan.engine.search.counts import nearest_legal_counts
 from llmplan.engine.search.space import Space
 from llmplan.engine.units import GIB
 
+FITS_IN_PURE_BF16 = (
+    "It fits with precision = pure-bf16, which keeps no FP32 states. ms-swift, axolotl and torchtune train so unless "
+    "told otherwise."
+)
+_KEYS_OF_EXPERTS = (
+    "experts_per_token",
+    "expert_ffn",
+    "shared_experts",
+    "dense_layers",
+    "routing",
+    "expert_dispatch",
+    "lora_experts",
+)
+_BATCH_BOUND_SHARE = 0.1  # of a step, from which the default batch is worth a word
+
 
 def _without_effect(job: Job) -> Iterator[str]:
     scenario, recipe = job.scenario, job.recipe
     has_no_tp = scenario.tp == 1 or (scenario.tp is None and "tp" not in recipe.framework.axes)
+    has_no_ep = scenario.ep == 1 or (scenario.ep is None and "ep" not in recipe.framework.axes)
     for keys, is_idle, reason in (
-        (("lora_rank", "lora_targets"), not recipe.is_lora, "unless method is lora or qlora"),
-        (("tokens_per_example", "epochs", "packing"), scenario.examples is None, "without examples"),
-        (("experts_per_token", "expert_ffn", "shared_experts", "dense_layers"), not job.counts.is_sparse,
-         "on a model without experts"),
+        (("lora_rank", "lora_targets", "lora_experts"), not recipe.is_lora, "unless method is lora or qlora"),
+        (("epochs",), scenario.examples is None, "without examples"),
+        (("packing",), not scenario.has("tokens_per_example", "longest_example"), "without tokens_per_example"),
+        (("padding",), scenario.packing, "while packing is on"),
+        (_KEYS_OF_EXPERTS, not job.counts.is_sparse, "on a model without experts"),
+        (("expert_dispatch",), job.counts.is_sparse and has_no_ep, "without ep"),
+        (("image_tokens",), not scenario.images_per_example, "without images_per_example"),
+        (("fp32_logits",), recipe.fused_loss, "with a fused loss"),
+        (("offload_activations",), recipe.offload_activations and scenario.recompute == "none", "without recompute"),
         (("sequence_parallel",), has_no_tp and bool(scenario.sequence_parallel), "without tp"),
         (("shard_size",), scenario.zero == 0, "with zero = 0"),
         (("zero",), bool(scenario.zero) and job.cluster.gpus == 1 and recipe.offload == "none", "on one GPU"),
@@ -56,13 +77,11 @@ def _about_data(job: Job) -> Iterator[str]:
         yield f"tokens_per_example is not set, so each example is taken to fill all {data.seq_len:,} tokens."
     if scenario.examples and (scenario.tokens_per_example or 0) > data.seq_len:
         yield f"Examples are longer than seq_len, so they are {'split' if scenario.packing else 'cut short'}."
-    if (waste := data.seq_len / data.tokens_per_sequence) > 1.05:
-        yield f"Padding to {data.seq_len:,} tokens makes this {fmt.decimal(waste)}× as long as packing would."
-    if job.recipe.is_lora and not scenario.has("tokens", "tokens_per_param", "examples"):
+    if job.recipe.is_lora and not scenario.has("tokens", "tokens_per_param", "examples", "steps"):
         yield f"{fmt.compact(data.tokens)} tokens is a pretraining budget; set tokens or examples for a fine-tune."
     if isinstance(scenario.global_batch, BatchTokens) and scenario.global_batch.tokens != data.positions_per_step:
         yield f"global_batch is rounded to {data.global_batch:,} whole sequences."
-    if not scenario.global_batch and data.global_batch >= 2 * data.usual_batch:
+    if not scenario.has("global_batch", "accumulation") and data.global_batch >= 2 * data.usual_batch:
         times = fmt.decimal(data.global_batch / data.usual_batch)
         yield f"The GPUs outgrow the batch: it was raised to {times}× the usual size, which may train worse."
 
@@ -104,7 +123,7 @@ def _about_hardware(job: Job) -> Iterator[str]:
     if job.recipe.precision == "fp8":
         yield "FP8 speeds up only the matrix products, and keeps the high-precision states, so it saves little memory."
     if job.recipe.precision == "fp32" and gpu.tf32_tflops:
-        yield "FP32 products are taken to run as TF32; PyTorch needs that switched on."
+        yield "fp32 uses no tensor cores. precision = tf32 does, with the same memory."
 
 
 def about_inputs(job: Job) -> Iterator[str]:
@@ -121,7 +140,12 @@ def about_inputs(job: Job) -> Iterator[str]:
             f"hidden {shape.hidden:,}, {shape.heads} heads, vocabulary {shape.vocab:,}."
         )
     if job.recipe.is_lora and job.counts.is_sparse and not job.recipe.lora_experts:
-        yield "Routed experts get no adapters; they stay frozen."
+        yield "Routed experts get no adapters; they stay frozen. lora_experts adds them."
+    if job.recipe.method == "qlora" and job.counts.is_sparse and not job.recipe.framework.quantises_experts:
+        yield (
+            "transformers 5 fuses the experts, and bitsandbytes leaves those in 16 bits, so QLoRA saves little here. "
+            "software_year = 2025 plans for transformers 4, or any loader that quantises them."
+        )
 
 
 def _no_layout(job: Job) -> str:
@@ -149,6 +173,26 @@ def _about_limits(job: Job, prediction: Prediction) -> Iterator[str]:
         yield "Failures take most of the time at this size, and the formula for them is then only rough."
 
 
+def _about_batches(job: Job, prediction: Prediction) -> Iterator[str]:
+    data, layout, speed = job.data, prediction.layout, prediction.speed
+    if (waste := data.processed_per_step(layout.micro_batch) / data.tokens_per_step) > 1.05:
+        padded_to = f"{data.seq_len:,} tokens" if data.filling == "max" else "each micro-batch's longest example"
+        yield f"Padding to {padded_to} makes {fmt.decimal(waste)}× as many tokens as packing would."
+    waiting = sum(speed.causes_s[cause] for cause in ("launch", "bubble", "dp_traffic")) / speed.step_s
+    once_a_step = sum(speed.causes_s[cause] for cause in ("bubble", "dp_traffic", "optimizer")) / speed.step_s
+    is_default = not job.scenario.has("global_batch", "accumulation")
+    if waiting > 0.3 and job.cluster.gpus > 1 and layout.accumulation <= 2 * layout.pp:
+        each = fmt.compact(data.positions_per_step / job.cluster.gpus)
+        yield (
+            f"The GPUs outgrow the batch: each gets {each} tokens a step and waits {fmt.percent(waiting)} of the time."
+        )
+    elif is_default and job.cluster.nodes > 1 and layout.zero < 2 and once_a_step > _BATCH_BOUND_SHARE:
+        yield (
+            f"The default batch, {data.global_batch:,} sequences, leaves {fmt.percent(once_a_step)} of a step to work "
+            "that a larger one would spread thinner. It moves with the GPU count: set global_batch to compare counts."
+        )
+
+
 def about_prediction(job: Job, prediction: Prediction | None) -> Iterator[str]:
     if prediction is None:
         yield _no_layout(job)
@@ -159,12 +203,7 @@ def about_prediction(job: Job, prediction: Prediction | None) -> Iterator[str]:
         yield f"No measured run backs the speed for {speed.evidence.subject}; the range is a guess. Time a short run."
     if speed.mfu > 1:
         yield f"An MFU of {fmt.percent(speed.mfu)} is impossible: check the measured speed, the GPU and the model."
-    waiting = sum(speed.causes_s[cause] for cause in ("launch", "bubble", "dp_traffic")) / speed.step_s
-    if waiting > 0.3 and job.cluster.gpus > 1 and layout.accumulation <= 2 * layout.pp:
-        each = fmt.compact(job.data.positions_per_step / job.cluster.gpus)
-        yield (
-            f"The GPUs outgrow the batch: each gets {each} tokens a step and waits {fmt.percent(waiting)} of the time."
-        )
+    yield from _about_batches(job, prediction)
     if speed.causes_s["dp_traffic"] > 0.3 * speed.step_s and job.cluster.nodes > 1:
         yield "The network holds this back: fewer nodes or a larger batch may be as fast."
     node_mb = job.partition and job.partition.memory_mb_per_node

@@ -30,8 +30,18 @@ class Plan:
         return fewest_gpus(self.searcher)
 
     @cached_property
+    def fits_only_in_pure_bf16(self) -> bool:
+        """Many trainers keep no FP32 states unless told to, so a "no" may not be about the user's own recipe."""
+        recipe = self.job.recipe
+        if self.fitting or self.prediction is None or recipe.is_lora or recipe.precision != "bf16":
+            return False
+        lean = self.job.changed(precision="pure-bf16")
+        return Searcher(lean).can_fit(lean)
+
+    @cached_property
     def warnings(self) -> tuple[str, ...]:
-        return (*advice.about_prediction(self.job, self.prediction), *advice.about_inputs(self.job))
+        lean = [advice.FITS_IN_PURE_BF16] if self.fits_only_in_pure_bf16 else []
+        return (*lean, *advice.about_prediction(self.job, self.prediction), *advice.about_inputs(self.job))
 
     @property
     def fitting(self) -> Prediction | None:
@@ -66,10 +76,14 @@ def plan_changed(job: Job, /, **changes: object) -> Plan | None:
 
 
 def pinned_to(job: Job, layout: Layout) -> dict[str, object]:
-    """The changes that hold a job to this layout, with its batch too if the pins would move that."""
+    """The changes that hold a job to this layout, with any default that the pins would move."""
     pins = layout.pins()
-    keeps_batch = job.changed(**pins).data.global_batch == job.data.global_batch
-    return pins if keeps_batch else pins | {"global_batch": job.data.global_batch}
+    pinned = job.changed(**pins)
+    if pinned.data.global_batch != job.data.global_batch:
+        pins["global_batch"] = job.data.global_batch
+    if pinned.recipe.sync_each_batch != job.recipe.sync_each_batch and layout.zero >= 2:
+        pins["sync_each_batch"] = job.recipe.sync_each_batch
+    return pins
 
 
 class Layouts(NamedTuple):

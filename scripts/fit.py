@@ -1,161 +1,110 @@
-"""Fits the constants in catalogs/data/fit.toml to the shipped runs, and measures them on unseen sources.
+"""Fits the constants in catalogs/data/fit.toml to the shipped runs, and measures them on labs that it left out.
 
-Nothing here is random: each fit starts from the priors, so the result depends on the runs alone.
+Nothing here is random, and the fit starts from the priors, so the result depends on the runs alone.
 """
 
 import argparse
-import math
-from collections import Counter
+import csv
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
-from itertools import product
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
 import numpy as np
 import tomlkit
-from scipy.optimize import least_squares
+from fitting.measurements import Measurement, catalog_with, labs_by_trait, log_errors, measurements_of, slopes
+from fitting.ranges import fit_spread, with_unseen_ranges
+from fitting.solver import Linearised, Priors, solve
 
-from llmplan.catalogs.builtin import builtin_catalog
 from llmplan.catalogs.runs import shipped_runs
-from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.facts.constants import Calibration, Constants, Spread
+from llmplan.engine.facts.constants import Constants
 from llmplan.engine.jobs.job import resolve
 from llmplan.engine.questions.runs import Run
-from llmplan.engine.questions.validation import Trial, by_source, figures, try_run
-from llmplan.engine.search.searcher import Searcher
-from llmplan.engine.speed.evidence import log_widths, overhead_share
+from llmplan.engine.questions.validation import Trial, by_kind, by_source, figures, try_run
 
-FIT_FILE = Path(__file__).parent.parent / "catalogs" / "data" / "fit.toml"
-OUTLIER_SCALE = 0.1  # log errors beyond this count less and less (a Cauchy loss)
-PRIOR_WEIGHT = 2.0  # a constant at one of its bounds costs about as much as six runs that are 10% off
-TAIL_SHARE = 0.1  # of runs beyond each end of the range
-SEARCH_ROUNDS = 2  # runs that leave part of their layout open are searched again with the fitted constants
-
-DOCUMENT: Any = tomlkit.parse(FIT_FILE.read_text())
-ROWS = [DOCUMENT["constants"][name].unwrap() for name in Constants._fields]
-PRIOR = np.log([row["prior"] for row in ROWS])
-LOW, HIGH = np.log([row["bounds"] for row in ROWS]).T
+DATA = Path(__file__).parent.parent / "catalogs" / "data"
+HELD_OUT_CONSTANTS = Path(__file__).parent / "fitting" / "held_out_constants.csv"
+ROUNDS = 5  # in each, open layouts are searched and the slopes measured again
+STEPS = 3  # with the same slopes
+REACH = 0.35  # of a step, in log constants
 
 
-def catalog_with(logs: np.ndarray, spread: Spread | None = None) -> Catalog:
-    constants = Constants(*(float(value) for value in np.exp(logs)))
-    return replace(builtin_catalog(), calibration=Calibration(constants, spread or Spread(0, 0, 0, 0)))
-
-
-def source_weights(runs: Sequence[Run]) -> np.ndarray:
-    """A source counts as the square root of its runs: they share their software and their cluster."""
-    sizes = Counter(run.source for run in runs)
-    weights = np.array([sizes[run.source] ** -0.5 for run in runs])
-    return weights / weights.mean()
-
-
-class Problem:
-    """Log errors of speed, and of reserved memory, with each run's layout held still."""
-
-    def __init__(self, runs: Sequence[Run], logs: np.ndarray) -> None:
-        timed = [run for run in runs if run.scored_speed]
-        reserved = [run for run in runs if run.memory_kind in ("reserved", "unknown")]
-        self.weights = np.concatenate([source_weights(timed), source_weights(reserved)])
-        self.cases, catalog = [], catalog_with(logs)
-        for run, is_timed in [(run, True) for run in timed] + [(run, False) for run in reserved]:
-            job = resolve(run.scenario, catalog)
-            chosen = Searcher(job).choose(job)
-            assert chosen, run.id
-            self.cases.append((run, is_timed, job, chosen.layout))
-        # Most constants touch few runs, and knowing which saves most of the work.
-        start = self.errors(logs, range(len(self.cases)))
-        self.touched = [
-            np.flatnonzero(self.errors(logs + 0.3 * step, range(len(self.cases))) != start)
-            for step in np.eye(len(logs))
-        ]
-
-    def errors(self, logs: np.ndarray, indices: Any) -> np.ndarray:
-        catalog, ratios = catalog_with(logs), []
-        for index in indices:
-            run, is_timed, job, layout = self.cases[index]
-            job = replace(job, catalog=catalog)
-            searcher = Searcher(job)
-            if is_timed:
-                step_s = searcher.steps(job).step_s(layout)
-                ratios.append(job.data.positions_per_step / job.cluster.gpus / step_s / (run.scored_speed or 1))
-            else:
-                ratios.append(searcher.memory.estimate(layout).reserved_gib / (run.memory_gib or 1))
-        return np.log(np.array(ratios))
-
-    def _robust(self, errors: np.ndarray, indices: Any) -> np.ndarray:
-        return np.sign(errors) * np.sqrt(self.weights[indices] * np.log1p((errors / OUTLIER_SCALE) ** 2))
-
-    def residuals(self, logs: np.ndarray) -> np.ndarray:
-        everything = np.arange(len(self.cases))
-        drift = PRIOR_WEIGHT * (logs - PRIOR) / ((HIGH - LOW) / 2)
-        return np.concatenate([self._robust(self.errors(logs, everything), everything), drift])
-
-    def jacobian(self, logs: np.ndarray) -> np.ndarray:
-        here, step = self.residuals(logs), 1e-4
-        slopes = np.zeros((len(self.cases), len(logs)))
-        for column, rows in enumerate(self.touched):
-            moved = self.errors(logs + step * np.eye(len(logs))[column], rows)
-            slopes[rows, column] = (self._robust(moved, rows) - here[rows]) / step
-        return np.vstack([slopes, np.diag(PRIOR_WEIGHT / ((HIGH - LOW) / 2))])
-
-
-def fit(left_out: str | None) -> np.ndarray:
-    runs, logs = [run for run in shipped_runs() if run.source != left_out], PRIOR
-    for _ in range(SEARCH_ROUNDS):
-        problem = Problem(runs, logs)
-        logs = least_squares(problem.residuals, logs, problem.jacobian, (LOW, HIGH), ftol=1e-3, max_nfev=25).x
+def _descend(measurements: Sequence[Measurement], logs: np.ndarray, along: np.ndarray, priors: Priors) -> np.ndarray:
+    for _ in range(STEPS):
+        logs = solve(measurements, Linearised(logs, log_errors(measurements, logs), along), priors, REACH)
     return logs
 
 
-def held_out_trials(fits: dict[str, np.ndarray], spread: Spread | None = None) -> list[Trial]:
-    runs = [run for run in shipped_runs() if run.source in fits]
-    return [try_run(run, resolve(run.scenario, catalog_with(fits[run.source], spread))) for run in runs]
+def _rounded(logs: np.ndarray) -> dict[str, float]:
+    return {name: float(f"{value:.3g}") for name, value in zip(Constants._fields, np.exp(logs), strict=True)}
 
 
-def fit_spread(trials: Sequence[Trial]) -> Spread:
-    """The range with the least quantile loss at both ends, with sources weighted as in the fit."""
-    timed = [trial for trial in trials if trial.speed_error is not None]
-    shortfalls = np.array([math.log1p(trial.speed_error or 0) for trial in timed])
-    traits = [(trial.speed.evidence, overhead_share(trial.speed.causes_s)) for trial in timed]
-    weights = source_weights([trial.run for trial in timed])
-    # The widths are linear in the four numbers, so each run needs only its four coefficients.
-    units = np.array([[log_widths(Spread(*unit), *trait) for unit in np.eye(4)] for trait in traits])
-
-    def loss(point: tuple[float, ...]) -> float:
-        excess = np.stack([shortfalls, -shortfalls], axis=1) - np.einsum("k,rke->re", point, units)
-        return float(weights @ np.maximum((1 - TAIL_SHARE) * excess, -TAIL_SHARE * excess).sum(axis=1))
-
-    widths = np.arange(0.02, 0.32, 0.01)
-    best = min(product(widths, widths, np.arange(0, 0.8, 0.05), np.arange(0, 0.4, 0.02)), key=loss)
-    return Spread(*(round(float(value), 2) for value in best))
+def fit(runs: Sequence[Run], priors: Priors) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """On all the runs, and then without each lab. Those fits start from the first, and reuse its slopes."""
+    logs = priors.usual
+    for _ in range(ROUNDS):
+        measurements = measurements_of(runs, logs)
+        along = slopes(measurements, logs)
+        logs = _descend(measurements, logs, along, priors)
+    without = {}
+    for lab in sorted({run.lab for run in runs}):
+        rows = [row for row, each in enumerate(measurements) if each.run.lab != lab]
+        without[lab] = _descend([measurements[row] for row in rows], logs, along[rows], priors)
+    return logs, without
 
 
-def write(logs: np.ndarray, spread: Spread, trials: Sequence[Trial]) -> None:
-    for name, value in zip(Constants._fields, np.exp(logs), strict=True):
-        DOCUMENT["constants"][name]["value"] = float(f"{value:.3g}")
-    DOCUMENT["spread"] = spread._asdict()
-    overall = {name: value for name, value in figures(trials).items() if name.startswith(("speed", "range", "rank"))}
-    DOCUMENT["held_out"] = {name: round(value or 0, 4) for name, value in overall.items()}
-    DOCUMENT["held_out_by_source"] = {
-        source: round(figures(group)["speed_median"] or 0, 4) for source, group in by_source(trials).items()
+def held_out_trials(runs: Sequence[Run], without: dict[str, np.ndarray]) -> list[Trial]:
+    catalogs = {
+        lab: catalog_with(logs, labs_by_trait(run for run in runs if run.lab != lab)) for lab, logs in without.items()
     }
-    FIT_FILE.write_text(tomlkit.dumps(DOCUMENT))
+    return [try_run(run, resolve(run.scenario, catalogs[run.lab])) for run in runs]
+
+
+def _figures(trials: Sequence[Trial], *, prefixes: tuple[str, ...] = ("",)) -> dict[str, float]:
+    known = {name: value for name, value in figures(trials).items() if value is not None}
+    return {name: round(value, 4) for name, value in known.items() if name.startswith(prefixes)}
+
+
+def write_errors(held_out: Sequence[Trial], unfitted: Sequence[Trial]) -> None:
+    medians = ("speed_median", "memory_median")
+    tables = {
+        "held_out": {"all": _figures(held_out)} | {kind: _figures(group) for kind, group in by_kind(held_out).items()},
+        "priors": {
+            kind: _figures(group, prefixes=medians) for kind, group in ({"all": unfitted} | by_kind(unfitted)).items()
+        },
+        "speed_by_source": {
+            source: error
+            for source, group in by_source(held_out).items()
+            if (error := _figures(group).get("speed_median")) is not None
+        },
+    }
+    heading = "# Written by `make fit`: errors with each lab left out in turn, and those of the unfitted priors.\n\n"
+    (DATA / "held_out.toml").write_text(heading + tomlkit.dumps(tables))
+
+
+def write_held_out_constants(without: dict[str, np.ndarray]) -> None:
+    with HELD_OUT_CONSTANTS.open("w", newline="") as file:
+        writer = csv.DictWriter(file, ["lab", *Constants._fields], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({"lab": lab, **_rounded(logs)} for lab, logs in without.items())
 
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    sources = sorted({run.source for run in shipped_runs() if run.scored_speed})
-    with ProcessPoolExecutor() as pool:
-        logs, *others = pool.map(fit, [None, *sources])
-    fits = dict(zip(sources, others, strict=True))
-    spread = fit_spread(held_out_trials(fits))
-    trials = held_out_trials(fits, spread)
-    write(logs, spread, trials)
-    errors = [abs(trial.speed_error) for trial in trials if trial.speed_error is not None]
-    print(f"Wrote {FIT_FILE.name}. Held out: median error {np.median(errors):.1%}, mean {mean(errors):.1%}.")
+    document: Any = tomlkit.parse((DATA / "fit.toml").read_text())
+    rows = [document["constants"][name].unwrap() for name in Constants._fields]
+    priors = Priors(np.log([row["prior"] for row in rows]), *np.log([row["bounds"] for row in rows]).T)
+    runs = shipped_runs()
+    logs, without = fit(runs, priors)
+    held_out = with_unseen_ranges(held_out_trials(runs, without))
+    for name, value in _rounded(logs).items():
+        document["constants"][name]["value"] = value
+    document["spread"] = fit_spread(held_out)._asdict()
+    document["labs_by_trait"] = labs_by_trait(runs)
+    (DATA / "fit.toml").write_text(tomlkit.dumps(document))
+    write_held_out_constants(without)
+    unfitted = catalog_with(priors.usual)
+    write_errors(held_out, [try_run(run, resolve(run.scenario, unfitted)) for run in runs])
+    print("Held out:", *(f"{name} {value:.1%}" for name, value in _figures(held_out).items()), sep="\n  ")
 
 
 if __name__ == "__main__":

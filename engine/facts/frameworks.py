@@ -13,6 +13,7 @@ _EVERYONES_BLOCKS = ("attention", "latent_attention", "mlp", "experts")
 class Framework(NamedTuple):
     name: str
     launcher: Literal["megatron", "torchtitan", "trainer", "script"] = "script"
+    is_for_fine_tuning: bool = False  # errors are reported by kind of run
 
     # Layouts
     axes: tuple[str, ...] = ()  # the parallelism that is searched, besides dp
@@ -21,6 +22,7 @@ class Framework(NamedTuple):
     hybrid_sharding: bool = True
     sequence_parallel: bool = True
     splits_context_by_head: bool = False  # Ulysses, where cp divides the heads; otherwise a ring
+    pads_for_cp: bool = False  # so cp need not divide the sequence
     balances_stages: bool = False  # it splits the pipeline by work, counting the output layer
     tp_splits_kv_heads: bool = False  # tp can't exceed the KV heads
     ties_across_stages: bool = True
@@ -33,6 +35,11 @@ class Framework(NamedTuple):
     split_states: StateStyle | None = None  # where they differ under tp, pp or ZeRO-1
     leaves_to_deepspeed: bool = False  # ZeRO-1 and offload, which PyTorch lacks or does all or nothing
     syncs_each_batch: bool = True
+    accumulates_in_fp32: bool = False  # the whole gradients that it keeps between syncs; otherwise 16-bit
+    fuses_optimizer: bool = True  # otherwise a step makes a copy of one of the optimizer's states
+    upcasts_for_qlora: bool = False  # peft raises what is not quantised to FP32, unless the weights are sharded
+    # With adapters on sharded weights, each recomputed layer holds twice its input. Three labs' runs show it.
+    keeps_frozen_inputs: bool = False
     offers_qlora: bool = False
     quantises_experts: bool = True
     offloads_activations: bool = False
@@ -43,6 +50,8 @@ class Framework(NamedTuple):
     fused_kernels: bool = False
     fuses_gate: bool = True  # its fused kernels include the gated activation
     compiles: bool = False
+    compiles_loss: bool = False  # with the model, when that is compiled
+    offers_cuda_graphs: bool = False
     compile_helps: bool = True
     fuses_loss: bool = False
     fused_logit_bytes: float = 0  # held for each logit by its fused loss; 0 if it works chunk by chunk

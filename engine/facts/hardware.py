@@ -11,6 +11,9 @@ from llmplan.engine.units import GB
 ARCHITECTURES = ("volta", "turing", "ampere", "ada", "hopper", "blackwell", "cdna", "gaudi", "other")
 # About the median of measured over rated matmul speed among the catalog's data-centre cards.
 TYPICAL_MATMUL_SHARE = 0.75
+# Tensor cores under so many times the FP32 rate, as on GeForce, the L40 and the H20, run near their peak.
+_MODEST_TENSOR_RATIO = 3.5
+_MODEST_MATMUL_SHARE = 0.94  # the L40's
 # PyTorch sees 0.5 to 0.8 GiB less than nvidia-smi does; AMD's figures are already PyTorch's.
 NVIDIA_DRIVER_GIB = 0.5
 # Host-to-GPU copy rates over PCIe 3, 4 and 5, from Azure's health checks.
@@ -77,10 +80,17 @@ class Gpu(Entry):
         return self.training_tflops < 0.6 * self.rule_tflops
 
     @property
+    def tensor_cores(self) -> str:
+        """The architecture whose kernels it runs like. Workstation Blackwell has the older kind of tensor core."""
+        if self.fp32_tflops and self.training_tflops < _MODEST_TENSOR_RATIO * self.fp32_tflops:
+            return "modest"
+        return "other" if self.link == "pcie" and self.architecture != "hopper" else self.architecture
+
+    @property
     def matmul_share(self) -> float:
         """Capped at 1: GeForce cards measure above their peak by clocking above their rating."""
         if self.matmul_tflops is None:
-            return TYPICAL_MATMUL_SHARE
+            return _MODEST_MATMUL_SHARE if self.tensor_cores == "modest" else TYPICAL_MATMUL_SHARE
         return min(1.0, self.matmul_tflops / self.training_tflops)
 
     @property

@@ -134,7 +134,7 @@ class Keys(BaseModel):
         "How tokens reach their experts. DeepEP sends one copy to each node.")] = "alltoall"
     sync_each_batch: Annotated[bool | None, Key("Training", FLAG,
         "Shard gradients after every micro-batch. Otherwise FSDP keeps them whole while it accumulates.",
-        "false only for hf")] = None
+        "true, but false for hf and generic when zero is set")] = None
     measured_tokens_per_s_per_gpu: Annotated[float | None, Key("Training", number(0.001, 1e9),
         "A measured speed, which replaces the predicted one.", label="measured tok/s/GPU")] = None
     speed_factor: Annotated[float | None, Key("Training", number(0.001, 100),

@@ -57,10 +57,11 @@ def _check_against_blocks(pins: Scenario, rules: Sequence[Divides]) -> None:
         raise InputError(f"{pins.ep} needs a model with experts; try 1", "ep")
 
 
-def _check_against_model(pins: Scenario, layers: int, seq_len: int) -> None:
+def _check_against_model(pins: Scenario, layers: int, seq_len: int, *, pads_rows: bool) -> None:
     _require("pp", pins.pp, lambda pp: pp <= layers, divisors(pins.gpus), f"exceeds the {layers} layers")
-    halves = f"times 2 must divide seq_len ({seq_len:,})"
-    _require("cp", pins.cp, lambda cp: splits_sequence(seq_len, cp), divisors(seq_len), halves)
+    if not pads_rows:
+        halves = f"times 2 must divide seq_len ({seq_len:,})"
+        _require("cp", pins.cp, lambda cp: splits_sequence(seq_len, cp), divisors(seq_len), halves)
     most_vpp = 1 if pins.pp == 1 else (layers + END_SLOTS) // (pins.pp or 2)
     rule = "needs pp above 1" if pins.pp == 1 else f"makes more chunks than the {layers} layers can fill"
     _require("vpp", pins.vpp, lambda vpp: vpp <= max(1, most_vpp), range(1, most_vpp + 1), rule)
@@ -103,7 +104,7 @@ def _check_against_batch(pins: Scenario, recipe: Recipe, batch: int, most_dp: in
 
 def check_pins(pins: Scenario, rules: Sequence[Divides], layers: int, recipe: Recipe, data: Data) -> None:
     _check_against_blocks(pins, rules)
-    _check_against_model(pins, layers, data.seq_len)
+    _check_against_model(pins, layers, data.seq_len, pads_rows=recipe.framework.pads_for_cp)
     _check_against_batch(pins, recipe, data.global_batch, _check_against_gpus(pins))
     if recipe.offload == "all" and pins.zero not in (None, 3):
         raise InputError("all needs zero = 3; use that, or offload = optimizer", "offload")

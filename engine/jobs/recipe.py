@@ -61,7 +61,7 @@ class Recipe(NamedTuple):
         framework = self.framework
         if framework.leaves_to_deepspeed and (zero == 1 or self.offload != "none"):
             return "deepspeed"
-        if framework.split_states and (zero == 1 or is_model_parallel):
+        if framework.split_states and (zero == 1 or (is_model_parallel and zero < 3)):
             return framework.split_states
         return framework.states
 
@@ -71,12 +71,12 @@ class Recipe(NamedTuple):
         return "full" if recompute == "full" else "none"
 
     def kernels(self, *, autocast: bool = False) -> Kernels:
-        """Under `autocast`, FP32 weights are cast as they are used."""
+        """With `autocast`, the stream is FP32. Mixed precision casts it for each product, and pure bf16 doesn't."""
         framework, is_fused = self.framework, self.compiled or self.fused_kernels
         return Kernels(
-            value_bytes=self.value_bytes,
+            value_bytes=FP32_BYTES if autocast and not self.is_mixed else self.value_bytes,
             stream_bytes=FP32_BYTES if autocast else self.value_bytes,
-            recasts_inputs=autocast and not is_fused,
+            recasts_inputs=autocast and self.is_mixed and not is_fused,
             fp8=self.precision == "fp8",
             saves_fp8_inputs=self.precision == "fp8" and framework.fuses_fp8_casts,
             fused=is_fused,
@@ -88,6 +88,7 @@ class Recipe(NamedTuple):
             fused_loss=self.fused_loss,
             fused_logit_bytes=framework.fused_logit_bytes,
             compiled=self.compiled,
+            compiles_loss=self.compiled and framework.compiles_loss,
             fp32_logits=self.fp32_logits,
             pads_vocabulary=framework.pads_vocabulary or self.compiled,
         )
@@ -115,7 +116,8 @@ def recipe_of(scenario: Scenario, catalog: Catalog, gpu: Gpu, kinds: Iterable[st
         "compiled": framework.compiles,
         "fused_loss": framework.fuses_loss,
         "fused_kernels": framework.fused_kernels,
-        "sync_each_batch": framework.syncs_each_batch,
+        # Where the planner chooses the sharding, its export turns this on.
+        "sync_each_batch": framework.syncs_each_batch or scenario.zero is None,
         "offload_activations": framework.offloads_activations,
     }
     values: dict[str, Any] = {key: getattr(scenario, key) for key in Recipe._fields}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.operations.setting import FP32_BYTES
 from llmplan.engine.step.stages import Stage
 from llmplan.engine.step.states import BytesPerParam, GpuShare
 from llmplan.engine.units import GIB
@@ -49,8 +50,6 @@ def _fsdp_bytes(job: Job, layout: Layout, stage: Stage, share: GpuShare, per_par
             total += stage.ends.in_use_bytes(value_bytes) / layout.tp + 2 * layer_bytes
     if layout.pp > 1:
         total += per_param.gradient * (share.trained - share.trained_shard)
-    elif is_gathered and layout.accumulation > 1 and not recipe.sync_each_batch:
-        total += value_bytes * share.trained
     if is_gathered:  # a layer's gradients, and their copy for scattering
         total += (value_bytes + per_param.gradient) * layer_trained
     return total
@@ -75,6 +74,15 @@ def weight_buffer_bytes(job: Job, layout: Layout, stage: Stage, share: GpuShare,
         layer_params, _, _ = _largest_layer(layout, stage, job.recipe.value_bytes)
         total += job.recipe.value_bytes * layer_params * _LARGEST_MATRIX_SHARE
     return total
+
+
+def unsynced_gradient_bytes(job: Job, layout: Layout, share: GpuShare, per_param: BytesPerParam) -> float:
+    """FSDP keeps whole gradients, in place of their shards, until a step's last micro-batch."""
+    recipe = job.recipe
+    is_sharded = per_param.style == "torch" and layout.zero >= 2 and layout.shard_size > 1 and layout.pp == 1
+    if not is_sharded or layout.accumulation == 1 or recipe.sync_each_batch:
+        return 0
+    return (FP32_BYTES if recipe.framework.accumulates_in_fp32 else recipe.value_bytes) * share.trained
 
 
 def message_bytes_per_token(job: Job, layout: Layout, largest: Mapping[str, float]) -> float:

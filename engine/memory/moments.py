@@ -5,10 +5,12 @@ from typing import NamedTuple
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory import buffers
 from llmplan.engine.memory.activations import LayerBytes, layer_bytes
+from llmplan.engine.memory.allocator import slack_bytes, squeezed
 from llmplan.engine.operations.setting import FP32_BYTES, Shard
 from llmplan.engine.step.phase import PlacedPhase, share_of
 from llmplan.engine.step.stages import Stage, micro_batches_in_flight
 from llmplan.engine.step.states import BytesPerParam, GpuShare, resident_states
+from llmplan.engine.units import GIB
 
 MOMENTS = (
     "the end of the forward pass",
@@ -53,7 +55,6 @@ class StagePeak(NamedTuple):
     per_param: BytesPerParam
     activations: Activations
     moments: tuple[Moment, ...]  # in the order of MOMENTS
-    slack_share: float
     slack_bytes: float
     reserved_bytes: float
 
@@ -68,6 +69,7 @@ class _Gradients(NamedTuple):
 class PhaseMemory:
     def __init__(self, placed: PlacedPhase) -> None:
         self.placed, self.job = placed, placed.job
+        self._capacity_bytes = self.job.cluster.gpu.capacity_gib * GIB
         self._layers: dict[tuple[int, bool, str, bool], tuple[LayerBytes, ...]] = {}
 
     def layers(self, tp: int, sequence_parallel: bool, recompute: str, autocast: bool) -> tuple[LayerBytes, ...]:
@@ -84,6 +86,9 @@ class PhaseMemory:
     def _autocasts(self, zero: int, per_param: BytesPerParam) -> bool:
         """FP32 weights that are cast as they are used. FSDP casts them as it gathers them instead."""
         recipe = self.job.recipe
+        if recipe.method == "qlora":
+            is_sharded = zero >= per_param.weights_shard_from
+            return recipe.framework.upcasts_for_qlora and recipe.value_bytes < FP32_BYTES and not is_sharded
         return recipe.is_mixed and not recipe.is_lora and zero < 2 and per_param.style == "torch"
 
     def _activations(self, layout: Layout, stage: Stage, autocast: bool) -> Activations:
@@ -108,6 +113,8 @@ class PhaseMemory:
         offloaded = 0.0
         if self.job.recipe.offload_activations and stage.layers > _LIVE_LAYERS:
             offloaded = tokens * in_flight * kept_input * (1 - _LIVE_LAYERS / stage.layers)
+        if self.job.recipe.is_lora and layout.zero == 3 and self.job.recipe.framework.keeps_frozen_inputs:
+            kept += kept_input
         saved = tokens * in_flight * kept - offloaded
         return Activations(
             tokens, in_flight, kept, saved, tokens * by_ends, tokens * rebuilt, offloaded, logits, tokens * messages
@@ -120,17 +127,20 @@ class PhaseMemory:
         if job.recipe.precision == "fp8":
             are_all_live = layout.zero < 3 or layout.pp > 1
             copies += _FP8_BYTES * in_layers * (1 if are_all_live else _LIVE_LAYERS / max(_LIVE_LAYERS, stage.layers))
-        if autocast:
+        if autocast and job.recipe.is_mixed:
             in_output = job.shape.embedding_weights / layout.tp if stage.is_last else 0
-            copies += job.recipe.value_bytes * (in_output + (0 if layout.recompute == "full" else in_layers))
+            are_layers_copied = layout.recompute != "full" and not job.recipe.is_lora
+            copies += job.recipe.value_bytes * (in_output + (in_layers if are_layers_copied else 0))
         return copies
 
     def _step_copy_bytes(self, layout: Layout, share: GpuShare, per_param: BytesPerParam) -> float:
-        """DeepSpeed makes an FP32 copy of its gradients to step with. Fused AdamW needs none."""
-        recipe = self.job.recipe
-        if per_param.style != "deepspeed" or not recipe.is_mixed or recipe.offload != "none":
+        """DeepSpeed makes an FP32 copy of its gradients to step with. Only unfused AdamW copies a state."""
+        recipe, owned = self.job.recipe, share.owned(layout.zero)
+        if recipe.offload != "none":
             return 0
-        owned = share.owned(layout.zero)
+        if per_param.style != "deepspeed" or not recipe.is_mixed:
+            is_copied = recipe.optimizer == "adamw" and not recipe.framework.fuses_optimizer
+            return per_param.weight * owned if is_copied else 0
         return FP32_BYTES * (min(owned, buffers.DEEPSPEED_LIVE_PARAMS) if layout.zero == 3 else owned)
 
     def _gradients(
@@ -145,6 +155,8 @@ class PhaseMemory:
             # A new gradient for the embedding exists beside the one it is added to; twice over when tied.
             copies = 2 if is_tied and layout.pp == 1 else 0 if are_fresh else 1
             at_end += copies * embedding * (per_param.gradient if autocast else job.recipe.value_bytes)
+        if unsynced := buffers.unsynced_gradient_bytes(job, layout, share, per_param):
+            whole = max(whole, unsynced)
         if not are_fresh or not share.trained:
             return _Gradients(whole, whole, whole, at_end)
         of_embedding = whole * embedding / share.trained
@@ -152,19 +164,13 @@ class PhaseMemory:
         before_embedding = whole - of_embedding if stage.is_first and not is_tied else whole
         return _Gradients(0, after_output, before_embedding, at_end)
 
-    def _slack_share(self, layout: Layout) -> float:
-        """Blocks that were used on another stream, as tp's collectives use them, come back late."""
-        constants = self.job.catalog.calibration.constants
-        share = constants.allocator_slack
-        if layout.tp > 1 and not self.job.recipe.framework.overlaps_tp:
-            share += constants.allocator_slack_tp
-        return share
-
     def stage_peak(self, layout: Layout, stage: Stage) -> StagePeak:
         job, share = self.job, share_of(stage, layout)
         per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
         autocast = self._autocasts(layout.zero, per_param)
         weights, whole_gradients, optimizer = resident_states(job.recipe, share, per_param, layout.zero)
+        if autocast and job.recipe.is_lora:  # the embedding and the output layer, raised to FP32
+            weights += stage.ends.frozen_bytes
         in_use = weights + self._weight_copy_bytes(layout, stage, share, autocast)
         gradients = self._gradients(layout, stage, share, per_param, whole_gradients, autocast)
         held = self._activations(layout, stage, autocast)
@@ -177,9 +183,7 @@ class PhaseMemory:
             at_end = Moment(weights, gradients.before_embedding, optimizer, held.rebuilt, 0, busy)
         stepping_gradients = whole_gradients + self._step_copy_bytes(layout, share, per_param)
         moments = (at_loss, going_back, at_end, Moment(weights, stepping_gradients, optimizer, 0, 0, working))
-        # The allocator can't reuse every hole that short-lived tensors leave.
-        short_lived = max(at_loss.activations + at_loss.logits, going_back.activations) + busy
-        slack_share = self._slack_share(layout)
-        slack_bytes = slack_share * short_lived
-        reserved_bytes = max(map(sum, moments)) + slack_bytes
-        return StagePeak(stage, share, per_param, held, moments, slack_share, slack_bytes, reserved_bytes)
+        tensor_bytes = max(map(sum, moments))
+        slack = slack_bytes(job, layout, max(at_loss.activations, going_back.activations), held.logits)
+        slack = squeezed(slack, room_bytes=self._capacity_bytes - buffers.runtime_bytes(layout) - tensor_bytes)
+        return StagePeak(stage, share, per_param, held, moments, slack, tensor_bytes + slack)

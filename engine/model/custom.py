@@ -57,6 +57,7 @@ def own_shape(given: Mapping[str, Any]) -> Shape:
         "vocab": SMALL_VOCAB,
         "norm": "rms" if gated else "layer",
         "dropout": not gated,
+        "blocks": {} if gated else {"attention": {"rotary": False}},  # GPT learns its positions
     }
     return _shape(usual | dict(given))
 

@@ -13,6 +13,7 @@ FLASH_BACKWARD = 2.5
 _DROPOUT_MASK_BYTES = 1
 _EAGER_SCORE_PASSES = 2  # scaling, masking and casting each pass over the scores again
 _EAGER_SCORE_LAUNCHES = 6
+_SCORE_GRADIENTS_SHARE = 4 / 3  # of what is saved: softmax has two FP32 gradients in hand, to six bytes saved
 
 
 class Mask(NamedTuple):
@@ -119,6 +120,7 @@ class Attention(Operation):
             saved_input_bytes=input_bytes,
             saved_inner_bytes=score_bytes,
             output_bytes=output_bytes,
+            scratch_bytes=_SCORE_GRADIENTS_SHARE * score_bytes,
             cache_bytes=self._cache_bytes(setting, shard),
         )
 

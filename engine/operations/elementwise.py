@@ -46,7 +46,8 @@ class Activation(Operation):
             form = _UNGATED["usual" if kernels.fused else self.style]
         tensor_bytes = self.width / shard.tp * kernels.value_bytes
         work = Moved("fused" if form.launches == 1 else "eager", form.moved * tensor_bytes, launches=form.launches)
-        return Cost((work,), saved_bytes=form.saved * tensor_bytes)
+        gradients = 3 if self.is_gated else 2  # going back: its output's, and each input's
+        return Cost((work,), saved_bytes=form.saved * tensor_bytes, scratch_bytes=gradients * tensor_bytes)
 
 
 @dataclass(frozen=True)

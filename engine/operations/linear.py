@@ -74,7 +74,7 @@ class Linear(Operation):
         if setting.kernels.fuses_adapters:
             return [*products, Moved("fused", rows * outputs * adapters.value_bytes, launches=0)]
         # peft casts the input to its FP32 weights' type, and the sum back, even under autocast.
-        moved_bytes = rows * (inputs + outputs) * FP32_BYTES
+        moved_bytes = rows * (inputs + outputs) * (FP32_BYTES + setting.kernels.value_bytes)
         return [*products, Moved("adapter", moved_bytes, launches=_EAGER_ADAPTER_LAUNCHES)]
 
     def _work(self, setting: Setting, shard: Shard) -> list[Work]:

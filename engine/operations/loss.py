@@ -9,6 +9,7 @@ from llmplan.engine.operations.work import Moved
 
 CHUNK_TOKENS = 1024
 _EAGER_TENSORS = 3  # the log-probabilities, and two gradients while going back
+_COMPILED_TENSORS = 2
 # Passes over the logits, forward and backward together.
 _FUSED_PASSES = 4
 _EAGER_PASSES = 8
@@ -32,7 +33,8 @@ class Loss(Operation):
             moved_bytes = _EAGER_PASSES * value_bytes
         tokens_at_once: float = math.inf
         if not kernels.fused_loss:
-            bytes_per_logit = _EAGER_TENSORS * value_bytes + (kernels.value_bytes if self.has_softcap else 0.0)
+            tensors = _COMPILED_TENSORS if kernels.compiles_loss else _EAGER_TENSORS
+            bytes_per_logit = tensors * value_bytes + (kernels.value_bytes if self.has_softcap else 0.0)
         elif kernels.fused_logit_bytes:
             bytes_per_logit = kernels.fused_logit_bytes
         else:

@@ -22,6 +22,7 @@ class Kernels(NamedTuple):
     fused_loss: bool = False
     fused_logit_bytes: float = 0  # held for each logit by the fused loss; 0 if it works chunk by chunk
     compiled: bool = False
+    compiles_loss: bool = False
     fp32_logits: bool = True
     pads_vocabulary: bool = False
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from llmplan.engine.jobs.data import divisors
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import SEARCHED_KEYS
+from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.planning import Plan, plan_changed
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.search.counts import whole_nodes
@@ -12,6 +14,7 @@ from llmplan.engine.search.counts import whole_nodes
 # What a change costs, beyond time. The order of the list follows this first.
 SAME_TRAINING, MORE_HARDWARE, OTHER_NUMERICS, OTHER_TRAINING = range(4)
 _LEAST_SEQ_LEN = 512
+_MOST_CP_TRIES = 6
 
 
 class Remedy(NamedTuple):
@@ -20,25 +23,35 @@ class Remedy(NamedTuple):
     prediction: Prediction
 
 
+def other_frameworks(job: Job) -> Iterator[dict[str, object]]:
+    """The one that people move to for this kind of job: Unsloth for adapters on one GPU, Megatron for many GPUs."""
+    recipe, is_single = job.recipe, job.cluster.gpus == 1
+    if recipe.is_lora == is_single:
+        other = job.catalog.frameworks["unsloth" if is_single else "megatron"]
+        if other.name != recipe.framework.name and all(map(other.can_run, architecture_of(job.shape).kinds)):
+            yield {"framework": other.name}
+
+
 def _options(planned: Plan) -> Iterator[tuple[int, list[dict[str, object]]]]:
     """Each a list of ever stronger changes of one key, of which the first that works is offered."""
     job, recipe = planned.job, planned.job.recipe
-    for key in ("fused_loss", "flash_attention", "compiled"):
+    for key in ("fused_loss", "flash_attention", "fused_kernels", "compiled", "sync_each_batch", "offload_activations"):
         if not getattr(recipe, key):
             yield SAME_TRAINING, [{key: True}]
     for key in (*SEARCHED_KEYS, "sequence_parallel"):
         if job.scenario.has(key):
             yield SAME_TRAINING, [{key: None}]
-    if recipe.framework.name != "megatron" and not recipe.is_lora and job.cluster.gpus > 1:
-        yield SAME_TRAINING, [{"framework": "megatron"}]
+    yield from ((SAME_TRAINING, [changes]) for changes in other_frameworks(job))
+    if "cp" in recipe.framework.pinned_axes and not job.scenario.has("cp"):
+        yield SAME_TRAINING, [{"cp": cp} for cp in divisors(job.cluster.gpus)[1:_MOST_CP_TRIES]]
     offloads = ("optimizer", "all") if 3 in recipe.framework.zero_stages else ("optimizer",)
     yield SAME_TRAINING, [{"offload": offload} for offload in offloads]
     if planned.min_gpus:
         fewest = max(planned.min_gpus, whole_nodes(job.cluster.gpus + 1, job.cluster.gpus_per_node))
         yield MORE_HARDWARE, [{"gpus": planned.min_gpus}, {"gpus": fewest}, {"gpus": 2 * job.cluster.gpus}]
     if recipe.optimizer == "adamw" and not recipe.is_lora:
-        yield OTHER_NUMERICS, [{"optimizer": "adamw-8bit"}]
-    yield OTHER_NUMERICS, [{"precision": "bf16" if recipe.precision == "fp32" else "pure-bf16"}]
+        yield OTHER_NUMERICS, [{"optimizer": "adamw-8bit"}, {"optimizer": "paged-adamw-8bit"}]
+    yield OTHER_NUMERICS, [{"precision": "bf16" if recipe.precision in ("fp32", "tf32") else "pure-bf16"}]
     if recipe.method != "qlora":
         yield OTHER_TRAINING, [{"method": "lora"}, {"method": "qlora"}]
     shorter = (job.data.seq_len >> halvings for halvings in range(1, 5))

@@ -11,10 +11,14 @@ from llmplan.engine.jobs.job import Job
 class Run(NamedTuple):
     id: str
     source: str
+    lab: str  # whose cluster and software made it: its runs are not independent
     year: str
     label: str
     scenario: Scenario
     tokens_per_s_per_gpu: float | None
+    step_s: float | None
+    generation_s: float | None  # this and the next are parts of step_s
+    train_s: float | None
     memory_gib: float | None
     memory_kind: str | None
     outcome: str | None
@@ -25,6 +29,10 @@ class Run(NamedTuple):
     @property
     def scored_speed(self) -> float | None:
         return None if self.weak else self.tokens_per_s_per_gpu
+
+    @property
+    def is_timed(self) -> bool:
+        return not self.weak and bool(self.tokens_per_s_per_gpu or self.step_s)
 
 
 class Campaign(NamedTuple):

@@ -9,7 +9,7 @@ from llmplan.engine.inputs.keys import RECOMPUTE_MODES
 from llmplan.engine.jobs.data import divisors
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
-from llmplan.engine.jobs.legality import END_SLOTS, broken_rule, expert_count, rule_text, splits_sequence
+from llmplan.engine.jobs.legality import END_SLOTS, broken_rule, expert_count, rule_text
 from llmplan.engine.operations.base import Divides
 from llmplan.engine.operations.setting import Shard
 
@@ -99,7 +99,7 @@ class Space:
             return "accumulation × dp doesn't divide the global batch"
         if job.data.global_batch % (dp * (pins.micro_batch or 1)):
             return "micro_batch × dp doesn't divide the global batch"
-        if not splits_sequence(job.data.seq_len, cp) or (cp > 1 and not pins.cp and job.data.seq_len % (2 * cp * tp)):
+        if not pins.cp and cp > 1 and job.data.seq_len % (2 * cp * tp):
             return "2 × cp doesn't divide seq_len"
         if pp > 1 and not pins.pp and job.shape.tied_embeddings and not self.framework.ties_across_stages:
             return "tied embeddings can't span stages"
@@ -117,6 +117,8 @@ class Space:
         elif replicas == 1 and self._experts == 1:
             stages = stages[:1]
         hybrid = [nodes * cluster.gpus_per_node // tp for nodes in _HYBRID_NODES if self.framework.hybrid_sharding]
+        if pins.zero is not None:  # "ZeRO-3" means over every GPU, unless shard_size says otherwise
+            hybrid = []
         sizes = [replicas, *(size for size in hybrid if 1 < size < replicas and replicas % size == 0)]
         return tuple(
             (zero, size)

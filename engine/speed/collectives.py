@@ -12,8 +12,6 @@ from llmplan.engine.units import GB
 # Measured all-gather rates over the link's one-way rating (NVIDIA's nccl-tests timings; AMD's for xGMI).
 NVLINK_SHARE = {2: 0.57, 3: 0.64, 4: 0.71}  # small groups get fewer channels
 LINK_SHARE = 0.75
-PCIE_PAIR_SHARE = 0.55
-PCIE_SHARE = 0.36
 PCIE5_ONE_WAY_GB_S = 64  # between bridged pairs
 # NCCL's own latency model (src/graph/tuning.cc), for a ring.
 CALL_LATENCY_S = 14e-6
@@ -58,6 +56,7 @@ class Fabric:
         self.straddles = cluster.gpus > self.island and not cluster.is_rack
         self.card_bytes_per_s = cluster.network_gbit_per_gpu / 8 * GB * constants.network_share
         self.congestion = constants.network_congestion
+        self.pcie_share = constants.pcie_share
         self._routes: dict[tuple[int, int], Route] = {}
 
     def _local_bytes_per_s(self, members: int, span: int) -> float:
@@ -69,7 +68,7 @@ class Fabric:
             if gpu.link_domain_size > 2 or span <= 2:
                 return NVLINK_SHARE.get(members, LINK_SHARE) * one_way
             one_way = PCIE5_ONE_WAY_GB_S * GB
-        return one_way * (PCIE_PAIR_SHARE if span <= 2 else PCIE_SHARE)
+        return one_way * self.pcie_share
 
     def route(self, size: int, stride: int) -> Route:
         if route := self._routes.get((size, stride)):

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from llmplan.engine.blocks.base import block_class
 from llmplan.engine.facts.constants import Spread
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.model.architecture import architecture_of
 
 _UNCERTAIN_CAUSES = (
     "tp_traffic",
@@ -14,10 +16,7 @@ _UNCERTAIN_CAUSES = (
     "dp_traffic",
     "offload",
 )
-# GPUs that the fitted runs were made on, with their close siblings. A test holds these to the runs.
-WELL_MEASURED_GPUS = ("a100-40gb", "a100-80gb", "h100-sxm", "h100-96gb", "h200", "h800", "gh200")
-THINLY_MEASURED_GPUS = ("b200", "gb200", "b300", "mi300x", "mi325x", "mi355x", "rtx-4090")
-_MEASURED_FRAMEWORKS = ("megatron", "megatron-deepspeed", "torchtitan", "fsdp", "nanotron")
+_LABS_FOR_GOOD_EVIDENCE = 3
 # Where no run speaks, the range for thin evidence is widened by this much. A judgement, not a fit.
 NO_EVIDENCE_WIDENING = 1.5
 
@@ -27,18 +26,33 @@ class Evidence(NamedTuple):
     subject: str = ""
 
 
-def evidence_for(job: Job) -> Evidence:
+def traits_of(job: Job) -> dict[str, str]:
+    """What a measured run must have in common with this one to speak for it, each with its words for a message."""
     gpu, recipe = job.cluster.gpu, job.recipe
-    checks = (
-        ("none", gpu.id not in WELL_MEASURED_GPUS + THINLY_MEASURED_GPUS, f"the {gpu.label}"),
-        ("none", recipe.offload != "none", "offload"),
-        ("none", recipe.precision == "fp32", "FP32 training"),
-        ("thin", gpu.id in THINLY_MEASURED_GPUS, f"the {gpu.label}"),
-        ("thin", job.counts.is_sparse, "models with experts"),
-        ("thin", recipe.is_lora, "LoRA"),
-        ("thin", recipe.framework.name not in _MEASURED_FRAMEWORKS, f"the {recipe.framework.name} framework"),
-    )
-    return next((Evidence(level, subject) for level, applies, subject in checks if applies), Evidence("good"))
+    traits = {
+        f"gpu {gpu.tensor_cores}{' on pcie' if gpu.link == 'pcie' else ''}": f"the {gpu.label}",
+        f"framework {recipe.framework.name}": f"the {recipe.framework.name} framework",
+        f"precision {recipe.precision}": f"{recipe.precision} training",
+        f"method {recipe.method}": f"the {recipe.method} method",
+    }
+    if recipe.offload != "none":
+        traits["offload"] = "offload"
+    if job.counts.is_sparse:
+        traits[f"experts under {recipe.framework.name}"] = f"experts under {recipe.framework.name}"
+    if job.scenario.images_per_example:
+        traits["images"] = "images"
+    kinds = architecture_of(job.shape).kinds
+    return traits | {f"block {kind}": f"models with {block_class(kind).title}" for kind in kinds}
+
+
+def evidence_for(job: Job) -> Evidence:
+    """By the trait that the fewest labs have timed."""
+    labs_by_trait, traits = job.catalog.calibration.labs_by_trait, traits_of(job)
+    rarest = min(traits, key=lambda trait: labs_by_trait.get(trait, 0))
+    labs = labs_by_trait.get(rarest, 0)
+    if labs >= _LABS_FOR_GOOD_EVIDENCE:
+        return Evidence("good")
+    return Evidence("thin" if labs else "none", traits[rarest])
 
 
 def overhead_share(causes_s: dict[str, float]) -> float:
@@ -47,6 +61,8 @@ def overhead_share(causes_s: dict[str, float]) -> float:
 
 def log_widths(spread: Spread, evidence: Evidence, overhead: float) -> tuple[float, float]:
     """Below the prediction, and above it."""
-    added = spread.per_overhead * overhead + spread.thin_evidence * (evidence.level != "good")
+    added = spread.thin_evidence * (evidence.level != "good")
+    below = spread.slower + spread.slower_per_overhead * overhead + added
+    above = spread.faster + spread.faster_per_overhead * overhead + added
     widening = NO_EVIDENCE_WIDENING if evidence.level == "none" else 1
-    return (spread.slower + added) * widening, (spread.faster + added) * widening
+    return below * widening, above * widening

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+from llmplan.engine.facts.hardware import Gpu
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.operations.work import Flops, Moved, Product
 from llmplan.engine.units import GB, TERA
 
 _USUAL_HEAD_DIM = 128
 _NARROW_HEAD_EXPONENT = 0.25  # heads of 64 run at 84% of the rate of heads of 128; no source
+_UNALIGNED_SHARE = 0.5  # of a product's rate, when 8 doesn't divide its width; no source
 _FP32_SHARE_OF_PEAK = 1 / 16  # for a GPU with no FP32 figure: the A100's
 
 
@@ -24,29 +26,37 @@ class Rates:
     def __init__(self, job: Job) -> None:
         self.recipe, self.constants = job.recipe, job.catalog.calibration.constants
         gpu, constants = job.cluster.gpu, self.constants
-        is_data_centre = gpu.link != "pcie"  # workstation Blackwell has the older kind of tensor core
-        self._architecture = gpu.architecture if is_data_centre or gpu.architecture == "hopper" else "other"
+        self._architecture = gpu.tensor_cores
         best = job.cluster.training_tflops * TERA * gpu.matmul_share
         if self.recipe.precision == "fp32":
-            best = TERA * (gpu.fp32_tflops or gpu.training_tflops * _FP32_SHARE_OF_PEAK) * gpu.matmul_share
+            best = TERA * (gpu.fp32_tflops or gpu.training_tflops * _FP32_SHARE_OF_PEAK)
         elif self.recipe.precision == "tf32":
             best *= (gpu.tf32_tflops or 0) / gpu.training_tflops
-        self.flops_per_s = best * getattr(constants, f"matmul_share_{self._architecture}", constants.matmul_share)
-        fp8_gain = (gpu.fp8_tflops or gpu.training_tflops) / gpu.training_tflops - 1
-        self.fp8_flops_per_s = self.flops_per_s * (1 + constants.fp8_gain * fp8_gain)
-        self.attention_flops_per_s = best * self._attention_share()
+        self.flops_per_s = best * self._sustained_share(gpu)
+        rated_gain = (gpu.fp8_tflops or gpu.training_tflops) / gpu.training_tflops - 1
+        is_power_limited = self._architecture in ("blackwell", "cdna")
+        self._fp8_gain = rated_gain * (constants.fp8_gain_power_limited if is_power_limited else constants.fp8_gain)
+        self.attention_flops_per_s = self.flops_per_s * self._attention_share()
         self.bytes_per_s = gpu.memory_bandwidth_gb_s * GB
         fuses_casts = self.recipe.framework.fuses_fp8_casts
         self._fp8_cast_bytes = constants.fp8_cast_bytes if fuses_casts else constants.fp8_cast_bytes_stock
+        fuses_routing = self.recipe.fused_kernels or self.recipe.expert_dispatch == "deepep"
         self._passes = {
             "fused": constants.elementwise_passes,
             "eager": constants.eager_passes,
             "scores": constants.score_passes,
-            "routing": constants.routing_passes,
-            "loss": constants.loss_passes,
-            "adapter": constants.adapter_passes,
-            "unpack": constants.unpack_passes,
+            "routing": constants.routing_passes if fuses_routing else constants.routing_passes_stock,
+            "loss": constants.eager_passes,
+            "adapter": constants.eager_passes,
+            "unpack": constants.eager_passes,
         }
+
+    def _sustained_share(self, gpu: Gpu) -> float:
+        """Of the best product, which is measured in short bursts."""
+        constants = self.constants
+        if self._architecture == "blackwell" and gpu.tdp_w:
+            return min(1.0, constants.blackwell_tflops_per_w * gpu.tdp_w / (gpu.training_tflops * gpu.matmul_share))
+        return getattr(constants, f"matmul_share_{self._architecture}", constants.matmul_share)
 
     def _attention_share(self) -> float:
         """FlashAttention-2 doesn't use the instructions that came with Hopper and Blackwell."""
@@ -54,7 +64,8 @@ class Rates:
         if self._architecture not in ("hopper", "blackwell", "cdna"):
             share = constants.attention_share
         elif kernel == "vendor":
-            share = constants.attention_share_vendor
+            is_blackwell = self._architecture == "blackwell"
+            share = constants.attention_share_blackwell if is_blackwell else constants.attention_share_vendor
         else:
             share = constants.attention_share_stock
         return share * (constants.attention_share_first if kernel == "flash1" else 1)
@@ -62,11 +73,13 @@ class Rates:
     def product_s(self, product: Product) -> Seconds:
         """Arithmetic, plus moving the three operands: so narrow shapes and few tokens run below the best."""
         constants, inputs, outputs = self.constants, product.inputs, product.outputs
-        rate = self.fp8_flops_per_s if product.in_fp8 else self.flops_per_s
+        rate = self.flops_per_s
+        if product.in_fp8:
+            rate *= 1 + self._fp8_gain * (constants.fp8_gain_experts if product.is_routed else 1)
         if product.is_routed:
             rate *= constants.expert_matmul_share
         if not product.is_aligned:
-            rate *= constants.unaligned_share
+            rate *= _UNALIGNED_SHARE
         value_bytes = self.recipe.value_bytes * constants.matmul_operand_passes
         value_s = (value_bytes + (self._fp8_cast_bytes if product.in_fp8 else 0)) / self.bytes_per_s
         own_inputs = 0 if product.joins_previous else inputs
@@ -94,9 +107,3 @@ class Rates:
     def moved_s(self, work: Moved) -> Seconds:
         seconds = work.amount * self._passes[work.kind] / self.bytes_per_s
         return Seconds(0, seconds) if work.is_per_call else Seconds(seconds)
-
-    def accumulation_s(self, params: float) -> float:
-        """To cast, copy and add up a micro-batch's gradients, where the products don't do it themselves."""
-        if self.recipe.framework.fuses_accumulation:
-            return 0
-        return params * self.constants.accumulation_bytes / self.bytes_per_s

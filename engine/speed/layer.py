@@ -68,10 +68,6 @@ class LayerTimer:
         key = (use, policy, has_backward)
         if (known := self._blocks.get(key)) is None:
             time = kernel_time(self.rates, use, policy, has_backward=has_backward, load=self._load(use.shard))
-            if use.setting.is_trained:
-                weights, shard = use.block.weights, use.shard
-                params = weights.dense / shard.tp + weights.routed / (shard.ep * shard.expert_tp)
-                time = time._replace(elementwise_call=time.elementwise_call + self.rates.accumulation_s(params))
             known = self._blocks[key] = time, exchanges_of(use)
         return known
 

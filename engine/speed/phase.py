@@ -91,19 +91,25 @@ class PhaseTimer:
         stages = self.placed.stages.distinct(layout.pp, layout.vpp)
         return max((sum(count * time.seconds[index] for index, count in stage.parts), stage) for stage in stages)
 
-    def _gathering_s(self, layout: Layout, stage: Stage, per_param: BytesPerParam, time: SliceTime) -> float:
-        """For one micro-batch: what shows of the CPU's time to gather and free each layer's weights."""
+    def _gathering_s(
+        self, layout: Layout, stage: Stage, per_param: BytesPerParam, time: SliceTime, waiting_share: float
+    ) -> float:
+        """For one micro-batch: what shows of the CPU's time to gather and free each layer's weights.
+
+        The CPU runs on while the GPU waits for traffic or for other replicas, which `waiting_share` adds to its time.
+        """
         if layout.zero < per_param.weights_shard_from or layout.pp > 1 or layout.shard_size == 1:
             return 0
         constants, shown_s = self.layers.constants, 0.0
         for index, count in stage.parts:
             work = time.work[index]
             if per_param.style == "deepspeed":
-                hooks_s = work.kernels.launches * constants.gather_kernel_us / 1e6
+                hooks_s = work.kernels.matrix_calls * constants.gather_matrix_ms / 1e3
             else:
                 hooks_s = constants.gather_layer_ms / 1e3 if work.rows else 0
-            gpu_s = time.seconds[index] - time.causes[index].launch
-            shown_s += count * max(0.0, smooth_max(gpu_s, work.launch_s + hooks_s) - time.seconds[index])
+            layer_s = time.seconds[index] * (1 + waiting_share)
+            gpu_s = layer_s - time.causes[index].launch
+            shown_s += count * max(0.0, smooth_max(gpu_s, work.launch_s + hooks_s) - layer_s)
         return shown_s
 
     def _activation_offload_s(self, layout: Layout, stage: Stage, tokens: float, stage_s: float) -> float:
@@ -130,17 +136,17 @@ class PhaseTimer:
         layers_s = layout.accumulation * stage_s
         bubble_s = max(0.0, pipeline.bubble_s(slowest_stage_s=stage_s, all_stages_s=time.model_s, vpp=layout.vpp))
         rounds = layout.accumulation + (layout.pp - 1) / layout.vpp
-        gathering_s = self._gathering_s(layout, stage, per_param, time)
-        sharing_s = states.data_parallel_s(layout, stage, per_param, stage_s + gathering_s)
+        sharing_s, ragged_share = states.data_parallel_s(layout, stage, per_param, stage_s), self._ragged_share(layout)
+        gathering_s = self._gathering_s(layout, stage, per_param, time, sharing_s / layers_s + ragged_share)
         offload_s = states.offload_s(layout, share, per_param)
         return PhaseTime(
             layers=layers_s,
             pp_traffic=rounds * pipeline.handover_s(job, self.fabric, layout, tokens),
             bubble=bubble_s,
             dp_traffic=sharing_s + layout.accumulation * gathering_s,
-            optimizer=states.optimizer_s(layout, share, per_param),
+            optimizer=states.accumulation_s(layout, share, per_param) + states.optimizer_s(layout, share, per_param),
             offload=offload_s + self._activation_offload_s(layout, stage, tokens, stage_s),
-            stragglers=(layers_s + bubble_s) * (straggler_share(job, layout.gpus) + self._ragged_share(layout)),
+            stragglers=(layers_s + bubble_s) * (straggler_share(job, layout.gpus) + ragged_share),
         )
 
     def causes_s(self, layout: Layout) -> dict[str, float]:

@@ -4,6 +4,8 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.speed.collectives import Fabric
 
+HANDOVER_S = 0.15e-3  # to start a transfer and wait for it, whatever its size; no source
+
 
 def bubble_s(*, slowest_stage_s: float, all_stages_s: float, vpp: int) -> float:
     """The slowest stage waits while one micro-batch passes through all the others.
@@ -23,4 +25,4 @@ def handover_s(job: Job, fabric: Fabric, layout: Layout, tokens: float) -> float
     exposed = constants.pp_exposed
     if job.recipe.framework.overlaps_pipeline:  # it sends both ways at once and, interleaved, while it computes
         exposed = constants.overlap_residue if layout.vpp > 1 else 1
-    return 2 * layout.vpp * (exposed * send_s + constants.pp_handoff_ms / 1000)
+    return 2 * layout.vpp * (exposed * send_s + HANDOVER_S)

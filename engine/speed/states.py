@@ -66,6 +66,9 @@ class StateTimer:
         zero, residue = layout.zero, self.constants.overlap_residue
         if zero >= 2 and layout.pp == 1:  # sharded gradients are scattered after every micro-batch
             gathers = 2 if zero == 3 else 1 if zero >= per_param.weights_shard_from else 0
+            constants = self.constants
+            residue = constants.deepspeed_residue if per_param.style == "deepspeed" else constants.sharded_residue
+            residue = constants.overlap_residue if per_param.style == "megatron" else residue
             last_s = behind(gathers * gather_s + scatter_s, micro_batch_s, residue)
             earlier_s = last_s
             if per_param.style == "torch" and not self.recipe.sync_each_batch:
@@ -75,8 +78,18 @@ class StateTimer:
         if not self.recipe.framework.overlaps_gradients:
             return once_s
         # It hides behind the last backward pass, and later stages finish while the first is still going back.
-        cover = _BACKWARD_SHARE if layout.pp == 1 else min(layout.pp, layout.accumulation)
+        # Sharded updates are gathered behind the next forward pass.
+        cover = _BACKWARD_SHARE if layout.pp == 1 and not zero else min(layout.pp, layout.accumulation)
         return behind(once_s, cover * micro_batch_s, residue)
+
+    def accumulation_s(self, layout: Layout, share: GpuShare, per_param: BytesPerParam) -> float:
+        """To cast, copy and add up the micro-batches' gradients, where the products don't do it themselves."""
+        if self.recipe.framework.fuses_accumulation:
+            return 0
+        keeps_first_as_it_is = per_param.style == "torch" and layout.zero < 2
+        additions = layout.accumulation - keeps_first_as_it_is
+        gradient_bytes = share.trained * per_param.gradient
+        return additions * gradient_bytes * self.constants.accumulation_passes / self.rates.bytes_per_s
 
     def optimizer_s(self, layout: Layout, share: GpuShare, per_param: BytesPerParam) -> float:
         """Clipping and the update read and write every state."""

@@ -24,6 +24,7 @@ class KernelTime(NamedTuple):
     uneven_routing: float = 0
     forward_attention: float = 0  # part of `attention`: what a ring's traffic can hide behind
     launches: float = 0  # a count
+    matrix_calls: float = 0  # a count, over all passes
     recomputed_flops: float = 0  # a count
 
 
@@ -50,6 +51,7 @@ def kernel_time(rates: Rates, use: BlockUse, policy: Policy, *, has_backward: bo
             if isinstance(work, Product):
                 cause, seconds, is_routed = "products", rates.product_s(work), work.is_routed
                 repeats = 1 if rates.recipe.framework.groups_experts else work.matrices
+                sums["matrix_calls"] += repeats * (1 + has_backward + again)
             elif isinstance(work, Flops):
                 cause, seconds, is_routed = "attention", rates.flops_s(work), False
                 sums["forward_attention"] += seconds.per_token if work.kind == "attention" else 0

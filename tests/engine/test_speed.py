@@ -1,49 +1,9 @@
-import tomllib
-
 import pytest
 from hypothesis import assume, given
 
-from llmplan.catalogs.runs import held_out_errors, shipped_runs
-from llmplan.catalogs.text import data_text
-from llmplan.engine.jobs.job import resolve
-from llmplan.engine.questions.validation import figures, try_run
 from llmplan.engine.speed.collectives import Fabric
-from llmplan.engine.speed.evidence import THINLY_MEASURED_GPUS, WELL_MEASURED_GPUS
 from llmplan.engine.speed.pipeline import bubble_s
-from support.plans import CATALOG, UNSPLIT, job, planned, predicted, rows, scenarios, speed
-
-
-def scores(name):
-    return figures([try_run(run, resolve(run.scenario, CATALOG)) for run in shipped_runs(name)])
-
-
-def test_the_errors_on_published_runs():
-    errors = scores("runs.csv")
-    limits = {"speed_median": 0.06, "speed_by_source": 0.12, "range_half_width": 0.25, "ranking_loss": 0.05,
-              "allocated_median": 0.04, "reserved_median": 0.1, "ran_but_told_no": 0.03,
-              "oom_but_told_fits": 0.12}  # fmt: skip
-    assert {name: errors[name] for name, limit in limits.items() if errors[name] > limit} == {}
-    assert 0.78 <= errors["range_covers"] <= 0.9
-
-
-def test_the_errors_on_tracked_transformers_steps():
-    runs = shipped_runs("hf_memory.csv")
-    assert max(abs(try_run(run, resolve(run.scenario, CATALOG)).memory_error) for run in runs) <= 0.01
-
-
-def test_the_constants_are_few_and_within_their_bounds():
-    constants = tomllib.loads(data_text("fit.toml"))["constants"]
-    assert len(constants) <= 55
-    assert all(row["bounds"][0] <= row["value"] <= row["bounds"][1] for row in constants.values())
-
-
-def test_every_timed_source_was_left_out_once():
-    assert set(held_out_errors()[1]) == {run.source for run in shipped_runs() if run.scored_speed}
-
-
-def test_evidence_is_claimed_only_for_measured_gpus_and_their_siblings():
-    measured = {run.scenario.gpu for run in shipped_runs() if run.scored_speed}
-    assert {*WELL_MEASURED_GPUS, *THINLY_MEASURED_GPUS} - measured == {"h800", "gh200", "b300"}
+from support.plans import UNSPLIT, job, planned, predicted, rows, scenarios, speed
 
 
 @pytest.mark.parametrize("row", rows("nccl.csv"), ids=lambda row: f"{row['device']}-{row['gpus']}-{row['bytes']}")
@@ -70,7 +30,9 @@ def test_the_causes_sum_to_the_step_and_the_range_holds_the_speed(keys):
 
 
 def test_ranges_widen_as_evidence_thins():
-    plans = [planned(gpu=gpu, model="llama-3.2-1b") for gpu in ("h100", "b200", "v100")]
+    keys = {"gpus": 1, "model": "llama-3.2-1b", "micro_batch": 2}
+    plans = [planned(gpu=gpu, **keys) for gpu in ("h100", "h100-pcie", "gaudi2")]
+    assert [plan.prediction.speed.evidence.level for plan in plans] == ["good", "thin", "none"]
     good, thin, none = (plan.prediction.speed.high / plan.prediction.speed.low for plan in plans)
     assert good < thin < none
     assert "No measured run backs" in plans[2].warnings[0]

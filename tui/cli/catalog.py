@@ -8,7 +8,8 @@ from pathlib import Path
 
 from llmplan.catalogs import load_catalog, with_model_of
 from llmplan.catalogs.builtin import builtin_catalog
-from llmplan.catalogs.runs import held_out_errors, read_runs, shipped_runs
+from llmplan.catalogs.calibration import held_out_errors
+from llmplan.catalogs.runs import RunTable, read_table, shipped_runs
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.jobs.job import resolve
@@ -16,7 +17,8 @@ from llmplan.engine.questions.validation import Trial, by_source, figures, try_r
 from llmplan.tui.cli.arguments import APP, COMMANDS, fill
 from llmplan.tui.cli.output import show, tell, write
 from llmplan.tui.views import records
-from llmplan.tui.views.listings import models_view, validation_view
+from llmplan.tui.views.listings import models_view
+from llmplan.tui.views.validation import validation_view
 
 
 def run_models(arguments: Namespace) -> None:
@@ -27,7 +29,10 @@ def run_models(arguments: Namespace) -> None:
 def run_validate(arguments: Namespace) -> int:
     """A run that can't be planned is reported, and the rest are still scored."""
     path = None if arguments.runs is None else Path(arguments.runs)
-    runs, catalog = (read_runs(path), load_catalog()) if path else (shipped_runs(), builtin_catalog())
+    runs, notes = read_table(path) if path else RunTable(shipped_runs(), [])
+    catalog = load_catalog() if path else builtin_catalog()
+    for note in notes:
+        tell(f"llmplan: {path}: {note}")
     trials: list[Trial] = []
     for run in runs:
         try:
@@ -35,7 +40,8 @@ def run_validate(arguments: Namespace) -> int:
             trials.append(try_run(run, resolve(run.scenario, own_catalog)))
         except InputError as error:
             tell(f"llmplan: {path}: {run.id}: {error}")
-    overall, of_source = ({}, {}) if path else held_out_errors()
+    errors = {} if path else held_out_errors()
+    overall, of_source = errors.get("held_out", {}).get("all", {}), errors.get("speed_by_source", {})
 
     def source_records() -> Iterator[records.Record]:
         for source, group in by_source(trials).items():
@@ -53,7 +59,7 @@ def run_validate(arguments: Namespace) -> int:
         }
 
     if trials:
-        show(arguments.format, source_records, lambda: validation_view(trials, overall, of_source))
+        show(arguments.format, source_records, lambda: validation_view(trials, errors))
     return 0 if len(trials) == len(runs) else 2
 
 

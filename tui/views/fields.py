@@ -91,6 +91,6 @@ def understood(job: Job, key: str) -> str:
 
 
 def changes_text(changes: Mapping[str, object]) -> str:
-    return ", ".join(
-        f"unpin {key}" if value is None else f"{key} = {KEYS[key].kind.text(value)}" for key, value in changes.items()
-    )
+    unset = [key for key, value in changes.items() if value is None]
+    settings = [f"{key} = {KEYS[key].kind.text(value)}" for key, value in changes.items() if value is not None]
+    return ", ".join([f"unpin {fmt.listed(unset, 'and')}", *settings] if unset else settings)

@@ -99,6 +99,7 @@ def prediction_lines(planned: Plan) -> list[list[Span]]:
         [
             verdict(memory),
             Span(f": {fmt.figure(memory.peak_gib)} of {fmt.figure(memory.capacity_gib)} GiB"),
+            Span(", but does in pure-bf16" if planned.fits_only_in_pure_bf16 else "", "good"),
             _DOT,
             Span(f"{fmt.percent(prediction.speed.mfu)} MFU"),
             _DOT,

@@ -1,12 +1,11 @@
 """Lists of what there is: models, partitions, and the errors on measured runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.facts.hardware import Gpu, Partition
 from llmplan.engine.model.counts import count_params
 from llmplan.engine.model.shape import Model
-from llmplan.engine.questions.validation import Trial, by_source, figures
 from llmplan.tui.views.blocks import Block, Heading, Row, Table, aside, columns
 
 
@@ -78,36 +77,3 @@ def cluster_view(partitions: Sequence[Partition]) -> list[Block]:
             )
         )
     return blocks
-
-
-def _share(value: float | None, sign: str = "") -> str:
-    return "–" if value is None else f"{value:{sign}.1%}"
-
-
-def validation_view(
-    trials: Sequence[Trial], held_out: Mapping[str, float], held_out_by_source: Mapping[str, float]
-) -> list[Block]:
-    rows = []
-    for source, group in by_source(trials).items():
-        own = figures(group)
-        shares = [
-            _share(own["speed_median"]),
-            _share(own["speed_bias"], "+"),
-            _share(own["range_covers"]),
-            _share(own["memory_median"]),
-        ]
-        rows.append(Row([source, str(len(group)), *shares, *[_share(held_out_by_source.get(source))] * bool(held_out)]))
-    unseen = ["Held out"] * bool(held_out)
-    totals = [
-        Row([name, _share(value), *[_share(held_out.get(name))] * bool(held_out)])
-        for name, value in figures(trials).items()
-        if value is not None
-    ]
-    return [
-        Heading("Median error by source"),
-        Table(columns("<Source", "Runs", "Speed", "Bias", "In range", "Memory", *unseen), rows),
-        Heading("All runs"),
-        Table(columns("<Figure", "These runs", *unseen), totals),
-        *[aside("Held out is the speed error with the source left out of the fit: expect that on your runs.")]
-        * bool(held_out),
-    ]

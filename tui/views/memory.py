@@ -38,7 +38,7 @@ _GLYPHS = {
     "runtime": Span("█", "dim"),
 }
 _NAMES = {"buffers": "communication buffers", "slack": "allocator slack"}
-_EFFECTS = ("no change", "more GPUs", "other numerics", "other training")
+EFFECTS = ("no change", "more GPUs", "other numerics", "other training")
 
 
 def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
@@ -108,7 +108,7 @@ def remedies_view(planned: Plan, remedies: Sequence[Remedy]) -> list[Block]:
                 changes_text(remedy.changes),
                 headline.memory_cell(remedy.prediction.memory),
                 fmt.duration(remedy.prediction.time.seconds),
-                _EFFECTS[remedy.effect],
+                EFFECTS[remedy.effect],
             ],
             Apply(remedy.changes),
             hotkey=str(number),

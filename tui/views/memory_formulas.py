@@ -66,9 +66,10 @@ def _working_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
             else f"{parts['buffers']:.2f} GiB of gathered weights and gradient buckets",
         ],
         "slack": [
-            f"{fmt.percent(worst.slack_share)} × {parts['slack'] / worst.slack_share:.2f} GiB of short-lived tensors"
-            f" = {parts['slack']:.2f} GiB",
-            "Holes that the allocator can't reuse. The share is fitted to measured runs.",
+            f"{parts['slack']:.2f} GiB of holes that the allocator can't reuse, beside {memory.allocated_gib:.2f} GiB"
+            " of tensors",
+            "It is fitted to measured runs, and grows with the activations, the logits and the embedding. Examples "
+            "of differing length, tp and ep add to it. On a full card, some of it is given back.",
         ],
         "runtime": [
             f"0.5 GiB for the CUDA context + 0.25 GiB for each NCCL group = {parts['runtime']:.2f} GiB (assumed)"

@@ -3,20 +3,24 @@
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan
 from llmplan.engine.questions.remedies import methods_side_by_side, remedies
+from llmplan.engine.questions.speedups import speedups
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Block, Heading, Text, facts, notes
 from llmplan.tui.views.fields import understood
 from llmplan.tui.views.memory import memory_view
 from llmplan.tui.views.money.cost import calendar_view
 from llmplan.tui.views.speed import evidence_view, step_view
+from llmplan.tui.views.speedups import speedups_view
+
+_SWITCHES = ("flash_attention", "compiled", "fused_loss", "fused_kernels", "cuda_graphs", "offload_activations")
 
 
 def recipe_text(job: Job) -> str:
     recipe = job.recipe
     method = f"{recipe.method} (rank {recipe.lora_rank}, {recipe.lora_targets})" if recipe.is_lora else "full training"
-    switches = [
-        name.replace("_", " ") for name in ("flash_attention", "compiled", "fused_loss") if getattr(recipe, name)
-    ]
+    switches = [name.replace("_", " ") for name in _SWITCHES if getattr(recipe, name)]
+    if job.counts.is_sparse:
+        switches += [f"{recipe.routing} routing", recipe.expert_dispatch]
     offload = [f"offload {recipe.offload}"] * (recipe.offload != "none")
     return ", ".join([recipe.framework.name, method, recipe.precision, recipe.optimizer, *switches, *offload])
 
@@ -43,6 +47,7 @@ def plan_view(planned: Plan, title: str) -> list[Block]:
         *blocks,
         *memory_view(planned, remedies(planned), methods),
         *step_view(job, prediction),
+        *speedups_view(speedups(planned)),
         *calendar_view(prediction),
         *evidence_view(job),
     ]

@@ -34,7 +34,7 @@ from llmplan.tui.views.blocks import (
 
 _EVIDENCE = {
     "good": "Meant to hold 80% of real runs.",
-    "thin": "Meant to hold 80% of real runs; wide, as there are few for {}.",
+    "thin": "Meant to hold 80% of real runs; fewer than three labs have timed {}.",
     "none": "A guess: there is no measured run for {}.",
 }
 

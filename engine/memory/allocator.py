@@ -1,0 +1,35 @@
+"""Memory that PyTorch's caching allocator reserves but can't reuse: the holes that short-lived tensors leave."""
+
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.recipe import HALF_BYTES
+from llmplan.engine.units import GIB
+
+# Added to both shares when micro-batches differ in length. ms-swift's 2023 memory benchmark reserved 0.3 to 2 times
+# its activations and logits beyond its tensors; its runs don't give their lengths, so this is not fitted.
+RAGGED_SHARE = 0.4
+FLOOR_GIB = 0.5  # part-filled segments, whatever the job; no source
+# On a full card the allocator gives back the blocks that are wholly free. A judgement, with no source.
+STUCK_SHARE = 0.35
+
+
+def slack_bytes(job: Job, layout: Layout, activation_bytes: float, logit_bytes: float) -> float:
+    """On a card with room to spare."""
+    constants = job.catalog.calibration.constants
+    ragged_share = RAGGED_SHARE if job.data.is_ragged else 0
+    share = constants.allocator_slack + ragged_share
+    if layout.tp > 1 and not job.recipe.framework.overlaps_tp:  # blocks used on another stream come back late
+        share += constants.allocator_slack_tp
+    fixed_gib = FLOOR_GIB + (constants.expert_buffer_gib if layout.ep > 1 else 0)
+    return (
+        share * activation_bytes
+        + (constants.allocator_slack_logits + ragged_share) * logit_bytes
+        + constants.allocator_slack_embeddings * HALF_BYTES * job.shape.embedding_weights / layout.tp
+        + fixed_gib * GIB
+    )
+
+
+def squeezed(slack: float, *, room_bytes: float) -> float:
+    """What is left of the slack on a card with this much room beside its tensors. It still overflows if it did."""
+    room_bytes = max(0, room_bytes)
+    return slack if slack <= room_bytes else room_bytes + STUCK_SHARE * (slack - room_bytes)

@@ -1,0 +1,94 @@
+"""The single changes that would make a job faster on the same GPUs, most gain first."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.keys import SOFTWARE_YEAR
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.layout import SEARCHED_KEYS
+from llmplan.engine.memory.peak import FITS_BELOW
+from llmplan.engine.planning import Plan, plan_job
+from llmplan.engine.prediction import Prediction
+from llmplan.engine.questions.remedies import OTHER_NUMERICS, OTHER_TRAINING, SAME_TRAINING, other_frameworks
+from llmplan.engine.search.searcher import Searcher
+
+LEAST_GAIN = 0.03  # less than this is within the model's error between two settings
+
+Option = tuple[int, dict[str, object]]
+
+
+class Speedup(NamedTuple):
+    changes: dict[str, object]
+    effect: int
+    prediction: Prediction
+    gain: float  # in real tokens a second
+
+
+def _kernel_options(job: Job) -> Iterator[Option]:
+    recipe = job.recipe
+    switches = ["flash_attention", "fused_loss", "fused_kernels"]
+    if recipe.framework.compile_helps:
+        switches.append("compiled")
+    if recipe.framework.offers_cuda_graphs and not job.data.is_ragged:  # a graph is recorded for one shape
+        switches.append("cuda_graphs")
+    yield from ((SAME_TRAINING, {key: True}) for key in switches if not getattr(recipe, key))
+    if job.scenario.software_year < SOFTWARE_YEAR:
+        yield SAME_TRAINING, {"software_year": SOFTWARE_YEAR}
+    if recipe.precision in ("fp32", "tf32"):
+        yield OTHER_NUMERICS, {"precision": "bf16"}
+    elif recipe.precision != "fp8" and recipe.method != "qlora" and job.cluster.gpu.fp8_tflops:
+        yield OTHER_NUMERICS, {"precision": "fp8"}
+    if recipe.method == "qlora":
+        yield OTHER_NUMERICS, {"method": "lora"}
+
+
+def _options(job: Job, now: Prediction) -> Iterator[Option]:
+    """Balanced routing is not among them: only a benchmark can have it."""
+    scenario, recipe = job.scenario, job.recipe
+    yield from _kernel_options(job)
+    yield from ((SAME_TRAINING, changes) for changes in other_frameworks(job))
+    if job.counts.is_sparse and "ep" in recipe.framework.axes and recipe.expert_dispatch != "deepep":
+        yield SAME_TRAINING, {"expert_dispatch": "deepep"}
+    if pins := [key for key in SEARCHED_KEYS if scenario.has(key)]:
+        kept_batch = {"global_batch": job.data.global_batch} if scenario.accumulation else {}
+        yield SAME_TRAINING, dict.fromkeys(pins) | kept_batch
+    if recipe.offload != "none":
+        yield SAME_TRAINING, {"offload": "none"}
+    if job.data.filling == "max":
+        yield SAME_TRAINING, {"padding": "longest"}
+    if not scenario.packing:
+        yield OTHER_TRAINING, {"packing": True}
+    if now.layout.gpus > 1:
+        yield OTHER_TRAINING, {"global_batch": 2 * job.data.global_batch}
+
+
+def _tokens_per_s(job: Job, prediction: Prediction) -> float:
+    return job.data.tokens_per_step / prediction.speed.step_s
+
+
+def _tried(planned: Plan, now: Prediction, option: Option) -> Speedup | None:
+    effect, changes = option
+    try:
+        job = planned.job.changed(**changes)
+    except InputError:
+        return None
+    # Most changes gain too little, and a bound on the step rules those out without a whole search.
+    searcher, speed = Searcher(job), _tokens_per_s(planned.job, now)
+    slowest_s = job.data.tokens_per_step / (speed / now.speed.factor * (1 + LEAST_GAIN))
+    most_share = FITS_BELOW if now.memory.verdict == "fits" else 1
+    if not searcher.rank(job, most_share=most_share, slowest_s=slowest_s).fastest:
+        return None
+    if (other := plan_job(job, searcher).fitting) is None:
+        return None
+    gain = _tokens_per_s(job, other) / speed - 1
+    return Speedup(changes, effect, other, gain) if gain >= LEAST_GAIN else None
+
+
+def speedups(planned: Plan) -> list[Speedup]:
+    """Those that fit as well as the job does. A measured speed says nothing about another setting, so it has none."""
+    now = planned.fitting
+    if now is None or planned.job.scenario.measured_tokens_per_s_per_gpu:
+        return []
+    tried = (_tried(planned, now, option) for option in _options(planned.job, now))
+    return sorted(filter(None, tried), key=lambda speedup: -speedup.gain)

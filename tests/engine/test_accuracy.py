@@ -1,0 +1,74 @@
+"""The fit against the shipped runs. These limits catch a slide; docs/accuracy.md has the figures."""
+
+import csv
+import tomllib
+from collections import defaultdict
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from llmplan.catalogs.calibration import held_out_errors
+from llmplan.catalogs.runs import shipped_runs
+from llmplan.catalogs.text import data_text
+from llmplan.engine.facts.constants import Constants
+from llmplan.engine.jobs.job import resolve
+from llmplan.engine.questions.validation import by_kind, figures, try_run
+from llmplan.engine.speed.evidence import traits_of
+from support.plans import CATALOG
+
+HELD_OUT_CONSTANTS = Path(__file__).parents[2] / "scripts" / "fitting" / "held_out_constants.csv"
+
+
+@cache
+def trials(name):
+    return [try_run(run, resolve(run.scenario, CATALOG)) for run in shipped_runs(name)]
+
+
+def test_the_errors_on_published_runs():
+    errors = figures(trials("runs.csv"))
+    errors |= {kind: figures(group)["speed_median"] for kind, group in by_kind(trials("runs.csv")).items()}
+    limits = {
+        "speed_median": 0.08,
+        "experts": 0.14,
+        "fine_tuning": 0.09,
+        "range_half_width": 0.28,
+        "ranking_loss": 0.04,
+        "memory_median": 0.08,
+        "ran_but_told_no": 0.03,
+        "oom_but_told_fits": 0.09,
+    }
+    assert {name: errors[name] for name, limit in limits.items() if errors[name] > limit} == {}
+    assert abs(errors["memory_bias"]) <= 0.02
+    assert 0.78 <= errors["range_covers"] <= 0.9
+
+
+def test_the_held_out_figures_are_those_of_todays_model():
+    catalogs = {}
+    for row in csv.DictReader(HELD_OUT_CONSTANTS.read_text().splitlines()):
+        constants = Constants(*(float(row[name]) for name in Constants._fields))
+        catalogs[row["lab"]] = replace(CATALOG, calibration=CATALOG.calibration._replace(constants=constants))
+    errors = figures([try_run(run, resolve(run.scenario, catalogs[run.lab])) for run in shipped_runs()])
+    published = held_out_errors()["held_out"]["all"]
+    for name, limit in (("speed_median", 0.11), ("memory_median", 0.09)):
+        assert errors[name] == pytest.approx(published[name], abs=0.002)
+        assert errors[name] <= limit
+
+
+def test_the_errors_on_tracked_transformers_steps():
+    assert max(abs(trial.memory_error) for trial in trials("hf_memory.csv")) <= 0.01
+
+
+def test_the_constants_are_few_and_within_their_bounds():
+    constants = tomllib.loads(data_text("fit.toml"))["constants"]
+    assert len(constants) <= 55
+    assert all(row["bounds"][0] <= row["value"] <= row["bounds"][1] for row in constants.values())
+
+
+def test_the_evidence_is_counted_from_the_runs():
+    labs = defaultdict(set)
+    for run in shipped_runs():
+        for trait in traits_of(resolve(run.scenario, CATALOG)) if run.is_timed else ():
+            labs[trait].add(run.lab)
+    assert CATALOG.calibration.labs_by_trait == {trait: len(names) for trait, names in labs.items()}
