@@ -32,7 +32,7 @@ _FORMS = {
 _VARIANTS = {"ti", "laptop", "super", "ada", "pro", "server", "gcd", "max"}
 _MIG = re.compile(r"(?<![0-9a-z])[0-9]g\.[0-9]+gb")
 _MEMORY_TOLERANCE = 0.09  # 48 GB cards show 45 GiB
-_LARGEST_GPU_GB = 400  # "GH200 480GB" counts its CPU's memory
+_GRACE_MEMORY_GB = (120, 240, 480)  # "GH200 120GB" names its CPU's memory
 
 
 def _words(text: str) -> list[str]:
@@ -65,7 +65,7 @@ def candidates(catalog: Catalog, names: Iterable[str], memory_gib: float | None 
     found = [gpu for gpu in found if variants == _VARIANTS.intersection(_words(gpu.id))]
     everything = [*own, *(word for words in worded for word in words)]
     sizes = (float(match[1]) for word in everything if (match := re.fullmatch(r"([0-9]{1,3})gb?", word)))
-    if size := memory_gib or next((size for size in sizes if size < _LARGEST_GPU_GB), None):
+    if size := memory_gib or next((size for size in sizes if size not in _GRACE_MEMORY_GB), None):
         found = [gpu for gpu in found if abs(size / gpu.memory_gb - 1) <= _MEMORY_TOLERANCE]
     if form := next((_FORMS[word] for word in everything if word in _FORMS), None):
         found = [gpu for gpu in found if _form(gpu) == form]

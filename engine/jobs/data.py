@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.jobs.lengths import Length, longest_of
+from llmplan.engine.jobs.lengths import Length, longest_of, mean_when_cut
 from llmplan.engine.jobs.recipe import Recipe
 
 USUAL_SEQ_LEN = 4096
@@ -125,6 +125,8 @@ def data_of(
         raise InputError(f"is less than the mean, tokens_per_example ({given_mean:,.0f})", "longest_example")
     longest = min(given_longest or seq_len, seq_len)
     mean = min(given_mean or longest, longest)
+    if given_mean and given_longest and given_longest > seq_len:
+        mean = mean_when_cut(given_mean, given_longest, seq_len)
     tokens_per_sequence = seq_len if scenario.packing else mean
     usual = _usual_batch(scenario, params, seq_len)
     batch = _global_batch(scenario, recipe, usual, gpus, seq_len)

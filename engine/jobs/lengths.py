@@ -34,6 +34,11 @@ def quantiles(mean: float, longest: float) -> tuple[float, ...]:
     return (longest,) * _POINTS
 
 
+def mean_when_cut(mean: float, longest: float, seq_len: int) -> float:
+    """Cutting the long examples lowers the mean, even if that is below seq_len."""
+    return sum(min(length, seq_len) for length in quantiles(mean, longest)) / _POINTS
+
+
 @lru_cache(maxsize=4096)
 def longest_of(count: int, mean: float, longest: float) -> Length:
     """The expected longest of `count` examples: its distribution is one example's, to the power of `count`."""

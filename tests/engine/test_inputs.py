@@ -122,3 +122,9 @@ def test_a_batch_in_tokens_is_binary():
 def test_a_precision_that_the_gpu_lacks_is_refused():
     with pytest.raises(InputError, match="A100 80GB has no fp8; use bf16"):
         job(gpu="a100-80gb", precision="fp8")
+
+
+def test_cutting_long_examples_lowers_their_mean():
+    """A log-normal of mean 1,000 and spread 0.7, cut at its mean, keeps 2 × Φ(−0.35) = 72.6% of its tokens."""
+    data = job(examples=1000, tokens_per_example=1000, longest_example=100_000, seq_len=1000, packing=False).data
+    assert data.tokens == pytest.approx(726_300, rel=0.01)

@@ -73,7 +73,7 @@ def run_completion(arguments: Namespace) -> None:
         subparser = commands.add_parser(name, help=command.about)
         fill(subparser, command)
         for action in subparser._actions:
-            if action.dest in ("files", "log", "runs"):
+            if action.dest in ("files", "log", "runs", "data", "tokenizer"):
                 action.complete = shtab.FILE  # type: ignore[attr-defined]
             elif action.dest in KEYS and action.nargs != 0:
                 names = {"gpu": catalog.gpus, "model": catalog.models}.get(action.dest, KEYS[action.dest].kind.choices)

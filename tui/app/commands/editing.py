@@ -67,7 +67,8 @@ class Editing(Group):
             number += 1 if up else -1
         else:
             number = (2 * number or 1) if up else number // 2 if isinstance(number, int) else number / 2
-        self.apply({field: parse_value(field, BatchTokens(int(number)) if isinstance(value, BatchTokens) else number)})
+        stepped = BatchTokens(int(number)) if isinstance(value, BatchTokens) else number
+        self.apply({field: parse_value(field, KEYS[field].kind.write(stepped))})
 
     def _other_models(self, text: str) -> list[Option]:
         with suppress(InputError):
