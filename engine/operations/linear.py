@@ -12,6 +12,7 @@ FP8_BYTES = 1
 _ALIGNMENT = 8
 _UNPACK_BYTES = 2.5  # for each 4-bit weight: half a byte is read, and two are written
 _EAGER_ADAPTER_LAUNCHES = 4  # beside its two products: a cast in, the scaling, the addition and a cast out
+_FUSED_ADAPTER_LAUNCHES = 3  # casts of its two FP32 weights, and the addition
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Linear(Operation):
         rows, inputs, outputs = self._sizes(shard)
         products: list[Work] = [Product(inputs, adapters.rank, rows), Product(adapters.rank, outputs, rows)]
         if setting.kernels.fuses_adapters:
-            return [*products, Moved("fused", rows * outputs * adapters.value_bytes, launches=0)]
+            return [*products, Moved("fused", rows * outputs * adapters.value_bytes, launches=_FUSED_ADAPTER_LAUNCHES)]
         # peft casts the input to its FP32 weights' type, and the sum back, even under autocast.
         moved_bytes = rows * (inputs + outputs) * (FP32_BYTES + setting.kernels.value_bytes)
         return [*products, Moved("adapter", moved_bytes, launches=_EAGER_ADAPTER_LAUNCHES)]

@@ -18,6 +18,7 @@ LAB_SCALE = 0.025  # of a lab's offset
 DEGREES_OF_FREEDOM = 3
 PRIOR_SCALE = 0.35  # of a log constant about its prior, as a share of the way to a bound
 LAB_SIZE_EXPONENT = 0.4  # a lab's n runs count as n to this power: they share their software and their cluster
+LOW_MEMORY_COST = 1.3  # too low a figure for memory counts this many times, so that errors fall on the safe side
 _REWEIGHTINGS = 15
 
 
@@ -50,13 +51,15 @@ def solve(measurements: Sequence[Measurement], around: Linearised, priors: Prior
     names, count = sorted({group for group in groups if group[1]}), len(around.logs)
     membership = np.array([[group == name for name in names] for group in groups], dtype=float)
     design, weights = np.hstack([around.slopes, membership]), lab_weights(groups)
+    is_memory = np.array([not each.is_speed for each in measurements])
     prior_precision = (PRIOR_SCALE * (priors.high - priors.low) / 2) ** -2
     pull = np.concatenate([priors.usual - around.logs, np.zeros(len(names))])
     low = np.concatenate([np.maximum(priors.low - around.logs, -reach), np.full(len(names), -np.inf)])
     high = np.concatenate([np.minimum(priors.high - around.logs, reach), np.full(len(names), np.inf)])
     step = np.zeros(design.shape[1])
     for _ in range(_REWEIGHTINGS):
-        of_rows = weights * _precision(around.errors + design @ step, RUN_SCALE)
+        errors = around.errors + design @ step
+        of_rows = weights * _precision(errors, RUN_SCALE) * np.where(is_memory & (errors < 0), LOW_MEMORY_COST, 1)
         of_unknowns = np.concatenate([prior_precision, _precision(step[count:], LAB_SCALE)])
         curvature = design.T @ (design * of_rows[:, None]) + np.diag(of_unknowns)
         gradient = of_unknowns * pull - design.T @ (of_rows * around.errors)
