@@ -6,6 +6,7 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.model_advice import about_model
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.search.counts import nearest_legal_counts
 from llmplan.engine.search.space import Space
@@ -132,13 +133,7 @@ def about_inputs(job: Job) -> Iterator[str]:
     yield from _beyond_framework(job)
     yield from _about_data(job)
     yield from _about_hardware(job)
-    yield from job.model.caveats
-    if job.scenario.params:
-        shape = job.shape
-        yield (
-            f"A typical {'' if shape.experts else 'dense '}shape is assumed: {shape.layers} layers, "
-            f"hidden {shape.hidden:,}, {shape.heads} heads, vocabulary {shape.vocab:,}."
-        )
+    yield from about_model(job)
     if job.recipe.is_lora and job.counts.is_sparse and not job.recipe.lora_experts:
         yield "Routed experts get no adapters; they stay frozen. lora_experts adds them."
     if job.recipe.method == "qlora" and job.counts.is_sparse and not job.recipe.framework.quantises_experts:

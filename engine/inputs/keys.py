@@ -53,7 +53,7 @@ class Keys(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
 
     model: Annotated[str | None, Key("Model", kinds.text(4096),
-        "A catalog name, a config.json or its folder, or a hub id in the local Hugging Face cache.",
+        "A catalog name or hub id, a config.json or its folder, or a size such as 70B or 30B-A3B.",
         "llama-3.1-8b")] = None
     params: Annotated[int | None, Key("Model", count(10**5, 10**14, in_billions=True),
         "A size such as 8B, in place of a model. A typical shape is assumed, dense without active_params.")] = None

@@ -10,7 +10,7 @@ from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.data import Data, data_of
 from llmplan.engine.jobs.layout import SEARCHED_KEYS
 from llmplan.engine.jobs.legality import check_pins
-from llmplan.engine.jobs.models import active_params_of, model_of
+from llmplan.engine.jobs.models import active_params_of, model_of, with_size_as_params
 from llmplan.engine.jobs.partitions import chosen_partition
 from llmplan.engine.jobs.phases import Phase, phases_of
 from llmplan.engine.jobs.recipe import Recipe, recipe_of
@@ -154,6 +154,7 @@ def _deadline_s(scenario: Scenario, catalog: Catalog) -> float | None:
 
 def resolve(scenario: Scenario, catalog: Catalog) -> Job:
     """Looks up the names, fills in the defaults and checks the pins. Closed-form, so quick."""
+    scenario = with_size_as_params(scenario, catalog)
     model = model_of(scenario, catalog)
     partition = chosen_partition(scenario, catalog)
     gpu = catalog.gpu(((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu)

@@ -75,7 +75,8 @@ def understood(job: Job, key: str) -> str:
     gpu, data = job.cluster.gpu, job.data
     if key in ("model", "params", "active_params"):
         active = f", {fmt.compact(job.active_params)} active" if job.shape.experts else ""
-        return f"{job.model.name}, {job.params:,} parameters{active}"
+        towers = f", and {fmt.compact(job.counts.towers)} in towers" if job.counts.towers else ""
+        return f"{job.model.name}, {job.params:,} parameters{active}{towers}"
     if key in ("tokens", "tokens_per_param", "steps", "examples", "tokens_per_example", "epochs"):
         return (
             f"{data.tokens:,} tokens ({fmt.figure(data.tokens / job.active_params)} per "

@@ -55,6 +55,7 @@ def plan_record(planned: Plan) -> Record:
         "model": {
             "name": job.model.name,
             **picked(job, "params active_params trainable_params flops_per_token"),
+            "tower_params": job.counts.towers,
         },
         "data": picked(job.data, "tokens steps seq_len global_batch"),
         "cluster": {"gpu": job.cluster.gpu.id, **picked(job.cluster, "gpus gpus_per_node nodes")},
@@ -98,6 +99,7 @@ def model_record(model: Model) -> Record:
         "name": model.name,
         "params": counts.total,
         "active_params": counts.active,
+        "tower_params": counts.towers,
         **sizes,
     }
 
