@@ -18,6 +18,7 @@ from llmplan.engine.inputs.names import folded, key_name
 from llmplan.engine.model.shape import Model
 
 SITE_FOLDER = Path("/etc/llmplan")
+_SUFFIXES = (".toml", ".csv")  # a CSV holds measured runs
 _SECTIONS = ("gpus", "models", "site", "gres", "partitions")
 # The names that a scenario uses for the same things.
 _SYNONYMS = {
@@ -114,7 +115,7 @@ def _with_document(catalog: Catalog, document: Table) -> Catalog:
     )
 
 
-def _toml_files(folder: Path) -> list[Path]:
+def _catalogs_in(folder: Path) -> list[Path]:
     try:
         found = sorted(folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
@@ -124,27 +125,46 @@ def _toml_files(folder: Path) -> list[Path]:
         if os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises here)
             raise InputError(f"{folder}: {error.strerror}") from None
         return []
-    return [path for path in found if path.suffix.lower() == ".toml" and not path.name.startswith(".")]
+    return [path for path in found if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")]
 
 
 def xdg_folder(variable: str, fallback: str) -> Path:
     return Path(os.environ.get(variable) or os.path.expanduser(fallback)) / "llmplan"  # noqa: PTH111 (never raises)
 
 
+def user_folder() -> Path:
+    return xdg_folder("XDG_CONFIG_HOME", "~/.config")
+
+
 def catalog_files() -> Iterator[Path]:
     """Later files win: the site's, then the user's, then those that $LLMPLAN_CATALOG names."""
-    yield from _toml_files(SITE_FOLDER)
-    yield from _toml_files(xdg_folder("XDG_CONFIG_HOME", "~/.config"))
+    yield from _catalogs_in(SITE_FOLDER)
+    yield from _catalogs_in(user_folder())
     for name in filter(None, os.environ.get("LLMPLAN_CATALOG", "").split(os.pathsep)):
-        yield from _toml_files(Path(name)) if os.path.isdir(name) else [Path(name)]  # noqa: PTH112
+        yield from _catalogs_in(Path(name)) if os.path.isdir(name) else [Path(name)]  # noqa: PTH112
+
+
+def with_runs_read(catalog: Catalog, paths: Iterable[Path] | None = None) -> Catalog:
+    """With the measured runs that are now among these files; by default, among the site's and the user's."""
+    tables = [path for path in (catalog_files() if paths is None else paths) if _holds_runs(path)]
+    if not tables:
+        return catalog
+    from llmplan.catalogs.site_runs import with_site_runs  # only those who have runs pay for the import
+
+    return with_site_runs(catalog, tables)
+
+
+def _holds_runs(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"
 
 
 def load_catalog(paths: Iterable[Path] | None = None) -> Catalog:
     """The built-in catalog changed by these files; by default, by the site's and the user's."""
     catalog = replace(builtin_catalog(), today=date.today())
-    for path in catalog_files() if paths is None else paths:
+    files = [Path(path) for path in (catalog_files() if paths is None else paths)]
+    for path in files:
         try:
-            catalog = _with_document(catalog, parse_toml(decode(read_bytes(path))))
+            catalog = catalog if _holds_runs(path) else _with_document(catalog, parse_toml(decode(read_bytes(path))))
         except InputError as error:
             raise in_file(path, error) from None
-    return catalog
+    return with_runs_read(catalog, files)

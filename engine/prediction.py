@@ -1,13 +1,20 @@
 """Everything that follows from running a job with one layout."""
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from llmplan.engine import formatting as fmt
 from llmplan.engine.calendar import Time, calendar_time
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory.peak import Memory
 from llmplan.engine.search.searcher import Searcher
+from llmplan.engine.speed.site import memory_factor, skipped_runs
 from llmplan.engine.speed.throughput import Speed, predict_speed
+
+_MOST_NAMED = 3
+_LEAST_NETWORK_CHANGE = 0.02
 
 
 class Prediction(NamedTuple):
@@ -26,3 +33,23 @@ def predict(job: Job, layout: Layout, searcher: Searcher) -> Prediction:
     memory, speed = searcher.memory.estimate(layout), predict_speed(job, layout, searcher.steps(job))
     time = calendar_time(job, speed, memory.checkpoint_bytes)
     return Prediction(layout, memory, speed, time, job.rent_usd(time.gpu_hours))
+
+
+def _some_of(names: list[str]) -> list[str]:
+    more = len(names) - _MOST_NAMED
+    return names[:_MOST_NAMED] + ([f"{more:,} more"] if more > 0 else [])
+
+
+def site_notes(job: Job, speed: Speed) -> Iterator[str]:
+    """Which of the site's own runs corrected a prediction and by how much, and which rows were skipped."""
+    if site := speed.site:
+        network = math.exp(-site.log_network_ratio)
+        cause = f" ({network:.2f}× from the network)" if abs(network - 1) >= _LEAST_NETWORK_CHANGE else ""
+        names = fmt.listed(_some_of(list(dict.fromkeys(site.runs))), "and")
+        runs = fmt.counted(len(site.runs), "run")
+        yield f"Speed is {speed.factor:.2f}× the built-in model's{cause}, from {runs} measured here: {names}."
+    factor, count = memory_factor(job)
+    if count:
+        yield f"Memory is {factor:.2f}× the built-in model's, from {fmt.counted(count, 'run')} measured here."
+    if skipped := skipped_runs(job):
+        yield f"In the site's runs, {'; '.join(_some_of(skipped))}."

@@ -22,7 +22,7 @@ from llmplan.engine.questions.tracking.readings import Log
 
 BLOCK_BYTES = 2**18
 MAX_FILES = 2000
-MAX_STATE_BYTES = 32 * 2**20
+MAX_DOCUMENT_BYTES = 32 * 2**20
 _MOST_ENTRIES, _MOST_DEPTH = 20_000, 3
 # Readings kept for one format: of one file, and of all files together.
 _MOST_READINGS, _MOST_READINGS_IN_ALL, _LEAST_READINGS = 20_000, 60_000, 200
@@ -30,6 +30,7 @@ _LOG_NAME = re.compile(
     r"\.(?:out|err|log|txt|jsonl|csv|tsv|[oe]\d+)(?:\.\d+)?(?:\.gz)?$|tfevents|^trainer_state\.json$"
 )
 _NOT_A_LOG = re.compile(r"^(?:merges|vocab|requirements)\.txt$")
+_LEAST_CONTINUED_BYTES, _COMPARED_BYTES = 4096, 256
 _SETTLED_S = 2  # a file that has not changed for this long has no line half written
 
 # Called with the bytes read so far, and the total if that is known.
@@ -41,19 +42,19 @@ def is_named_like_a_log(path: Path) -> bool:
     return bool(_LOG_NAME.search(name)) and not name.startswith(".") and not _NOT_A_LOG.match(name)
 
 
-class _StateReader:
-    """trainer_state.json is one document, and is rewritten whole."""
+class _DocumentReader:
+    """For a file such as trainer_state.json, which is rewritten whole."""
 
     def __init__(self, written: date, most: int) -> None:
         self._written, self._most, self._data = written, most, bytearray()
 
     def feed(self, data: bytes) -> None:
         self._data += data
-        if len(self._data) > MAX_STATE_BYTES:
-            raise InputError(f"larger than the limit of {MAX_STATE_BYTES // 2**20} MiB for a trainer_state.json")
+        if len(self._data) > MAX_DOCUMENT_BYTES:
+            raise InputError(f"larger than the limit of {MAX_DOCUMENT_BYTES // 2**20} MiB for one JSON document")
 
     def log(self, name: str) -> Log:
-        return Log(name, [tables.trainer_state_series(decode(bytes(self._data)), self._written, self._most)], (), {})
+        return Log(name, [tables.document_series(decode(bytes(self._data)), self._written, self._most)], (), {})
 
 
 class Stream:
@@ -61,27 +62,27 @@ class Stream:
 
     def __init__(self, name: str, written: date, most: int = _MOST_READINGS) -> None:
         self._name, self._written, self._most = name, written, most
-        self._reader: TextReader | EventReader | _StateReader | None = None
+        self._reader: TextReader | EventReader | _DocumentReader | None = None
 
-    def _reader_for(self, start: bytes) -> TextReader | EventReader | _StateReader:
+    def _reader_for(self, start: bytes) -> TextReader | EventReader | _DocumentReader:
         if is_event_file(start):
             return EventReader(self._written, self._most)
-        if tables.is_trainer_state(start.decode(encoding_of(start), "replace")):
-            return _StateReader(self._written, self._most)
+        if tables.is_document(start.decode(encoding_of(start), "replace")):
+            return _DocumentReader(self._written, self._most)
         return TextReader(start, self._written, self._most)
 
     @property
     def can_continue(self) -> bool:
-        return not isinstance(self._reader, _StateReader)
+        return not isinstance(self._reader, _DocumentReader)
 
     def feed(self, data: bytes) -> None:
         self._reader = self._reader or self._reader_for(data)
         self._reader.feed(data)
 
-    def read(self, source: BinaryIO, on_bytes: Callable[[int], None]) -> None:
+    def read(self, source: BinaryIO, on_bytes: Callable[[bytes], None]) -> None:
         for data in iter(lambda: source.read(BLOCK_BYTES), b""):
             self.feed(data)
-            on_bytes(len(data))
+            on_bytes(data)
 
     def log(self, *, is_complete: bool = True) -> Log:
         if isinstance(self._reader, TextReader):
@@ -102,40 +103,42 @@ class _Version(NamedTuple):
 class _File:
     def __init__(self, path: Path, most: int) -> None:
         self.path, self._most = path, most
-        self.version: _Version | None = None
+        self.version: _Version | None = None  # of which `log` tells
         self.log: Log | None = None
         self._stream: Stream | None = None
-        self._offset, self._last_bytes = 0, b""
+        self._inode, self._offset, self._last_bytes = 0, 0, b""
 
-    def _has_only_grown(self, source: BinaryIO, version: _Version) -> bool:
-        """A small file is read again, as its kind may not have shown yet."""
-        if not self.version or version.inode != self.version.inode or self._offset < 4096:
+    def _has_only_grown(self, file: BinaryIO, version: _Version) -> bool:
+        """It leaves the file where reading stopped. A small file is read again, as its kind may not have shown yet."""
+        if version.inode != self._inode or self._offset < _LEAST_CONTINUED_BYTES:
             return False
-        source.seek(self._offset - len(self._last_bytes))
-        return source.read(len(self._last_bytes)) == self._last_bytes
+        file.seek(self._offset - len(self._last_bytes))
+        return file.read(len(self._last_bytes)) == self._last_bytes
 
     def update(self, version: _Version, on_bytes: Callable[[int], None]) -> None:
-        # Forgotten while it is read, so that a reading that is stopped half way begins again.
-        stream, self._stream = self._stream, None
+        """If `on_bytes` stops it, the next update goes on from there."""
+
+        def advance(data: bytes) -> None:
+            self._offset += len(data)
+            self._last_bytes = (self._last_bytes + data[-_COMPARED_BYTES:])[-_COMPARED_BYTES:]
+            on_bytes(len(data))
+
         with self.path.open("rb") as file:
-            source = unzipped(file)
+            source, stream = unzipped(file), self._stream
             is_plain = source is file and file.seekable()
             if not (stream and is_plain and stream.can_continue and self._has_only_grown(file, version)):
-                stream = Stream(self.path.name, date.fromtimestamp(version.modified_s), self._most)
+                stream = self._stream = Stream(self.path.name, date.fromtimestamp(version.modified_s), self._most)
+                self._inode, self._offset, self._last_bytes = version.inode, 0, b""
                 if is_plain:
                     file.seek(0)
-            stream.read(source, on_bytes)
-            if is_plain:
-                self._offset = file.tell()
-                file.seek(max(0, self._offset - 256))
-                self._last_bytes = file.read(min(256, self._offset))
+            stream.read(source, advance)
         is_complete = self.version is None or time.time() - version.modified_s > _SETTLED_S
         job_name = str(self.path.parent / re.sub(r"\.(?:out|err|log)$|\.[oe](?=\d+$)", "", self.path.name))
         self.log = stream.log(is_complete=is_complete)._replace(modified_s=version.modified_s, job_name=job_name)
-        self._stream, self.version = stream, version
+        self.version = version
 
     def unread_bytes(self, version: _Version) -> int:
-        return version.size - self._offset if self._stream and version.size >= self._offset else version.size
+        return version.size - self._offset if version.size >= self._offset else version.size
 
 
 def _under(folder: Path, depth: int) -> Iterator[Path]:
@@ -203,6 +206,7 @@ class LogFiles:
             try:
                 file.update(versions[file.path], advance)
             except (OSError, EOFError, zlib.error, InputError) as error:
+                del self._files[file.path]  # what it had read may be cut anywhere
                 problem = in_file(file.path, InputError(_reason(error)))
                 if file.path in self.paths:
                     raise problem from None

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from llmplan.catalogs.logs.quantities import Values, number, seconds, stamp_s
 from llmplan.engine.questions.tracking.contradictions import roundest
+from llmplan.engine.units import DAY_S
 
 # Each quantity's names, the most telling first, in lower case with _ for anything but letters and digits.
 _NAMES = {
@@ -58,6 +59,7 @@ _QUANTITIES |= {
     for prefix in ("timing", "timing_s")
 }
 _PAIR = re.compile(r"""["']([^"'\n]{1,80})["']\s*:\s*(?:"([^"\n]{0,80})"|'([^'\n]{0,80})'|([^\s,{}\[\]]{1,40}))""")
+_SPREADSHEET_DAYS, _SPREADSHEET_DAY_OF_1970 = (43_000, 50_000), 25_569  # a date as a count of days, from 2017 to 2036
 _LEAST_DATE_S, _LEAST_DATE_MS = 1e9, 1e12
 
 
@@ -81,6 +83,8 @@ def _value(quantity: str, text: str, written: date) -> tuple[str, float | None]:
     value = seconds(text)
     if value and value > _LEAST_DATE_S:
         return "wall_s", value / 1000 if value > _LEAST_DATE_MS else value
+    if quantity == "wall_s" and value and value % 1 and _SPREADSHEET_DAYS[0] < value < _SPREADSHEET_DAYS[1]:
+        return "wall_s", round((value - _SPREADSHEET_DAY_OF_1970) * DAY_S)
     return "clock_s" if quantity == "wall_s" else quantity, value
 
 

@@ -9,11 +9,13 @@ from llmplan.catalogs.logs import metrics
 from llmplan.catalogs.logs.formats import LAST_RANK, Format
 from llmplan.catalogs.logs.quantities import Values, reading_of
 from llmplan.catalogs.logs.store import Store
-from llmplan.engine.errors import InputError
+from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.questions.tracking.readings import Series
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 20
+_COUNTS = ("step", "call", "total_steps", "batch", "sequences_done")
+_LARGE = ("clock_s", "time", "step_ms", "gpu_rate", "job_rate")  # as likely to be in thousands as not
 _TIMES = {"step_s", "step_ms", "steps_per_s", "clock_s", "wall_s", "time", "gpu_rate", "job_rate"}
 
 
@@ -40,16 +42,34 @@ def _metric_names(header: list[str]) -> list[str]:
     return names
 
 
+def _plain_number(cell: str, name: str, delimiter: str) -> str:
+    """As a spreadsheet saves it. Where semicolons part the cells, a comma is the decimal point."""
+    quantity = _quantity(name)
+    if quantity is None or not re.fullmatch(r"-?\d[\d.,\s']*", cell):
+        return cell
+    cell = re.sub(r"[\s']", "", cell)
+    if quantity in _COUNTS and re.fullmatch(r"\d{1,3}(?:[.,]\d{3})+", cell) and delimiter != ",":
+        return re.sub("[.,]", "", cell)
+    if delimiter == "," or cell.rfind(".") > cell.rfind(",") >= 0:
+        return cell
+    if quantity in _LARGE and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
+        raise InputError(f"is {cell} in thousands or a decimal, under {quoted(name)}? Save the file with commas")
+    return cell.replace(".", "").replace(",", ".") if "," in cell else cell
+
+
 def _table(header: list[str], delimiter: str) -> Format:
     names = _metric_names(header)
     is_chart = names != header
     steps = [name for name in names if _quantity(name) == "step" and not (is_chart and name == "Step")]
 
     def read(line: str, written: date) -> Values | None:
-        cells = _cells(line, delimiter)
-        if delimiter != ",":  # where commas don't part the cells, they are decimal points
-            cells = [re.sub(r"^(-?\d+),(\d{1,2}|\d{4,})$|^(-?0),(\d+)$", r"\1\3.\2\4", cell) for cell in cells]
-        return metrics.values_of(zip(names, cells, strict=False), written)
+        cells = zip(names, _cells(line, delimiter), strict=False)
+        pairs = [(name, _plain_number(cell, name, delimiter)) for name, cell in cells]
+        values = metrics.values_of(pairs, written)
+        dates = [cell for name, cell in pairs if cell and _quantity(name) == "wall_s"]
+        if dates and "step" in values and values.keys().isdisjoint(_TIMES):
+            raise InputError(f"can't read the time {quoted(dates[0])}; write it as 2026-03-02 10:15:07")
+        return values
 
     return Format("CSV", (delimiter,), read, has_steps=bool(steps))
 
@@ -64,7 +84,10 @@ def csv_format(start: str) -> Format | None:
     return None
 
 
-def is_trainer_state(start: str) -> bool:
+def is_document(start: str) -> bool:
+    """trainer_state.json, or any JSON list of objects."""
+    if re.match(r'\s*\[\s*\{\s*"', start):
+        return True
     return start.lstrip().startswith("{") and re.search(r'"log_history"\s*:\s*\[', start) is not None
 
 
@@ -78,10 +101,10 @@ def _entries(text: str, written: date) -> Iterator[tuple[int, Values]]:
         yield entry.start(), values
 
 
-def trainer_state_series(text: str, written: date, most: int) -> Series:
+def document_series(text: str, written: date, most: int) -> Series:
     total = re.search(r'"max_steps"\s*:\s*(\d{1,12})', text)
     store = Store(most)
     for place, values in _entries(text, written):
         if reading := reading_of(values | {"total_steps": int(total[1]) if total else 0}, place):
             store.add(reading)
-    return Series("trainer_state.json", LAST_RANK + 1, store.readings)
+    return Series("trainer_state.json" if '"log_history"' in text else "JSON", LAST_RANK + 1, store.readings)

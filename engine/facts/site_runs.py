@@ -72,3 +72,7 @@ class SiteRuns:
     priors: SitePriors | None = None
     notes: Sequence[str] = ()  # on rows that were skipped
     fits: dict[tuple[SiteRun, ...], object] = field(default_factory=dict, repr=False)  # kept by speed/site.py
+
+    def skipped(self, among: Sequence[SiteRun]) -> list[str]:
+        """Why each row can't be read, and why each of these runs can't be used."""
+        return [*self.notes, *(str(run.outcome) for run in among if isinstance(run.outcome, InputError))]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.speed.evidence import Evidence, evidence_for, log_widths, overhead_share
+from llmplan.engine.speed.site import Correction, site_correction
 from llmplan.engine.speed.step import StepModel
 from llmplan.engine.units import TERA
 
@@ -37,7 +38,12 @@ class Speed(NamedTuple):
     hfu: float  # counts the FLOPs of recomputation too
     causes_s: dict[str, float]
     evidence: Evidence
-    factor: float  # the user's correction, by speed_factor or a measured speed
+    factor: float  # over the built-in model's speed, by speed_factor, a measured speed or the site's runs
+    site: Correction | None = None  # if the site's own runs corrected it
+
+    @property
+    def site_runs(self) -> int:
+        return len(self.site.runs) if self.site else 0
 
     @property
     def bottleneck(self) -> str:
@@ -47,14 +53,26 @@ class Speed(NamedTuple):
         return max(causes, key=causes.__getitem__)
 
 
+def most_mfu(job: Job) -> float:
+    """MFU is against the 16-bit peak, which only FP8 can pass."""
+    gpu = job.cluster.gpu
+    return (gpu.fp8_tflops or 0) / gpu.training_tflops if job.recipe.precision == "fp8" else 1
+
+
 def predict_speed(job: Job, layout: Layout, steps: StepModel) -> Speed:
     causes_s, scenario = steps.causes_s(layout), job.scenario
     per_gpu = job.data.processed_per_step(layout.micro_batch) / job.cluster.gpus
-    predicted, measured = per_gpu / sum(causes_s.values()), scenario.measured_tokens_per_s_per_gpu
-    speed = measured or predicted * (scenario.speed_factor or 1)
+    built_in, measured = per_gpu / sum(causes_s.values()), scenario.measured_tokens_per_s_per_gpu
     evidence = evidence_for(job)
-    spread = job.catalog.calibration.spread
-    below, above = (0, 0) if measured else log_widths(spread, evidence, overhead_share(causes_s))
+    below, above = (
+        (0, 0) if measured else log_widths(job.catalog.calibration.spread, evidence, overhead_share(causes_s))
+    )
+    # What the user measured for this very job wins, and already holds whatever the site's runs would add.
+    site = None if measured or scenario.speed_factor else site_correction(job, causes_s, (below, above))
+    if site:
+        causes_s, below, above = site.applied_to(causes_s), below * site.narrowing, above * site.narrowing
+    predicted = per_gpu / sum(causes_s.values())
+    speed = measured or predicted * (scenario.speed_factor or 1)
     share_of_peak = speed / (job.cluster.training_tflops * TERA)
     return Speed(
         speed,
@@ -65,5 +83,6 @@ def predict_speed(job: Job, layout: Layout, steps: StepModel) -> Speed:
         share_of_peak * (job.flops_per_token + steps.recomputed_flops_per_token(layout)),
         {cause: seconds * predicted / speed for cause, seconds in causes_s.items()},
         evidence,
-        speed / predicted,
+        speed / built_in,
+        site,
     )

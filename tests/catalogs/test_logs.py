@@ -171,6 +171,29 @@ def test_any_csv_with_a_step_and_a_time(header, row):
     assert step_s(f"{header}\n{written(row)}") == pytest.approx(4)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "step;step_time\n500;2,375\n1.000;2,375\n1 500;2,375\n",
+        "step;elapsed\n1.000;2.375,0\n1.500;3.562,5\n",
+        "step,timestamp\n500,46083.5\n1500,46083.527488426\n",
+        '[\n {\n  "step": 1500,\n  "step_time": 2.375\n }\n]',
+    ],
+)
+def test_as_spreadsheets_and_scripts_save_it(text):
+    measurement = measured(text)
+    assert (measurement.step_s, measurement.history.last.step) == (pytest.approx(2.375), 1500)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("step;elapsed\n1;1.200\n", "thousands"), ("step,timestamp\n1,2 Mar 2026 10:04\n", "2 Mar 2026")],
+)
+def test_a_cell_that_is_ambiguous_is_named(text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(text)
+
+
 def test_a_chart_of_several_runs_is_refused():
     with pytest.raises(InputError, match="times of 2 runs"):
         read('"Step","a - step_time","b - step_time"\n"1","4","5"\n')

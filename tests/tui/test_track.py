@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from llmplan.tui.app.commands import tools
 from llmplan.tui.cli import track as track_command
+from llmplan.tui.files import logs
 from support.app import app_with, drive, settle
 from support.logs import FLAGS, KEYS, NCCL, OOM, START, TRACEBACK, bar, event_file, megatron, slurm
 from support.plans import predicted, speed
@@ -170,6 +170,24 @@ def test_a_folder_with_copies_other_formats_and_standard_error(llmplan):
     assert "skipped run/broken.log.gz" in result.err
 
 
+@pytest.mark.parametrize(("job_id", "verdict"), [(4241, "normal"), (4243, "died")])
+def test_a_job_that_died_before_its_first_step_is_placed_by_its_number(llmplan, job_id, verdict):
+    Path("slurm-4242.out").write_text(megatron([NORMAL_S] * 20))
+    Path(f"slurm-{job_id}.out").write_text(OOM)
+    record = llmplan(f"track {FLAGS} --json --log .").record
+    assert (record["verdict"], [event["kind"] for event in record["events"]]) == (verdict, ["oom"])
+
+
+def test_a_slow_down_after_a_ramp_of_the_batch(track):
+    record = track(megatron([3] * 30 + [4] * 30 + [6] * 30, batches=[128] * 30 + [512] * 60))
+    assert (events(record), "Slow since step 600" in record["findings"][0]) == ([("slowdown", 600)], True)
+
+
+def test_following_a_file_ends_when_its_job_does(llmplan):
+    Path("a.log").write_text(megatron([4] * 20) + slurm("TIME LIMIT"))
+    assert "Stopped after step 200" in llmplan(f"track {FLAGS} --follow --log a.log").out
+
+
 def test_a_rerun_with_another_total_replaces_the_run_that_ran_out_of_memory(track):
     failed, rerun = bar(500, 2, last=10) + "\n" + OOM, bar(1000, NORMAL_S, last=300)
     for texts in ([failed + rerun], [failed, rerun], [rerun, failed]):
@@ -295,7 +313,7 @@ def test_following_waits_for_steps_reports_each_change_and_ends_with_the_run(llm
 
 
 def test_the_run_tab_settles_a_contradiction_and_keeps_up_with_the_log(monkeypatch):
-    monkeypatch.setattr(tools, "FOLLOW_POLL_S", 0.02)
+    monkeypatch.setattr(logs, "poll_interval_s", lambda worked_s: 0.02)
     Path("a.log").write_text(megatron([4] * 20))
 
     async def script(keys):

@@ -7,7 +7,7 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.questions.tracking.progress import Progress, correction, progress_of
 from llmplan.tui.app.pages import Measure
-from llmplan.tui.views.blocks import Apply, Block, aside, say
+from llmplan.tui.views.blocks import Apply, Block, Do, aside, say
 from llmplan.tui.views.fields import changes_text
 from llmplan.tui.views.track import details_view, summary_view
 
@@ -21,6 +21,7 @@ def _actions(progress: Progress) -> Iterator[Block]:
         yield aside(f"{str(error).capitalize()}.")
         return
     yield say(f"Keep this measurement: {changes_text(changes)}", "accent", Apply(changes))
+    yield say("Remember this run, to correct other plans on this cluster (^D)", "accent", Do("remember_run"))
 
 
 def tracked_page(job: Job, measure: Measure) -> list[Block]:

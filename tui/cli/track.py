@@ -1,12 +1,14 @@
 """The track command: a running job against its plan."""
 
 import io
+import math
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -17,14 +19,16 @@ from llmplan.engine.questions.tracking.progress import Progress, correction, pro
 from llmplan.tui.cli.output import show, status_line, tell
 from llmplan.tui.cli.planning import only_file, only_job
 from llmplan.tui.files import logs
-from llmplan.tui.files.logs import Measured
+from llmplan.tui.files.logs import Measured, poll_interval_s
+from llmplan.tui.files.remembered import remember
 from llmplan.tui.files.scenarios import read_scenario, save_scenario
 from llmplan.tui.render.spans import progress_bar
-from llmplan.tui.views.blocks import Block, say
+from llmplan.tui.views.blocks import say
 from llmplan.tui.views.fields import changes_text
-from llmplan.tui.views.track import track_line, track_record, track_view
+from llmplan.tui.views.track import silence_s, track_line, track_record, track_view
 
-FOLLOW_POLL_S = 2.0
+_MOST_WAIT_S = 300
+_FINAL_ENDINGS = ("oom", "host_oom", "time_limit", "cancelled")
 # A speed_factor carries over to other counts and layouts, but not to another of these.
 _MEASURED_ON = ("gpu", "tflops", "model", "params", "framework", "precision", "method")
 _SCENARIO_SUFFIXES = (".toml", ".yaml", ".yml")
@@ -85,40 +89,57 @@ def _report(form: str | None, job: Job, measured: Measured) -> Progress:
     return progress
 
 
+def _wait_for_change(files: LogFiles, worked_s: float) -> None:
+    """It only asks for the files' sizes. It gives up now and then, so that a long silence is noticed."""
+    poll_s = poll_interval_s(worked_s)
+    for _ in range(math.ceil(_MOST_WAIT_S / poll_s)):
+        time.sleep(poll_s)
+        if files.has_changed():
+            return
+
+
 def _changes(job: Job, files: LogFiles) -> Iterator[Measured]:
-    """A measurement now, and another whenever the logs have changed. In between, it only asks for their sizes."""
+    """A measurement now, and another whenever the logs have changed."""
     with _reading_bar() as on_progress:
         files.read(on_progress)  # a path that can't be read is an error; a log with no steps yet is not
     told = ""
     while True:
+        began_s = time.process_time()
         try:
             yield _from_files(job, files)
         except InputError as error:
             if str(error) != told:
                 tell(f"Waiting. {(told := str(error))}")
-        time.sleep(FOLLOW_POLL_S)
-        while not files.has_changed():
-            time.sleep(FOLLOW_POLL_S)
+        _wait_for_change(files, time.process_time() - began_s)
 
 
-def _follow(form: str | None, job: Job, files: LogFiles) -> Progress:
+def _is_over(progress: Progress, files: LogFiles) -> bool:
+    """A folder may get the next job's log, a requeued job writes to its old one, and an exception may be caught."""
+    ending = progress.measurement.history.ending if progress.measurement.history else None
+    is_final = ending and ending.kind in _FINAL_ENDINGS and not any(path.is_dir() for path in files.paths)
+    return progress.is_finished or bool(is_final)
+
+
+def _follow(form: str | None, job: Job, files: LogFiles) -> tuple[Measured, Progress]:
     """The whole report whenever there is news, and otherwise a line. As JSON, each is a whole record."""
-    news, last = None, None
+    told_news, told_step = None, None
     for measured in _changes(job, files):
+        progress, now = progress_of(job, measured.measurement), datetime.now()
         history = measured.measurement.history
-        state = (history.last and history.last.step, [event[:2] for event in history.events]) if history else None
-        if state == last:
-            continue
-        progress, now, last = progress_of(job, measured.measurement), datetime.now(), state
-        latest = (progress.verdict, [event.kind for event in history.events] if history else [])
-        blocks: list[Block] = [say(track_line(progress, now))]
-        if latest != news:
-            blocks, news = track_view(progress, measured.source, now), latest
-        show(form, lambda: [track_record(progress, now)], lambda: blocks)  # noqa: B023 (called at once)
-        sys.stdout.flush()
-        if progress.is_finished:
+        kinds, step = (
+            ([event.kind for event in history.events], history.last and history.last.step) if history else ([], 0)
+        )
+        news = (progress.verdict, kinds, silence_s(progress, now) is None)
+        if (news, step) != (told_news, told_step):
+            blocks = (
+                [say(track_line(progress, now))] if news == told_news else track_view(progress, measured.source, now)
+            )
+            show(form, partial(list, [track_record(progress, now)]), partial(list, blocks))
+            sys.stdout.flush()
+            told_news, told_step = news, step
+        if _is_over(progress, files):
             break
-    return progress
+    return measured, progress
 
 
 def _save(progress: Progress, file: str) -> None:
@@ -146,11 +167,15 @@ def run_track(arguments: Namespace) -> None:
     _check(arguments, names)
     file, job = only_file(arguments), only_job(arguments)
     if arguments.follow:
-        progress = _follow(arguments.format, job, LogFiles([Path(name) for name in names]))
+        measured, progress = _follow(arguments.format, job, LogFiles([Path(name) for name in names]))
     else:
-        progress = _report(arguments.format, job, _measured(job, arguments, names))
+        measured = _measured(job, arguments, names)
+        progress = _report(arguments.format, job, measured)
+    if arguments.remember:
+        path = remember(progress, measured, read_scenario(Path(file)).folder if file else Path())
+        tell(f"Remembered in {path}. It now corrects plans for like hardware and software.")
     if arguments.save and file:
         _save(progress, file)
-    elif file and not arguments.format:
+    elif file and not arguments.format and not arguments.remember:
         with suppress(InputError):
-            tell(f"Add --save to keep {changes_text(correction(progress))} in {file}.")
+            tell(f"Add --save to keep {changes_text(correction(progress))} in {file}, or --remember for all plans.")

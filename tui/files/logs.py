@@ -21,6 +21,8 @@ from llmplan.engine.questions.tracking.measurement import Measurement, measure
 from llmplan.engine.questions.tracking.readings import Log
 from llmplan.tui.files.atomic import user_path
 
+LEAST_POLL_S = 2.0
+_REST_PER_WORK = 20
 _MOST_ENTRIES_LISTED = 2000
 # What to log, for each format that can come without times.
 _WHAT_TO_LOG = {
@@ -34,10 +36,16 @@ _WHAT_TO_LOG = {
 _ANY_FORMAT = "log each step's number with the date and time, the time elapsed or the step's own time"
 
 
+def poll_interval_s(worked_s: float) -> float:
+    """Longer after a slow update, so that following takes a small share of a login node's core."""
+    return max(LEAST_POLL_S, _REST_PER_WORK * worked_s)
+
+
 class Measured(NamedTuple):
     measurement: Measurement
     source: str
     skipped: Sequence[str] = ()
+    origin: str = ""  # the same whenever the same logs are read
 
 
 def _why_not(logs: Sequence[Log]) -> str:
@@ -62,17 +70,18 @@ def measure_logs(job: Job, logs: Sequence[Log], name: str) -> Measured:
 def measure_files(job: Job, files: LogFiles, on_progress: OnProgress) -> Measured:
     logs, paths = files.read(on_progress), files.paths
     name = str(paths[0]) if len(paths) == 1 else fmt.counted(len(logs), "file")
+    origin = min(os.path.realpath(path) for path in paths)
     if not logs:
         raise InputError(next(iter(files.skipped), f"{name}: no logs here; name the files themselves"))
-    return measure_logs(job, logs, name)._replace(skipped=files.skipped)
+    return measure_logs(job, logs, name)._replace(skipped=files.skipped, origin=origin)
 
 
 def read_stream(source: io.BufferedReader, on_progress: OnProgress) -> Log:
     stream, done = Stream("standard input", date.today()), 0
 
-    def advance(count: int) -> None:
+    def advance(data: bytes) -> None:
         nonlocal done
-        done += count
+        done += len(data)
         on_progress(done, None)
 
     try:

@@ -145,7 +145,7 @@ def _in_order(files: list[list[Attempt]]) -> list[list[Attempt]]:
     def key(file: list[Attempt]) -> tuple[float, ...]:
         last = file[-1]
         age = newest[last.total_steps] if are_dates_telling else 0
-        return age, _stepped(file)[0].resumed_step, not last.endings, last.readings[-1].step
+        return age, _stepped(file)[0].resumed_step, last.log.job_id, not last.endings, last.readings[-1].step
 
     return sorted(files, key=key)
 
@@ -179,7 +179,7 @@ def _add_marks(attempt: Attempt, kinds: Sequence[str]) -> None:
 
 
 def _ended_by(log: Log, mark: Mark, attempts: Sequence[Attempt]) -> Attempt | None:
-    """The attempt that a mark from another file belongs to: by its date, its file's name, or its file's age."""
+    """The attempt that another file's mark ended, by its date or its file's name or age. None if it came first."""
     stepped = _stepped(attempts)
     own = [attempt for attempt in stepped if attempt.log.job_name == log.job_name]
     if mark.wall_s and all(attempt.readings[0].wall_s for attempt in stepped):
@@ -187,6 +187,8 @@ def _ended_by(log: Log, mark: Mark, attempts: Sequence[Attempt]) -> Attempt | No
         return begun[-1] if begun else next(iter(own), None)
     if own:
         return own[-1]
+    if log.job_id and all(attempt.log.job_id for attempt in stepped):
+        return next((attempt for attempt in reversed(stepped) if attempt.log.job_id <= log.job_id), None)
     written_s = (log.modified_s or math.inf) + _LEAST_AGE_GAP_S
     older = [attempt for attempt in stepped if (attempt.log.modified_s or 0) <= written_s]
     return older[-1] if older else None
@@ -216,11 +218,16 @@ def join(logs: Sequence[Log]) -> Campaign:
         return Campaign(None, [Attempt(log, (), marks) for log in logs if (marks := list(_last_words(log)))], [])
     attempts = _without_copies(_in_order([_attempts_in(log, series) for log, series in chosen]))
     read = {id(log) for log, _ in chosen}
-    for log in logs:
-        for mark in _last_words(log) if id(log) not in read else ():
-            # A traceback in a file of its own may be of anything, at any time.
-            if mark.kind != "crash" and (attempt := _ended_by(log, mark, attempts)):
+    for log in (log for log in logs if id(log) not in read):
+        too_early = []
+        # A traceback in a file of its own may be of anything, at any time.
+        for mark in (mark for mark in _last_words(log) if mark.kind != "crash"):
+            if attempt := _ended_by(log, mark, attempts):
                 _add_marks(attempt, [mark.kind])
+            else:
+                too_early.append(mark)
+        if too_early:
+            attempts.insert(0, Attempt(log, (), too_early))
     start = _latest_run(attempts)
     series = next(series for log, series in chosen if log is attempts[-1].log)
     return Campaign(series, attempts[start:], attempts[:start])

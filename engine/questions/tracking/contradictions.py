@@ -141,6 +141,8 @@ def settings_of(job: Job, history: History) -> Settings:
         else:
             text = f"The log has {key} = {value:,} and the scenario {ours:,}: {key} is probably wrong."
             found.append(Contradiction(key, value, text))
+    if batch and not has_batch(job) and (adopted or found):  # the default batch would move with them
+        adopted.setdefault("global_batch", batch)
     total_steps, series = history.stated.get("total_steps"), history.series
     is_comparable = series and not series.total_is_of_epoch and not is_growing and not history.rollout
     if total_steps and has_length(job) and is_comparable and "seq_len" not in {*adopted, *(each.key for each in found)}:

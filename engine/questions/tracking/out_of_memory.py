@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from llmplan.engine.jobs.data import divisors
-from llmplan.engine.planning import Plan, plan_changed
+from llmplan.engine.planning import Plan, pinned_to, plan_changed
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.questions.remedies import (
     MORE_HARDWARE,
@@ -39,7 +39,7 @@ def ways_to_fit(planned: Plan) -> list[Remedy]:
     found = []
     for effect, changes in _options(planned, prediction):
         # Held to the layout, or the search would spend the saving on a larger micro-batch.
-        other = plan_changed(planned.job, **prediction.layout.pins() | changes)
+        other = plan_changed(planned.job, **pinned_to(planned.job, prediction.layout) | changes)
         if (
             other
             and other.fitting

@@ -1,6 +1,7 @@
 """A measurement set against the plan: the verdict, the time left, and what may be kept."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple, cast
 
 from llmplan.engine import formatting as fmt
@@ -123,12 +124,14 @@ def _pace(progress: Progress) -> Pace | None:
 
 
 def _lasting_slowdown(history: History | None) -> Event | None:
-    """The latest slow-down, if the run is still slower than it began."""
-    if history is None or not history.stretches:
+    """The latest slow-down that the run has not recovered from."""
+    if history is None:
         return None
-    slowdowns = [event for event in history.events if event.kind == "slowdown"]
-    is_slower = history.stretches[-1].pace >= history.stretches[0].pace * LEAST_CHANGE
-    return slowdowns[-1] if slowdowns and is_slower else None
+    slowdowns = {event.step: event for event in history.events if event.kind == "slowdown"}
+    for before, after in reversed(list(pairwise(history.stretches))):
+        if after.first_step in slowdowns and history.stretches[-1].pace >= before.pace * LEAST_CHANGE:
+            return slowdowns[after.first_step]
+    return None
 
 
 def _remarks(progress: Progress, whole: Job) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """What a training log says, whichever program wrote it."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -92,6 +93,11 @@ class Log(NamedTuple):
     stated: Mapping[str, float]  # settings from its header: gpus, batch, seq_len, total_steps and the like
     modified_s: float | None = None
     job_name: str = ""  # shared by a job's standard output and standard error
+
+    @property
+    def job_id(self) -> int:
+        """The last long number in its name, as in slurm-4242.out; 0 if it has none."""
+        return int(([0, *re.findall(r"\d{3,18}", self.name)])[-1])
 
 
 class Event(NamedTuple):

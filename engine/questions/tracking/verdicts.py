@@ -4,10 +4,10 @@ from math import log
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.planning import plan_changed
+from llmplan.engine.planning import pinned_to, plan_changed
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.questions.tracking.readings import Event
-from llmplan.engine.speed.throughput import CAUSES
+from llmplan.engine.speed.throughput import CAUSES, most_mfu
 
 EVENT_NAMES = {
     "slowdown": "slowed down",
@@ -51,7 +51,7 @@ def of_ending(ending: Event) -> tuple[str, str]:
 
 def _likely_cause(job: Job, prediction: Prediction, ratio: float) -> str:
     """The change of one assumption that best explains the shortfall, if any does."""
-    pins = prediction.layout.pins() | {"global_batch": job.data.global_batch}
+    pins = pinned_to(job, prediction.layout) | {"global_batch": job.data.global_batch}
     suspects: list[tuple[str, dict[str, object]]] = [
         ("flash attention being off", {"flash_attention": False}),
         ("full recomputation being on", {"recompute": "full"}),
@@ -77,9 +77,8 @@ def _likely_cause(job: Job, prediction: Prediction, ratio: float) -> str:
 
 def impossibility(job: Job, prediction: Prediction, speed: float, *, is_typed: bool) -> str | None:
     expected, gpu, gpus = prediction.speed, job.cluster.gpu, job.cluster.gpus
-    ceiling = (gpu.fp8_tflops or 0) / gpu.training_tflops if job.recipe.precision == "fp8" else 1
     mfu = expected.mfu * speed / expected.tokens_per_s_per_gpu
-    if mfu <= ceiling:
+    if mfu <= most_mfu(job):
         return None
     if is_typed and gpus > 1 and expected.low / 2 <= speed / gpus <= 1.5 * expected.high:
         cause = "It looks like the whole job's speed, not one GPU's."

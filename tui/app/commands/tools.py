@@ -8,7 +8,10 @@ from pathlib import Path
 from threading import Lock, Thread
 from typing import TYPE_CHECKING
 
+from llmplan.catalogs.loading import with_runs_read
+from llmplan.engine.errors import InputError
 from llmplan.engine.facts.hardware import Partition
+from llmplan.engine.facts.site_runs import SiteRuns
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.sweep import read_sweep
 from llmplan.engine.jobs.job import Job
@@ -23,7 +26,7 @@ from llmplan.tui.app.pages import Extras, Measure
 if TYPE_CHECKING:
     from llmplan.tui.files.logs import Measured
 
-FOLLOW_POLL_S = 2.0
+_MOST_POLL_S = 10
 _TAB = {tab.name: tab for tab in TABS}
 
 
@@ -119,16 +122,21 @@ class Tools(Group):
 
     def _follow(self, measure: Measure, has_changed: Callable[[], bool]) -> None:
         """In a thread, as a file system may stall. While the Run tab is not open, it does nothing."""
-        app = self.app
+        from llmplan.tui.files.logs import poll_interval_s
+
+        app, used_s, poll_s = self.app, time.process_time(), poll_interval_s(0)
 
         def refresh() -> None:
             app.extras = app.extras._replace()  # a new question, so the page is made again
 
         while app.is_running and app.extras.measure is measure:
-            time.sleep(FOLLOW_POLL_S)
+            time.sleep(poll_s)
             is_waiting = app.tab.name == "Run" and app.answers.is_page_current and not app.answers.is_working
             if is_waiting and has_changed():
                 app.from_thread(refresh)
+            # What the app has used since the last look stands for what an update costs.
+            poll_s = min(_MOST_POLL_S, poll_interval_s(time.process_time() - used_s))
+            used_s = time.process_time()
 
     def _track_logs(self, paths: Sequence[Path]) -> None:
         from llmplan.catalogs.logs.files import LogFiles
@@ -153,6 +161,31 @@ class Tools(Group):
             other=lambda text: [Option(text, "as a path or a pattern", lambda: self._track_logs(typed_paths(text)))],
             empty=lambda: "No logs here. Type a path, or a pattern such as logs/run-*.out.",
         )
+
+    def do_remember_run(self) -> None:
+        """In a thread, as it reads the log, plans, and may wait for another process's lock."""
+        app, job, folder, measure = self.app, self.job, self.document.folder, self.app.extras.measure
+        if measure is None:
+            raise InputError("There is no run to remember yet. On the Run tab (F9), read a log or type a step time.")
+
+        def deliver(site_runs: SiteRuns, path: Path) -> None:
+            self.document.catalog = replace(self.document.catalog, site_runs=site_runs)
+            self.document.evaluate()
+            app.answers.plan = None  # its layout was chosen without what this run says of memory
+            app.tell(f"Remembered in {path}. It now corrects plans for like hardware and software.")
+
+        def work() -> None:
+            from llmplan.engine.questions.tracking.progress import progress_of
+            from llmplan.tui.files.remembered import remember
+
+            try:
+                measured = measure(job)
+                path = remember(progress_of(job, measured.measurement), measured, folder)
+                app.from_thread(partial(deliver, with_runs_read(job.catalog).site_runs, path))
+            except InputError as error:
+                app.from_thread(partial(app.tell, str(error), "bad"))
+
+        Thread(target=work, daemon=True).start()
 
     def do_track_step_time(self) -> None:
         from llmplan.tui.files.logs import typed_step_time

@@ -1,0 +1,81 @@
+"""The user's own table of measured runs."""
+
+import csv
+import fcntl
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+
+from llmplan.catalogs.loading import user_folder
+from llmplan.catalogs.runs import MAX_RUNS_BYTES
+from llmplan.catalogs.text import decode, in_file, read_bytes
+from llmplan.engine.errors import InputError
+from llmplan.engine.formatting import printable
+from llmplan.engine.questions.tracking.progress import Progress
+from llmplan.engine.questions.tracking.remembering import row_of
+from llmplan.tui.files.atomic import write_atomically
+from llmplan.tui.files.logs import Measured
+
+FILE_NAME = "remembered.csv"
+_MEASURED = ("tokens_per_s_per_gpu", "memory_gib", "memory_kind")
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The table is replaced by a rename, so the lock is on a file beside it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / f".{FILE_NAME}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    except OSError as error:
+        raise InputError(f"can't write in {folder}: {error.strerror or error}") from None
+
+
+def _with_row(text: str, row: dict[str, str]) -> str:
+    """It replaces any row with its id. Every other cell stays as it is, even in a row that can't be used."""
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    try:
+        header, *rows = list(csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)) or [["id"]]
+    except csv.Error as error:
+        raise InputError(f"not readable as CSV ({error}); put it right, or move it away") from None
+    if "id" not in header:
+        raise InputError("its first line is no header with an id column; rename the file, and it will still be used")
+    at, width = header.index("id"), len(header)
+    header += [name for name in row if name not in header]
+    rows = [cells for cells in rows if cells[at : at + 1] != [row["id"]]]
+    # Cells beyond the old header move out of the way of the new columns.
+    rows = [[*cells[:width], *[""] * (len(header) - len(cells[:width])), *cells[width:]] for cells in rows]
+    written = io.StringIO()
+    writer = csv.writer(written, delimiter=delimiter, lineterminator="\n")
+    writer.writerows([header, *rows, [row.get(name, "") for name in header]])
+    return written.getvalue()
+
+
+def _plain(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    return printable(text).lstrip("=+-@ ")
+
+
+def remember(progress: Progress, measured: Measured, folder: Path) -> Path:
+    """`folder` is what the scenario's model is relative to. Remembering a log again updates its row."""
+    row, job = row_of(progress), progress.job
+    if "model" in row and job.catalog.outside_models and (model := folder / Path(row["model"]).expanduser()).exists():
+        row["model"] = str(model.resolve())
+    same_run = [measured.origin or row["tokens_per_s_per_gpu"], *(row[key] for key in row if key not in _MEASURED)]
+    about = {
+        "id": "run-" + hashlib.sha256(repr(same_run).encode()).hexdigest()[:8],
+        "label": _plain(job.scenario.name or f"{job.model.name} on {job.cluster.label}"),
+        "source_ref": _plain(f"{date.today()}, from {measured.source}"),
+    }
+    path = user_folder() / FILE_NAME
+    with _locked(path.parent):
+        try:
+            text = _with_row(decode(read_bytes(path, MAX_RUNS_BYTES)) if path.exists() else "", about | row)
+        except InputError as error:
+            raise in_file(path, error) from None
+        write_atomically(path, text.encode())
+    return path
