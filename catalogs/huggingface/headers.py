@@ -21,7 +21,7 @@ _QUANTISERS_OWN = re.compile(
     r"|.*[._](SCB|weight_format|qzeros|scales|biases|g_idx|weight_shape|scale_inv"
     r"|(weight|input|output|[qkv]|kv)(_global)?_(scale(_2)?|zero_point))"
 )
-_BUFFERS = re.compile(r".*(inv_freq|masked_bias|position_ids|attn\.bias|attention\.bias|correction_bias|expert_bias)")
+_BUFFERS = re.compile(r".*(inv_freq|masked_bias|position_ids|\.(attn|attention)\.bias|correction_bias|expert_bias)")
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -51,7 +51,7 @@ class SoftmaxBlock(Block):
         if self.attention_sinks:
             yield Table(self.heads)
         if is_gated:
-            yield Gate(width)
+            yield Gate(width, follows_attention=True)
         yield Linear(width, self.hidden, ("o",), self.output_bias, "inputs", is_input_saved=not is_gated)
 
 

@@ -20,7 +20,7 @@ class ShortConvolution(Block):
     def operations(self) -> Iterator[Operation]:
         yield Linear(self.hidden, 3 * self.hidden, bias=self.bias, reads=LAYER_NORM)
         yield Gate(self.hidden, is_input_saved=False)
-        yield Convolution(self.hidden, self.conv_width, self.bias)
+        yield Convolution(self.hidden, self.conv_width, self.bias, has_activation=False)
         yield Gate(self.hidden, is_input_saved=False)
         yield Linear(self.hidden, self.hidden, bias=self.bias, split="inputs")
 

@@ -20,6 +20,7 @@ class Convolution(Operation):
     channels: int
     width: int
     bias: bool = False
+    has_activation: bool = True
 
     def weights(self, adapters: Adapters | None) -> Weights:
         return Weights(self.channels * self.width + (self.channels if self.bias else 0))
@@ -28,9 +29,10 @@ class Convolution(Operation):
         channels = self.channels / shard.tp
         tensor_bytes = channels * setting.kernels.value_bytes
         flops = 2 * self.width * channels
-        work, saved_tensors = Moved("fused", 2 * tensor_bytes), 1
+        work = Moved("fused", 2 * tensor_bytes)
         if not setting.has_fast_kernel:
-            work, saved_tensors = Moved("eager", 2 * _EAGER_LAUNCHES * tensor_bytes, launches=_EAGER_LAUNCHES), 2
+            work = Moved("eager", 2 * _EAGER_LAUNCHES * tensor_bytes, launches=_EAGER_LAUNCHES)
+        saved_tensors = 2 if self.has_activation and not setting.has_fast_kernel else 1
         return Cost(
             (work,),
             flops=flops,

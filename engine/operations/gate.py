@@ -21,6 +21,7 @@ class Gate(Operation):
     width: int
     norm_weights: int = 0
     is_input_saved: bool = True
+    follows_attention: bool = False  # unfused, x is then copied out of its heads' layout, and that is saved
 
     def weights(self, adapters: Adapters | None) -> Weights:
         return Weights(self.norm_weights)
@@ -31,5 +32,6 @@ class Gate(Operation):
             moved = Moved("eager", 2 * _EAGER_NORM_LAUNCHES * values * FP32_BYTES, launches=_EAGER_NORM_LAUNCHES)
             return Cost((moved,), saved_bytes=_EAGER_NORM_TENSORS_SAVED * values * FP32_BYTES)
         tensor_bytes = values * setting.kernels.value_bytes
-        saved_bytes = tensor_bytes if self.is_input_saved else 2 * tensor_bytes
+        saves_input = not self.is_input_saved or (self.follows_attention and not setting.kernels.fused)
+        saved_bytes = 2 * tensor_bytes if saves_input else tensor_bytes
         return Cost((Moved("fused", _FUSED_TENSORS_MOVED * tensor_bytes),), saved_bytes=saved_bytes)
