@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 from llmplan.catalogs.huggingface.families import Family, family_of
-from llmplan.catalogs.huggingface.finding import hub_cache
 from llmplan.catalogs.huggingface.headers import Shapes, tensors_in
 from llmplan.catalogs.huggingface.settings import settings_of
 from llmplan.catalogs.huggingface.shapes import shape_fields
@@ -20,7 +19,6 @@ from llmplan.engine.inputs.entries import validated
 from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.model.shape import Model, Shape
 
-_hub_cache = hub_cache
 MAX_CONFIG_BYTES = 64 * 2**20  # a quantised model's lists every layer, and reaches 3 MB
 
 # What no block describes, with the model_types and the config keys that give it away.
