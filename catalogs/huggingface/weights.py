@@ -38,6 +38,10 @@ def _total(tensors: Shapes) -> int:
     return sum(map(math.prod, tensors.values()))
 
 
+def _norms(tensors: Shapes, hidden: int) -> int:
+    return sum("norm" in name and "bias" not in name and shape == (hidden,) for name, shape in tensors.items())
+
+
 def _matrix(name: str, shape: tuple[int, ...], hidden: int) -> Matrix:
     """Files differ in which side they store first, so a known matrix is turned to face the stream as it should."""
     leaf = name.removesuffix(".weight").removesuffix("_blocks").rpartition(".")[2].lower()
@@ -144,15 +148,15 @@ def _ends(rest: Shapes, config: Config, hidden: int) -> tuple[Fields, int]:
     vocab, _ = embedding = max(tables)
     is_stored_twice = output is not None and rest[output] == embedding and list(rest.values()).count(embedding) > 1
     is_tied = not is_stored_twice or is_on(config, "tie_word_embeddings")
-    left_over = _total(rest) - vocab * hidden * (2 if is_stored_twice else 1)
-    return {"vocab": vocab, "tied_embeddings": is_tied}, max(0, left_over)
+    left_over = _total(rest) - vocab * hidden * (2 if is_stored_twice else 1) - _norms(rest, hidden) * hidden
+    return {"vocab": vocab, "tied_embeddings": is_tied, "outer_norms": _norms(rest, hidden)}, max(0, left_over)
 
 
 def fields_from_tensors(tensors: Shapes, config: Config) -> Fields:
     hidden, heads = needed(config, "hidden_size"), size(config, "num_attention_heads") or 1
     own = {name: shape for name, shape in tensors.items() if not _TOWER.search(name) and not _PREDICTION.search(name)}
     layers, rest = _layers(own, size(config, "num_hidden_layers"))
-    norms = min(sum("norm" in name and shape == (hidden,) for name, shape in layer.items()) for layer in layers)
+    norms = min(_norms(layer, hidden) for layer in layers)
     tables = _Tables()
     pattern = [tables.layer(layer, config, hidden, norms) for layer in layers]
     ends, left_over = _ends(rest, config, hidden)
@@ -169,7 +173,6 @@ def fields_from_tensors(tensors: Shapes, config: Config) -> Fields:
         "max_seq_len": size(config, "max_position_embeddings"),
         "published_mtp_layers": size(config, "num_nextn_predict_layers"),
         "norms_per_layer": norms,
-        "outer_norms": 0,
         "pattern": shortest_pattern(pattern),
         "first_blocks": " ".join(tables.loose(left_over)),
         "blocks": tables.blocks,

@@ -20,6 +20,13 @@ def _about_blocks(job: Job) -> Iterator[str]:
             f"{framework.name} can't run this model: it lacks {_titles(lacking)}. It is estimated as if it could; "
             "try framework = hf."
         )
+    beyond_megatron = [kind for kind in kinds if not job.catalog.frameworks["megatron"].can_run(kind)]
+    is_pretraining = not job.recipe.is_lora and job.scenario.examples is None
+    if beyond_megatron and is_pretraining and not job.scenario.framework and job.cluster.nodes > 1:
+        yield (
+            f"Megatron lacks {_titles(beyond_megatron)}, so this is planned under {framework.name}; "
+            "framework = generic stands for a stack that has every kind of parallelism."
+        )
     if slow := [kind for kind in kinds if kind in framework.slow_blocks]:
         yield f"{framework.name} has no fast kernel for {_titles(slow)}, so time and memory are the slow path's."
     optional = [kind for kind in kinds if block_class(kind).kernel_packages and kind not in lacking + slow]

@@ -152,6 +152,10 @@ def test_the_search_keeps_to_a_blocks_rules():
         ({"model": "lfm2-1.2b", "framework": "megatron"}, "megatron can't run this model: it lacks short convolutions"),
         ({"model": "deepseek-v3.2", "framework": "hf"}, "hf has no fast kernel for sparse attention"),
         ({"model": "qwen3.5-4b", "framework": "hf"}, "Install flash-linear-attention and causal-conv1d"),
+        (
+            {"model": "kimi-linear-48b-a3b", "gpus": 64},
+            "Megatron lacks Kimi delta attention, so this is planned under hf",
+        ),
         ({"model": "deepseek-v3"}, "mtp_layers = 1 adds it"),
         ({"model": "bert-base-uncased"}, "masked-language modelling"),
     ],
