@@ -44,7 +44,7 @@ def test_a_new_scenario_gets_the_flags_and_steps_stand(llmplan):
 
 def test_the_app_measures_and_applies():
     async def script(keys):
-        await keys.press("ctrl+d", "enter")
+        await keys.press("ctrl+p", *"measure a data", "enter", "enter")
         await wait_for(keys, "use these lengths")
         assert "mean 500, longest 1,400" in keys.screen
         await keys.press("enter")
@@ -57,7 +57,7 @@ def test_the_app_asks_for_the_columns_of_an_unknown_shape():
     Path("pairs.csv").write_text("src,tgt\nsome,words\n")
 
     async def script(keys):
-        await keys.press("ctrl+d", *"pairs", "enter")
+        await keys.press("ctrl+p", *"measure a data", "enter", *"pairs", "enter")
         await wait_for(keys, "'src' and 'tgt'")
         await keys.type("src, tgt", "enter")
         await wait_for(keys, "1 (src + tgt)")

@@ -10,6 +10,7 @@ from textual.events import Paste
 from llmplan.engine import Scenario
 from llmplan.tui.app.app import Planner
 from llmplan.tui.app.document import Document
+from llmplan.tui.app.keymap import COMMANDS
 from llmplan.tui.files import state
 from llmplan.tui.files.scenarios import read_scenario
 from support.app import app_with, drive
@@ -120,3 +121,8 @@ def test_tab_completes_paths():
 
     drive(app_with(), script)
     assert saved("runs/copy.toml")["gpus"] == 32
+
+
+def test_no_key_has_two_commands():
+    keys = [key for command in COMMANDS for key in command.keys]
+    assert len(keys) == len(set(keys))
