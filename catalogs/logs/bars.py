@@ -82,6 +82,17 @@ class _Bar:
         return self.last.reading.step >= (self.last.reading.total_steps or 0)
 
 
+def _is_rerun(failed: _Bar, bar: _Bar) -> bool:
+    """A short bar that ran to its end is more likely the next job's loading."""
+    is_longer = bar.elapsed_s > failed.elapsed_s or bar.last.reading.step > failed.last.reading.step
+    return is_longer or bar.has_losses or not bar.is_finished
+
+
+def _replaces(before: _Bar, bar: _Bar) -> bool:
+    """A bar that comes while another is unfinished is its evaluation, however long it takes."""
+    return bar.has_losses or (before.is_finished and not before.has_losses and bar.elapsed_s > before.elapsed_s)
+
+
 class Bars:
     """Bars are told apart by their lengths, since the Trainer labels neither training nor evaluation."""
 
@@ -89,6 +100,7 @@ class Bars:
         self._most = most
         self._bars: dict[int, _Bar] = {}
         self._current: _Bar | None = None
+        self._are_losses_late = False
 
     @property
     def stores(self) -> list[Store]:
@@ -118,26 +130,30 @@ class Bars:
     def annotate(self, scored: Reading) -> None:
         """The Trainer prints its loss with no step number, beside the bar."""
         if bar := self._current:
-            bar.has_losses = True
+            # Standard output is often buffered, and then comes in bursts, the last as the program ends.
+            self._are_losses_late |= bar.store.readings[-1].loss is not None and not bar.is_finished
+            self._are_losses_late |= bar.is_finished and not bar.has_losses
+            bar.has_losses |= not bar.is_finished
             bar.store.readings[-1] = filled(bar.store.readings[-1], scored._replace(wall_s=None, clock_s=None))
 
-    def series(self, failure_places: list[int]) -> Series | None:
-        """Of the training bar, after any that it replaced."""
+    def _training(self, failure_places: list[int]) -> list[_Bar]:
+        """The last training bar, after those that failed before it."""
+        bars = sorted(self._bars.values(), key=lambda bar: bar.last.reading.place)
         chain: list[_Bar] = []
-        for bar in sorted(self._bars.values(), key=lambda bar: bar.last.reading.place):
-            if bar.is_nested and not bar.has_losses:
-                continue
-            before = chain[-1] if chain else None
-            has_failed = before and any(
-                before.last.reading.place < place < bar.last.reading.place for place in failure_places
-            )
-            if before is None or (has_failed and (not bar.is_finished or bar.has_losses)):
-                chain.append(bar)
-            elif bar.has_losses or (bar.elapsed_s > before.elapsed_s and not before.has_losses):
-                chain = [*chain, bar] if has_failed else [*chain[:-1], bar]
-            elif has_failed and bar.last.reading.step > before.last.reading.step:
-                chain.append(bar)
-        if not chain:
+        for bar in (bar for bar in bars if bar.has_losses or not bar.is_nested):
+            since = chain[-1].last.reading.place if chain else 0
+            if not chain:
+                chain = [bar]
+            elif any(since < place < bar.last.reading.place for place in failure_places):
+                chain += [bar] if _is_rerun(chain[-1], bar) else []
+            elif _replaces(chain[-1], bar):
+                chain[-1] = bar
+        return chain
+
+    def series(self, failure_places: list[int]) -> Series | None:
+        if not (chain := self._training(failure_places)):
             return None
         readings = sorted((each for bar in chain for each in bar.store.readings), key=lambda each: each.place)
+        if self._are_losses_late:  # they are placed by their epochs instead
+            readings = [each._replace(loss=None, has_bad_gradient=False) for each in readings]
         return Series("progress bar", BAR_RANK, readings, total_is_of_epoch=not chain[-1].last.has_whole_total)

@@ -113,6 +113,16 @@ def test_a_long_evaluation_or_an_earlier_bar_is_not_the_training():
         assert (history.last.step, history.stretches[-1].step_s, history.events) == (300, pytest.approx(4), [])
 
 
+def test_a_first_evaluation_that_outlasts_the_training_so_far_is_not_the_training():
+    assert measured(bar(1000, 4, last=50) + bar(600, 1, last=500)).history.last.step == 50
+
+
+def test_losses_that_come_in_a_burst_at_the_end_are_placed_by_their_epochs():
+    losses = "".join(f"\n{{'loss': {4 - at}, 'epoch': {at}}}" for at in (1, 2, 3))
+    history = measured(bar(300, 4) + bar(20, 1) + losses + "\n").history
+    assert [(each.step, each.loss) for each in history.losses] == [(100, 3), (200, 2), (300, 1)]
+
+
 def test_a_bar_that_starts_again_with_each_epoch_is_no_restart():
     history = measured("".join(bar(50, 4, label=f"Epoch {epoch}/5: ") for epoch in (1, 2, 3))).history
     assert (history.last.step, history.last.total_steps, history.events) == (150, 250, [])

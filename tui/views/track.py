@@ -70,7 +70,10 @@ def _speed_facts(progress: Progress, pace: Pace) -> Iterator[tuple[str, str]]:
     speed = f"{fmt.figure(pace.tokens_per_s_per_gpu)} tokens/s per GPU"
     yield "Steady speed", f"{speed}; {fmt.duration(pace.step_s)} a step{since}"
     spread = f"{fmt.figure(expected.low)}–{fmt.figure(expected.high)}"
-    yield "Predicted", f"{fmt.figure(expected.tokens_per_s_per_gpu)} ({spread}), for {progress.prediction.layout.label}"
+    basis = progress.prediction.layout.label
+    if expected.site:
+        basis += f", corrected by {fmt.counted(expected.site_runs, 'run')} measured here"
+    yield "Predicted", f"{fmt.figure(expected.tokens_per_s_per_gpu)} ({spread}), for {basis}"
     yield "True MFU", mfu_text(progress.job, pace.mfu)
     if peak := progress.peak_memory:
         predicted_gib = getattr(progress.prediction.memory, f"{peak.kind}_gib")

@@ -12,7 +12,7 @@ from llmplan.engine.questions.tracking import losses
 from llmplan.engine.questions.tracking.campaign import Attempt, Campaign, join
 from llmplan.engine.questions.tracking.readings import Event, Log, Reading, Rollout, Series
 from llmplan.engine.questions.tracking.spans import Span, after_warm_up, sized, spans_of, tokens_per_gpu_step
-from llmplan.engine.questions.tracking.stretches import Stretch, stall_share, stretches_of
+from llmplan.engine.questions.tracking.stretches import LEAST_CHANGE, Stretch, stall_share, stretches_of
 
 _RECENT_SPANS = 10
 _SAME_SIZE = 0.05  # steps that differ by less are of one size
@@ -29,6 +29,11 @@ class Lost(NamedTuple):
     @property
     def seconds(self) -> float:
         return (self.between_s or 0) + self.redone_s
+
+
+class Slowdown(NamedTuple):
+    event: Event
+    ratio: float  # of the time for a token now, to that before it
 
 
 class History(NamedTuple):
@@ -57,6 +62,15 @@ class History(NamedTuple):
             return False
         sizes = (first.batch, self.last.batch) if first.batch else (first.step_tokens, self.last.step_tokens)
         return bool(sizes[0] and sizes[1] and sizes[1] > sizes[0] * (1 + _SAME_SIZE))
+
+    @property
+    def slowdown(self) -> Slowdown | None:
+        """The latest that the run has not recovered from."""
+        events = {event.step: event for event in self.events if event.kind == "slowdown"}
+        for before, after in reversed(list(pairwise(self.stretches))):
+            if after.first_step in events and (ratio := self.stretches[-1].pace / before.pace) >= LEAST_CHANGE:
+                return Slowdown(events[after.first_step], ratio)
+        return None
 
     @property
     def rollout(self) -> Rollout | None:

@@ -1,7 +1,6 @@
 """A measurement set against the plan: the verdict, the time left, and what may be kept."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple, cast
 
 from llmplan.engine import formatting as fmt
@@ -12,10 +11,8 @@ from llmplan.engine.planning import Plan, plan_changed, plan_job
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.questions.tracking import verdicts
 from llmplan.engine.questions.tracking.contradictions import Contradiction, Settings, has_batch, has_length, settings_of
-from llmplan.engine.questions.tracking.measurement import History, Measurement
+from llmplan.engine.questions.tracking.measurement import Measurement
 from llmplan.engine.questions.tracking.outlook import Finding, Outlook, limits, outlook_of
-from llmplan.engine.questions.tracking.readings import Event
-from llmplan.engine.questions.tracking.stretches import LEAST_CHANGE
 from llmplan.engine.units import HOUR_S
 
 _COSTLY_STALL_SHARE = 0.05
@@ -123,17 +120,6 @@ def _pace(progress: Progress) -> Pace | None:
     )
 
 
-def _lasting_slowdown(history: History | None) -> Event | None:
-    """The latest slow-down that the run has not recovered from."""
-    if history is None:
-        return None
-    slowdowns = {event.step: event for event in history.events if event.kind == "slowdown"}
-    for before, after in reversed(list(pairwise(history.stretches))):
-        if after.first_step in slowdowns and history.stretches[-1].pace >= before.pace * LEAST_CHANGE:
-            return slowdowns[after.first_step]
-    return None
-
-
 def _remarks(progress: Progress, whole: Job) -> Iterator[str]:
     history, batch = progress.measurement.history, progress.batch
     if progress.is_batch_assumed:
@@ -166,7 +152,8 @@ def _judged(progress: Progress, pace: Pace, outlook: Outlook) -> Progress:
     if impossible:
         found.append(("impossible", impossible))
     else:
-        verdict, text = verdicts.of_speed(job, progress.prediction, speed, _lasting_slowdown(history))
+        slowdown = history.slowdown if history else None
+        verdict, text = verdicts.of_speed(job, progress.prediction, speed, slowdown)
         lead = "With that put right: " if progress.settings.contradictions else "Its speed until then: "
         found.append((verdict, lead + text[0].lower() + text[1:] if found else text))
     findings = [Finding(text, is_good=verdict == "normal") for verdict, text in found]

@@ -44,7 +44,9 @@ def row_of(progress: Progress) -> dict[str, str]:
     if progress.is_batch_assumed and progress.verdict != "normal":
         raise InputError("an unusual speed is not remembered while its batch is only assumed; set global_batch")
     row = {key: KEYS[key].kind.text(value) for key, value in _keys_of(progress).items()}
-    row["tokens_per_s_per_gpu"] = _figure(pace.tokens_per_s_per_gpu)
+    # A slow-down is this run's misfortune, and the speed before it is what the cluster can do.
+    slowdown = history.slowdown if (history := progress.measurement.history) else None
+    row["tokens_per_s_per_gpu"] = _figure(pace.tokens_per_s_per_gpu * (slowdown.ratio if slowdown else 1))
     # Memory follows the micro-batch, so it says nothing if the plan had to guess that.
     if (peak := progress.peak_memory) and job.scenario.has("micro_batch"):
         row |= {"memory_gib": _figure(peak.gib), "memory_kind": peak.kind}

@@ -6,6 +6,7 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import pinned_to, plan_changed
 from llmplan.engine.prediction import Prediction
+from llmplan.engine.questions.tracking.measurement import Slowdown
 from llmplan.engine.questions.tracking.readings import Event
 from llmplan.engine.speed.throughput import CAUSES, most_mfu
 
@@ -89,14 +90,14 @@ def impossibility(job: Job, prediction: Prediction, speed: float, *, is_typed: b
     return f"Impossible: that is {fmt.percent(mfu)} of the {gpu.label}'s peak. {cause}"
 
 
-def of_speed(job: Job, prediction: Prediction, speed: float, slowdown: Event | None) -> tuple[str, str]:
-    """`slowdown` is one that the run has not recovered from."""
+def of_speed(job: Job, prediction: Prediction, speed: float, slowdown: Slowdown | None) -> tuple[str, str]:
     expected = prediction.speed
     ratio = speed / expected.tokens_per_s_per_gpu
     against = f"at {ratio:.2f}× the prediction"
     if slowdown:
+        _, step, detail = slowdown.event
         suspects = "Look for a slow or throttled GPU, a bad link, or a change in the data."
-        return "slow", f"Slow since step {slowdown.step:,}: {slowdown.detail}, and now {against}. {suspects}"
+        return "slow", f"Slow since step {step:,}: {detail}, and now {against}. {suspects}"
     if speed > expected.high:
         return "fast", f"Faster than expected, {against}. Check seq_len, gpus and precision."
     if speed < expected.low:
