@@ -10,7 +10,7 @@ from llmplan.catalogs.sections import Sections
 from llmplan.catalogs.text import data_text
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.hardware import Gpu
-from llmplan.engine.facts.models import Models
+from llmplan.engine.facts.models import Label, Models
 from llmplan.engine.inputs.entries import validated
 from llmplan.engine.model.custom import inheritable
 from llmplan.engine.model.shape import Model, Shape
@@ -32,11 +32,16 @@ def model_entry(name: str, fields: dict[str, Any], base: Model | None) -> Model:
 def _builtin_models() -> Models:
     tables = Sections(data_text("models.toml"), "models.")
 
-    def names_of(name: str) -> list[str]:
-        opening = tables.opening(name, before="source")
-        return [opening["name"], *opening.get("aliases", ()), *opening.get("stands_for", ())]
+    def load(name: str) -> Model:
+        return model_entry(name, {key: value for key, value in tables[name].items() if key != "counted"}, None)
 
-    return Models(tables, lambda name: model_entry(name, tables[name], None), names_of)
+    def label(name: str) -> Label:
+        opening = tables.opening(name, before="source")
+        return Label(
+            (opening["name"], *opening.get("aliases", ()), *opening.get("stands_for", ())), *opening["counted"]
+        )
+
+    return Models(tables, load, label)
 
 
 @cache

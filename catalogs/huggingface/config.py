@@ -57,7 +57,7 @@ class _File:
         if "base_model_name_or_path" in outer:
             raise InputError(f"this is an adapter's config; use its base, {quoted(outer['base_model_name_or_path'])}")
         inner = {key.lower(): value for key, value in table(outer, "text_config").items()}
-        self.is_nested, self.given = bool(inner), respelt(inner or outer)
+        self.given = respelt(inner or outer)
         self.outer_family = family_of(_model_type(outer))
         self.model_type = _model_type(inner) or (self.outer_family and self.outer_family.text) or _model_type(outer)
         self.family = family_of(self.model_type)
@@ -69,11 +69,6 @@ class _File:
             if re.fullmatch(pattern, self.model_type) or any(self.given.get(key) for key in keys):
                 named = _model_type(self.outer) or self.model_type or "this"
                 raise InputError(f"{quoted(named)} is {what}, which llmplan can't plan")
-        if not self.family and not self.is_nested and not {"hidden_size", "num_hidden_layers"} & set(self.given):
-            what = (
-                f"the family {quoted(self.model_type)} is unknown" if self.model_type else "not a model's config.json"
-            )
-            raise InputError(f"{what}: it has no hidden_size or num_hidden_layers")
 
     @property
     def tie(self) -> Config:
@@ -119,6 +114,9 @@ def _fields(file: _File, folder: Path | None) -> tuple[Fields, list[str]]:
     if tensors := _tensors(file, folder):
         caveat = f"{unknown}: its parameters are counted from its weights' headers, and its activations are rough."
         return fields_from_tensors(tensors, file.given | file.tie), [caveat]
+    if not {"hidden_size", "num_hidden_layers"} & set(file.given):
+        what = f"the family {quoted(file.model_type)} is unknown" if file.model_type else "not a model's config.json"
+        raise InputError(f"{what}: it has no hidden_size or num_hidden_layers")
     fields = estimated_fields(file.given | file.tie, file.model_type)
     if refusal:
         raise InputError(

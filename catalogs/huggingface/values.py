@@ -17,7 +17,7 @@ SPELLINGS: Mapping[str, Sequence[str]] = {
     "intermediate_size": ("ffn_dim", "n_inner", "ffn_hidden_size"),
     "max_position_embeddings": ("n_positions", "max_seq_len", "model_max_length"),
     "num_experts": ("num_local_experts", "n_routed_experts", "moe_num_experts"),
-    "num_experts_per_tok": ("num_experts_per_token", "top_k_experts", "moe_k", "moe_topk"),
+    "num_experts_per_tok": ("num_experts_per_token", "top_k_experts", "moe_k", "moe_topk", "moe_top_k"),
     "n_shared_experts": ("num_shared_experts", "moe_num_shared_experts"),
     "first_k_dense_replace": ("num_dense_layers",),
     "num_nextn_predict_layers": ("mtp_num_hidden_layers", "num_mtp_modules", "num_mtp_layers"),

@@ -19,11 +19,11 @@ _ROUTED = re.compile(r"(.*?(?<!shared_)(?<!shared\.)experts)\.(?:(\d+)\.)?(.*)")
 _RECURRENT = re.compile(r"(?i)a_log|dt_bias|time_decay")
 _TARGETS = {
     "q k v": r"w?qkv(_proj)?|query_key_value|c_attn|w_pack",
-    "q": r"q(_[ab])?_proj|wq|query",
+    "q": r"q(_[ab])?_proj|wq|query|q|q_lin",
     "k v": r"kv_.*",
-    "k": r"k_proj|wk|key",
-    "v": r"v_proj|wv|value",
-    "o": r"(o|out)_proj|wo|dense",
+    "k": r"k_proj|wk|key|k|k_lin",
+    "v": r"v_proj|wv|value|v|v_lin",
+    "o": r"(o|out)_proj|wo|dense|o|out_lin",
     "gate up": r"gate_up_proj|input_linear",
     "gate": r"gate_proj|w1",
     "up": r"up_proj|w3|c_fc|fc1|fc_in|dense_h_to_4h",
@@ -152,9 +152,15 @@ def _ends(rest: Shapes, config: Config, hidden: int) -> tuple[Fields, int]:
     return {"vocab": vocab, "tied_embeddings": is_tied, "outer_norms": _norms(rest, hidden)}, max(0, left_over)
 
 
+def _hidden(tensors: Shapes, config: Config) -> int:
+    """The embedding's width, where the file has its own word for this."""
+    tables = [shape for name, shape in tensors.items() if len(shape) == 2 and re.search("emb|wte", name)]
+    return size(config, "hidden_size") or max(tables, default=(0, 0))[1] or needed(config, "hidden_size")
+
+
 def fields_from_tensors(tensors: Shapes, config: Config) -> Fields:
-    hidden, heads = needed(config, "hidden_size"), size(config, "num_attention_heads") or 1
     own = {name: shape for name, shape in tensors.items() if not _TOWER.search(name) and not _PREDICTION.search(name)}
+    hidden, heads = _hidden(own, config), size(config, "num_attention_heads") or 1
     layers, rest = _layers(own, size(config, "num_hidden_layers"))
     norms = min(_norms(layer, hidden) for layer in layers)
     tables = _Tables()

@@ -93,7 +93,7 @@ def _is_alike(typed: str, known: str) -> bool:
     """A number or a short word is a size or a class, so only a longer word can be misspelt."""
     if typed == known:
         return True
-    is_word = known.isalpha() and len(known) > 2 and len(typed) > 2
+    is_word = known.isalpha() and min(len(known), len(typed)) > (2 if typed[0] == known[0] else 3)
     return is_word and (sorted(typed) == sorted(known) or SequenceMatcher(None, typed, known).ratio() >= _TYPO_LIKENESS)
 
 

@@ -7,6 +7,9 @@ from llmplan.engine.blocks.base import block_class
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.phases import VISION
 from llmplan.engine.model.architecture import architecture_of
+from llmplan.engine.operations.attention import Attention
+
+_WIDEST_FLASH_HEAD = 256
 
 
 def _titles(kinds: list[str]) -> str:
@@ -38,14 +41,26 @@ def _about_blocks(job: Job) -> Iterator[str]:
         )
 
 
+def _about_transformers(job: Job) -> Iterator[str]:
+    recipe, architecture = job.recipe, architecture_of(job.shape)
+    if recipe.framework.launcher != "trainer":
+        return
+    blocks = {block for layer in architecture.body for block in layer.blocks if block.kind == "attention"}
+    head_dims = [each.key_dim for block in blocks for each in block.operations if isinstance(each, Attention)]
+    if recipe.flash_attention and (widest := max(head_dims, default=0)) > _WIDEST_FLASH_HEAD:
+        yield f"FlashAttention can't take heads of {widest}; PyTorch's SDPA can, but is slower than planned here."
+    if recipe.is_lora and recipe.lora_targets == "all" and {"mamba1", "mamba2"} & set(architecture.kinds):
+        yield "peft refuses all-linear on most Mamba models, for their out_proj; name the matrices in the trainer."
+    if job.scenario.mtp_layers:
+        yield "transformers builds no multi-token prediction layers; they are estimated all the same."
+
+
 def _about_extras(job: Job) -> Iterator[str]:
     scenario, shape = job.scenario, job.shape
     if (published := shape.published_mtp_layers) and not scenario.has("mtp_layers") and not job.recipe.is_lora:
         yield (
             f"The published model also had multi-token prediction, which is left out; mtp_layers = {published} adds it."
         )
-    if scenario.mtp_layers and job.recipe.framework.launcher == "trainer":
-        yield "transformers builds no multi-token prediction layers; they are estimated all the same."
     if VISION in shape.towers and scenario.train_vision and not scenario.images_per_example:
         yield "The vision tower is trained on no images; set images_per_example."
     if not shape.causal:
@@ -70,4 +85,5 @@ def about_model(job: Job) -> Iterator[str]:
     yield from job.model.caveats
     yield from _about_size(job)
     yield from _about_blocks(job)
+    yield from _about_transformers(job)
     yield from _about_extras(job)

@@ -19,6 +19,8 @@ def with_size_as_params(scenario: Scenario, catalog: Catalog) -> Scenario:
     text = scenario.model
     if not text or not (sizes := sizes_typed(text)) or text in catalog.outside_models or catalog.has_model(text):
         return scenario
+    if sizes[1] and scenario.active_params:
+        raise InputError(f"{quoted(text)} already sets it; keep one", "active_params")
     try:
         return scenario.changed(params=sizes[0], active_params=sizes[1] or scenario.active_params)
     except InputError as error:

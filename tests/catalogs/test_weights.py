@@ -173,3 +173,18 @@ def test_broken_or_missing_weights_get_a_clear_error(read, files, message):
 def test_the_same_file_without_weights_is_refused():
     with pytest.raises(InputError, match=r"mystery_rank.*\.safetensors"):
         model_from_json(json.dumps(CONFIG), "mine")
+
+
+def test_the_weights_say_what_the_files_own_words_do_not(read):
+    own_words = dict.fromkeys(LLAMA) | {"width": H, "depth": LAYERS}
+    assert count_params(read(tensors(), **own_words).shape).total == TOTAL
+
+
+def test_experts_in_mxfp4_blocks(read):
+    entries = tensors(mlp={})
+    for layer in range(LAYERS):
+        for name, (outputs, inputs) in {"gate_up_proj": (2 * F, H), "down_proj": (H, F)}.items():
+            entries[f"model.layers.{layer}.mlp.experts.{name}_blocks"] = ("U8", [4, outputs, inputs // 32, 16])
+            entries[f"model.layers.{layer}.mlp.experts.{name}_scales"] = ("U8", [4, outputs, inputs // 32])
+    counts = count_params(read(entries, num_experts_per_tok=1).shape)
+    assert (counts.total, counts.active) == (TOTAL + LAYERS * 3 * 3 * H * F, TOTAL)

@@ -156,6 +156,8 @@ def test_the_search_keeps_to_a_blocks_rules():
             {"model": "kimi-linear-48b-a3b", "gpus": 64},
             "Megatron lacks Kimi delta attention, so this is planned under hf",
         ),
+        ({"model": "gemma-4-31b", "method": "lora"}, "FlashAttention can't take heads of 512"),
+        ({"model": "falcon-h1-0.5b", "method": "lora"}, "peft refuses all-linear"),
         ({"model": "deepseek-v3"}, "mtp_layers = 1 adds it"),
         ({"model": "bert-base-uncased"}, "masked-language modelling"),
     ],

@@ -6,6 +6,7 @@ import pytest
 
 from llmplan.catalogs import builtin
 from llmplan.engine import InputError
+from llmplan.engine.facts.models import label_of
 from support.plans import CATALOG, job
 
 
@@ -89,6 +90,11 @@ def test_every_name_in_the_catalog_finds_its_own_model():
     assert all(CATALOG.model(name).id == model.id for model in CATALOG.models.values() for name in model.names)
 
 
+def test_what_the_lists_show_is_what_the_shapes_give():
+    unloaded = builtin.builtin_catalog.__wrapped__().models
+    assert [unloaded.label(name) for name in unloaded] == [label_of(model) for model in CATALOG.models.values()]
+
+
 def test_finding_a_model_builds_no_other(monkeypatch):
     built, build = [], builtin.model_entry
     monkeypatch.setattr(builtin, "model_entry", lambda name, *rest: built.append(name) or build(name, *rest))
@@ -110,3 +116,8 @@ def test_a_sites_table_for_another_release_leaves_ours_alone(llmplan, monkeypatc
 )
 def test_a_size_typed_as_the_model(text, sizes):
     assert (job(model=text).params, job(model=text).active_params) == sizes
+
+
+def test_two_active_sizes_are_refused():
+    with pytest.raises(InputError, match="'30B-A3B' already sets it"):
+        job(model="30B-A3B", active_params="5B")

@@ -4,14 +4,18 @@ from collections.abc import Iterable, Sequence
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.facts.hardware import Gpu, Partition
-from llmplan.engine.model.counts import count_params
+from llmplan.engine.facts.models import Label, label_of
 from llmplan.engine.model.shape import Model
 from llmplan.tui.views.blocks import Block, Heading, Row, Table, aside, columns
 
 
+def label_size(label: Label) -> str:
+    is_sparse = label.active_params < label.params
+    return fmt.compact(label.params) + (f", {fmt.compact(label.active_params)} active" if is_sparse else "")
+
+
 def model_size(model: Model) -> str:
-    counts = count_params(model.shape)
-    return fmt.compact(counts.total) + (f", {fmt.compact(counts.active)} active" if model.shape.experts else "")
+    return label_size(label_of(model))
 
 
 def gpu_summary(gpu: Gpu) -> str:
