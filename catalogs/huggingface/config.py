@@ -1,6 +1,5 @@
 """Reads a config.json by its family's row, by its weights' headers, or by the usual keys."""
 
-import json
 import re
 from pathlib import Path
 
@@ -10,9 +9,9 @@ from llmplan.catalogs.huggingface.settings import settings_of
 from llmplan.catalogs.huggingface.shapes import shape_fields
 from llmplan.catalogs.huggingface.towers import towers_of
 from llmplan.catalogs.huggingface.unknown import estimated_fields
-from llmplan.catalogs.huggingface.values import Config, Fields, is_on, respelt, table
+from llmplan.catalogs.huggingface.values import Config, Fields, is_on, json_object, respelt, table
 from llmplan.catalogs.huggingface.weights import fields_from_tensors, tower_fields
-from llmplan.catalogs.text import check_nesting, decode, in_file, read_bytes
+from llmplan.catalogs.text import decode, in_file, read_bytes
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.entries import validated
@@ -32,19 +31,6 @@ _REFUSED = (
 _MAIN_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads")
 
 
-def _parse_json(text: str) -> Config:
-    check_nesting(text)
-    try:
-        config = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON at line {error.lineno}: {error.msg.lower()}") from None
-    except (ValueError, RecursionError):
-        raise InputError("not valid JSON: a value is far too long or too deeply nested") from None
-    if not isinstance(config, dict):
-        raise InputError("not a model's config.json: it should be one JSON object")
-    return config
-
-
 def _model_type(config: Config) -> str:
     return str(config.get("model_type") or "").lower()[:100]
 
@@ -53,7 +39,7 @@ class _File:
     """A config.json, whose language model is all of it or its text_config."""
 
     def __init__(self, text: str) -> None:
-        self.outer = outer = {key.lower(): value for key, value in _parse_json(text).items()}
+        self.outer = outer = {key.lower(): value for key, value in json_object(text).items()}
         if "base_model_name_or_path" in outer:
             raise InputError(f"this is an adapter's config; use its base, {quoted(outer['base_model_name_or_path'])}")
         inner = {key.lower(): value for key, value in table(outer, "text_config").items()}

@@ -1,14 +1,13 @@
 """The shapes of a model's parameters, from its safetensors files' headers. No weight is read."""
 
-import json
 import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from llmplan.catalogs.huggingface.values import Config, size, table
-from llmplan.catalogs.text import check_nesting, decode, read_bytes
+from llmplan.catalogs.huggingface.values import Config, json_object, size, table
+from llmplan.catalogs.text import decode, read_bytes
 from llmplan.engine.errors import InputError, quoted
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
@@ -29,17 +28,6 @@ Shapes = dict[str, tuple[int, ...]]
 class _Stored(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    check_nesting(text)
-    try:
-        document = json.loads(text)
-    except ValueError:
-        document = None
-    if not isinstance(document, dict):
-        raise InputError("it is not a JSON object")
-    return document
 
 
 def _stored(name: str, entry: object) -> _Stored:
@@ -63,7 +51,7 @@ def _header(path: Path) -> dict[str, _Stored]:
             data = file.read(length)
         if len(start) < _LENGTH_BYTES or len(data) < length:
             raise InputError("the file ends inside it; is the download finished?")
-        entries = _json_object(data.decode(errors="replace"))
+        entries = json_object(data.decode(errors="replace"))
         return {name: _stored(name, entry) for name, entry in entries.items() if name != "__metadata__"}
     except OSError as error:
         raise InputError(f"{path.name}: {error.strerror}") from None
@@ -78,7 +66,7 @@ def _files(folder: Path) -> list[Path]:
     numbered = [match for name in names if (match := re.fullmatch(r".*-\d+-of-(\d{1,6})\.safetensors", name))]
     if names and (index := folder / "model.safetensors.index.json").is_file():
         try:
-            weight_map = table(_json_object(decode(read_bytes(index, MAX_HEADER_BYTES))), "weight_map")
+            weight_map = table(json_object(decode(read_bytes(index, MAX_HEADER_BYTES))), "weight_map")
         except InputError as error:
             raise InputError(f"{index.name}: {error}") from None
         names = list(set(map(str, weight_map.values()))) or names

@@ -1,8 +1,10 @@
 """Values of a config.json, read with an error that names the key."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from llmplan.catalogs.text import check_nesting
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs import kinds
 from llmplan.engine.model.shape import MAX_LAYERS
@@ -25,6 +27,19 @@ SPELLINGS: Mapping[str, Sequence[str]] = {
     "layer_types": ("layers_block_type",),
 }
 _COUNT = kinds.count(0, 10**9)
+
+
+def json_object(text: str) -> Config:
+    check_nesting(text)
+    try:
+        config = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON at line {error.lineno}: {error.msg.lower()}") from None
+    except (ValueError, RecursionError):
+        raise InputError("not valid JSON: a value is far too long or too deeply nested") from None
+    if not isinstance(config, dict):
+        raise InputError("it should be one JSON object")
+    return config
 
 
 def respelt(config: Config, spellings: Mapping[str, Sequence[str]] = SPELLINGS) -> Config:

@@ -154,7 +154,7 @@ def test_a_file_that_the_index_lists_must_be_there(read, tmp_path):
         ({"model": b""}, "the file ends inside it"),
         ({"model": safetensors(tensors())[:500]}, "the file ends inside it"),
         ({"model": b"<!DOCTYPE html>"}, "above the format's limit"),
-        ({"model": struct.pack("<Q", 2) + b"[]"}, "not a JSON object"),
+        ({"model": struct.pack("<Q", 2) + b"[]"}, "one JSON object"),
         ({"model": safetensors({"a": ("F32", [-1])})}, "not a list of sizes"),
         ({"model": safetensors({"a": ("F32", None)})}, "has no shape"),
         ({"model": safetensors({"a.weight": ("F32", [3, 3])})}, "no numbered layers"),
