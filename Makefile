@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+RELEASES := megatron-core==0.20.1 megatron-core==0.21.0 torchtitan==0.2.2 torchtitan==0.4.0
 
 .PHONY: run dev test lint check-install check-slurm check-launchers bench fit snapshots docs
 
@@ -26,7 +27,7 @@ check-slurm: $(VENV)/.dev
 	bash checks/with-slurm.sh $(BIN)/pytest checks/test_slurm.py
 
 check-launchers: $(VENV)-launchers/.ready
-	$(VENV)-launchers/bin/pytest checks/test_launchers.py
+	$(VENV)-launchers/bin/pytest checks/test_launchers.py $(ARGS)
 
 bench: $(VENV)/.dev
 	$(BIN)/pip install -q --no-deps llm-analysis==0.2.2 fire termcolor
@@ -56,7 +57,11 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e '.[dev]'
 	@touch $@ $(VENV)/.run
 
-$(VENV)-launchers/.ready: pyproject.toml checks/launchers.txt
+$(VENV)-launchers/.ready: pyproject.toml checks/launchers.txt Makefile
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q -e . -r checks/launchers.txt
+	@# Each has a folder of its own. megatron-core asks for Python 3.12, and pip would otherwise settle for 0.16.
+	for release in $(RELEASES); do \
+	  $(@D)/bin/pip install -q --no-deps --ignore-requires-python --upgrade --target $(@D)/releases/$$release $$release || exit; \
+	done
 	@touch $@

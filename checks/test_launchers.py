@@ -1,14 +1,25 @@
 """The exports, fed to the frameworks' own parsers. Run by `make check-launchers`; it needs no GPU."""
 
 import json
-import re
+import os
 import shlex
 import subprocess
 import sys
-from dataclasses import fields
-from types import SimpleNamespace
+from pathlib import Path
 
 import pytest
+
+from llmplan.engine import InputError
+from llmplan.engine.exports.kinds import export
+from llmplan.engine.exports.megatron import megatron_environment
+from llmplan.engine.facts.flavors import FLAVORS
+from llmplan.engine.jobs.megatron_models import has_rotary, is_hybrid, megatron_lacks
+from support.exports import unpinned_plans
+from support.plans import CATALOG, planned
+
+RELEASES = Path(sys.prefix) / "releases"
+MEGATRON_RELEASES = ("megatron-core==0.20.1", "megatron-core==0.21.0")
+SWEEP = int(os.environ.get("SWEEP", "250"))  # exports for each release
 
 
 def llmplan(*arguments):
@@ -17,134 +28,210 @@ def llmplan(*arguments):
     return done.stdout
 
 
-def exported(kind, flags):
-    return llmplan("export", kind, *flags.split()), json.loads(llmplan("plan", "--json", *flags.split()))
+def parsed_by(script, release, cases):
+    """In a process of its own, as two releases of a package can't be imported together."""
+    done = subprocess.run(
+        [sys.executable, Path(__file__).parent / "parsers" / script],
+        input=json.dumps(cases),
+        env=os.environ | {"PYTHONPATH": str(RELEASES / release)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("flags", ["--zero 3", "--zero 2 --offload optimizer", "--offload all --precision fp16"])
-def test_deepspeed(flags):
+def assert_all_agree(plans, results, expected_of):
+    """Lists every export that was refused, or read as another job."""
+    faults = []
+    for (keys, plan), result in zip(plans, results, strict=True):
+        wrong = {
+            name: (result.get(name), value) for name, value in expected_of(plan).items() if result.get(name) != value
+        }
+        if wrong:
+            faults.append(f"{keys} {plan.prediction.layout.label}: {result.get('error') or wrong}")
+    assert not faults, f"{len(faults)} of {len(plans)}:\n" + "\n".join(faults)
+
+
+def megatron_case(plan):
+    job = plan.job
+    return {
+        "words": shlex.split(export(job, "megatron").text),
+        "environment": megatron_environment(job, plan.prediction.layout),
+        "gpus": job.cluster.gpus,
+        "architecture": job.cluster.gpu.architecture,
+    }
+
+
+def as_megatron_has_it(plan):
+    job, layout, shape, settings = plan.job, plan.prediction.layout, plan.job.shape, plan.job.model.settings
+    expected = {
+        "tensor_model_parallel_size": layout.tp,
+        "pipeline_model_parallel_size": layout.pp,
+        "context_parallel_size": layout.cp,
+        "expert_model_parallel_size": layout.ep,
+        "virtual_pipeline_model_parallel_size": layout.vpp if layout.vpp > 1 else None,
+        "data_parallel_size": layout.dp,
+        "global_batch_size": job.data.global_batch,
+        "train_iters": job.data.steps,
+        "recompute_granularity": None if layout.recompute == "none" else layout.recompute,
+        "num_layers": shape.layers * (shape.norms_per_layer if is_hybrid(shape) else 1),
+        "hidden_size": shape.hidden,
+        "gated_linear_unit": shape.gated_mlp,
+        "num_moe_experts": shape.experts or None,
+        "layernorm_epsilon": settings.get("norm_eps", 1e-5),
+        "create_attention_mask_in_dataloader": False,
+        "eval_iters": 0,
+    }
+    if "rope_theta" in settings and has_rotary(shape):
+        expected["rotary_base"] = settings["rope_theta"]
+    if shape.experts:
+        expected["moe_router_score_function"] = settings.get("scoring_func", "softmax")
+    return expected
+
+
+@pytest.fixture(scope="module")
+def megatron_plans():
+    """The sweep, and then each model that Megatron can build."""
+    built = [model.id for model in CATALOG.models.values() if not megatron_lacks(model, 1024, has_images=False)]
+    each = [{"framework": "megatron", "model": model, "gpus": 256, "seq_len": 1024} for model in built]
+    return [*unpinned_plans("megatron", SWEEP), *((keys, planned(**keys)) for keys in each)]
+
+
+@pytest.mark.parametrize("release", MEGATRON_RELEASES)
+def test_megatron(release, megatron_plans):
+    results = parsed_by("megatron_lm.py", release, [megatron_case(plan) for _, plan in megatron_plans])
+    assert_all_agree(megatron_plans, results, as_megatron_has_it)
+    for result in results:
+        assert result["eval_interval"] and result["save_retain_interval"] % result["save_interval"] == 0
+        assert result["moe_aux_loss_coeff"] or not result["num_moe_experts"]
+
+
+def test_the_megatron_check_can_fail():
+    case = megatron_case(planned(framework="megatron", gpus=8, tp=2))
+    broken = [case | {"words": [*case["words"], "--no-such-flag"]}, case | {"gpus": 7}, case | {"environment": {}}]
+    assert ["error" in result for result in parsed_by("megatron_lm.py", MEGATRON_RELEASES[0], [case, *broken])] == [
+        False, True, True, True,
+    ]  # fmt: skip
+
+
+def torchtitan_cases(kind, release):
+    """Each release has a few options that the other lacks, and the export then names the other."""
+    models = [model for model, flavor in FLAVORS.items() if release in flavor.releases]
+    plans, cases, counted = [], [], set()
+    for keys, plan in unpinned_plans("torchtitan", 2 * SWEEP, models=models):
+        try:
+            text = export(plan.job, kind).text
+        except InputError as error:
+            assert {"precision", "routing", "cuda_graphs", "mtp_layers"} & set(keys), (keys, error)
+            continue
+        words = shlex.split(text) if kind == "torchtitan" else []
+        cases.append({"text": text, "words": words, "gpus": keys["gpus"], "count": keys["model"] not in counted})
+        counted.add(keys["model"])
+        plans.append((keys, plan))
+        if len(plans) == SWEEP:
+            break
+    assert len(plans) == SWEEP
+    return plans, cases
+
+
+def as_torchtitan_has_it(plan):
+    job, layout = plan.job, plan.prediction.layout
+    return {
+        **{axis: getattr(layout, axis) for axis in ("tp", "pp", "cp", "ep", "dp")},
+        "tokens": job.data.positions_per_step,
+        "steps": job.data.steps,
+        "kept": max(2, job.scenario.checkpoints_kept),
+        "layers": job.shape.layers,
+    }
+
+
+def test_torchtitans_flags():
+    plans, cases = torchtitan_cases("torchtitan", "0.2.2")
+    results = parsed_by("torchtitan_flags.py", "torchtitan==0.2.2", cases)
+    assert_all_agree(plans, results, as_torchtitan_has_it)
+    sizes = {
+        keys["model"]: (result["params"], plan.job)
+        for (keys, plan), result in zip(plans, results, strict=True)
+        if result["params"]
+    }
+    for model, (params, job) in sizes.items():
+        assert params == pytest.approx(job.counts.total, rel=0.005), model
+
+
+def test_torchtitans_recipes():
+    plans, cases = torchtitan_cases("torchtitan-recipe", "0.4")
+    results = parsed_by("torchtitan_recipe.py", "torchtitan==0.4.0", cases)
+    assert_all_agree(plans, results, lambda plan: as_torchtitan_has_it(plan) | {"vpp": plan.prediction.layout.vpp})
+
+
+def test_deepspeed():
     from deepspeed.runtime.config import DeepSpeedConfig
 
-    text, plan = exported("deepspeed", f"--framework deepspeed --gpus 1 --model llama-3.2-1b {flags}")
-    config = DeepSpeedConfig(json.loads(text))
-    assert config.zero_config.stage == plan["layout"]["zero"]
-    assert config.train_batch_size == plan["data"]["global_batch"]
-    assert (config.zero_config.offload_optimizer is not None) == ("offload" in flags)
+    for keys, plan in unpinned_plans("deepspeed", SWEEP // 5):
+        layout, settings = plan.prediction.layout, json.loads(export(plan.job, "deepspeed").text)
+        assert settings.pop("train_batch_size") == layout.micro_batch * layout.accumulation * keys["gpus"]
+        config = DeepSpeedConfig(settings)  # for the one process that there is here
+        assert config.train_batch_size * keys["gpus"] == plan.job.data.global_batch
+        assert config.zero_config.stage == layout.zero
+        assert (config.zero_config.offload_optimizer is not None) == ("offload" in keys)
+        assert (config.zero_config.offload_param is not None) == (keys.get("offload") == "all")
 
 
-@pytest.mark.parametrize(
-    ("flags", "kind"),
-    [
-        ("--gpus 1 --method lora", "NO"),
-        ("--method lora --zero 0", "MULTI_GPU"),
-        ("--zero 3 --precision pure-bf16", "FSDP"),
-        ("--gpus 32 --zero 3 --shard-size 8", "FSDP"),
-        ("--zero 2 --offload optimizer", "DEEPSPEED"),
-    ],
-)
-def test_accelerate_and_the_trainer(flags, kind, tmp_path):
-    from accelerate.commands.config.config_args import load_config_from_file
+PINNED = [
+    {"framework": "hf", "gpus": 32, "zero": 3, "shard_size": 8},
+    {"framework": "hf", "zero": 3, "cp": 2},
+    {"framework": "deepspeed", "zero": 3, "cp": 4},
+    {"framework": "hf", "gpus": 1, "method": "qlora", "optimizer": "paged-adamw-8bit", "precision": "tf32"},
+]
+
+
+def test_accelerate_and_the_trainer(tmp_path):
     from accelerate.commands.launch import _validate_launch_command, launch_command_parser
     from transformers import HfArgumentParser, TrainingArguments
+    from transformers.training_args import OptimizerNames
 
-    text, plan = exported("accelerate", f"--framework hf {flags}")
-    (path := tmp_path / "accelerate.yaml").write_text(text)
-    assert load_config_from_file(str(path)).distributed_type.value == kind
-    launch, *_ = _validate_launch_command(launch_command_parser().parse_args(["--config_file", str(path), "x.py"]))
-    assert launch.num_processes == plan["cluster"]["gpus"]
-    words = [*shlex.split(text.splitlines()[-1].removeprefix("# ")), "--enable_jit_checkpoint"]
-    parsed = HfArgumentParser(TrainingArguments).parse_args(words)
-    batch = parsed.per_device_train_batch_size * parsed.gradient_accumulation_steps * launch.num_processes
-    assert batch == plan["data"]["global_batch"]
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--gpus 64 --precision fp8 --recompute selective",
-        "--model llama-3.1-70b --gpus 512 --seq-len 32k",
-        "--model llama-3.1-405b --gpus 1024 --tp 8 --pp 8 --vpp 4",
-        "--model llama-3.1-70b --gpus 256 --pp 4 --vpp 5 --zero 2",
-        "--model qwen3-30b-a3b --gpus 512",
-    ],
-)
-def test_torchtitan(flags):
-    from torchtitan.config import ConfigManager
-    from torchtitan.distributed import ParallelDims
-    from torchtitan.protocols.train_spec import get_train_spec
-
-    text, plan = exported("torchtitan", f"--framework torchtitan {flags}")
-    config, layout = ConfigManager().parse_args(shlex.split(text)), plan["layout"]
-    given = config.parallelism
-    dims = ParallelDims(
-        dp_replicate=given.data_parallel_replicate_degree,
-        dp_shard=given.data_parallel_shard_degree,
-        cp=given.context_parallel_degree,
-        tp=given.tensor_parallel_degree,
-        pp=given.pipeline_parallel_degree,
-        ep=given.expert_parallel_degree,
-        etp=given.expert_tensor_parallel_degree,
-        world_size=plan["cluster"]["gpus"],
-    )
-    assert (dims.tp, dims.pp, dims.cp, dims.dp_replicate * dims.dp_shard) == tuple(
-        layout[k] for k in ("tp", "pp", "cp", "dp")
-    )
-    assert config.training.global_batch_size % (config.training.local_batch_size * layout["dp"]) == 0
-    assert config.model.flavor in get_train_spec(config.model.name).model_args
+    swept = (plan for name in ("hf", "fsdp", "deepspeed") for _, plan in unpinned_plans(name, SWEEP // 5))
+    parser, path = HfArgumentParser(TrainingArguments), tmp_path / "accelerate.yaml"
+    for plan in (*swept, *(planned(**keys) for keys in PINNED)):
+        job, layout, text = plan.job, plan.prediction.layout, export(plan.job, "accelerate").text
+        path.write_text(text)
+        launch, *_ = _validate_launch_command(launch_command_parser().parse_args(["--config_file", str(path), "x.py"]))
+        assert launch.num_processes == job.cluster.gpus
+        assert launch.use_deepspeed == (job.recipe.state_style(layout.zero) == "deepspeed")
+        assert launch.use_fsdp == (layout.zero > 0 and not launch.use_deepspeed)
+        assert (launch.parallelism_config_cp_size or 1) * (launch.parallelism_config_sp_size or 1) == layout.cp
+        parsed = parser.parse_args([*shlex.split(text.splitlines()[-1].removeprefix("# ")), "--enable_jit_checkpoint"])
+        assert (
+            parsed.per_device_train_batch_size * parsed.gradient_accumulation_steps * layout.dp == job.data.global_batch
+        )
+        assert parsed.save_total_limit == job.scenario.checkpoints_kept
+        assert OptimizerNames(parsed.optim)
 
 
-# Megatron-LM's own parser is not on PyPI. These flags belong to it; the rest are its configuration's fields.
-TRAINING_FLAGS = {
-    "seq_length", "max_position_embeddings", "vocab_size", "position_embedding_type",
-    "untie_embeddings_and_output_weights", "overlap_grad_reduce", "use_distributed_optimizer", "overlap_param_gather",
-    "micro_batch_size", "global_batch_size", "train_iters", "save_interval",
-    "group_query_attention", "swiglu", "disable_bias_linear", "fp8_format",
-}  # fmt: skip
-FIELD_OF_FLAG = {
-    "num_experts": "num_moe_experts",
-    "num_virtual_stages_per_pipeline_rank": "virtual_pipeline_model_parallel_size",
-}
+WITH_ARGUMENTS = """
+import sys, torch
+from transformers import HfArgumentParser, LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+
+(arguments,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()
+config = LlamaConfig(hidden_size=32, intermediate_size=64, num_hidden_layers=4, num_attention_heads=2, vocab_size=99)
+data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(99, (64, 16))]
+trainer = Trainer(LlamaForCausalLM(config), arguments, train_dataset=data)
+trainer.train()
+layers = [bool(getattr(layer, "gradient_checkpointing", False)) for layer in trainer.model.model.layers]
+print("\\n", trainer.accelerator.gradient_state.plugin_kwargs.get("sync_each_batch"), sum(layers))
+"""
 
 
-def megatron_values(text):
-    values = {}
-    for group in re.split(r"(?:^| )--", text.strip())[1:]:
-        name, *words = shlex.split(group)
-        name = FIELD_OF_FLAG.get(name.replace("-", "_"), name.replace("-", "_"))
-        parsed = [json.loads(word) if re.fullmatch(r"[\d\[\],]+", word) else word for word in words]
-        values[name] = parsed if name == "recompute_modules" else parsed[0] if parsed else True
-    return values
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--model llama-3.1-70b --gpus 512 --seq-len 32k",
-        "--model llama-3.1-405b --gpus 8192 --pp 16 --vpp 8 --tp 8",
-        "--model qwen3-30b-a3b --gpus 512 --recompute full",
-        "--model deepseek-v3 --gpus 2048 --pp 8 --vpp 2 --tp 1",
-        "--model gpt-3-175b --gpus 1024 --recompute selective",
-    ],
-)
-def test_megatron(flags, monkeypatch):
-    import torch
-    from megatron.core.transformer import transformer_config as module
-
-    text, plan = exported("megatron", flags)
-    values = megatron_values(text)
-    kind = module.MLATransformerConfig if "multi_latent_attention" in values else module.TransformerConfig
-    names = {field.name for field in fields(kind)}
-    assert set(values) <= names | TRAINING_FLAGS
-    monkeypatch.setattr(module, "is_te_min_version", lambda *_: True)  # Transformer Engine needs a GPU
-    config = kind(
-        **{name: value for name, value in values.items() if name in names},
-        pipeline_dtype=torch.bfloat16,
-        gated_linear_unit="swiglu" in values,
-        add_bias_linear="disable_bias_linear" not in values,
-    )
-    layout = SimpleNamespace(**plan["layout"])
-    assert (config.tensor_model_parallel_size, config.pipeline_model_parallel_size) == (layout.tp, layout.pp)
-    assert (config.virtual_pipeline_model_parallel_size or 1) == layout.vpp
+def test_the_trainer_keeps_the_planned_checkpoints_and_settings(tmp_path):
+    keys = {"framework": "fsdp", "model": "gpt2", "gpus": 2, "zero": 3, "micro_batch": 1, "accumulation": 2, "steps": 5}
+    plan = planned(**keys, recompute="selective", precision="fp32", checkpoints_kept=2)
+    words = shlex.split(export(plan.job, "accelerate").text.splitlines()[-1].removeprefix("# "))
+    own = ["--output_dir", tmp_path, "--use_cpu", "--save_steps", "1"]
+    done = subprocess.run([sys.executable, "-c", WITH_ARGUMENTS, *words, *own], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert done.stdout.split()[-2:] == ["True", "2"]
+    assert sorted(path.name for path in tmp_path.glob("checkpoint-*")) == ["checkpoint-4", "checkpoint-5"]
 
 
 TRAIN = """

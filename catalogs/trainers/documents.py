@@ -111,9 +111,13 @@ def from_toml(text: str) -> dict[str, Any]:
     return flattened(parse_toml(text))
 
 
+def _is_literal(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant)
+
+
 def _recipe_entries(node: ast.expr, name: str, names: Mapping[str, ast.expr]) -> Iterator[tuple[str, Any]]:
     """A call is the name of what it makes, and its arguments are nested in it."""
-    if isinstance(node, ast.Name) and node.id in names:
+    if isinstance(node, ast.Name) and node.id in names and ("." not in name or _is_literal(names[node.id])):
         yield from _recipe_entries(names[node.id], name, {key: names[key] for key in names if key != node.id})
     elif isinstance(node, ast.Call):
         yield name, ast.unparse(node.func)
@@ -135,7 +139,7 @@ def from_recipe(text: str) -> dict[str, Any]:
         raise InputError(_TOO_DEEP) from None
     for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
         assignments = (node for node in function.body if isinstance(node, ast.Assign))
-        names = {ast.unparse(node.targets[0]): node.value for node in assignments}
+        names = {ast.unparse(node.targets[0]): node.value for node in reversed(list(assignments))}
         for node in ast.walk(function):
             if isinstance(node, ast.Call) and ast.unparse(node.func) == "Trainer.Config":
                 entries = zip(range(MAX_SETTINGS), _recipe_entries(node, "", names), strict=False)

@@ -20,7 +20,7 @@ Syntax = Literal["yaml", "json", "toml", "flags", "hyphens", "overrides", "pytho
 
 # An option that no row reads is reported if its name has one of these words, as it may change speed or memory.
 _MATTERS = re.compile(
-    r"offload|parallel|quant|[48]bit|fp[48]|float8|checkpointing|recompute|remat|liger|fus(ed|ion)|overlap|compile"
+    r"offload|parallel|quant|[48]bit|fp[48]|float8|checkpointing|recompute|remat|liger|(?<!dif)fus(ed|ion)|overlap|compile"
     r"|galore|apollo|badam|dora|oft_|freeze_(trainable|parameters|llm)|frozen|modules_to_save|additional_target|tiled"
     r"|kernel|cuda_graph|in_bwd|in_backward|gptq|padding_free|group_by_length|batch_size_schedule|rampup|dynamic_bsz"
     r"|auto_find_batch|hpz|mics|latent|hybrid_(layer|override)|attention_variant|window_size|use_kt$|llama_pro|shift_attn"
@@ -51,7 +51,7 @@ class Source(NamedTuple):
         if isinstance(value, bool) and self.syntax != "python":
             text = text.lower()
         elif isinstance(value, list) and self.syntax in ("yaml", "overrides"):
-            text = f"[{text}]"
+            text = f"[{text.replace(',', ', ') if self.syntax == 'yaml' else text}]"
         elif isinstance(value, list) and self.syntax == "flags":
             text = text.replace(",", " ")
         elif isinstance(value, str) and self.syntax in ("json", "toml"):
@@ -61,7 +61,7 @@ class Source(NamedTuple):
         if self.syntax == "hyphens" and value is True:
             return self.option(name)
         separator = {"yaml": ": ", "json": ": ", "toml": " = ", "overrides": "=", "python": "="}.get(self.syntax, " ")
-        return fmt.printable(f"{self.option(name)}{separator}{text[:120]}")
+        return fmt.printable(f"{self.option(name)}{separator}{text[:200]}")
 
     def quote(self, name: str) -> str:
         value = self.settings[name]
@@ -186,9 +186,10 @@ class Reading:
         known = {name for row in table.rows if not isinstance(row, Means) or row.read(settings) for name in row.names}
         known |= {name for row in table.rows if isinstance(row, Means) and row.read(settings) for name in row.adds}
         keys_of = {name: row.keys for row in table.rows for name in row.names}
+        tables = {name.rpartition(".")[0] for name in settings}
         for name, value in settings.items():
             matters = name in keys_of or (_MATTERS.search(name) and not _NEVER_MATTERS.search(name))
-            is_table = value is True and any(other.startswith(f"{name}.") for other in settings)
+            is_table = name in tables and (value is True or source.syntax == "python")
             if (
                 name in self.understood
                 or is_table

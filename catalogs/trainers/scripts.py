@@ -35,7 +35,7 @@ _PROGRAMS = (
     Program(rf"{_SCRIPT_WITH}(finetuning_type|cutoff_len)\b", documents.read_command),
     Program(rf"{_PATH}axolotl train\b|axolotl\.cli\.train", documents.read_command),
     Program(rf"{_PATH}tune run\b", documents.read_command, 1),
-    Program(rf"{_PATH}(torchtitan[./]train|run_train\.sh)\b|--(job|training|model)\.\w", torchtitan.read_command, 8),
+    Program(rf"{_PATH}(torchtitan[./]train|run_train\.sh)\b|--(job|training|model)\.\w", torchtitan.read_command),
     Program(rf"{_PATH}trl (sft|dpo|grpo|kto|rloo|reward|distillation)\b", trl.read_command),
     Program(rf"{_PATH}pretrain_\w+\.py|(\S+\.py )?.*--(num-layers|hidden-size)\b", megatron.read_command),
     Program(rf"{_SCRIPT_WITH}(model_name_or_path|per_device_train_batch_size)\b", trl.read_command),
@@ -78,7 +78,7 @@ def _read_gpus(reading: Reading, command: Command, flags: Settings, program: Pro
     is_asked = any(per_node_names)
     per_node = _size(*per_node_names) or (0 if is_asked else program.gpus_per_node or int(is_alone))
     per_node = per_node or visible or request.gpus_per_node
-    nodes = _size(*node_names) or (request.nodes if any(node_names) or command.words[0] == "srun" else 1)
+    nodes = _size(*node_names) or (request.nodes if any(node_names) or command.is_under_srun else 1)
     if gpus := _size(flags.get("num_processes")) or per_node * nodes:
         reading.values["gpus"] = gpus
     if nodes > 1 and gpus and gpus % nodes == 0:
@@ -130,12 +130,19 @@ def read_script(reading: Reading, text: str) -> None:
     reading.written_files, reading.is_launch_known = script.files, True
     launcher, arguments = from_flags(command.words[:at])[0], command.words[at:]
     own = {name: value for name, value in from_flags(arguments)[0].items() if name in sharding.LAUNCHER_FLAGS}
-    _read_gpus(reading, command, launcher | own, program, request)
-    if request.gpu:
-        reading.values["gpu"] = request.gpu
+    # An accelerate config's own count beats what is merely visible, or asked of Slurm.
+    defers = "config_file" in launcher and not {"num_processes", "num_machines"} & launcher.keys()
+    if not defers:
+        _read_gpus(reading, command, launcher | own, program, request)
+    if len(request.gpus) > 1:
+        reading.assume("gpu", request.gpus[0], f"the type that the script asks for may also be {request.gpus[1]}")
+    elif request.gpus:
+        reading.values["gpu"] = request.gpus[0]
     if request.limit_s >= MINUTE_S:
         reading.values["job_limit"] = request.limit_s
     reading.launcher = launcher | own
     reading.environment = command.environment
     program.read(reading, arguments)
+    if defers and "gpus" not in reading.values:
+        _read_gpus(reading, command, launcher, program, request)
     _note_variables(reading, script, arguments)

@@ -15,7 +15,7 @@ _OPTION = re.compile(r"(?:^|\s)(?:--([\w-]+)[= \t]+|-([A-Za-z])[ \t]*)[\"']?([^-
 class Request(NamedTuple):
     nodes: int = 0
     gpus_per_node: int = 0
-    gpu: str = ""
+    gpus: tuple[str, ...] = ()  # the catalog's, that its type may be
     limit_s: float = 0
 
     @property
@@ -59,4 +59,4 @@ def request_in(text: str, catalog: Catalog) -> Request:
     at, gres_type, count = next(((at, *found) for at, gres in enumerate(spelt) for found in gpus_in(gres)), (0, "", 0))
     per_node = (count, count, count * _count(options.get("ntasks-per-node", "1")), count // max(1, nodes))[at]
     gpus = candidates(catalog, (gres_type, options.get("constraint", "")))
-    return Request(nodes, per_node, gpus[0] if len(gpus) == 1 else "", _limit_s(options.get("time", "")))
+    return Request(nodes, per_node, gpus, _limit_s(options.get("time", "")))

@@ -17,7 +17,7 @@ _OF_THE_CONFIG = {
     *keys_in("Objective"),
     *keys_in("Shape"),
     *("model", "seq_len", "global_batch", "accumulation", "steps", "epochs", "packing", "padding", "mtp_layers"),
-    *("train_vision", "checkpoints_kept"),
+    *("train_vision", "checkpoints_kept", "gpus"),
 } - {"measured_tokens_per_s_per_gpu", "speed_factor", "software_year", "prompt_tokens", "response_tokens"}
 _UNSPLIT = {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "vpp": 1, "zero": 0, "recompute": "none"}
 _LOSES_PURE_BF16 = "sharding keeps FP32 states whatever the weights' type, so set precision = bf16 to plan for that"
@@ -32,6 +32,10 @@ def _changed_keys(imported: Imported, planned: Plan, wanted: Values) -> Iterator
             is_changed = after.framework != before.get(key)
         elif key in before:
             is_changed = wanted[key] != before[key]
+        elif key == "sync_each_batch" and not after.has(key):
+            is_changed = wanted[key] and wanted["framework"] == "fsdp" and after.zero is None
+        elif key == "gpus":
+            is_changed = False
         elif key.startswith("lora_") and before.get("method") == "full":
             is_changed = key != "lora_experts" or wanted[key]
         elif key in ("global_batch", "accumulation"):
@@ -50,6 +54,8 @@ def _edited(source: Source, settings: Settings, key: str, wanted: Values) -> dic
     if words is None and (key not in table.defaults or wanted[key] != table.defaults[key]):
         return None
     edited = {**settings, **(words or {})}
+    if isinstance(plugins := settings.get("plugins"), list):  # one is added, and the others stay
+        edited["plugins"] = list(dict.fromkeys([*plugins, *edited["plugins"]]))
     while (row := table.deciding_row(key, edited)) and row.read(edited)[key] != wanted[key]:
         in_the_way = [name for name in row.names if name not in (words or {}) and edited.get(name) is not None]
         if not in_the_way or (isinstance(row, Derived) and any(name in (words or {}) for name in row.names)):
@@ -94,10 +100,12 @@ def changes(imported: Imported, planned: Plan) -> tuple[str, ...]:
                 edits[at] = edited
                 break
         else:
-            shown = job.scenario.framework if key == "framework" else wanted[key]
-            remarks.append(f"this config has no option for {setting_text(key, shown)}")
-    if before.has("gpus") and before.gpus != job.cluster.gpus:
-        remarks.append(f"start it on {job.cluster.gpus:,} GPUs, not {before.gpus:,}")
+            if key == "gpus":
+                remarks.append(f"start it on {job.cluster.gpus:,} GPUs, not {before.gpus:,}")
+            elif job.scenario.has(key) or before.has(key):
+                remarks.append(
+                    f"this config has no option for {setting_text(key, getattr(job.scenario, key) or wanted[key])}"
+                )
     is_newly_sharded = wanted["zero"] and not before.zero and job.recipe.framework.launcher == "trainer"
     if (
         is_newly_sharded

@@ -3,53 +3,34 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from llmplan.engine.exports.common import Export, quoted_flags, refuse_any
-from llmplan.engine.exports.deepspeed import deepspeed_config
-from llmplan.engine.exports.trainer import mixed_precision, script_notes, trainer_flags
+from llmplan.engine.exports.common import Export, quoted_flags, refuse_obstacles
+from llmplan.engine.exports.options.sharding import ACCELERATE, ACCELERATE_DEEPSPEED, ACCELERATE_FSDP
+from llmplan.engine.exports.options.table import Settings, Values, nested
+from llmplan.engine.exports.options.values import plan_values
+from llmplan.engine.exports.trainer import package_notes, script_notes, trainer_flags
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.targets import TARGETS
 from llmplan.engine.prediction import Prediction
 
 
-def _by_deepspeed(job: Job, prediction: Prediction) -> dict[str, object]:
-    deepspeed_config(job, prediction)  # for its refusals
-    layout, offload = prediction.layout, job.recipe.offload
-    return {
-        "distributed_type": "DEEPSPEED",
-        "deepspeed_config": {
-            "zero_stage": layout.zero,
-            "gradient_accumulation_steps": layout.accumulation,
-            "offload_optimizer_device": "none" if offload == "none" else "cpu",
-            "offload_param_device": "cpu" if offload == "all" else "none",
-            "zero3_init_flag": layout.zero == 3,
-            "deepspeed_multinode_launcher": "standard",
-        },
-    }
-
-
-def _by_fsdp(job: Job, prediction: Prediction) -> dict[str, object]:
-    layout = prediction.layout
-    obstacles = (
-        (layout.zero == 1, "ZeRO-1 with FSDP; set zero to 2 or 3, or framework = hf"),
-        (job.recipe.offload == "optimizer", "offload = optimizer with FSDP, which offloads all or nothing"),
-        (layout.shard_size == 1 < layout.dp, "shard_size = 1; set zero = 0"),
-    )
-    refuse_any("accelerate", obstacles)
-    hybrid = {
-        "parallelism_config_dp_replicate_size": layout.dp // layout.shard_size,
-        "parallelism_config_dp_shard_size": layout.shard_size,
-    }
-    return {
-        "distributed_type": "FSDP",
-        "fsdp_config": {
-            "fsdp_version": 2,
-            "fsdp_reshard_after_forward": layout.zero == 3,
-            "fsdp_offload_params": job.recipe.offload == "all",
-            "fsdp_auto_wrap_policy": "TRANSFORMER_BASED_WRAP",
-            "fsdp_state_dict_type": "SHARDED_STATE_DICT",
-            "fsdp_cpu_ram_efficient_loading": True,
-        },
-        **({"parallelism_config": hybrid} if layout.is_hybrid else {}),
-    }
+def _backend(values: Values) -> Settings:
+    if values["framework"] == "deepspeed":
+        return {
+            "distributed_type": "DEEPSPEED",
+            **ACCELERATE_DEEPSPEED.write(values),
+            "deepspeed_config.zero3_init_flag": values["zero"] == 3,
+            "deepspeed_config.deepspeed_multinode_launcher": "standard",
+        }
+    if values["zero"]:
+        return {
+            "distributed_type": "FSDP",
+            "fsdp_config.fsdp_version": 2,
+            **ACCELERATE_FSDP.write(values),
+            "fsdp_config.fsdp_auto_wrap_policy": "TRANSFORMER_BASED_WRAP",
+            "fsdp_config.fsdp_state_dict_type": "SHARDED_STATE_DICT",
+            "fsdp_config.fsdp_cpu_ram_efficient_loading": True,
+        }
+    return {"distributed_type": "MULTI_GPU" if values["gpus"] > 1 else "NO", **ACCELERATE.write(values)}
 
 
 def _lines(values: Mapping[str, object], indent: str = "") -> Iterator[str]:
@@ -58,31 +39,27 @@ def _lines(values: Mapping[str, object], indent: str = "") -> Iterator[str]:
             yield f"{indent}{key}:"
             yield from _lines(value, indent + "  ")
         else:  # YAML reads a bare no as false
-            yield f"{indent}{key}: {value if isinstance(value, str) and value != 'no' else json.dumps(value)}"
+            yield f"{indent}{key}: {value if isinstance(value, str) and value.lower() != 'no' else json.dumps(value)}"
 
 
 def accelerate_yaml(job: Job, prediction: Prediction) -> str:
-    zero, cluster = prediction.layout.zero, job.cluster
-    backend: dict[str, object] = {"distributed_type": "MULTI_GPU" if cluster.gpus > 1 else '"NO"'}
-    if job.recipe.state_style(zero) == "deepspeed":
-        backend = _by_deepspeed(job, prediction)
-    elif zero or job.recipe.offload != "none":
-        backend = _by_fsdp(job, prediction)
-    config = {
+    layout, cluster = prediction.layout, job.cluster
+    refuse_obstacles(TARGETS["trainer"]._replace(label="accelerate"), job, layout)
+    settings = {
         "compute_environment": "LOCAL_MACHINE",
-        "mixed_precision": mixed_precision(job),
+        "mixed_precision": "no",
         "num_machines": cluster.nodes,
         "num_processes": cluster.gpus,
         "machine_rank": 0,
         "rdzv_backend": "static",
-        **backend,
+        **_backend(plan_values(job, layout)),
     }
-    return "\n".join(_lines(config)) + "\n"
+    return "\n".join(_lines(nested(settings))) + "\n"
 
 
 def export_accelerate(job: Job, prediction: Prediction) -> Export:
     arguments = " ".join(quoted_flags(trainer_flags(job, prediction, "accelerate")))
-    notes = script_notes(job)
+    notes = (*script_notes(job), *package_notes(job, prediction.layout))
     if job.cluster.nodes > 1:
         notes += ("On each node, give accelerate launch --machine_rank, --main_process_ip and --main_process_port.",)
     return Export(f"{accelerate_yaml(job, prediction)}# Trainer arguments:\n# {arguments}\n", "accelerate.yaml", notes)

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
+from llmplan.engine.exports.options.table import Settings
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.targets import Target, obstacles_to
 from llmplan.engine.prediction import Prediction
 
 # A flag and its values.
@@ -25,8 +28,22 @@ def refuse_any(target: str, obstacles: Iterable[tuple[object, str]]) -> None:
             raise InputError(f"{target} can't express {what}")
 
 
+def refuse_obstacles(target: Target, job: Job, layout: Layout) -> None:
+    refuse_any(target.label, ((True, obstacle.what) for obstacle in obstacles_to(target, job, layout)))
+
+
 def flags_if(condition: object, *flags: Flag) -> list[Flag]:
     return list(flags) if condition else []
+
+
+def flags_of(settings: Settings, separator: str = "_") -> list[Flag]:
+    """An option that is true is a bare flag, and one that is false is left out."""
+    flags: list[Flag] = []
+    for name, value in settings.items():
+        if value is not False and value is not None:
+            words = () if value is True else value if isinstance(value, list) else (value,)
+            flags.append((f"--{name.replace('_', separator)}", *words))
+    return flags
 
 
 def quoted_flags(flags: Iterable[Flag]) -> list[str]:
@@ -41,6 +58,6 @@ def checkpoint_steps(job: Job, prediction: Prediction) -> int:
     return max(1, min(job.data.steps, round(interval_s / prediction.speed.step_s)))
 
 
-def model_parallel_obstacles(prediction: Prediction) -> list[tuple[object, str]]:
-    degrees = {axis: getattr(prediction.layout, axis) for axis in ("tp", "pp", "cp", "ep")}
-    return [(n > 1, f"{axis} = {n}, as it is data-parallel only; set {axis} = 1") for axis, n in degrees.items()]
+def tf32_environment(job: Job) -> dict[str, str]:
+    """For the frameworks that have no option for it."""
+    return {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"} if job.recipe.precision == "tf32" else {}

@@ -2,49 +2,55 @@
 
 import json
 
-from llmplan.engine.exports.common import Export, model_parallel_obstacles, refuse_any
-from llmplan.engine.exports.trainer import script_notes
+from llmplan.engine.errors import InputError
+from llmplan.engine.exports.common import Export, quoted_flags, refuse_any
+from llmplan.engine.exports.options.sharding import DEEPSPEED
+from llmplan.engine.exports.options.table import nested
+from llmplan.engine.exports.options.values import plan_values
+from llmplan.engine.exports.trainer import package_notes, script_notes, trainer_flags
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 
-_ON_HOST = {"device": "cpu", "pin_memory": True}
+_ZERO = "zero_optimization."
 
 
 def deepspeed_config(job: Job, prediction: Prediction) -> dict[str, object]:
     layout, recipe = prediction.layout, job.recipe
+    objective = getattr(job.scenario, "objective", "train")
     obstacles = (
-        *model_parallel_obstacles(prediction),
+        *(
+            (getattr(layout, axis) > 1, f"{axis} = {getattr(layout, axis)}; set {axis} = 1")
+            for axis in ("tp", "pp", "ep")
+        ),
+        (objective == "generate", "objective = generate"),
         (recipe.precision == "fp8", "fp8"),
         (recipe.precision == "pure-bf16", "pure-bf16, as it keeps FP32 master weights"),
         (recipe.offload != "none" and not layout.zero, "offload with zero = 0"),
         (layout.is_hybrid, "hybrid sharding; unset shard_size, or set framework = deepspeed"),
     )
     refuse_any("DeepSpeed's configuration", obstacles)
-    zero: dict[str, object] = {"stage": layout.zero}
+    values = plan_values(job, layout)
+    values["precision"] = "fp32" if recipe.precision == "tf32" else recipe.precision
+    settings = DEEPSPEED.write(values | {"offload": None if recipe.offload == "none" else recipe.offload})
+    settings["gradient_clipping"] = 1.0
     if layout.zero:
-        zero |= {"overlap_comm": True, "contiguous_gradients": True}
+        settings |= {f"{_ZERO}overlap_comm": True, f"{_ZERO}contiguous_gradients": True}
     if layout.zero == 3:
-        zero["stage3_gather_16bit_weights_on_model_save"] = True
-    if recipe.offload != "none":
-        zero["offload_optimizer"] = _ON_HOST
-    if recipe.offload == "all":
-        zero["offload_param"] = _ON_HOST
-    config: dict[str, object] = {
-        "train_batch_size": job.data.global_batch,
-        "train_micro_batch_size_per_gpu": layout.micro_batch,
-        "gradient_accumulation_steps": layout.accumulation,
-        "gradient_clipping": 1.0,
-        **({recipe.precision: {"enabled": True}} if recipe.is_mixed else {}),
-        "zero_optimization": zero,
-    }
-    # The script brings its own optimizer, which offload otherwise refuses.
-    return config | ({"zero_force_ds_cpu_optimizer": False} if recipe.offload != "none" else {})
+        settings[f"{_ZERO}stage3_gather_16bit_weights_on_model_save"] = True
+    settings |= {name.replace(".device", ".pin_memory"): True for name in settings if name.endswith(".device")}
+    if recipe.offload != "none":  # the script brings its own optimizer, which offload otherwise refuses
+        settings["zero_force_ds_cpu_optimizer"] = False
+    if recipe.optimizer != "adamw":
+        settings["zero_allow_untested_optimizer"] = True
+    return nested(settings)
 
 
 def export_deepspeed(job: Job, prediction: Prediction) -> Export:
-    recompute = prediction.layout.recompute
-    notes = (
-        *script_notes(job),
-        *[f"It must also turn on {recompute} activation checkpointing."] * (recompute != "none"),
-    )
-    return Export(json.dumps(deepspeed_config(job, prediction), indent=2) + "\n", "deepspeed.json", notes)
+    text = json.dumps(deepspeed_config(job, prediction), indent=2) + "\n"
+    notes = [*script_notes(job), *package_notes(job, prediction.layout)]
+    try:
+        arguments = " ".join(quoted_flags(trainer_flags(job, prediction, "the Trainer")))
+        notes.append(f"With the Trainer, give it: --deepspeed deepspeed.json {arguments}")
+    except InputError as error:
+        notes.append(f"It is for a script of your own, with {prediction.layout.recompute} recompute: {error}.")
+    return Export(text, "deepspeed.json", tuple(notes))

@@ -11,7 +11,9 @@ from llmplan.engine.exports.devices import as_devices
 from llmplan.engine.exports.megatron import export_megatron
 from llmplan.engine.exports.sbatch import export_sbatch
 from llmplan.engine.exports.torchtitan import export_torchtitan
+from llmplan.engine.exports.torchtitan_recipe import export_torchtitan_recipe
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.targets import Obstacle, target_of
 from llmplan.engine.planning import plan_job
 from llmplan.engine.prediction import Prediction
 
@@ -25,10 +27,21 @@ class Kind(NamedTuple):
 EXPORTS = {
     "sbatch": Kind(export_sbatch, "a Slurm job script"),
     "megatron": Kind(export_megatron, "flags for Megatron-LM", ("megatron",)),
-    "torchtitan": Kind(export_torchtitan, "flags for torchtitan", ("torchtitan",)),
+    "torchtitan": Kind(export_torchtitan, "flags for torchtitan 0.2.2", ("torchtitan",)),
+    "torchtitan-recipe": Kind(export_torchtitan_recipe, "a Python recipe for torchtitan 0.4", ("torchtitan",)),
     "deepspeed": Kind(export_deepspeed, "DeepSpeed's JSON", ("deepspeed", "hf")),
     "accelerate": Kind(export_accelerate, "accelerate's YAML, and Trainer arguments", ("hf", "fsdp", "deepspeed")),
 }
+
+
+def _for_the_trainer(job: Job, obstacle: Obstacle, notes: list[str]) -> Job:
+    """Where the framework that was only a default can't run the job, and the Trainer can."""
+    other = job.changed(framework="hf")
+    if target_of(other).in_job(other):
+        return job
+    what = obstacle.what.partition(";")[0]
+    notes.append(f"framework is not set, and {job.recipe.framework.name} can't run {what}, so this was planned for hf.")
+    return other
 
 
 def export(job: Job, kind_name: str) -> Export:
@@ -40,6 +53,8 @@ def export(job: Job, kind_name: str) -> Export:
         notes.append(f"This plan is for {framework}; speed and memory differ under {kind.frameworks[0]}.")
     elif is_foreign:
         job = job.changed(framework=kind.frameworks[0])
+    elif not kind.frameworks and not job.scenario.framework and (obstacle := target_of(job).in_job(job)):
+        job = _for_the_trainer(job, obstacle, notes)
     planned = plan_job(job)
     if (prediction := planned.prediction) is None:
         raise InputError(planned.warnings[0])

@@ -1,57 +1,83 @@
 """Arguments for transformers' Trainer, which the accelerate and DeepSpeed exports go with."""
 
-from llmplan.engine.exports.common import (
-    Flag,
-    checkpoint_steps,
-    flags_if,
-    model_parallel_obstacles,
-    refuse_any,
-)
+from collections.abc import Iterator
+
+from llmplan.engine import formatting as fmt
+from llmplan.engine.exports.common import Flag, checkpoint_steps, flags_of, refuse_obstacles
+from llmplan.engine.exports.options.trainer import TRAINER
+from llmplan.engine.exports.options.values import plan_values
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.targets import TARGETS
 from llmplan.engine.prediction import Prediction
 
-_OPTIMIZERS = {
-    "adamw": "adamw_torch_fused",
-    "adamw-8bit": "adamw_bnb_8bit",
-    "adafactor": "adafactor",
-    "sgd": "sgd",
-}
-
-
-def mixed_precision(job: Job) -> str:
-    return job.recipe.precision if job.recipe.precision in ("bf16", "fp16") else "no"
+_TRAINERS = {"dpo": "TRL's DPOTrainer", "distill": "a trainer that distils from the teacher, such as TRL's GKDTrainer"}
 
 
 def trainer_flags(job: Job, prediction: Prediction, target: str) -> list[Flag]:
-    layout, recipe = prediction.layout, job.recipe
-    obstacles = (
-        *model_parallel_obstacles(prediction),
-        (recipe.precision == "fp8", "fp8 here; use framework = megatron or torchtitan"),
-        (recipe.optimizer not in _OPTIMIZERS, f"the {recipe.optimizer} optimizer"),
-        (layout.recompute == "selective", "selective recompute; set recompute to none or full"),
-    )
-    refuse_any(target, obstacles)
-    return [
-        ("--per_device_train_batch_size", layout.micro_batch),
-        ("--gradient_accumulation_steps", layout.accumulation),
-        ("--max_steps", job.data.steps),
-        ("--save_steps", checkpoint_steps(job, prediction)),
-        ("--optim", _OPTIMIZERS[recipe.optimizer]),
-        *flags_if(mixed_precision(job) != "no", (f"--{recipe.precision}",)),
-        *flags_if(layout.recompute == "full", ("--gradient_checkpointing",)),
-        *flags_if(recipe.compiled, ("--torch_compile",)),
-        *flags_if(recipe.fused_loss, ("--use_liger_kernel",)),
-    ]
+    layout = prediction.layout
+    refuse_obstacles(TARGETS["trainer"]._replace(label=target), job, layout)
+    values = plan_values(job, layout) | {"epochs": None}
+    if values["framework"] != "fsdp" or layout.accumulation == 1:
+        values["sync_each_batch"] = None  # elsewhere it would only add traffic
+    return flags_of({**TRAINER.write(values), "save_steps": checkpoint_steps(job, prediction)})
+
+
+def _loading(job: Job) -> Iterator[str]:
+    recipe = job.recipe
+    if recipe.method == "qlora":
+        # FSDP shards only floating-point tensors.
+        yield "load the base in 4 bits" + ", with bnb_4bit_quant_storage in bf16" * (job.cluster.gpus > 1)
+    elif recipe.precision == "pure-bf16" or (recipe.is_lora and recipe.is_mixed):
+        yield "load the model in 16 bits"
+    else:  # transformers 5 keeps the checkpoint's own type
+        yield 'load the model with dtype="float32"'
+    if not recipe.flash_attention:
+        yield 'use attn_implementation="eager"'
+    if recipe.is_lora:
+        experts = " and the routed experts" * (recipe.lora_experts and job.counts.is_sparse)
+        yield f"add LoRA adapters of rank {recipe.lora_rank} on {recipe.lora_targets} linear layers{experts}"
+
+
+def _other_duties(job: Job) -> Iterator[str]:
+    scenario, recipe = job.scenario, job.recipe
+    if trainer := _TRAINERS.get(getattr(scenario, "objective", "train")):
+        yield f"use {trainer}"
+    if scenario.images_per_example:
+        yield f"{'train' if scenario.train_vision else 'freeze'} the vision tower"
+    if scenario.mtp_layers:
+        yield f"add {fmt.counted(scenario.mtp_layers, 'layer')} of multi-token prediction"
+    if not recipe.fp32_logits and not recipe.fused_loss:
+        yield "keep the logits in 16 bits"
+    if recipe.routing == "balanced" and job.counts.is_sparse:
+        yield "force the routing to be balanced"
+    elif job.counts.is_sparse and not recipe.is_lora:
+        yield "set output_router_logits, for the load-balancing loss"
 
 
 def script_notes(job: Job) -> tuple[str, ...]:
     """What the plan counts on that only the training script can do."""
-    recipe, packs = job.recipe, job.data.tokens_per_sequence == job.data.seq_len
-    steps = [f"{'pack' if packs else 'pad'} sequences to {job.data.seq_len} tokens"]
-    if recipe.method == "qlora":
-        steps.append("load the base in 4 bits")
-    elif recipe.precision == "pure-bf16" or (recipe.is_lora and recipe.precision != "fp32"):
-        steps.append("load the model in 16 bits")
-    if recipe.is_lora:
-        steps.append(f"add LoRA adapters of rank {recipe.lora_rank} on {recipe.lora_targets} linear layers")
-    return (f"Your script must {', and '.join(steps)}.",)
+    filling = {
+        "packed": f"pack sequences to {job.data.seq_len} tokens",
+        "max": f"pad sequences to {job.data.seq_len} tokens",
+        "longest": f"cut examples at {job.data.seq_len} tokens and pad each batch to its longest",
+    }
+    duties = [filling[job.data.filling], *_loading(job), *_other_duties(job)]
+    notes = [f"Your script must {'; '.join(duties[:-1])}; and {duties[-1]}."]
+    if job.recipe.optimizer == "sgd":
+        notes.append("The Trainer's SGD has no momentum, so it needs less memory than was planned.")
+    if job.recipe.offload != "none" and job.recipe.state_style(3) == "deepspeed" and job.recipe.optimizer != "adamw":
+        notes.append(f"DeepSpeed's offload replaces {job.recipe.optimizer} with its own Adam, in FP32 in host RAM.")
+    return tuple(notes)
+
+
+def package_notes(job: Job, layout: Layout) -> tuple[str, ...]:
+    recipe = job.recipe
+    is_fsdp = plan_values(job, layout)["framework"] == "fsdp"
+    needed = {
+        "liger-kernel": recipe.fused_loss or recipe.fused_kernels,
+        "bitsandbytes": recipe.method == "qlora" or (recipe.optimizer.endswith("8bit") and not is_fsdp),
+        "torchao": recipe.optimizer.endswith("8bit") and is_fsdp,
+    }
+    packages = [name for name, is_needed in needed.items() if is_needed]
+    return (f"It needs {fmt.listed(packages, 'and')} installed.",) if packages else ()

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 FLAGS_RELEASE, RECIPE_RELEASE = "0.2.2", "0.4"
+OWN_FAMILY = "your_model"  # stands where the name of a model that someone must register goes
 _BOTH = (FLAGS_RELEASE, RECIPE_RELEASE)
 
 

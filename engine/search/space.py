@@ -10,6 +10,7 @@ from llmplan.engine.jobs.data import divisors
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.legality import END_SLOTS, broken_rule, expert_count, rule_text
+from llmplan.engine.jobs.targets import Degrees, Obstacle, target_of
 from llmplan.engine.operations.base import Divides
 from llmplan.engine.operations.setting import Shard
 
@@ -58,7 +59,9 @@ class Space:
     def __init__(self, job: Job) -> None:
         self.job, self.pins, self.framework = job, job.scenario, job.recipe.framework
         self.illegal: Counter[str] = Counter()  # ways of dividing the GPUs, by the rule they break
-        offered = [mode for mode in RECOMPUTE_MODES if mode != "selective" or self.framework.selective]
+        self._target = target_of(job)
+        modes = (mode for mode in RECOMPUTE_MODES if mode != "selective" or self.framework.selective)
+        offered = [mode for mode in modes if not self._target.in_recompute(job, mode)]
         self.recomputes = (self.pins.recompute,) if self.pins.recompute else tuple(offered)
         pins = self.pins
         # With these pinned, the search has no way left to make whole rounds.
@@ -68,6 +71,7 @@ class Space:
         self._vpps: dict[int, tuple[int, ...]] = {}
         self._rules, self._experts = _rules_under_framework(job), expert_count(job.update.rules)
         self._has_joint_rules = any({"pp", "cp"}.intersection(rule.axes) for rule in self._rules)
+        self._splits_experts = self._broken_rule(expert_tp=2) is None
 
     def _degrees(self, axis: str, among: Iterable[int]) -> tuple[int, ...]:
         if pinned := getattr(self.pins, axis):
@@ -101,8 +105,6 @@ class Space:
             return "micro_batch × dp doesn't divide the global batch"
         if not pins.cp and cp > 1 and job.data.seq_len % (2 * cp * tp):
             return "2 × cp doesn't divide seq_len"
-        if pp > 1 and not pins.pp and job.shape.tied_embeddings and not self.framework.ties_across_stages:
-            return "tied embeddings can't span stages"
         if dp * cp % (pins.shard_size or 1):
             return "shard_size doesn't divide dp × cp"
         return self._broken_rule(tp=tp, pp=pp, cp=cp) if self._has_joint_rules else None
@@ -126,12 +128,20 @@ class Space:
             for size in ([pins.shard_size] if pins.shard_size and zero else sizes if zero >= 2 else [replicas])
         )
 
-    def _within_mesh(self, shardings: Shardings, tp: int, cp: int, expert_gpus: int) -> Shardings:
-        if not self.framework.single_mesh:
-            return shardings
-        sizes = ((zero, size, size if zero else 1) for zero, size in shardings)
-        usable = tuple((zero, size) for zero, size, mesh in sizes if mesh % cp == 0 and mesh * tp % expert_gpus == 0)
-        return usable or (shardings if self.pins.has("cp", "ep") else ())
+    def _binds(self, obstacle: Obstacle | None) -> bool:
+        """A pin is estimated even where the launcher can't run it."""
+        return obstacle is not None and not self.pins.has(*obstacle.keys)
+
+    def _runnable(self, shardings: Shardings, degrees: Degrees) -> Shardings:
+        job, in_sharding = self.job, self._target.in_sharding
+        usable = tuple(sharding for sharding in shardings if not self._binds(in_sharding(job, degrees, *sharding)))
+        return usable or (shardings if self.pins.has("cp", "ep") or self._target.in_job(job) else ())
+
+    def _expert_tp(self, tp: int, ep: int, per_stage: int) -> int:
+        """Experts are split like the other matrices where there is room. In one mesh, ep takes tp's GPUs first."""
+        if self.framework.single_mesh and ep % tp == 0:
+            return 1
+        return tp if per_stage % (ep * tp) == 0 and self._splits_experts else 1
 
     def _micro_batches(self, sequences: int, cp: int) -> tuple[int, ...]:
         pins = self.pins
@@ -175,7 +185,6 @@ class Space:
     def splits(self) -> Iterator[Split]:
         job, pins = self.job, self.pins
         eps = self._degrees("ep", divisors(self._experts))
-        splits_experts = self._broken_rule(expert_tp=2) is None
         can_split_sequence = self.framework.sequence_parallel or self._experts > 1
         wants_split_sequence = can_split_sequence if pins.sequence_parallel is None else pins.sequence_parallel
         for tp, pp, cp in self._divisions():
@@ -188,10 +197,11 @@ class Space:
                 if per_stage % ep:
                     self.illegal["ep doesn't divide gpus/pp"] += 1
                     continue
-                # Experts are split like the other matrices where there is room.
-                expert_tp = tp if per_stage % (ep * tp) == 0 and splits_experts else 1
-                usable = self._within_mesh(shardings, tp, cp, ep * expert_tp)
-                yield Split(tp, pp, cp, ep, dp, expert_tp, sequence_parallel, sequences, micro_batches, usable)
+                degrees = Degrees(tp, pp, cp, ep, dp, self._expert_tp(tp, ep, per_stage))
+                if (obstacle := self._target.in_division(job, degrees)) and self._binds(obstacle):
+                    self.illegal[f"{self._target.label} can't run {obstacle.what.partition(';')[0]}"] += 1
+                    continue
+                yield Split(*degrees, sequence_parallel, sequences, micro_batches, self._runnable(shardings, degrees))
 
     def variants(self, split: Split, micro_batch: int, recompute: str) -> Iterator[Layout]:
         for vpp in self.vpps(split.pp, split.sequences // micro_batch):

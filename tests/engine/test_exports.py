@@ -1,19 +1,12 @@
 import json
-import os
 import shlex
-import signal
-import subprocess
-import time
-from pathlib import Path
 
 import pytest
 
 from llmplan.engine import InputError
 from llmplan.engine.exports.kinds import export
 from llmplan.engine.planning import pinned_to, rank_layouts
-from support.plans import job, planned, predicted
-
-HOSTILE = 'it\'s "$(touch ran)" `touch ran`\ntouch ran\r#SBATCH --nodes=99 \\'
+from support.plans import job, planned
 
 
 def flag(words, name):
@@ -77,9 +70,18 @@ def test_what_the_search_offers_can_be_exported(framework, model):
         ("deepspeed", {"tp": 2}, "tp = 2"),
         ("accelerate", {"framework": "megatron", "pp": 2, "tp": 1}, "pp = 2"),
         ("torchtitan", {"zero": 1}, "ZeRO-1"),
-        ("torchtitan", {"gpus": 16, "tp": 16}, "KV heads"),
+        ("torchtitan", {"gpus": 32, "tp": 16}, "KV heads"),
         ("megatron", {"method": "lora"}, "method = lora"),
-        ("megatron", {"model": "gemma-2-9b"}, "blocks of Gemma"),
+        ("megatron", {"model": "gemma-2-9b"}, "of Gemma"),
+        ("megatron", {"gpu": "v100", "model": "qwen3-30b-a3b"}, "before Ampere"),
+        ("megatron", {"optimizer": "sgd", "zero": 1}, "sgd with a sharded optimizer"),
+        ("megatron", {"cp": 2, "flash_attention": False}, "cp without flash"),
+        ("megatron", {"model": "llama-4-scout", "seq_len": "32k"}, "chunks of 8,192"),
+        ("torchtitan", {"model": "qwen3-32b", "gpus": 16, "pp": 2}, "pp for this model"),
+        ("torchtitan", {"tp": 8}, "nothing left to shard over"),
+        ("torchtitan", {"tp": 2, "zero": 0}, "unsharded replicas"),
+        ("torchtitan-recipe", {"precision": "fp8"}, "only MXFP8"),
+        ("accelerate", {"zero": 3, "optimizer": "adafactor"}, "adafactor with FSDP"),
         ("sbatch", {"gpus": 12}, "8 or 16"),
         ("sbatch", {"partition": "a\n#SBATCH -N 9"}, "not a name"),
     ],
@@ -93,67 +95,79 @@ def test_planning_for_another_framework_is_said():
     assert "planned for deepspeed" in export(job(), "deepspeed").notes[0]
 
 
-def test_a_short_job_asks_for_its_time_with_margin():
-    script = export(job(tokens="1B"), "sbatch").text
-    hours, minutes, _ = map(int, script.partition("--time=")[2][:8].split(":"))
-    assert 1 < (hours * 3600 + minutes * 60) / predicted(tokens="1B").time.high < 1.25
-    assert "sbatch" not in script
+def test_a_job_script_is_for_the_trainer_where_the_default_framework_lacks_an_option():
+    result = export(job(optimizer="adamw-8bit", tokens="1B"), "sbatch")
+    assert "planned for hf" in result.notes[0]
+    assert "accelerate launch" in result.text
 
 
-@pytest.fixture
-def run_script(program):
-    """Runs a job script with stand-ins for Slurm. The training program is the given shell code."""
-    program("scontrol", "echo node1")
-    program("srun", 'while [[ $1 == --* ]]; do shift; done; exec "$@"')
-    program("sbatch", 'echo "$LLMPLAN_JOB_NUMBER $*" >> submitted')
-
-    def run(training, *, warn=False, number=1, **keys):
-        program("worker", training)
-        program("torchrun", 'printf "%s\\n" "$@" > arguments; trap "exit 143" TERM; worker & wait $!')
-        Path("job.sbatch").write_text(export(job(job_limit="2d", **keys), "sbatch").text)
-        slurm = {
-            "SLURM_JOB_ID": str(os.getpid()),
-            "SLURM_JOB_NODELIST": "n",
-            "SLURM_NNODES": "1",
-            "LLMPLAN_JOB_NUMBER": str(number),
-        }
-        with subprocess.Popen(["bash", "job.sbatch", "--data", "a b"], env=os.environ | slurm) as script:
-            while warn and not Path("started").exists() and script.poll() is None:
-                time.sleep(0.01)
-            if warn:
-                script.send_signal(signal.SIGUSR1)
-        Path(f"/tmp/llmplan-{os.getpid()}.pid").unlink(missing_ok=True)
-        return script.returncode, Path("submitted").read_text() if Path("submitted").exists() else ""
-
-    return run
+def options(kind, **keys):
+    """Each flag with the words after it."""
+    text = export(job(**keys), kind).text.splitlines()[-1].removeprefix("# ")
+    return {name: " ".join(words) for name, *words in map(shlex.split, f" {text}".split(" --")[1:])}
 
 
-def until_signalled(status):
-    return f"trap 'touch saved; exit {status}' TERM; touch started; for _ in $(seq 100); do sleep 0.05; done"
+# From each model's config.json, in the words of Megatron's arguments.py. None: the flag must be absent.
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        ("llama-3.2-1b", {"rotary-base": "500000", "use-rope-scaling": "", "rope-scaling-factor": "32.0",
+                          "untie-embeddings-and-output-weights": None, "num-experts": None}),
+        ("qwen2.5-7b", {"rotary-base": "1000000", "norm-epsilon": "1e-06", "add-qkv-bias": ""}),
+        ("qwen3-30b-a3b", {"moe-aux-loss-coeff": "0.001", "moe-router-score-function": "softmax",
+                           "moe-router-pre-softmax": None, "moe-permute-fusion": ""}),
+        ("deepseek-v3", {"moe-router-score-function": "sigmoid", "moe-router-topk-scaling-factor": "2.5",
+                         "moe-router-num-groups": "8", "moe-router-group-topk": "4", "rope-type": "yarn",
+                         "moe-router-enable-expert-bias": "", "rotary-scaling-factor": "40"}),
+        ("deepseek-v3.2", {"experimental-attention-variant": "dsa", "dsa-indexer-topk": "2048"}),
+        ("glm-4.5", {"rotary-percent": "0.5", "moe-router-score-function": "sigmoid"}),
+        ("gpt-oss-20b", {"window-size": "127,0", "window-attn-skip-freq": "2", "softmax-type": "learnable",
+                         "quick-geglu": "", "swiglu": None, "position-embedding-type": "yarn"}),
+        ("qwen3.5-35b-a3b", {"linear-attention-freq": "[" + ",".join(["1,1,1,0"] * 10) + "]",
+                             "linear-num-value-heads": "32", "attention-output-gate": "", "rotary-percent": "0.25"}),
+        ("nemotron-3-nano-30b-a3b", {"squared-relu": "", "position-embedding-type": "none", "mamba-num-heads": "64"}),
+        ("gpt2", {"position-embedding-type": None, "disable-bias-linear": None, "normalization": "LayerNorm"}),
+    ],
+)  # fmt: skip
+def test_megatron_trains_the_same_model(model, expected):
+    found = options("megatron", model=model, gpus=256, seq_len=1024)
+    assert {name: found.get(name) for name in expected} == expected
 
 
-def test_out_of_time_it_checkpoints_and_resubmits(run_script):
-    status, submitted = run_script(until_signalled(0), warn=True)
-    assert (status, submitted[:2]) == (0, "2 ")
-    assert "job.sbatch --data a b" in submitted
-    assert Path("saved").exists()
+@pytest.mark.parametrize("kept", [1, 3, 10])
+def test_megatron_keeps_the_planned_checkpoints(kept):
+    found = options("megatron", model="llama-3.1-70b", gpus=512, tokens="2T", checkpoints_kept=kept)
+    steps, interval, retained = (int(found[name]) for name in ("train-iters", "save-interval", "save-retain-interval"))
+    on_disk, most = [], 0
+    for step in (*range(interval, steps, interval), steps):  # as its checkpointing.py does
+        on_disk = [old for old in on_disk if old % retained == 0] + [step]
+        most = max(most, len(on_disk))
+    assert most == kept
+    assert found["eval-iters"] == "0" and "eval-interval" in found
 
 
-def test_torchtitan_is_stopped_and_resubmitted(run_script):
-    assert run_script(until_signalled(0), warn=True, framework="torchtitan")[1].startswith("2 ")
+@pytest.mark.parametrize(("gpu", "lacks_multicast"), [("h100", False), ("a100-80gb", True), ("h100-nvl", True)])
+def test_overlapping_tp_needs_multicast_or_a_setting(gpu, lacks_multicast):
+    assert any("UB_SKIPMC=1" in note for note in export(job(gpu=gpu, tp=2), "megatron").notes) == lacks_multicast
 
 
-def test_it_never_resubmits_after_a_failure(run_script):
-    assert run_script("exit 3") == (3, "")
-    assert run_script(until_signalled(3), warn=True) == (3, "")
+def test_the_trainer_is_told_what_the_plan_assumed():
+    found = options("accelerate", model="qwen3-32b", gpus=16, examples="100k", micro_batch=1, optimizer="adamw-8bit")
+    assert json.loads(found["accelerator_config"]) == {"gradient_accumulation_kwargs": {"sync_each_batch": True}}
+    assert (found["save_total_limit"], found["optim"]) == ("3", "adamw_torch_8bit")
+    only_the_loss = options("accelerate", method="lora", fused_loss=True)
+    assert json.loads(only_the_loss["liger_kernel_config"])["rms_norm"] is False
 
 
-def test_it_stops_at_its_bound(run_script):
-    assert run_script(until_signalled(0), warn=True, number=99) == (1, "")
+def test_torchtitan_converts_the_experts_to_fp8_and_not_the_output():
+    found = options("torchtitan", model="llama-4-scout", gpus=128, precision="fp8")
+    assert "quantize.grouped_mm.float8" in found["model.converters"]
+    assert "output" in found["quantize.linear.float8.filter_fqns"]
+    assert (found["model.flavor"], found["checkpoint.keep_latest_k"]) == ("17bx16e_irope", "3")
 
 
-def test_a_finished_run_ends_the_chain_and_typed_text_never_runs(run_script):
-    assert run_script("true", name=HOSTILE, notes=HOSTILE) == (0, "")
-    assert not Path("ran").exists()
-    assert "\n#SBATCH --nodes=99" not in Path("job.sbatch").read_text()
-    assert Path("arguments").read_text().endswith("--data\na b\n")
+@pytest.mark.parametrize("kind", ["torchtitan", "torchtitan-recipe"])
+def test_a_model_that_torchtitan_lacks_cannot_be_mistaken_for_its_default(kind):
+    result = export(job(model="mistral-nemo-12b", framework="torchtitan"), kind)
+    assert "your_model" in result.text
+    assert "no built-in" in result.notes[1]

@@ -9,7 +9,7 @@ from tree_sitter import Node
 
 from llmplan.catalogs.trainers.shell.arithmetic import UnknownNumberError, calculated, number
 from llmplan.catalogs.trainers.shell.expansion import Variables
-from llmplan.catalogs.trainers.shell.syntax import parse, part, parts, text_of
+from llmplan.catalogs.trainers.shell.syntax import between, parse, part, parts, text_of
 from llmplan.catalogs.trainers.shell.utilities import holds, output_of
 from llmplan.engine.errors import InputError
 from llmplan.engine.exports.options.table import is_unresolved
@@ -28,6 +28,7 @@ Status = bool | None
 class Command(NamedTuple):
     words: list[str]
     environment: Mapping[str, str]  # every variable, as scripts often leave out `export`
+    is_under_srun: bool  # and so on every node of the job
 
 
 def _all(statuses: Iterable[Status]) -> Status:
@@ -51,6 +52,7 @@ class Script:
         self._text_at = text_at
         self._functions: dict[str, Node] = {}
         self._statements = self._depth = 0
+        self._is_under_srun = False
         for name, value in given.items():
             self.variables.assign(name, value)
 
@@ -217,8 +219,15 @@ class Script:
         return [word for each in nodes for word in self.variables.words(each)]
 
     def _on_command(self, node: Node, more: Iterable[Node] = ()) -> Status:
-        words, arrays = self._words(node, more), self.variables.arrays
         assignments = [child for child in node.children if child.type == "variable_assignment"]
+        # The parser joins a line of several assignments to the command on the next.
+        gaps = (
+            between(node, one.end_byte, other.start_byte)
+            for one, other in zip(assignments, parts(node)[1:], strict=False)
+        )
+        apart = max((count for count, gap in enumerate(gaps, 1) if "\n" in gap.replace("\\\n", "")), default=0)
+        self._run_all(assignments[:apart])
+        words, arrays, assignments = self._words(node, more), self.variables.arrays, assignments[apart:]
         outer = {name: dict(arrays.get(name, ())) for name in (text_of(part(each, "name")) for each in assignments)}
         self._run_all(assignments)
         if words and words[0].startswith("--") and self.commands:
@@ -242,11 +251,17 @@ class Script:
             calculated(",".join(rest), self.variables)
         elif name == "eval":
             self.read(" ".join(rest))
-        elif name not in _SILENT and not self._follow(words):
+        elif name not in _SILENT:
+            self._launch(words)
+        return None
+
+    def _launch(self, words: list[str]) -> None:
+        outer, self._is_under_srun = self._is_under_srun, self._is_under_srun or "srun" in words[:2]
+        if not self._follow(words):
             environment = {name: array["0"] for name, array in self.variables.arrays.items() if "0" in array}
             environment |= dict(word.split("=", 1) for word in words if re.match(r"[A-Z_]+=", word))
-            self.commands.append(Command(words, environment))
-        return None
+            self.commands.append(Command(words, environment, self._is_under_srun))
+        self._is_under_srun = outer
 
     def _follow(self, words: list[str]) -> bool:
         """Reads the script that a command starts, if it starts one: after `bash -c`, or in a file."""

@@ -1,5 +1,6 @@
 """tree-sitter's Bash parser, and small helpers for its nodes."""
 
+import re
 from functools import cache
 
 import tree_sitter_bash
@@ -12,6 +13,8 @@ def _language() -> Language:
 
 
 def parse(text: str) -> Node:
+    """`# a comment` in backquotes prints nothing, and the parser would take the rest of its line with it."""
+    text = re.sub(r"`#[^`\n]*`", "", text)
     return Parser(_language()).parse(text.encode(errors="replace")).root_node
 
 

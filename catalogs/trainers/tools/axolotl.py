@@ -107,7 +107,7 @@ TABLE = Table(
         _fsdp_preset(3, "none"),
         _fsdp_preset(2, "none"),
     ),
-    covered="load_in_4bit|qlora_sharded|liger_layer_norm",
+    covered="load_in_4bit|qlora_sharded|liger_(layer_norm|rms_norm_gated)",
 )
 
 
@@ -126,6 +126,7 @@ def _read_mesh(reading: Reading, source: Source) -> None:
     settings, gpus = source.settings, 1
     for name in (*_MESH, "tensor_parallel_size"):
         gpus *= whole(settings, name, 1)
+    gpus *= whole(settings, "expert_parallel_size", 1)
     if whole(settings, "dp_shard_size") or gpus > 8:
         reading.default("gpus", gpus, "the product of the parallel sizes")
 

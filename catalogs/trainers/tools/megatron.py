@@ -60,12 +60,24 @@ def _read_experts(reading: Reading, source: Source) -> None:
         values["dense_layers"] = layers.count(False)
 
 
+def _pattern(settings: Settings) -> str:
+    """Of a hybrid's blocks, without the ends of its stages and its layers for multi-token prediction."""
+    pattern = settings.get("hybrid_layer_pattern") or settings.get("hybrid_override_pattern") or ""
+    return str(pattern).partition("/")[0].replace("|", "")
+
+
 def _is_shaped_like(model: Model, values: Settings, settings: Settings) -> bool:
     shape = model.shape
     keys = {"layers", "hidden", "heads", "kv_heads", "head_dim", "ffn", "gated_mlp", "experts", "expert_ffn", "vocab"}
     given = {"kv_heads": values["heads"], "experts": 0} | {key: values[key] for key in keys if key in values}
+    pattern, variant = _pattern(settings), str(settings.get("experimental_attention_variant"))
+    blocks = {"mamba2": "M" in pattern, "sparse_attention": variant == "dsa", "gated_delta": variant.startswith("g")}
     if shape.kv_lora_rank != whole(settings, "kv_lora_rank"):
         return False
+    if any((kind in shape.blocks) != is_there for kind, is_there in blocks.items()):
+        return False
+    if pattern:  # in which each block counts as a layer
+        given["layers"] = len(pattern) // max(1, shape.norms_per_layer)
     if shape.kv_lora_rank:
         given.pop("head_dim", None)
     if shape.experts and not shape.dense_layers:
@@ -84,22 +96,21 @@ def _read_model(reading: Reading, source: Source) -> None:
         reading.default("vocab", vocab, "the tokenizer's")
     alike = [model for model in reading.catalog.models.values() if _is_shaped_like(model, values, settings)]
     base = whole(settings, "rotary_base", 10_000)
-    alike.sort(
-        key=lambda model: (model is not tokenizer, getattr(model, "settings", {}).get("rope_theta", base) != base)
-    )
+    alike.sort(key=lambda model: (model is not tokenizer, model.settings.get("rope_theta", base) != base))
     if alike:
         reading.assume("model", alike[0].id, "it has this shape, and gives what the flags leave out")
         reading.understood.update(filter(_OF_THE_BLOCKS.search, settings))
         for key in ("dense_layers", "shared_experts", *["head_dim"] * bool(alike[0].shape.kv_lora_rank)):
             values.pop(key, None)
+        values["layers"] = alike[0].shape.layers
     else:
         reading.default("vocab", 32_000, "the tokenizer decides it, and is not known here")
 
 
 def _read_shape(reading: Reading, source: Source) -> None:
     values = reading.values
-    if pattern := source.settings.get("hybrid_layer_pattern"):
-        values.setdefault("layers", len(str(pattern).partition("/")[0].replace("|", "")))
+    if pattern := _pattern(source.settings):
+        values.setdefault("layers", len(pattern))
     if not {"layers", "hidden", "heads"} <= values.keys():
         for key in SHAPE_KEYS:
             values.pop(key, None)

@@ -9,7 +9,7 @@ from llmplan.catalogs.trainers.tools.models import built_model, known_model
 from llmplan.engine.errors import InputError
 from llmplan.engine.exports.options import torchtitan as options
 from llmplan.engine.exports.options.table import Like, Settings, matches, whole
-from llmplan.engine.facts.flavors import FLAVORS
+from llmplan.engine.facts.flavors import FLAVORS, OWN_FAMILY
 
 _USUAL_GPUS = 8  # NGPU, in run_train.sh
 _DEGREES = (options.REPLICATE, options.SHARD, options.TENSOR, options.PIPELINE, options.CONTEXT)
@@ -22,7 +22,7 @@ def _read_model(reading: Reading, family: str, flavor: object, folder: object) -
         for model, each in FLAVORS.items()
         if each.family == family and each.flavor.lower().partition("_")[0] == size
     )
-    name = next(found, f"{family}-{size}")
+    name = next(found, str(flavor) if family == OWN_FAMILY else f"{family}-{size}")
     reading.values["model"] = built_model(reading, name, folder if known_model(reading.catalog, name) else None)
 
 
@@ -75,11 +75,13 @@ def read(reading: Reading, settings: Settings, syntax: Syntax, file: str = "") -
 def read_recipe(reading: Reading, text: str, file: str = "") -> None:
     settings = from_recipe(text)
     source = reading.take(options.TORCHTITAN_RECIPE, settings, "python", file)
+    reading.understood.add("model.parallelism")
     family = re.search(r"(?m)^from torchtitan\.models\.(\w+) import .*build_model_config", text)
     if family and "model.0" in settings:
         _read_model(reading, family[1], settings["model.0"], settings.get("hf_assets_path"))
     if "DeepEPTokenDispatcher" in text:
         reading.values["expert_dispatch"] = "deepep"
+    reading.values["compiled"] = "local_compile_regions = []" not in text
     _finish(reading, source)
 
 

@@ -69,6 +69,7 @@ def _table(builder: str) -> Table:
             says={name: like._replace(written=_OPTIMIZERS[row.values["optimizer"]]) for name, like in row.says.items()}
         )
         for row in hf.optimizer_rows("optimizer._component_")
+        if row.says
     )
     rows: tuple[Row, ...] = (
         _method_row(builder),
@@ -130,7 +131,7 @@ def _model(reading: Reading, builder: object, folder: object) -> str:
 
 def _read_launch(reading: Reading, source: Source, text: str, recipe: str) -> None:
     """The recipe and the GPUs are on the command line, which the file shows only in comments."""
-    commands = re.findall(r"(?m)^#\s*(tune run .*)", text)
+    commands = re.findall(r"(?m)^#.*(tune run .*)", text)
     own = [command for command in commands if re.search(rf"/{re.escape(reading.path.stem)}\b", command)] or commands[
         -1:
     ]

@@ -60,7 +60,7 @@ def attention_rows(name: str, eager: str = "eager", flash: str = "flash_attentio
     """PyTorch's sdpa and flex attention store no scores either."""
     return (
         Means({"flash_attention": False}, {name: Like(f"^{eager}$", eager)}),
-        Means({"flash_attention": True}, {name: Like("flash|sdpa|flex|^fa[0-9]|auto|xformers|sage", flash)}),
+        Means({"flash_attention": True}, {name: Like("flash|sdpa|flex|^fa[0-9]|auto|xformers|sage|varlen", flash)}),
     )
 
 

@@ -18,7 +18,7 @@ from llmplan.engine.exports.options.table import (
     whole,
 )
 
-_VIRTUAL_STAGES = "num_virtual_stages_per_pipeline_rank"
+VIRTUAL_STAGES = "num_virtual_stages_per_pipeline_rank"
 _STAGE_LAYERS = "num_layers_per_virtual_pipeline_stage"
 _LAYOUT = "pipeline_model_parallel_layout"
 _END_SLOTS = ("account_for_embedding_in_pipeline_split", "account_for_loss_in_pipeline_split")
@@ -39,15 +39,15 @@ def _chunks_in(layout: str) -> int:
 def _read_vpp(settings: Settings) -> Values:
     pp = whole(settings, "pipeline_model_parallel_size", 1)
     slots = whole(settings, "num_layers") + sum(is_on(settings.get(name)) for name in _END_SLOTS)
-    if layout := settings.get(_LAYOUT):
+    if layout := settings.get(_LAYOUT) or settings.get("hybrid_layer_pattern"):
         return {"vpp": max(1, _chunks_in(str(layout)) // pp)}
     if whole(settings, _STAGE_LAYERS) and pp > 1:
         return {"vpp": max(1, slots // (pp * whole(settings, _STAGE_LAYERS)))}
-    return {"vpp": whole(settings, _VIRTUAL_STAGES)} if whole(settings, _VIRTUAL_STAGES) and pp > 1 else {}
+    return {"vpp": whole(settings, VIRTUAL_STAGES)} if whole(settings, VIRTUAL_STAGES) and pp > 1 else {}
 
 
 def _write_vpp(values: Values) -> Settings:
-    return {_VIRTUAL_STAGES: values["vpp"]} if values["vpp"] > 1 else {}
+    return {VIRTUAL_STAGES: values["vpp"]} if values["vpp"] > 1 else {}
 
 
 def _sharded(zero: int, strategy: str) -> Means:
@@ -59,7 +59,7 @@ LAYOUT_ROWS: tuple[Row, ...] = (
     Holds("pp", "pipeline_model_parallel_size"),
     Holds("cp", "context_parallel_size"),
     Holds("ep", "expert_model_parallel_size"),
-    Derived(("vpp",), (_VIRTUAL_STAGES, _STAGE_LAYERS, _LAYOUT, *_END_SLOTS), _read_vpp, _write_vpp),
+    Derived(("vpp",), (VIRTUAL_STAGES, _STAGE_LAYERS, _LAYOUT, *_END_SLOTS), _read_vpp, _write_vpp),
     *switch("sequence_parallel", "sequence_parallel"),
     _sharded(2, "optim_grads"),
     _sharded(3, "optim_grads_params"),
@@ -112,14 +112,14 @@ BATCH_ROWS: tuple[Row, ...] = (
 )
 LAYOUT_DEFAULTS = {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "vpp": 1, "sequence_parallel": False, "offload": "none"}
 SPELLINGS = {
-    "virtual_pipeline_model_parallel_size": _VIRTUAL_STAGES,
+    "virtual_pipeline_model_parallel_size": VIRTUAL_STAGES,
     "moe_expert_parallel_size": "expert_model_parallel_size",
 }
 # What the prediction takes Megatron to do.
 COVERED = (
     r"overlap_(grad_reduce|param_gather|p2p_comm)$|tp_comm_overlap$|moe_(grouped_gemm|permute_fusion)$|use_flash_attn"
     r"|(bias_activation|apply_rope)_fusion|recompute_modules|expert_tensor_parallel_size|fp8_(amax|margin|recipe)"
-    r"|moe_enable_deepep|decoder_(first|last)_pipeline"
+    r"|cuda_graph_modules|moe_enable_deepep|decoder_(first|last)_pipeline"
 )
 
 

@@ -46,7 +46,12 @@ DEEPSPEED = Table(
         Derived(
             ("tp",), ("tensor_parallel.autotp_size",), lambda s: _above_one("tp", s, "tensor_parallel.autotp_size")
         ),
-        Derived(("cp",), ("sequence_parallel_size",), lambda s: _above_one("cp", s, "sequence_parallel_size")),
+        Derived(
+            ("cp",),
+            ("sequence_parallel_size",),
+            lambda s: _above_one("cp", s, "sequence_parallel_size"),
+            lambda values: {"sequence_parallel_size": values["cp"]} if values["cp"] > 1 else {},
+        ),
     ),
     {"zero": 0, "offload": "none"},
     {"bfloat16.enabled": "bf16.enabled"},

@@ -1,12 +1,11 @@
 """A table of a tool's options, and the scenario keys that they stand for."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.kinds import count
 
@@ -166,13 +165,11 @@ class Table:
 
     def write(self, values: Values) -> dict[str, Any]:
         """The options for every key that the tool has a word for, in the table's order."""
-        keys = dict.fromkeys(key for row in self.rows for key in row.keys if key in values)
-        return {name: word for key in keys for name, word in (self.words_for(key, values) or {}).items()}
+        keys = dict.fromkeys(key for row in self.rows for key in row.keys if values.get(key) is not None)
+        return {name: word for key in keys for name, word in self._own_words(key, values).items()}
 
-    def refuse_unsaid(self, values: Values, keys: Iterable[str]) -> None:
-        for key in keys:
-            if self.words_for(key, values) is None and values[key] != self.defaults.get(key):
-                raise InputError(f"{self.label} can't express {key} = {KEYS[key].kind.text(values[key])}")
+    def _own_words(self, key: str, values: Values) -> Settings:
+        return next((words for row in self.rows_for(key) if (words := row.write(values)) is not None), {})
 
 
 def _read(row: Row, settings: Settings) -> Values:

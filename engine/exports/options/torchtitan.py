@@ -14,6 +14,7 @@ from llmplan.engine.exports.options.table import (
     Table,
     Values,
     choices,
+    is_on,
     matches,
     switch,
     whole,
@@ -30,6 +31,7 @@ REPLICATE, SHARD, TENSOR, PIPELINE, CONTEXT, EXPERT = (
         "expert_parallel",
     )
 )
+_OFFLOAD = "training.enable_cpu_offload"
 _RESHARD = "parallelism.fsdp_reshard_after_forward"
 SCHEDULE, STAGE_LAYERS, FIRST_LESS, LAST_LESS, _MICRO_BATCH = (
     f"parallelism.pipeline_parallel_{name}"
@@ -42,6 +44,8 @@ _DEFAULT_LOCAL_BATCH, _DEFAULT_SEQ_LEN, _DEFAULT_MICRO_TOKENS = 8, 2048, 16_384
 
 
 def _read_sharding(settings: Settings) -> Values:
+    if is_on(settings.get(_OFFLOAD)):  # which is planned only with full sharding
+        return {"zero": 3, **hybrid_shard_size(settings, REPLICATE, SHARD, CONTEXT)}
     if whole(settings, SHARD) == 1 and whole(settings, CONTEXT, 1) == 1:
         return {"zero": 0}
     # In a pipeline, the default keeps the gathered weights from one micro-batch to the next.
@@ -99,7 +103,7 @@ _SHARED_ROWS: tuple[Row, ...] = (
     Holds("pp", PIPELINE),
     Holds("cp", CONTEXT),
     Holds("ep", EXPERT),
-    *switch("offload", "training.enable_cpu_offload", "all", "none"),
+    *switch("offload", _OFFLOAD, "all", "none"),
 )
 _PRECISION_ROWS: tuple[Row, ...] = (
     Means({"precision": "pure-bf16"}, {"training.dtype": "bfloat16"}),
@@ -181,5 +185,5 @@ TORCHTITAN_RECIPE = Table(
         Holds("mtp_layers", "model.num_mtp_layers"),
     ),
     {**_DEFAULTS, "recompute": "selective", "cuda_graphs": True},
-    covered=_COVERED + "|parallelism.context_parallel_load|model.(parallelism|attn_backend)",
+    covered=_COVERED + "|parallelism.context_parallel_load|.*_dtype",
 )

@@ -1,6 +1,8 @@
 """transformers' TrainingArguments (5.27), which LLaMA-Factory, axolotl, TRL and ms-swift all build on."""
 
-from llmplan.engine.exports.options.table import Holds, Like, Means, Row, Table, choices, switch
+import json
+
+from llmplan.engine.exports.options.table import SET, Holds, Like, Means, Row, Table, choices, switch
 
 _SYNC_EACH_BATCH = '{"gradient_accumulation_kwargs":{"sync_each_batch":true}}'
 
@@ -13,7 +15,9 @@ def optimizer_rows(name: str) -> tuple[Means, ...]:
         "adafactor": Like(r"(^|\.)adafactor$", "adafactor"),
         "sgd": Like(r"(^|\.)sgd$", "sgd"),
     }
-    return choices("optimizer", name, words)
+    # bitsandbytes' crashes on the tensors of FSDP 2, and torchao's doesn't.
+    under_fsdp = Means({"optimizer": "adamw-8bit", "framework": "fsdp"}, {}, {name: "adamw_torch_8bit"})
+    return under_fsdp, *choices("optimizer", name, words)
 
 
 BATCH_ROWS: tuple[Row, ...] = (
@@ -31,8 +35,27 @@ PRECISION_ROWS: tuple[Row, ...] = (
 )
 STEP_ROWS: tuple[Row, ...] = (
     *switch("compiled", "torch_compile"),
+    Means({"cuda_graphs": True}, {"torch_compile_mode": Like("reduce-overhead|max-autotune$", "reduce-overhead")}),
     Means({"sync_each_batch": True}, {"accelerator_config": Like(r"sync_each_batch\W+true", _SYNC_EACH_BATCH)}),
     Means({"sync_each_batch": True}, {"accelerator_config.gradient_accumulation_kwargs.sync_each_batch": True}),
+)
+_KWARGS = "gradient_checkpointing_kwargs"
+
+
+def _with_kwargs(recompute: str, offloads: bool, **kwargs: object) -> Means:
+    pattern = "".join(rf"(?=.*{name}\W+{str(value).lower()})" for name, value in kwargs.items())
+    written = json.dumps(kwargs, separators=(",", ":"))
+    values = {"recompute": recompute, "offload_activations": offloads}
+    return Means(values, {"gradient_checkpointing": True, _KWARGS: Like(pattern, written)})
+
+
+# transformers 5.27 can recompute every second layer, and keep the layers' inputs in host RAM.
+PARTIAL_RECOMPUTE_ROWS = (
+    _with_kwargs("selective", True, every_n_layers=2, offload=True),
+    _with_kwargs("selective", False, every_n_layers=2),
+    _with_kwargs("full", True, offload=True),
+    Means({"recompute": "selective"}, {"gradient_checkpointing": SET, f"{_KWARGS}.every_n_layers": 2}),
+    Means({"offload_activations": True}, {"gradient_checkpointing": SET, f"{_KWARGS}.offload": True}),
 )
 RECOMPUTE_ROWS = switch("recompute", "gradient_checkpointing", "full", "none")
 FSDP_PRESETS = (
@@ -52,7 +75,10 @@ DEFAULTS = {
     "fused_loss": False,
     "fused_kernels": False,
 }
-SPELLINGS = {"activation_checkpointing": "gradient_checkpointing"}
+SPELLINGS = {
+    f"activation_checkpointing{end}": f"gradient_checkpointing{end}"
+    for end in ("", "_kwargs", "_kwargs.every_n_layers", "_kwargs.offload")
+}
 
 
 def _liger_config(*, loss: bool, kernels: bool) -> str:
@@ -78,7 +104,15 @@ LIGER_ROWS = (
 
 TRAINER = Table(
     "The Trainer",
-    (*BATCH_ROWS, *optimizer_rows("optim"), *PRECISION_ROWS, *RECOMPUTE_ROWS, *STEP_ROWS, *LIGER_ROWS),
+    (
+        *BATCH_ROWS,
+        *optimizer_rows("optim"),
+        *PRECISION_ROWS,
+        *PARTIAL_RECOMPUTE_ROWS,
+        *RECOMPUTE_ROWS,
+        *STEP_ROWS,
+        *LIGER_ROWS,
+    ),
     DEFAULTS,
     SPELLINGS,
     FSDP_PRESETS,

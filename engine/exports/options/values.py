@@ -10,7 +10,7 @@ from llmplan.engine.jobs.layout import Layout
 def backend_of(job: Job, layout: Layout) -> str:
     """The framework, but under the Trainer it is the library that shards the states."""
     framework = job.recipe.framework
-    if framework.launcher != "trainer":
+    if framework.launcher != "trainer" and framework.states != "deepspeed":
         return framework.name
     if job.recipe.state_style(layout.zero) == "deepspeed":
         return "deepspeed"
@@ -28,3 +28,14 @@ def plan_values(job: Job, layout: Layout) -> dict[str, Any]:
         "global_batch": job.data.global_batch,
         "steps": job.data.steps,
     }
+
+
+def without_idle_keys(job: Job, values: dict[str, Any]) -> dict[str, Any]:
+    """Frameworks refuse some options that would have no effect, such as DeepEP without ep."""
+    idle = {
+        "mtp_layers": not values["mtp_layers"],
+        "ep": not job.counts.is_sparse,
+        "routing": not job.counts.is_sparse,
+        "expert_dispatch": not job.counts.is_sparse or (values["ep"] == 1 and values["expert_dispatch"] == "deepep"),
+    }
+    return values | {key: None for key, is_idle in idle.items() if is_idle}
