@@ -235,7 +235,7 @@ def test_no_run_of_keys_crashes_the_app(seed):
 
 def test_enter_confirms_a_typed_name_or_takes_a_size_and_esc_drops_typing():
     async def script(keys):
-        await keys.type("70B", "enter", "enter")
+        await keys.type("70B", "enter")
         await keys.set("gpu", "b200")
         await keys.press("enter", "down", *"128", "escape")
         assert (keys.app.dialog, keys.app.document.texts) == (None, {"params": "70B", "gpu": "b200"})

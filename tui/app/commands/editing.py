@@ -5,8 +5,10 @@ from contextlib import suppress
 from functools import partial
 
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.models import as_models
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.kinds import BatchTokens
+from llmplan.engine.inputs.names import looks_like_size
 from llmplan.engine.inputs.scenario import parse_value
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker
@@ -32,7 +34,7 @@ class Editing(Group):
                 form.toggle_panel()
         elif key == "enter":
             confirms = self.document.is_typing and not self.document.problem
-            self._choose(field) if self.has_list and not confirms else form.load(self.document)
+            self._choose(field) if self.has_list and not confirms else self._confirm(field)
         elif key == "escape":
             if self.document.is_typing:
                 self.do_undo()
@@ -43,6 +45,13 @@ class Editing(Group):
             form.editor.handle(key, typed)
             if form.editor.text != before:
                 self.document.type(field, form.editor.text)
+
+    def _confirm(self, field: str) -> None:
+        """A size typed as the model moves to the keys that hold it, where it can be changed."""
+        resolved = self.document.job.scenario
+        if field == "model" and resolved.params and "model" in self.document.texts:
+            self.document.apply({"params": resolved.params, "active_params": resolved.active_params})
+        self.app.form.load(self.document)
 
     def _in_use(self, field: str) -> str:
         planned = self.app.answers.plan
@@ -74,10 +83,11 @@ class Editing(Group):
         with suppress(InputError):
             size = parse_value("params", text)
             return [Option(text, "a typical dense model of this size", partial(self.apply, {"params": size}))]
-        return [Option(text, "as a config.json, its folder, or a hub id", partial(self.apply, {"model": text}))]
+        what = "a typical model with experts" if looks_like_size(text) else "as a config.json, its folder, or a hub id"
+        return [Option(text, what, partial(self.apply, {"model": text}))]
 
     def _choose(self, field: str) -> None:
-        from llmplan.tui.views.listings import gpu_summary, model_size
+        from llmplan.tui.views.listings import gpu_summary, label_size
 
         if field == "partition":
             self.app.run_command("choose_partition")
@@ -86,7 +96,7 @@ class Editing(Group):
         options = []
         for name in self._names(field):
             detail = (
-                model_size(catalog.models[name])
+                label_size(as_models(catalog.models).label(name))
                 if field == "model"
                 else gpu_summary(catalog.gpus[name])
                 if field == "gpu"
