@@ -14,12 +14,14 @@ lora_r: 16
 lora_alpha: 32
 lora_target_linear: true
 
-micro_batch_size: 1
-gradient_accumulation_steps: 8
+micro_batch_size: 2
+gradient_accumulation_steps: 4
 num_epochs: 3
 optimizer: adamw_torch_fused
 learning_rate: 0.0002
 bf16: true
 flash_attention: true
 gradient_checkpointing: false
+plugins:
+  - axolotl.integrations.cut_cross_entropy.CutCrossEntropyPlugin
 output_dir: outputs/sums

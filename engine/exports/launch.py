@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from llmplan.engine.exports.accelerate import accelerate_yaml
-from llmplan.engine.exports.common import Flag, flags_if
-from llmplan.engine.exports.megatron import megatron_environment, megatron_flags
-from llmplan.engine.exports.torchtitan import torchtitan_flags, torchtitan_notes
-from llmplan.engine.exports.trainer import script_notes, trainer_flags
+from llmplan.engine.exports.common import Flag, flags_if, tf32_environment
+from llmplan.engine.exports.megatron import megatron_entry, megatron_environment, megatron_flags, megatron_notes
+from llmplan.engine.exports.torchtitan_releases import torchtitan_start
+from llmplan.engine.exports.trainer import package_notes, script_notes, trainer_flags
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 
@@ -58,32 +58,34 @@ def _trainer(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
     notes = (
         "TRAIN_SCRIPT is your own script, which reads transformers' TrainingArguments.",
         *script_notes(job),
+        *package_notes(job, prediction.layout),
     )
     entry, output = '"${TRAIN_SCRIPT:-train.py}"', '--output_dir "$CHECKPOINTS"'
     return Launch(entry, flags, output, {}, notes, _TRAINER_CHECKPOINT, config, _TRAINER_RESUME, _ACCELERATE)
+
+
+def _torchtitan(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
+    flags, extra_arguments, set_up, notes = torchtitan_start(job, prediction)
+    notes += ("It can't save on a signal, so each job resumes from the last checkpoint.",) * is_chain
+    entry, environment = "-m torchtitan.train", tf32_environment(job)
+    return Launch(
+        entry, flags, extra_arguments, environment, notes, _TORCHTITAN_CHECKPOINT, set_up, saves_on_signal=False
+    )
 
 
 def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
     framework, layout = job.recipe.framework, prediction.layout
     if framework.launcher == "megatron":
         return Launch(
-            '"${TRAIN_SCRIPT:-pretrain_gpt.py}"',
+            f'"${{TRAIN_SCRIPT:-{megatron_entry(job)}}}"',
             megatron_flags(job, prediction) + flags_if(is_chain, ("--exit-signal-handler",)),
             '--save "$CHECKPOINTS" --load "$CHECKPOINTS"',
             megatron_environment(job, layout),
-            ("Run it from a Megatron-LM checkout. Add your data, tokenizer, rotary base and learning rate.",),
+            ("Run it from a Megatron-LM checkout.", *megatron_notes(job)),
             _MEGATRON_CHECKPOINT,
         )
     if framework.launcher == "torchtitan":
-        notes = (
-            *torchtitan_notes(job),
-            *["It can't save on a signal, so each job resumes from the last checkpoint."] * is_chain,
-        )
-        flags, folder = (
-            torchtitan_flags(job, prediction),
-            '--checkpoint.enable --job.dump_folder "$CHECKPOINTS"',
-        )
-        return Launch("-m torchtitan.train", flags, folder, {}, notes, _TORCHTITAN_CHECKPOINT, saves_on_signal=False)
+        return _torchtitan(job, prediction, is_chain)
     if framework.launcher == "trainer":
         return _trainer(job, prediction, is_chain)
     settings = layout._asdict() | {

@@ -10,7 +10,7 @@ from llmplan.engine.inputs.kinds import FLAG
 from llmplan.tui.cli.options import Option, switch, value
 from llmplan.tui.cli.track_options import TRACK_EXAMPLES, TRACK_OPTIONS
 
-EXPORT_KINDS = ("sbatch", "megatron", "torchtitan", "deepspeed", "accelerate")
+EXPORT_KINDS = ("sbatch", "megatron", "torchtitan", "torchtitan-recipe", "deepspeed", "accelerate")
 SHELLS = ("bash", "zsh", "tcsh")
 
 
