@@ -118,7 +118,7 @@ def _remedies_view(remedies: Sequence[Remedy]) -> list[Block]:
                 memory_cell(each.prediction.memory),
                 fmt.duration(each.prediction.time.seconds),
             ],
-            Apply(each.changes),
+            Apply(each.prediction.layout.pins() | each.changes),  # or the search would spend the saving
             hotkey=str(number),
         )
         for number, each in enumerate(remedies[:9], 1)

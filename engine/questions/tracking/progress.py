@@ -154,7 +154,7 @@ def _judged(progress: Progress, pace: Pace, outlook: Outlook) -> Progress:
     else:
         slowdown = history.slowdown if history else None
         verdict, text = verdicts.of_speed(job, progress.prediction, speed, slowdown)
-        lead = "With that put right: " if progress.settings.contradictions else "Its speed until then: "
+        lead = "With that put right, its speed is " if progress.settings.contradictions else "Its speed was "
         found.append((verdict, lead + text[0].lower() + text[1:] if found else text))
     findings = [Finding(text, is_good=verdict == "normal") for verdict, text in found]
     if not impossible and outlook.seconds:
