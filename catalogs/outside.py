@@ -24,9 +24,12 @@ def _outside_model(text: str, catalog: Catalog, folder: Path) -> Model | None:
 
 
 def with_model_of(scenario: Scenario, catalog: Catalog, folder: Path = Path()) -> Catalog:
-    """The catalog, plus the scenario's model if that is a config.json (relative to `folder`) or a hub id."""
-    try:
-        model = _outside_model(scenario.model, catalog, folder) if scenario.model else None
-    except InputError as error:
-        raise InputError(str(error), "model") from None
-    return replace(catalog, outside_models={scenario.model: model}) if scenario.model and model else catalog
+    """The catalog, plus the scenario's model and teacher, where each is a config.json (from `folder`) or a hub id."""
+    found = {}
+    for key in ("model", "teacher"):
+        try:
+            if (text := getattr(scenario, key)) and (model := _outside_model(text, catalog, folder)):
+                found[text] = model
+        except InputError as error:
+            raise InputError(str(error), key) from None
+    return replace(catalog, outside_models=found) if found else catalog

@@ -7,8 +7,10 @@ from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.model_advice import about_model
-from llmplan.engine.prediction import Prediction
+from llmplan.engine.jobs.objective_advice import about_objective, idle_keys
+from llmplan.engine.prediction import Prediction, site_notes
 from llmplan.engine.search.counts import nearest_legal_counts
+from llmplan.engine.search.placements import trainer_of
 from llmplan.engine.search.space import Space
 from llmplan.engine.units import GIB
 
@@ -36,7 +38,7 @@ def _without_effect(job: Job) -> Iterator[str]:
         (("lora_rank", "lora_targets", "lora_experts"), not recipe.is_lora, "unless method is lora or qlora"),
         (("epochs",), scenario.examples is None, "without examples"),
         (("packing",), not scenario.has("tokens_per_example", "longest_example"), "without tokens_per_example"),
-        (("padding",), scenario.packing, "while packing is on"),
+        (("padding",), job.data.filling == "packed", "while packing is on"),
         (_KEYS_OF_EXPERTS, not job.counts.is_sparse, "on a model without experts"),
         (("expert_dispatch",), job.counts.is_sparse and has_no_ep, "without ep"),
         (("image_tokens",), not scenario.images_per_example, "without images_per_example"),
@@ -48,7 +50,7 @@ def _without_effect(job: Job) -> Iterator[str]:
         (("compiled",), recipe.compiled and not recipe.framework.compile_helps, "on this framework's fused kernels"),
         (("network_gbit_per_gpu",), job.cluster.nodes == 1, "on one node"),
     ):  # fmt: skip
-        if is_idle and (given := [key for key in keys if scenario.has(key)]):
+        if is_idle and (given := [key for key in keys if scenario.has(key) and key not in idle_keys(job)]):
             yield f"{fmt.listed(given, 'and')} {'has' if len(given) == 1 else 'have'} no effect {reason}."
 
 
@@ -74,11 +76,14 @@ def _about_data(job: Job) -> Iterator[str]:
     scenario, data = job.scenario, job.data
     if job.shape.max_seq_len and data.seq_len > job.shape.max_seq_len:
         yield f"seq_len is beyond this model's limit of {job.shape.max_seq_len:,}."
-    if scenario.examples and not scenario.tokens_per_example:
+    if data.is_generated:
+        return
+    if (scenario.examples or job.objective.name == "dpo") and not scenario.tokens_per_example:
         yield f"tokens_per_example is not set, so each example is taken to fill all {data.seq_len:,} tokens."
     if scenario.examples and (scenario.tokens_per_example or 0) > data.seq_len:
-        yield f"Examples are longer than seq_len, so they are {'split' if scenario.packing else 'cut short'}."
-    if job.recipe.is_lora and not scenario.has("tokens", "tokens_per_param", "examples", "steps"):
+        yield f"Examples are longer than seq_len, so they are {'split' if data.filling == 'packed' else 'cut short'}."
+    has_length = scenario.has("tokens", "tokens_per_param", "examples", "steps") or job.objective.name != "train"
+    if job.recipe.is_lora and not has_length:
         yield f"{fmt.compact(data.tokens)} tokens is a pretraining budget; set tokens or examples for a fine-tune."
     if isinstance(scenario.global_batch, BatchTokens) and scenario.global_batch.tokens != data.positions_per_step:
         yield f"global_batch is rounded to {data.global_batch:,} whole sequences."
@@ -121,7 +126,7 @@ def _about_hardware(job: Job) -> Iterator[str]:
         yield f"{cluster.gpus:,} GPUs is not a whole number of {cluster.gpus_per_node}-GPU nodes."
     if gpu.trains_at_half_rate and not job.scenario.tflops:
         yield f"The {gpu.label} trains at {gpu.training_tflops:g} TFLOPS, half of the figure that the rule uses."
-    if job.recipe.precision == "fp8":
+    if job.recipe.precision == "fp8" and job.objective.trains:
         yield "FP8 speeds up only the matrix products, and keeps the high-precision states, so it saves little memory."
     if job.recipe.precision == "fp32" and gpu.tf32_tflops:
         yield "fp32 uses no tensor cores. precision = tf32 does, with the same memory."
@@ -129,6 +134,7 @@ def _about_hardware(job: Job) -> Iterator[str]:
 
 def about_inputs(job: Job) -> Iterator[str]:
     yield from _about_partition(job)
+    yield from about_objective(job)
     yield from _without_effect(job)
     yield from _beyond_framework(job)
     yield from _about_data(job)
@@ -144,7 +150,9 @@ def about_inputs(job: Job) -> Iterator[str]:
 
 
 def _no_layout(job: Job) -> str:
-    space = Space(job)
+    if not job.objective.trains:
+        return f"No layout is legal on {job.cluster.gpus:,} GPUs. Unpin rollout_tp."
+    space = Space(trainer_of(job, job.scenario.rollout_gpus))
     list(space.splits())
     reason = "".join(f" ({reason})" for reason, _ in space.illegal.most_common(1))
     counts = nearest_legal_counts(job)
@@ -170,6 +178,8 @@ def _about_limits(job: Job, prediction: Prediction) -> Iterator[str]:
 
 def _about_batches(job: Job, prediction: Prediction) -> Iterator[str]:
     data, layout, speed = job.data, prediction.layout, prediction.speed
+    if data.is_generated:
+        return
     if (waste := data.processed_per_step(layout.micro_batch) / data.tokens_per_step) > 1.05:
         padded_to = f"{data.seq_len:,} tokens" if data.filling == "max" else "each micro-batch's longest example"
         yield f"Padding to {padded_to} makes {fmt.decimal(waste)}× as many tokens as packing would."
@@ -194,7 +204,8 @@ def about_prediction(job: Job, prediction: Prediction | None) -> Iterator[str]:
         return
     layout, memory, speed = prediction.layout, prediction.memory, prediction.speed
     yield from _about_limits(job, prediction)
-    if speed.evidence.level == "none" and not job.scenario.measured_tokens_per_s_per_gpu:
+    yield from site_notes(job, speed)
+    if speed.evidence.level == "none" and not (job.scenario.measured_tokens_per_s_per_gpu or speed.site):
         yield f"No measured run backs the speed for {speed.evidence.subject}; the range is a guess. Time a short run."
     if speed.mfu > 1:
         yield f"An MFU of {fmt.percent(speed.mfu)} is impossible: check the measured speed, the GPU and the model."

@@ -24,7 +24,8 @@ def daly_interval_s(*, write_s: float, mtbf_s: float) -> float:
 
 def useful_share(*, interval_s: float, write_s: float, restart_s: float, mtbf_s: float) -> float:
     """A failure costs a restart and half an interval; a checkpoint costs its write (arXiv 2410.21680)."""
-    return max(LEAST_USEFUL_SHARE, (1 - (restart_s + interval_s / 2) / mtbf_s) / (1 + write_s / interval_s))
+    writing_share = write_s / interval_s if write_s else 0  # generation saves its text as it goes
+    return max(LEAST_USEFUL_SHARE, (1 - (restart_s + interval_s / 2) / mtbf_s) / (1 + writing_share))
 
 
 class Reliability(NamedTuple):

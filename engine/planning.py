@@ -33,7 +33,13 @@ class Plan:
     def fits_only_in_pure_bf16(self) -> bool:
         """Many trainers keep no FP32 states unless told to, so a "no" may not be about the user's own recipe."""
         recipe = self.job.recipe
-        if self.fitting or self.prediction is None or recipe.is_lora or recipe.precision != "bf16":
+        if (
+            self.fitting
+            or self.prediction is None
+            or recipe.is_lora
+            or recipe.precision != "bf16"
+            or not self.job.objective.trains
+        ):
             return False
         lean = self.job.changed(precision="pure-bf16")
         return Searcher(lean).can_fit(lean)

@@ -72,6 +72,20 @@ class Framework(NamedTuple):
     slow_blocks: tuple[str, ...] = ()  # kinds that it runs without their fast kernel
     has_optional_kernels: bool = False  # it uses a block's fast kernel only if that package is installed
 
+    # Post-training
+    keeps_reference_for: tuple[str, ...] = ("dpo", "grpo", "ppo")
+    swaps_reference: bool = False  # in from host RAM, in the place of the policy's own weights
+    holds_reward_model: bool = True  # for ppo; otherwise rewards come from rules
+    ppo_epochs: int = 1
+    removes_padding: bool = True  # from generated text and from pairs
+    offers_rollout_gpus: bool = True
+    engine_share: float = 0.6  # of a card that it shares with the trainer
+    engine_sequences: int = 1024  # that one engine decodes at once
+    engine_sleeps: bool = True  # it drops its weights and cache during the update
+    engine_shares_weights: bool = False
+    parks_trainer: bool = True  # in host RAM, while the engine or a teacher runs
+    decodes_with_graphs: bool = True
+
     earlier: tuple[tuple[int, tuple[tuple[str, Any], ...]], ...] = ()  # traits before a year, latest first
 
     def in_year(self, year: int) -> "Framework":

@@ -18,8 +18,9 @@ MAX_GPUS = 1_048_576
 MAX_TOKENS = 10**18
 LORA_TARGETS = ("q", "k", "v", "o", "gate", "up", "down")
 FRAMEWORKS = ("megatron", "megatron-deepspeed", "torchtitan", "fsdp", "deepspeed", "nanotron", "hf", "unsloth",
-              "generic")  # fmt: skip
+              "verl", "nemo-rl", "generic")  # fmt: skip
 SOFTWARE_YEAR = 2026  # of the frameworks that this release describes
+OBJECTIVES = ("train", "dpo", "distill", "grpo", "ppo", "generate")
 RECOMPUTE_MODES = ("none", "selective", "full")
 
 # Keys in one group say the same thing in different ways, so only one of them can be set.
@@ -41,6 +42,7 @@ class Key:
 
 
 _WIDTH = kinds.length(2**22)
+_MEAN_LENGTH = number(1, 2**25, kilo=1024)
 _LONG_TIME = kinds.duration(1, 100 * YEAR_S)
 _OF_MODEL = "the model's"
 _OF_GPU = "the catalog's, for the GPU"
@@ -89,9 +91,9 @@ class Keys(BaseModel):
         "Micro-batches in a step, in place of global_batch. micro_batch, tp, pp and cp count as 1 unless set.")] = None
     steps: Annotated[int | None, Key("Batch", count(1, 10**10), "Optimizer steps, in place of tokens.")] = None
     examples: Annotated[int | None, Key("Batch", count(1, 10**12),
-        "Examples in a fine-tuning set, in place of tokens.")] = None
+        "Examples in a fine-tuning set, in place of tokens: pairs for dpo, prompts where text is generated.")] = None
     tokens_per_example: Annotated[float | None, Key("Batch", number(1, 1e8),
-        "The mean length of an example.", "seq_len")] = None
+        "The mean length of an example. For dpo, of one side of a pair, with its prompt.", "seq_len")] = None
     longest_example: Annotated[int | None, Key("Batch", kinds.length(2**25),
         "The longest example. Without packing, it sets the memory peak.", "seq_len")] = None
     epochs: Annotated[float, Key("Batch", number(0.001, 10_000), "Passes over the examples.")] = 1
@@ -99,6 +101,34 @@ class Keys(BaseModel):
         "Fill each sequence with examples. Each still attends only to itself.")] = True
     padding: Annotated[str, Key("Batch", choice("longest", "max"),
         "Without packing: pad to each micro-batch's longest example, or to seq_len.")] = "longest"
+
+    objective: Annotated[str, Key("Objective", choice(*OBJECTIVES),
+        "Train on text, on pairs (dpo), from a teacher, by reinforcement (grpo, ppo), or only generate.")] = "train"
+    teacher: Annotated[str | None, Key("Objective", kinds.text(4096),
+        "The model to distil from, named as model is.", "a copy of the model")] = None
+    reference: Annotated[bool | None, Key("Objective", FLAG,
+        "Score each sequence with a frozen reference model too.", "true for dpo; otherwise the framework's")] = None
+    prompts_per_step: Annotated[int | None, Key("Objective", count(1, 2**24),
+        "Prompts in one round of generation.", "enough for one global_batch")] = None
+    samples_per_prompt: Annotated[int | None, Key("Objective", count(1, 65_536),
+        "Responses to each prompt.", "8 for grpo; otherwise 1")] = None
+    prompt_tokens: Annotated[float | None, Key("Objective", _MEAN_LENGTH,
+        "The mean length of a prompt.", "256")] = None
+    response_tokens: Annotated[float | None, Key("Objective", _MEAN_LENGTH,
+        "The mean length of a response. For distill, setting it makes the student write the text.",
+        "half the cap, or 1,024")] = None
+    max_response_tokens: Annotated[int | None, Key("Objective", kinds.length(2**25),
+        "The cap on a response. A round lasts until its longest has ended.",
+        "what seq_len leaves, or twice the mean", "max response")] = None
+    rollout_gpus: Annotated[int | None, Key("Objective", count(0, MAX_GPUS),
+        "How many of the GPUs only generate. With 0, they all take turns.", _SEARCHED)] = None
+    rollout_tp: Annotated[int | None, Key("Objective", count(1, 1024),
+        "GPUs that share one copy of the model while generating.", _SEARCHED)] = None
+    rollout_memory: Annotated[float | None, Key("Objective", share(0.01, 1, one_is_all=True),
+        "The share of a card that the engine takes, weights and cache together.",
+        "the framework's, or 90% of a card of its own")] = None
+    asynchronous: Annotated[bool, Key("Objective", FLAG,
+        "Let separate GPUs generate the next round during the update. The samples are then a step old.")] = False
 
     method: Annotated[str, Key("Training", choice("full", "lora", "qlora"),
         "Train every weight, or adapters on a frozen 16-bit (lora) or 4-bit (qlora) base.")] = "full"
@@ -108,7 +138,7 @@ class Keys(BaseModel):
     lora_experts: Annotated[bool, Key("Training", FLAG, "Put adapters on the routed experts too.")] = False
     framework: Annotated[str | None, Key("Training", choice(*FRAMEWORKS),
         "The training code. It decides the kernels, the stored states and the layouts on offer.",
-        "hf for a fine-tune, or a model that megatron can't run; otherwise megatron")] = None
+        "megatron to pretrain, if it can; verl or nemo-rl for full grpo and ppo; otherwise hf")] = None
     software_year: Annotated[int, Key("Training", count(2018, 2100),
         "The year of the framework's release. It decides which attention and expert kernels it has.")] = SOFTWARE_YEAR
     precision: Annotated[str | None, Key("Training", choice("bf16", "fp16", "fp8", "pure-bf16", "tf32", "fp32"),
@@ -127,7 +157,8 @@ class Keys(BaseModel):
         "Fused norms, rotary and activations: Liger, apex or Transformer Engine.", _OF_FRAMEWORK)] = None
     fp32_logits: Annotated[bool, Key("Training", FLAG, "An unfused loss casts the logits to FP32.")] = True
     cuda_graphs: Annotated[bool, Key("Training", FLAG,
-        "Replay recorded kernels, so that the CPU doesn't launch each one.")] = False
+        "Replay recorded kernels, so that the CPU doesn't launch each one. Where text is generated, it is the "
+        "engine's switch, and on unless set.")] = False
     routing: Annotated[str, Key("Training", choice("real", "balanced"),
         "Real routing loads the experts unevenly. Benchmarks force it to be balanced.")] = "real"
     expert_dispatch: Annotated[str, Key("Training", choice("alltoall", "allgather", "deepep"),
@@ -245,6 +276,11 @@ class Keys(BaseModel):
 
     name: Annotated[str | None, Key("About", kinds.text(200), "The scenario's name in reports.")] = None
     notes: Annotated[str | None, Key("About", kinds.text(20_000), "Anything worth remembering.")] = None
+
+    @property
+    def generates(self) -> bool:
+        is_on_policy = self.objective == "distill" and self.response_tokens is not None
+        return is_on_policy or self.objective in ("grpo", "ppo", "generate")
 # fmt: on
 
 

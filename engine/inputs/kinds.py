@@ -83,10 +83,10 @@ def length(high: int) -> Kind:
     return count(1, high, kilo=1024)
 
 
-def number(low: float, high: float) -> Kind:
+def number(low: float, high: float, *, kilo: int = 1000) -> Kind:
     return Kind(
         f"a number from {fmt.amount(low)} to {fmt.amount(high)}",
-        lambda value: _within(numbers.read_number(value), low, high),
+        lambda value: _within(numbers.read_number(value, kilo=kilo), low, high),
         lambda value: int(value) if value == int(value) else value,
         lambda value: fmt.decimal(value, 4),
         numeric=True,

@@ -12,13 +12,15 @@ from llmplan.engine.jobs.recipe import Recipe
 
 USUAL_SEQ_LEN = 4096
 FINE_TUNE_BATCH = 64
+POST_TRAINING_STEPS = 1000  # where nothing says how long to run
 # The usual batch in tokens, for models of at least so many parameters. A convention, with no source.
 _USUAL_BATCH_TOKENS = ((6e9, 2**22), (2.5e9, 2**21), (1e9, 2**20), (0, 2**19))
 # With fewer tokens than this for each GPU in a step, no way of splitting the model keeps them busy.
 _LEAST_TOKENS_PER_GPU = 1024
 
 # How a row is filled: with more examples, or with padding up to the micro-batch's longest or to seq_len.
-Filling = Literal["packed", "longest", "max"]
+# Unpadded examples are joined end to end, and shared out so that every GPU gets about as many tokens.
+Filling = Literal["packed", "longest", "max", "unpadded"]
 
 
 class Data(NamedTuple):
@@ -30,6 +32,13 @@ class Data(NamedTuple):
     mean_example: float
     longest_example: float
     filling: Filling
+    rows_per_example: int = 1  # a pair has two; the batches count pairs, and tokens_per_sequence both sides
+    updates_per_step: float = 1
+    is_generated: bool = False
+
+    @property
+    def sequences_per_step(self) -> float:
+        return self.updates_per_step * self.global_batch
 
     @property
     def steps(self) -> int:
@@ -38,12 +47,12 @@ class Data(NamedTuple):
 
     @property
     def tokens_per_step(self) -> float:
-        return self.global_batch * self.tokens_per_sequence
+        return self.sequences_per_step * self.tokens_per_sequence
 
     @property
     def positions_per_step(self) -> int:
         """In full rows."""
-        return self.global_batch * self.seq_len
+        return self.global_batch * self.rows_per_example * self.seq_len
 
     @property
     def is_ragged(self) -> bool:
@@ -53,19 +62,35 @@ class Data(NamedTuple):
     def mean_length(self, micro_batch: int) -> Length:
         """What time follows, padding included."""
         if self.filling == "longest":
-            return longest_of(micro_batch, self.mean_example, self.longest_example)
+            return longest_of(micro_batch * self.rows_per_example, self.mean_example, self.longest_example)
+        if self.filling == "unpadded":
+            return longest_of(1, self.mean_example, self.longest_example)
         if self.filling == "max":
             return Length(self.seq_len, self.seq_len)
         return Length(self.seq_len, longest_of(1, self.mean_example, self.longest_example).span)
 
     def processed_per_step(self, micro_batch: int) -> float:
-        """Tokens that the GPUs process, padding included."""
-        return self.global_batch * self.mean_length(micro_batch).positions
+        """Tokens that the GPUs process, padding included. Logs of generated text count only the real ones."""
+        if self.is_generated:
+            return self.tokens_per_step
+        return self.global_batch * self.rows_per_example * self.mean_length(micro_batch).positions
+
+    def peak_tokens(self, micro_batch: int) -> float:
+        """In the largest micro-batch."""
+        rows = micro_batch * self.rows_per_example
+        if self.filling == "unpadded":
+            return self.longest_example + (rows - 1) * self.mean_example
+        return rows * self.peak_length.positions
+
+    @property
+    def example_tokens(self) -> float:
+        """What one more example adds to a micro-batch, at least."""
+        return self.peak_tokens(2) - self.peak_tokens(1)
 
     @property
     def peak_length(self) -> Length:
         """What memory follows."""
-        positions = self.longest_example if self.filling == "longest" else self.seq_len
+        positions = self.longest_example if self.filling in ("longest", "unpadded") else self.seq_len
         return Length(positions, positions)
 
 
@@ -76,7 +101,7 @@ def divisors(number: int) -> tuple[int, ...]:
 
 
 def _usual_batch(scenario: Scenario, params: int, seq_len: int) -> int:
-    if scenario.examples is not None or scenario.method != "full":
+    if scenario.examples is not None or scenario.method != "full" or scenario.objective != "train":
         return FINE_TUNE_BATCH
     tokens = next(tokens for least, tokens in _USUAL_BATCH_TOKENS if params >= least)
     return max(1, round(tokens / seq_len))
@@ -107,13 +132,22 @@ def _default_batch(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, se
     return unit * max(1, round(batch / unit))
 
 
-def _global_batch(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, seq_len: int) -> int:
+def global_batch_of(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, seq_len: int) -> int:
     if scenario.accumulation:
         dp = max(1, gpus // ((scenario.tp or 1) * (scenario.pp or 1) * (scenario.cp or 1)))
         return scenario.accumulation * (scenario.micro_batch or 1) * dp
     if isinstance(scenario.global_batch, BatchTokens):
         return max(1, round(scenario.global_batch.tokens / seq_len))
     return scenario.global_batch or _default_batch(scenario, recipe, usual, gpus, seq_len)
+
+
+def _filling(scenario: Scenario, recipe: Recipe) -> Filling:
+    """Pairs are never packed, as each side's probability is summed by itself."""
+    if scenario.packing and scenario.objective != "dpo":
+        return "packed"
+    if scenario.padding == "max":
+        return "max"
+    return "unpadded" if scenario.objective == "dpo" and recipe.framework.removes_padding else "longest"
 
 
 def data_of(
@@ -127,18 +161,16 @@ def data_of(
     mean = min(given_mean or longest, longest)
     if given_mean and given_longest and given_longest > seq_len:
         mean = mean_when_cut(given_mean, given_longest, seq_len)
-    tokens_per_sequence = seq_len if scenario.packing else mean
+    rows, filling = 2 if scenario.objective == "dpo" else 1, _filling(scenario, recipe)
+    tokens_per_sequence = seq_len if filling == "packed" else rows * mean
     usual = _usual_batch(scenario, params, seq_len)
-    batch = _global_batch(scenario, recipe, usual, gpus, seq_len)
+    batch = global_batch_of(scenario, recipe, usual, gpus, seq_len)
     if scenario.examples:
         # Packing splits an example that is too long for a row, and padding cuts it short.
-        kept = (given_mean or mean) if scenario.packing else mean
+        kept = (given_mean or mean) if filling == "packed" else tokens_per_sequence
         tokens = scenario.examples * kept * scenario.epochs
-    elif scenario.steps:
-        tokens = math.floor(scenario.steps * batch * tokens_per_sequence)
+    elif scenario.steps or (scenario.objective != "train" and not scenario.has("tokens", "tokens_per_param")):
+        tokens = math.floor((scenario.steps or POST_TRAINING_STEPS) * batch * tokens_per_sequence)
     else:
         tokens = scenario.tokens or scenario.tokens_per_param * active_params
-    filling: Filling = "packed"
-    if not scenario.packing:
-        filling = "max" if scenario.padding == "max" else "longest"
-    return Data(max(1, round(tokens)), seq_len, tokens_per_sequence, batch, usual, mean, longest, filling)
+    return Data(max(1, round(tokens)), seq_len, tokens_per_sequence, batch, usual, mean, longest, filling, rows)

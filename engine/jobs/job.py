@@ -8,12 +8,16 @@ from llmplan.engine.facts.catalog import DEFAULT_GPU, Catalog
 from llmplan.engine.facts.hardware import Cluster, Gpu, Partition
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.data import Data, data_of
-from llmplan.engine.jobs.layout import SEARCHED_KEYS
+from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
 from llmplan.engine.jobs.legality import check_pins
 from llmplan.engine.jobs.models import active_params_of, model_of, with_size_as_params
+from llmplan.engine.jobs.objective import Objective, objective_of
 from llmplan.engine.jobs.partitions import chosen_partition
-from llmplan.engine.jobs.phases import Phase, phases_of
+from llmplan.engine.jobs.passes import phases_of
+from llmplan.engine.jobs.phases import Phase
 from llmplan.engine.jobs.recipe import Recipe, recipe_of
+from llmplan.engine.jobs.rollout_pins import check_rollout_pins, trainers_pins
+from llmplan.engine.jobs.rounds import round_data
 from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.model.counts import Counts, count_params
 from llmplan.engine.model.shape import Model, Shape
@@ -48,6 +52,7 @@ class Job:
     recipe: Recipe
     data: Data
     deadline_s: float | None
+    objective: Objective
 
     @property
     def shape(self) -> Shape:
@@ -64,14 +69,28 @@ class Job:
 
     @property
     def update(self) -> Phase:
-        """The phase that trains."""
+        """The phase that trains the policy or, where nothing is trained, the only one."""
         return self.phases[-1]
+
+    @property
+    def passes(self) -> tuple[Phase, ...]:
+        """The phases that run on the trainer's layout."""
+        return tuple(phase for phase in self.phases if phase.name != "generate")
+
+    def seen_by(self, phase: Phase) -> "Job":
+        """With that phase's model in the place of the policy."""
+        if phase.shape is None:
+            return self
+        model = self.model.model_copy(update={"shape": phase.shape})
+        return replace(self, model=model, counts=count_params(phase.shape), phases=(phase,))
 
     @property
     def trainable_params(self) -> int:
         """With any prediction layers and tower that are trained."""
         trained = self.update.trained_params
-        return trained if self.recipe.is_lora else trained - self.counts.total + self.params
+        if self.recipe.is_lora or not self.objective.trains:
+            return trained
+        return trained - self.counts.total + self.params
 
     @property
     def flops_per_token(self) -> float:
@@ -98,16 +117,18 @@ class Job:
     def work(self) -> tuple[object, ...]:
         """What is done to a sequence, whatever the cluster and the batch."""
         data = self.data
-        return self.phases, self.recipe, data.seq_len, data.mean_example, data.longest_example, data.filling
+        lengths = data.seq_len, data.mean_example, data.longest_example, data.filling
+        return self.phases, self.recipe, self.objective, *lengths
 
     @property
     def pins(self) -> tuple[object, ...]:
-        return tuple(getattr(self.scenario, key) for key in (*SEARCHED_KEYS, "sequence_parallel", "accumulation"))
+        keys = (*SEARCHED_KEYS, *ROLLOUT_KEYS, "sequence_parallel", "accumulation")
+        return tuple(getattr(self.scenario, key) for key in keys)
 
     @property
     def physics(self) -> tuple[object, ...]:
         """Jobs that agree on this have the same layouts, memory and step times, whatever their tokens or price."""
-        return self.cluster, self.data.global_batch, self.work, self.pins
+        return self.cluster, self.data.global_batch, self.data.updates_per_step, self.work, self.pins
 
     def changed(self, /, **changes: object) -> "Job":
         return resolve(self.scenario.changed(**changes), self.catalog)
@@ -122,12 +143,14 @@ class Job:
 
     def resized(self, gpus: int) -> "Job":
         """For scanning GPU counts: quick, as it leaves the scenario alone and the pins unchecked."""
-        data = _data(self.scenario, self.recipe, self.shape, self.counts, gpus)
+        data = _data(self.scenario, self.objective, self.recipe, self.shape, self.counts, gpus)
         return replace(self, cluster=self.cluster._replace(gpus=gpus), data=data)
 
 
-def _data(scenario: Scenario, recipe: Recipe, shape: Shape, counts: Counts, gpus: int) -> Data:
+def _data(scenario: Scenario, objective: Objective, recipe: Recipe, shape: Shape, counts: Counts, gpus: int) -> Data:
     active = active_params_of(scenario, counts)
+    if objective.responses:
+        return round_data(scenario, recipe, objective.responses, active_params=active, gpus=gpus)
     return data_of(
         scenario, recipe, params=counts.total, active_params=active, max_seq_len=shape.max_seq_len, gpus=gpus
     )
@@ -160,8 +183,12 @@ def resolve(scenario: Scenario, catalog: Catalog) -> Job:
     gpu = catalog.gpu(((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu)
     architecture, counts = architecture_of(model.shape), count_params(model.shape)
     recipe = recipe_of(scenario, catalog, gpu, architecture.kinds)
-    data = _data(scenario, recipe, model.shape, counts, scenario.gpus)
-    phases = phases_of(scenario, architecture, recipe, data)
-    check_pins(scenario, phases[-1].rules, model.shape.layers, recipe, data)
+    objective = objective_of(scenario, catalog, model, recipe)
+    data = _data(scenario, objective, recipe, model.shape, counts, scenario.gpus)
+    phases = phases_of(scenario, architecture, objective, recipe, data)
+    if objective.responses:
+        check_rollout_pins(scenario, phases[0].rules)
+    if objective.trains:
+        check_pins(trainers_pins(scenario), phases[-1].rules, model.shape.layers, recipe, data)
     cluster, deadline_s = _cluster(scenario, gpu, partition), _deadline_s(scenario, catalog)
-    return Job(scenario, catalog, model, counts, phases, cluster, partition, recipe, data, deadline_s)
+    return Job(scenario, catalog, model, counts, phases, cluster, partition, recipe, data, deadline_s, objective)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from llmplan.engine.operations.setting import Shard
 
 SEARCHED_KEYS = ("tp", "pp", "cp", "ep", "vpp", "zero", "shard_size", "micro_batch", "recompute")
+ROLLOUT_KEYS = ("rollout_gpus", "rollout_tp")
 
 
 class Layout(NamedTuple):
@@ -21,6 +22,9 @@ class Layout(NamedTuple):
     recompute: str
     sequence_parallel: bool
     expert_tp: int  # GPUs that share one expert's matrices
+    rollout_gpus: int = 0  # that only generate; the other fields are of the rest
+    rollout_tp: int = 0  # 0 where nothing is generated
+    trains: bool = True  # otherwise tp and dp are the engines'
 
     @property
     def replicas(self) -> int:
@@ -49,13 +53,21 @@ class Layout(NamedTuple):
 
     @property
     def split_label(self) -> str:
+        if not self.trains:
+            return f"tp{self.tp} dp{self.dp}"
         degrees = [(axis, getattr(self, axis)) for axis in ("tp", "pp", "vpp", "cp", "ep")]
         words = [f"{axis}{degree}" for axis, degree in degrees if degree > 1] + [f"dp{self.dp}"]
         if self.zero:
             words.append(f"zero{self.zero}" + (f"/{self.shard_size}" if self.is_hybrid else ""))
-        return " ".join([*words, f"mb{self.micro_batch}"])
+        words.append(f"mb{self.micro_batch}")
+        if self.rollout_tp:
+            words.append(f"gen{self.rollout_gpus or ''}-tp{self.rollout_tp}")
+        return " ".join(words)
 
     def pins(self) -> dict[str, object]:
         """The scenario keys that hold a plan to this layout."""
+        if not self.trains:
+            return {"rollout_tp": self.rollout_tp}
         pins = {key: getattr(self, key) for key in SEARCHED_KEYS}
+        pins |= {key: getattr(self, key) for key in ROLLOUT_KEYS if self.rollout_tp}
         return pins | {"shard_size": self.shard_size if self.zero >= 2 or self.is_hybrid else None}

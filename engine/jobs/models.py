@@ -49,7 +49,7 @@ def _typical_model(params: int, active_params: int | None, sizes: dict[str, Any]
     return Model(id="", name=f"{name} (typical shape)", shape=shape)
 
 
-def _named_model(text: str, catalog: Catalog) -> Model:
+def named_model(text: str, catalog: Catalog) -> Model:
     """With a caveat that says what the name was taken as, where it is not the model's own."""
     model = catalog.model(text)
     if text in catalog.outside_models or folded(text) in map(folded, (model.id, model.name, *model.aliases)):
@@ -66,7 +66,7 @@ def model_of(scenario: Scenario, catalog: Catalog) -> Model:
         return _typical_model(scenario.params, scenario.active_params, sizes)
     if sizes and scenario.model is None:
         return Model(id="", name="your model", shape=own_shape(sizes))
-    model = _named_model(DEFAULT_MODEL if scenario.model is None else scenario.model, catalog)
+    model = named_model(DEFAULT_MODEL if scenario.model is None else scenario.model, catalog)
     if not sizes or (shape := changed_shape(model.shape, sizes)).model_dump() == model.shape.model_dump():
         return model
     return model.model_copy(update={"id": "", "name": f"{model.name} (changed)", "shape": shape})

@@ -4,18 +4,23 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.data import Data
 from llmplan.engine.jobs.lengths import Length
-from llmplan.engine.jobs.recipe import Recipe
 from llmplan.engine.model.architecture import Architecture, BuiltBlock, Layer, Tower, rules_of
+from llmplan.engine.model.shape import Shape
 from llmplan.engine.operations.base import Divides, Weights
 from llmplan.engine.operations.setting import WHOLE, Adapters, Kernels, Setting
 
 VISION = "vision"
+PHASES = ("generate", "score", "update", "sync")
+
+# Where a phase's weights are. resident: on the card throughout. shared: they are another phase's.
+# swapped: copied in from host RAM over the policy's. parked: they take turns on the card with the policy's states.
+Holding = Literal["resident", "shared", "swapped", "parked"]
 
 
 class Mode(NamedTuple):
@@ -57,6 +62,12 @@ class Phase:
     first: tuple[Part, ...]  # on the first pipeline stage
     body: tuple[Part, ...]  # shared out among the stages
     last: tuple[Part, ...]
+    model: str = "policy"
+    shape: Shape | None = None  # where it is not the job's
+    holding: Holding = "resident"
+    logit_share: float = 1  # of the logits that plain cross-entropy holds
+    epochs: int = 1  # passes over each sequence
+    other_rules: tuple[Divides, ...] = ()  # of the other models that share its layout
 
     @cached_property
     def parts(self) -> Counter[Part]:
@@ -65,7 +76,7 @@ class Phase:
 
     @cached_property
     def rules(self) -> tuple[Divides, ...]:
-        return rules_of(part.layer for part in self.parts if part.rows)
+        return (*rules_of(part.layer for part in self.parts if part.rows), *self.other_rules)
 
     @cached_property
     def trained_params(self) -> int:
@@ -76,7 +87,7 @@ class Phase:
         return total
 
     def flops_per_token(self, kernels: Kernels, length: Length) -> float:
-        return _flops_per_token(self, kernels, length)
+        return self.epochs * _flops_per_token(self, kernels, length)
 
 
 @lru_cache(maxsize=64)
@@ -97,6 +108,9 @@ class Images(NamedTuple):
     is_tower_trained: bool
 
 
+NO_IMAGES = Images(0, None, is_tower_trained=False)
+
+
 def _tower_parts(tower: Tower, mode: Mode, images: Images) -> Iterator[Part]:
     shape = tower.shape
     patches = (images.tokens or shape.image_tokens) * shape.patches_per_token
@@ -107,10 +121,13 @@ def _tower_parts(tower: Tower, mode: Mode, images: Images) -> Iterator[Part]:
 
 
 @lru_cache(maxsize=64)
-def _update(architecture: Architecture, mode: Mode, mtp_layers: int, images: Images, loads_towers: bool) -> Phase:
+def whole_model(
+    architecture: Architecture, mode: Mode, mtp_layers: int, images: Images, *, loads_towers: bool
+) -> Phase:
+    """As the policy's update; the other phases are changed copies of it."""
     towers: list[Part] = []
     for name, tower in architecture.towers.items():
-        used = images if name == VISION else Images(0, None, is_tower_trained=False)
+        used = images if name == VISION else NO_IMAGES
         if used.per_token or used.is_tower_trained or loads_towers:
             towers += _tower_parts(tower, mode, used)
     last = (architecture.last, *architecture.extra_prediction * mtp_layers)
@@ -122,12 +139,12 @@ def _update(architecture: Architecture, mode: Mode, mtp_layers: int, images: Ima
     )
 
 
-def _images(scenario: Scenario, architecture: Architecture, data: Data) -> Images:
+def images_of(scenario: Scenario, architecture: Architecture, data: Data) -> Images:
     tower, count = architecture.towers.get(VISION), scenario.images_per_example
     if tower is None:
         if count:
             raise InputError("this model has no vision tower", "images_per_example")
-        return Images(0, None, is_tower_trained=False)
+        return NO_IMAGES
     image_tokens = count * (scenario.image_tokens or tower.shape.image_tokens)
     if image_tokens > data.mean_example:
         raise InputError(
@@ -137,13 +154,3 @@ def _images(scenario: Scenario, architecture: Architecture, data: Data) -> Image
         )
     example_positions = data.seq_len if data.filling == "max" else data.mean_example
     return Images(count / example_positions, scenario.image_tokens, scenario.train_vision)
-
-
-def phases_of(scenario: Scenario, architecture: Architecture, recipe: Recipe, data: Data) -> tuple[Phase, ...]:
-    framework = recipe.framework
-    mode = Mode(not recipe.is_lora, recipe.adapters, recipe.method == "qlora", slow_blocks=framework.slow_blocks)
-    images = _images(scenario, architecture, data)
-    update = _update(architecture, mode, scenario.mtp_layers, images, framework.loads_towers)
-    if not update.trained_params:
-        raise InputError(f"this model has no {recipe.lora_targets} matrices to adapt", "lora_targets")
-    return (update,)

@@ -1,6 +1,6 @@
 """How the model is trained, with every default filled in."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from llmplan.engine.errors import InputError
@@ -102,16 +102,20 @@ def _precision(asked: str | None, gpu: Gpu) -> str:
     return asked or usual
 
 
-def _framework(scenario: Scenario, catalog: Catalog, kinds: Iterable[str]) -> Framework:
-    is_fine_tune = scenario.method != "full" or scenario.examples is not None
-    suits_megatron = not is_fine_tune and all(map(catalog.frameworks["megatron"].can_run, kinds))
-    name = scenario.framework or ("megatron" if suits_megatron else "hf")
-    return catalog.frameworks[name].in_year(scenario.software_year)
+def _usual_framework(scenario: Scenario, catalog: Catalog, kinds: Sequence[str]) -> str:
+    if scenario.objective == "generate":
+        return "generic"
+    suits_megatron = scenario.method == "full" and all(map(catalog.frameworks["megatron"].can_run, kinds))
+    if scenario.generates and scenario.method == "full" and scenario.gpus > 1:
+        return "nemo-rl" if suits_megatron and "experts" in kinds else "verl"
+    is_pretraining = scenario.objective == "train" and scenario.examples is None
+    return "megatron" if suits_megatron and is_pretraining else "hf"
 
 
-def recipe_of(scenario: Scenario, catalog: Catalog, gpu: Gpu, kinds: Iterable[str]) -> Recipe:
+def recipe_of(scenario: Scenario, catalog: Catalog, gpu: Gpu, kinds: Sequence[str]) -> Recipe:
     """`kinds` are those of the model's blocks."""
-    framework = _framework(scenario, catalog, kinds)
+    name = scenario.framework or _usual_framework(scenario, catalog, kinds)
+    framework = catalog.frameworks[name].in_year(scenario.software_year)
     left_alone = {
         "compiled": framework.compiles,
         "fused_loss": framework.fuses_loss,
@@ -123,4 +127,6 @@ def recipe_of(scenario: Scenario, catalog: Catalog, gpu: Gpu, kinds: Iterable[st
     values: dict[str, Any] = {key: getattr(scenario, key) for key in Recipe._fields}
     values |= {key: usual for key, usual in left_alone.items() if values[key] is None}
     values |= {"framework": framework, "precision": _precision(scenario.precision, gpu)}
+    if scenario.generates:  # the key is then the engine's
+        values["cuda_graphs"] = False
     return Recipe(**values)

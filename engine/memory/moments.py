@@ -1,5 +1,6 @@
 """What a pipeline stage holds at each moment of a phase. The peak is their maximum, not their sum."""
 
+from operator import attrgetter
 from typing import NamedTuple
 
 from llmplan.engine.jobs.layout import Layout
@@ -9,7 +10,7 @@ from llmplan.engine.memory.allocator import slack_bytes, squeezed
 from llmplan.engine.operations.setting import FP32_BYTES, Shard
 from llmplan.engine.step.phase import PlacedPhase, share_of
 from llmplan.engine.step.stages import Stage, micro_batches_in_flight
-from llmplan.engine.step.states import BytesPerParam, GpuShare, resident_states
+from llmplan.engine.step.states import BytesPerParam, GpuShare, States, owned_states, resident_states
 from llmplan.engine.units import GIB
 
 MOMENTS = (
@@ -69,6 +70,7 @@ class _Gradients(NamedTuple):
 class PhaseMemory:
     def __init__(self, placed: PlacedPhase) -> None:
         self.placed, self.job = placed, placed.job
+        self._trains = placed.phase.name == "update"
         self._capacity_bytes = self.job.cluster.gpu.capacity_gib * GIB
         self._layers: dict[tuple[int, bool, str, bool], tuple[LayerBytes, ...]] = {}
 
@@ -86,6 +88,8 @@ class PhaseMemory:
     def _autocasts(self, zero: int, per_param: BytesPerParam) -> bool:
         """FP32 weights that are cast as they are used. FSDP casts them as it gathers them instead."""
         recipe = self.job.recipe
+        if not self._trains:
+            return False
         if recipe.method == "qlora":
             is_sharded = zero >= per_param.weights_shard_from
             return recipe.framework.upcasts_for_qlora and recipe.value_bytes < FP32_BYTES and not is_sharded
@@ -93,14 +97,14 @@ class PhaseMemory:
 
     def _activations(self, layout: Layout, stage: Stage, autocast: bool) -> Activations:
         layers = self.layers(layout.tp, layout.sequence_parallel, layout.recompute, autocast)
-        tokens = layout.micro_batch * self.job.data.peak_length.positions / layout.cp
+        tokens = self.job.data.peak_tokens(layout.micro_batch) / layout.cp
         kept = kept_input = by_ends = rebuilt = logits = messages = 0.0
         for index, count in stage.parts:
             layer, part = layers[index], self.placed.parts[index]
             copies = layout.cp if part.patches else 1  # cp doesn't split a tower's work
             if layer.logits:
                 by_ends += count * layer.kept
-                logits += count * layer.logits * min(tokens, layer.logit_tokens)
+                logits += self.placed.phase.logit_share * count * layer.logits * min(tokens, layer.logit_tokens)
                 continue
             kept += count * copies * layer.kept
             kept_input += count * copies * layer.kept_input
@@ -149,13 +153,13 @@ class PhaseMemory:
         job, is_tied = self.job, self.job.shape.tied_embeddings
         # PyTorch frees gradients after a step, so without accumulation they appear while going back.
         are_fresh = per_param.style == "torch" and layout.accumulation == 1
-        embedding = 0 if job.recipe.is_lora else job.shape.embedding_weights / layout.tp
+        embedding = 0 if job.recipe.is_lora or not self._trains else job.shape.embedding_weights / layout.tp
         at_end = whole
         if stage.is_first and per_param.style != "megatron":
             # A new gradient for the embedding exists beside the one it is added to; twice over when tied.
             copies = 2 if is_tied and layout.pp == 1 else 0 if are_fresh else 1
             at_end += copies * embedding * (per_param.gradient if autocast else job.recipe.value_bytes)
-        if unsynced := buffers.unsynced_gradient_bytes(job, layout, share, per_param):
+        if self._trains and (unsynced := buffers.unsynced_gradient_bytes(job, layout, share, per_param)):
             whole = max(whole, unsynced)
         if not are_fresh or not share.trained:
             return _Gradients(whole, whole, whole, at_end)
@@ -164,11 +168,16 @@ class PhaseMemory:
         before_embedding = whole - of_embedding if stage.is_first and not is_tied else whole
         return _Gradients(0, after_output, before_embedding, at_end)
 
-    def stage_peak(self, layout: Layout, stage: Stage) -> StagePeak:
+    def _states(self, layout: Layout, share: GpuShare, per_param: BytesPerParam) -> States:
+        if self.placed.phase.holding in ("shared", "swapped"):
+            return States(0, 0, 0)
+        return resident_states(self.job.recipe, share, per_param, layout.zero)
+
+    def _stage_peak(self, layout: Layout, stage: Stage, beside_bytes: float) -> StagePeak:
         job, share = self.job, share_of(stage, layout)
         per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
         autocast = self._autocasts(layout.zero, per_param)
-        weights, whole_gradients, optimizer = resident_states(job.recipe, share, per_param, layout.zero)
+        weights, whole_gradients, optimizer = self._states(layout, share, per_param)
         if autocast and job.recipe.is_lora:  # the embedding and the output layer, raised to FP32
             weights += stage.ends.frozen_bytes
         in_use = weights + self._weight_copy_bytes(layout, stage, share, autocast)
@@ -185,5 +194,38 @@ class PhaseMemory:
         moments = (at_loss, going_back, at_end, Moment(weights, stepping_gradients, optimizer, 0, 0, working))
         tensor_bytes = max(map(sum, moments))
         slack = slack_bytes(job, layout, max(at_loss.activations, going_back.activations), held.logits)
-        slack = squeezed(slack, room_bytes=self._capacity_bytes - buffers.runtime_bytes(layout) - tensor_bytes)
+        room_bytes = self._capacity_bytes - buffers.runtime_bytes(layout) - beside_bytes - tensor_bytes
+        slack = squeezed(slack, room_bytes=room_bytes)
         return StagePeak(stage, share, per_param, held, moments, slack, tensor_bytes + slack)
+
+    def worst_stage(self, layout: Layout, beside_bytes: float) -> StagePeak:
+        """`beside_bytes` are what else is on the card."""
+        stages = self.placed.stages.distinct(layout.pp, layout.vpp)
+        return max(
+            [self._stage_peak(layout, stage, beside_bytes) for stage in stages], key=attrgetter("reserved_bytes")
+        )
+
+    def resting_bytes(self, layout: Layout) -> float:
+        """What its model keeps on the fullest stage during the other phases. PyTorch frees its gradients."""
+        if self.placed.phase.holding != "resident":
+            return 0
+        per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
+        stages = self.placed.stages.distinct(layout.pp, layout.vpp)
+        held = (self._states(layout, share_of(stage, layout), per_param) for stage in stages)
+        return max(
+            each.weights + each.optimizer + (0 if per_param.style == "torch" else each.gradients) for each in held
+        )
+
+    def host_bytes(self, layout: Layout, peak: StagePeak) -> float:
+        """For one GPU. Offloaded states come with FP32 gradients for the CPU's optimizer to read."""
+        offload, owned = self.job.recipe.offload, peak.share.owned(layout.zero)
+        states = owned_states(peak.share, peak.per_param, layout.zero)
+        if not self._trains:
+            holding = self.placed.phase.holding
+            return (
+                states.weights if holding in ("swapped", "parked") or (holding, offload) == ("resident", "all") else 0
+            )
+        if offload == "none":
+            return peak.activations.offloaded + peak.per_param.paged * owned
+        weights = states.weights if offload == "all" else 0
+        return peak.activations.offloaded + states.optimizer + FP32_BYTES * owned + weights

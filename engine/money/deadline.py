@@ -7,6 +7,7 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_job
 from llmplan.engine.search.counts import fewest_gpus, round_counts
 from llmplan.engine.search.searcher import Searcher
+from llmplan.engine.speed.site import most_speed_factor
 
 _MOST_OVER_IDEAL = 16  # with more GPUs than this many times the ideal, over nine tenths of them would idle
 _MOST_GPUS = 2**17
@@ -15,7 +16,7 @@ _MOST_GPUS = 2**17
 def _meets(job: Job, searcher: Searcher, limit_s: float) -> Plan | None:
     """Most counts are refused by the search's bounds alone, once it knows how short a step must be."""
     scenario = job.scenario
-    step_s = limit_s / job.data.steps * (scenario.speed_factor or 1)
+    step_s = limit_s / job.data.steps * most_speed_factor(job)
     if not scenario.measured_tokens_per_s_per_gpu and not searcher.has_faster(job, step_s):
         return None
     planned = plan_job(job, searcher)
@@ -27,7 +28,7 @@ def _ideal_gpus(searcher: Searcher, limit_s: float) -> float:
     job, scenario = searcher.job, searcher.job.scenario
     if measured := scenario.measured_tokens_per_s_per_gpu:
         return job.data.steps * job.data.processed_per_step(scenario.micro_batch or 1) / measured / limit_s
-    return job.data.tokens / (searcher.top_speed(job) * (scenario.speed_factor or 1)) / limit_s
+    return job.data.tokens / (searcher.top_speed(job) * most_speed_factor(job)) / limit_s
 
 
 def _counts(start: float, node: int) -> Iterator[int]:

@@ -70,8 +70,7 @@ def nearest_runs(job: Job, runs: Iterable[tuple[Run, Job]], count: int = 3) -> l
     """One from each source, so that a large sweep doesn't fill the list."""
     nearest: dict[str, tuple[Run, Job]] = {}
     for run, other in sorted(runs, key=lambda pair: _distance(job, pair[1])):
-        if run.scored_speed:
-            nearest.setdefault(run.source, (run, other))
+        nearest.setdefault(run.source, (run, other))
     return list(nearest.values())[:count]
 
 

@@ -1,12 +1,14 @@
 """The single changes that would make a job faster on the same GPUs, most gain first."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import SOFTWARE_YEAR
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.jobs.layout import SEARCHED_KEYS
+from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
+from llmplan.engine.jobs.objective_advice import idle_keys
 from llmplan.engine.memory.peak import FITS_BELOW
 from llmplan.engine.planning import Plan, plan_job
 from llmplan.engine.prediction import Prediction
@@ -14,6 +16,7 @@ from llmplan.engine.questions.remedies import OTHER_NUMERICS, OTHER_TRAINING, SA
 from llmplan.engine.search.searcher import Searcher
 
 LEAST_GAIN = 0.03  # less than this is within the model's error between two settings
+_LARGER_ENGINE_SHARE = 0.75
 
 Option = tuple[int, dict[str, object]]
 
@@ -30,9 +33,14 @@ def _kernel_options(job: Job) -> Iterator[Option]:
     switches = ["flash_attention", "fused_loss", "fused_kernels"]
     if recipe.framework.compile_helps:
         switches.append("compiled")
-    if recipe.framework.offers_cuda_graphs and not job.data.is_ragged:  # a graph is recorded for one shape
+    if recipe.framework.offers_cuda_graphs and job.data.filling in (
+        "packed",
+        "max",
+    ):  # a graph is recorded for one shape
         switches.append("cuda_graphs")
-    yield from ((SAME_TRAINING, {key: True}) for key in switches if not getattr(recipe, key))
+    for key in switches:
+        if not getattr(recipe, key):
+            yield SAME_TRAINING, {key: True}
     if job.scenario.software_year < SOFTWARE_YEAR:
         yield SAME_TRAINING, {"software_year": SOFTWARE_YEAR}
     if recipe.precision in ("fp32", "tf32"):
@@ -43,14 +51,29 @@ def _kernel_options(job: Job) -> Iterator[Option]:
         yield OTHER_NUMERICS, {"method": "lora"}
 
 
+def _generation_options(job: Job) -> Iterator[Option]:
+    if (responses := job.objective.responses) is None:
+        return
+    if not responses.cuda_graphs:
+        yield SAME_TRAINING, {"cuda_graphs": True}
+    if job.objective.trains and not responses.rollout_memory:
+        yield SAME_TRAINING, {"rollout_memory": _LARGER_ENGINE_SHARE}
+    if not responses.asynchronous:
+        unpinned = {"rollout_gpus": None} if job.scenario.rollout_gpus == 0 else {}
+        yield OTHER_TRAINING, {"asynchronous": True, **unpinned}
+    prompts = round(job.data.sequences_per_step / responses.samples_per_prompt)
+    yield OTHER_TRAINING if job.objective.trains else SAME_TRAINING, {"prompts_per_step": 2 * prompts}
+
+
 def _options(job: Job, now: Prediction) -> Iterator[Option]:
     """Balanced routing is not among them: only a benchmark can have it."""
     scenario, recipe = job.scenario, job.recipe
     yield from _kernel_options(job)
+    yield from _generation_options(job)
     yield from ((SAME_TRAINING, changes) for changes in other_frameworks(job))
     if job.counts.is_sparse and "ep" in recipe.framework.axes and recipe.expert_dispatch != "deepep":
         yield SAME_TRAINING, {"expert_dispatch": "deepep"}
-    if pins := [key for key in SEARCHED_KEYS if scenario.has(key)]:
+    if pins := [key for key in (*SEARCHED_KEYS, *ROLLOUT_KEYS) if scenario.has(key)]:
         kept_batch = {"global_batch": job.data.global_batch} if scenario.accumulation else {}
         yield SAME_TRAINING, dict.fromkeys(pins) | kept_batch
     if recipe.offload != "none":
@@ -59,7 +82,7 @@ def _options(job: Job, now: Prediction) -> Iterator[Option]:
         yield SAME_TRAINING, {"padding": "longest"}
     if not scenario.packing:
         yield OTHER_TRAINING, {"packing": True}
-    if now.layout.gpus > 1:
+    if now.layout.gpus > 1 and not job.objective.responses:
         yield OTHER_TRAINING, {"global_batch": 2 * job.data.global_batch}
 
 
@@ -73,6 +96,9 @@ def _tried(planned: Plan, now: Prediction, option: Option) -> Speedup | None:
         job = planned.job.changed(**changes)
     except InputError:
         return None
+    if not job.scenario.has("tokens", "examples") and job.data.tokens != planned.job.data.tokens:
+        changes |= {"steps": math.ceil(planned.job.data.tokens / job.data.tokens_per_step)}  # the same work
+        job = planned.job.changed(**changes)
     # Most changes gain too little, and a bound on the step rules those out without a whole search.
     searcher, speed = Searcher(job), _tokens_per_s(planned.job, now)
     slowest_s = job.data.tokens_per_step / (speed / now.speed.factor * (1 + LEAST_GAIN))
@@ -90,5 +116,6 @@ def speedups(planned: Plan) -> list[Speedup]:
     now = planned.fitting
     if now is None or planned.job.scenario.measured_tokens_per_s_per_gpu:
         return []
-    tried = (_tried(planned, now, option) for option in _options(planned.job, now))
+    options = (option for option in _options(planned.job, now) if idle_keys(planned.job).isdisjoint(option[1]))
+    tried = (_tried(planned, now, option) for option in options)
     return sorted(filter(None, tried), key=lambda speedup: -speedup.gain)

@@ -40,6 +40,8 @@ class Trial(NamedTuple):
 
 
 def kind_of(job: Job) -> str:
+    if job.objective.name != "train":
+        return job.objective.name
     if job.counts.is_sparse:
         return "experts"
     return "fine_tuning" if job.recipe.is_lora or job.recipe.framework.is_for_fine_tuning else "dense"

@@ -7,6 +7,7 @@ from functools import lru_cache
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import MAX_GPUS
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.search.placements import engine_layouts, rollout_gpu_counts, trainer_of
 from llmplan.engine.search.searcher import Searcher
 from llmplan.engine.search.space import Space
 
@@ -33,7 +34,7 @@ def round_counts(start: float, stop: float, gpus_per_node: int, *, per_doubling:
 
 def fewest_for_states(searcher: Searcher) -> float:
     """No layout fits on fewer GPUs than hold the states, sharded perfectly."""
-    return searcher.least_memory.all_state_bytes() / searcher.memory.capacity_bytes
+    return searcher.least_state_bytes() / searcher.memory.capacity_bytes
 
 
 @lru_cache(maxsize=1)  # solve asks twice
@@ -65,7 +66,10 @@ def fewest_on(job: Job, gpu_id: str) -> int | None:
 
 
 def is_legal(job: Job) -> bool:
-    return next(Space(job).layouts(), None) is not None
+    if not job.objective.trains:
+        return next(engine_layouts(job), None) is not None
+    counts = rollout_gpu_counts(job) if job.objective.responses else [0]
+    return any(next(Space(trainer_of(job, count)).layouts(), None) for count in counts)
 
 
 def nearest_legal_counts(job: Job) -> list[int]:

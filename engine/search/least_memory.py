@@ -54,4 +54,4 @@ class LeastMemory:
         if split.pp > 1:
             first = self.placed.stages.distinct(split.pp, 1)[-1]
             layers = min(first.layers, max(0, layers // split.pp - 1))
-        return self.job.data.peak_length.positions / split.cp * layers * self._least_kept_bytes(split, recompute)
+        return self.job.data.example_tokens / split.cp * layers * self._least_kept_bytes(split, recompute)

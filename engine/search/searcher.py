@@ -4,9 +4,11 @@ import math
 from bisect import insort
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
 
+from llmplan.engine.generation.engines import Engines, Rollout
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
@@ -15,10 +17,13 @@ from llmplan.engine.memory.peak import FITS_BELOW, MemoryModel
 from llmplan.engine.operations.setting import Shard
 from llmplan.engine.progress import heartbeat
 from llmplan.engine.search.least_memory import LeastMemory
+from llmplan.engine.search.placements import engine_layouts, placements, trainer_of
 from llmplan.engine.search.space import MOST_MICRO_BATCH, Space, Split
 from llmplan.engine.speed.phase import Slice, straggler_share
+from llmplan.engine.speed.site import memory_factor
 from llmplan.engine.speed.step import StepModel
 from llmplan.engine.step.phase import PlacedPhase
+from llmplan.engine.units import TERA
 
 NEAR_TIE = 0.02
 _ROUNDING = 1 - 1e-9  # keeps a bound below the value that it equals on paper
@@ -37,6 +42,14 @@ class Family(NamedTuple):
     split: Split
     micro_batch: int
     recompute: str
+    space: Space
+    rollout: Rollout
+
+    def layouts(self) -> Iterator[Layout]:
+        layouts = self.space.variants(self.split, self.micro_batch, self.recompute)
+        if not self.rollout.tp:
+            return layouts
+        return (each._replace(rollout_gpus=self.rollout.gpus, rollout_tp=self.rollout.tp) for each in layouts)
 
 
 class Ranking(NamedTuple):
@@ -48,7 +61,7 @@ class Ranking(NamedTuple):
 def complexity(layout: Layout) -> tuple[int, ...]:
     """Fewer kinds of parallelism first, then less of them."""
     degrees = (layout.tp, layout.pp, layout.cp, layout.ep, layout.vpp)
-    kinds = sum(degree > 1 for degree in degrees) + layout.is_hybrid
+    kinds = sum(degree > 1 for degree in degrees) + layout.is_hybrid + (layout.rollout_gpus > 0)
     return kinds, RECOMPUTE_MODES.index(layout.recompute), math.prod(degrees), max(1, layout.zero)
 
 
@@ -61,46 +74,82 @@ class Searcher:
     """Searches one job's layouts, on its own GPU count or others, reusing its partial results."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self._placed = job, [PlacedPhase(job, phase) for phase in job.phases]
-        self.memory = MemoryModel(job, self._placed)
-        self.least_memory = LeastMemory(self.memory.phases[-1])
-        self._step_models: dict[bool, StepModel] = {}
+        self.job, self._placed = job, [PlacedPhase(job, phase) for phase in job.passes]
+        self.engines = job.objective.responses and Engines(job, job.objective.responses)
+        site_factor = 1 if self.engines else memory_factor(job)[0]  # an engine takes a set share of the card
+        self.memory = MemoryModel(job, self._placed, self.engines, site_factor=site_factor)
+        self._step_models: dict[int, StepModel] = {}
+
+    @cached_property
+    def _least_memory(self) -> LeastMemory:
+        """Of the policy's update, which the other phases and models can only add to."""
+        return LeastMemory(self.memory.phases[-1])
+
+    def least_state_bytes(self) -> float:
+        """Over all the GPUs, when nothing is held twice."""
+        if self.engines and not self._placed:
+            return self.engines.replica(1).weight_bytes
+        return self._least_memory.all_state_bytes()
 
     def steps(self, job: Job) -> StepModel:
-        is_multi_node = job.cluster.nodes > 1
-        if is_multi_node not in self._step_models:
-            self._step_models[is_multi_node] = StepModel(job, self._placed)
-        return self._step_models[is_multi_node]
+        """Generation depends on the count of GPUs, and a layer's time only on whether they fill several nodes."""
+        key = job.cluster.gpus if self.engines else job.cluster.nodes > 1
+        if key not in self._step_models:
+            self._step_models[key] = StepModel(job, self._placed, self.engines)
+        return self._step_models[key]
 
-    def families(self, space: Space, most_share: float = math.inf) -> Iterator[Family]:
+    def _spaces(self, job: Job) -> list[tuple[Space, Rollout]]:
+        rollouts = placements(job, self.engines) if self.engines else [Rollout()]
+        return [(Space(trainer_of(job, rollout.gpus)), rollout) for rollout in rollouts]
+
+    def _families(self, spaces: list[tuple[Space, Rollout]], most_share: float = math.inf) -> Iterator[Family]:
         capacity_bytes = self.memory.capacity_bytes
-        for split in space.splits():
-            heartbeat()
-            at_loss_bytes, at_step_bytes = self.least_memory.state_bytes(split)
-            if at_step_bytes * _ROUNDING > most_share * capacity_bytes:
-                continue
-            for recompute in space.recomputes:
-                sequence_bytes = self.least_memory.sequence_bytes(split, recompute)
-                for micro_batch in split.micro_batches:
-                    saved_bytes = sequence_bytes * min(split.pp * micro_batch, split.sequences)
-                    least_bytes = max(at_loss_bytes + saved_bytes, at_step_bytes) + CONTEXT_BYTES
-                    yield Family(least_bytes / capacity_bytes * _ROUNDING, split, micro_batch, recompute)
+        for space, rollout in spaces:
+            for split in space.splits():
+                heartbeat()
+                at_loss_bytes, at_step_bytes = self._least_memory.state_bytes(split)
+                if at_step_bytes * _ROUNDING > most_share * capacity_bytes:
+                    continue
+                for recompute in space.recomputes:
+                    sequence_bytes = self._least_memory.sequence_bytes(split, recompute)
+                    for micro_batch in split.micro_batches:
+                        saved_bytes = sequence_bytes * min(split.pp * micro_batch, split.sequences)
+                        least_bytes = max(at_loss_bytes + saved_bytes, at_step_bytes) + CONTEXT_BYTES
+                        least_share = least_bytes / capacity_bytes * _ROUNDING
+                        yield Family(least_share, split, micro_batch, recompute, space, rollout)
 
     def _least_step_s(self, steps: StepModel, family: Family, vpp: int, recompute: str) -> float:
         """Equal stages, the most interleaving, and no traffic between stages or replicas."""
-        _, split, micro_batch, _ = family
-        rounds = split.sequences // micro_batch + (split.pp - 1) / vpp
-        return steps.micro_batch_s(Slice(split.shard, split.cp, micro_batch, recompute)) / split.pp * rounds * _ROUNDING
+        split, trainer = family.split, family.space.job
+        rounds = split.sequences // family.micro_batch + (split.pp - 1) / vpp
+        micro_batch_s = steps.micro_batch_s(Slice(split.shard, split.cp, family.micro_batch, recompute))
+        stretch = 1 + straggler_share(trainer, trainer.cluster.gpus)
+        return steps.step_with_s(family.rollout, micro_batch_s / split.pp * rounds * stretch * _ROUNDING)
+
+    def _engine_candidates(self, job: Job) -> list[Candidate]:
+        steps, memory = self.steps(job), self.memory
+        return sorted(
+            Candidate(steps.step_s(each), each, memory.share_of_capacity(each)) for each in engine_layouts(job)
+        )
+
+    def _rank_engines(self, job: Job, most_share: float, slowest_s: float) -> Ranking:
+        """Generation alone has so few layouts that all are tried."""
+        tried = self._engine_candidates(job)
+        fitting = [candidate for candidate in tried if candidate.share_of_capacity <= most_share]
+        found = [candidate for candidate in fitting if candidate.step_s <= slowest_s]
+        rejected = Counter({"too little memory": len(tried) - len(fitting), "slower": len(fitting) - len(found)})
+        return Ranking(found, +rejected, len(tried))
 
     def rank(self, job: Job, *, most_share: float, top: int = 1, slowest_s: float = math.inf) -> Ranking:
         """The `top` fastest layouts that need at most this share of the card."""
-        space, steps = Space(job), self.steps(job)
-        stretch = 1 + straggler_share(job, job.cluster.gpus)
+        if not self._placed:
+            return self._rank_engines(job, most_share, slowest_s)
+        spaces, steps = self._spaces(job), self.steps(job)
         too_big = considered = 0
         queue = []
-        for family in self.families(space):
+        for family in self._families(spaces):
             split = family.split
-            vpps = space.vpps(split.pp, split.sequences // family.micro_batch)
+            vpps = family.space.vpps(split.pp, split.sequences // family.micro_batch)
             considered += len(vpps) * len(split.shardings)
             if family.least_share > most_share:
                 too_big += len(vpps) * len(split.shardings)
@@ -108,12 +157,12 @@ class Searcher:
                 queue.append((self._least_step_s(steps, family, vpps[-1], "none"), vpps[-1], family))
         found: list[Candidate] = []
         for least_s, most_vpp, family in sorted(queue, key=itemgetter(0)):
-            if least_s * stretch > slowest_s:
+            if least_s > slowest_s:
                 break
             heartbeat()
-            if self._least_step_s(steps, family, most_vpp, family.recompute) * stretch > slowest_s:
+            if self._least_step_s(steps, family, most_vpp, family.recompute) > slowest_s:
                 continue
-            for layout in space.variants(*family[1:]):
+            for layout in family.layouts():
                 if (step_s := steps.step_s(layout)) > slowest_s:
                     continue
                 if (share := self.memory.share_of_capacity(layout)) > most_share:
@@ -124,16 +173,19 @@ class Searcher:
                     slowest_s = min(slowest_s, max(found[top - 1].step_s, found[0].step_s * (1 + NEAR_TIE)))
         found = [candidate for candidate in found if candidate.step_s <= slowest_s]
         rejected = Counter({"too little memory": too_big, "slower": considered - too_big - len(found)})
-        return Ranking(found, +rejected + space.illegal, considered)
+        return Ranking(found, sum((space.illegal for space, _ in spaces), +rejected), considered)
 
     def smallest(self, job: Job, *, most_share: float = math.inf, good_enough: float = 0) -> Candidate | None:
         """The layout that needs least memory, or the first found that needs a `good_enough` share."""
-        space, best = Space(job), None
-        for least_share, split, micro_batch, recompute in sorted(self.families(space, most_share), key=itemgetter(0)):
-            if least_share > most_share or (best and most_share <= good_enough):
+        if not self._placed:
+            fitting = self._rank_engines(job, most_share, math.inf).fastest
+            return min(fitting, key=itemgetter(2), default=None)
+        best = None
+        for family in sorted(self._families(self._spaces(job), most_share), key=itemgetter(0)):
+            if family.least_share > most_share or (best and most_share <= good_enough):
                 break
             heartbeat()
-            for layout in space.variants(split, micro_batch, recompute):
+            for layout in family.layouts():
                 if (share := self.memory.share_of_capacity(layout)) < most_share:
                     best, most_share = layout, share
         return Candidate(self.steps(job).step_s(best), best, most_share) if best else None
@@ -148,11 +200,13 @@ class Searcher:
     def top_speed(self, job: Job) -> float:
         """Real tokens a second on one GPU that no GPU count can beat: whole layers, the best micro-batch."""
         pins, steps = job.scenario, self.steps(job)
+        if not self._placed:
+            return job.cluster.training_tflops * TERA / job.flops_per_token
         tp, cp = pins.tp or 1, pins.cp or 1
         sizes = [pins.micro_batch] if pins.micro_batch else [2**n for n in range(MOST_MICRO_BATCH.bit_length())]
         slices = (Slice(Shard(tp, tp > 1), cp, size, pins.recompute or "none") for size in sizes)
         sequences_per_s = max(part.micro_batch / steps.micro_batch_s(part) for part in slices)
-        return sequences_per_s * job.data.tokens_per_sequence / (tp * cp)
+        return sequences_per_s * job.data.updates_per_step * job.data.tokens_per_sequence / (tp * cp)
 
     def best_ranking(self, job: Job, *, top: int = 1) -> Ranking:
         """Layouts that plainly fit; failing those, the tight ones; failing those, the smallest."""

@@ -1,5 +1,6 @@
 """The layouts that the search may offer for a job: the pins, and what the framework can run."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import product
@@ -68,6 +69,7 @@ class Space:
         each = job.data.global_batch * (pins.tp or 1) * (pins.pp or 1) * (pins.cp or 1) // job.cluster.gpus
         is_stuck = pins.micro_batch or pins.accumulation or (pins.tp and pins.cp and each % (pins.pp or 1))
         self._is_interleaving_forced = bool(pins.vpp and pins.pp and is_stuck)
+        self._row_tokens = math.ceil(job.data.example_tokens) if job.data.filling == "unpadded" else job.data.seq_len
         self._vpps: dict[int, tuple[int, ...]] = {}
         self._rules, self._experts = _rules_under_framework(job), expert_count(job.update.rules)
         self._has_joint_rules = any({"pp", "cp"}.intersection(rule.axes) for rule in self._rules)
@@ -150,7 +152,7 @@ class Space:
             return (size,) if pins.micro_batch in (None, size) else ()
         if pins.micro_batch:
             return (pins.micro_batch,)
-        most = min(MOST_MICRO_BATCH, max(1, MOST_MICRO_BATCH_TOKENS * cp // self.job.data.seq_len))
+        most = min(MOST_MICRO_BATCH, max(1, MOST_MICRO_BATCH_TOKENS * cp // self._row_tokens))
         return tuple(size for size in divisors(sequences) if size <= most)
 
     def vpps(self, pp: int, accumulation: int) -> tuple[int, ...]:

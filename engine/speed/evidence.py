@@ -1,5 +1,6 @@
 """How far measured runs back a prediction, and so how wide its range is."""
 
+import math
 from typing import NamedTuple
 
 from llmplan.engine.blocks.base import block_class
@@ -19,11 +20,16 @@ _UNCERTAIN_CAUSES = (
 _LABS_FOR_GOOD_EVIDENCE = 3
 # Where no run speaks, the range for thin evidence is widened by this much. A judgement, not a fit.
 NO_EVIDENCE_WIDENING = 1.5
+# These two are not set on the shipped runs, which test them. The model that the engine's constants come from missed
+# decoding by a median of 19% on a source left out, and the middle 80% of whole steps took 0.5 to 1.5 times its figure.
+_GENERATION_WIDTHS = (math.log(1.36), math.log(1.36))
+_ROUND_WIDTHS = (math.log(1.5), math.log(2))
 
 
 class Evidence(NamedTuple):
     level: str  # good, thin or none
     subject: str = ""
+    log_widths: tuple[float, float] | None = None  # where the objective has a range of its own
 
 
 def traits_of(job: Job) -> dict[str, str]:
@@ -45,8 +51,20 @@ def traits_of(job: Job) -> dict[str, str]:
     return traits | {f"block {kind}": f"models with {block_class(kind).title}" for kind in kinds}
 
 
+def _objectives_evidence(job: Job) -> Evidence:
+    name = job.objective.name
+    if name == "generate":
+        return Evidence("good", "generation", _GENERATION_WIDTHS)
+    if job.objective.is_reinforcement:
+        return Evidence("thin", "reinforcement learning", _ROUND_WIDTHS)
+    derived = f"{name}, whose passes are derived from training's, not measured"
+    return Evidence("none", derived, _ROUND_WIDTHS if job.objective.responses else None)
+
+
 def evidence_for(job: Job) -> Evidence:
     """By the trait that the fewest labs have timed."""
+    if job.objective.name != "train":
+        return _objectives_evidence(job)
     labs_by_trait, traits = job.catalog.calibration.labs_by_trait, traits_of(job)
     rarest = min(traits, key=lambda trait: labs_by_trait.get(trait, 0))
     labs = labs_by_trait.get(rarest, 0)
@@ -61,6 +79,8 @@ def overhead_share(causes_s: dict[str, float]) -> float:
 
 def log_widths(spread: Spread, evidence: Evidence, overhead: float) -> tuple[float, float]:
     """Below the prediction, and above it."""
+    if evidence.log_widths:
+        return evidence.log_widths
     added = spread.thin_evidence * (evidence.level != "good")
     below = spread.slower + spread.slower_per_overhead * overhead + added
     above = spread.faster + spread.faster_per_overhead * overhead + added

@@ -11,10 +11,10 @@ from llmplan.engine.jobs.phases import Part
 from llmplan.engine.operations.recomputation import Policy, whole_layer_share
 from llmplan.engine.operations.setting import Shard
 from llmplan.engine.operations.work import Exchange
-from llmplan.engine.speed.collectives import Fabric
 from llmplan.engine.speed.kernels import Rates
 from llmplan.engine.speed.traffic import Traffic
 from llmplan.engine.speed.work import KernelTime, busiest_load, exchanges_of, kernel_time
+from llmplan.engine.step.collectives import Fabric
 from llmplan.engine.step.costs import BlockUse, policy_for, uses_of
 
 _USUAL_PASSES = 3  # of launching: one forward, and twice as much going back

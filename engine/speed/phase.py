@@ -9,9 +9,9 @@ from llmplan.engine.jobs.lengths import Length
 from llmplan.engine.operations.recomputation import kept_input_share
 from llmplan.engine.operations.setting import Shard
 from llmplan.engine.speed import pipeline
-from llmplan.engine.speed.collectives import Fabric
 from llmplan.engine.speed.layer import LayerTime, LayerTimer, LayerWork, smooth_max
 from llmplan.engine.speed.states import StateTimer
+from llmplan.engine.step.collectives import Fabric
 from llmplan.engine.step.phase import PlacedPhase, share_of
 from llmplan.engine.step.stages import Stage
 from llmplan.engine.step.states import BytesPerParam
@@ -49,6 +49,9 @@ class PhaseTime(NamedTuple):
     stragglers: float
 
 
+CAUSES_IN_A_PHASE = (*LayerTime._fields, *PhaseTime._fields[1:])
+
+
 def slice_of(layout: Layout) -> Slice:
     return Slice(layout.shard, layout.cp, layout.micro_batch, layout.recompute)
 
@@ -62,7 +65,8 @@ class PhaseTimer:
     def __init__(self, job: Job, placed: PlacedPhase, fabric: Fabric) -> None:
         self.job, self.placed, self.fabric = job, placed, fabric
         self.layers = LayerTimer(job, fabric)
-        self.states = StateTimer(job, fabric, self.layers.rates)
+        self.states = StateTimer(job, fabric, self.layers.rates, placed.phase)
+        self._trains = placed.phase.name == "update"
         self._work: dict[tuple[Shard, Length, str], tuple[LayerWork, ...]] = {}
         self._times: dict[Slice, SliceTime] = {}
         self._lengths: dict[int, Length] = {}
@@ -71,6 +75,9 @@ class PhaseTimer:
         if micro_batch not in self._lengths:
             self._lengths[micro_batch] = self.job.data.mean_length(micro_batch)
         return self._lengths[micro_batch]
+
+    def _tokens(self, micro_batch: int) -> float:
+        return micro_batch * self.job.data.rows_per_example * self._length(micro_batch).positions
 
     def slice_time(self, part: Slice) -> SliceTime:
         if known := self._times.get(part):
@@ -81,7 +88,7 @@ class PhaseTimer:
             policy = self.job.recipe.policy(recompute)
             work = tuple(self.layers.work(each, length, shard, policy) for each in self.placed.parts)
             self._work[shard, length, recompute] = work
-        causes = [self.layers.time(each, micro_batch * length.positions, shard, cp) for each in work]
+        causes = [self.layers.time(each, self._tokens(micro_batch), shard, cp) for each in work]
         seconds = [sum(each) for each in causes]
         model_s = sum(count * seconds[index] for index, count in self.placed.stages.whole.parts)
         time = self._times[part] = SliceTime(work, causes, seconds, model_s)
@@ -114,7 +121,7 @@ class PhaseTimer:
 
     def _activation_offload_s(self, layout: Layout, stage: Stage, tokens: float, stage_s: float) -> float:
         recipe, shape = self.job.recipe, self.job.shape
-        if not recipe.offload_activations:
+        if not recipe.offload_activations or not self._trains:
             return 0
         values = tokens * stage.layers * shape.stream_copies * shape.hidden * layout.shard.stream_share
         size_bytes = kept_input_share(recipe.policy(layout.recompute)) * values * recipe.value_bytes
@@ -132,7 +139,7 @@ class PhaseTimer:
         job, states, time = self.job, self.states, self.slice_time(slice_of(layout))
         stage_s, stage = self.slowest_stage(time, layout)
         share, per_param = share_of(stage, layout), self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
-        tokens = layout.micro_batch * self._length(layout.micro_batch).positions / layout.cp
+        tokens = self._tokens(layout.micro_batch) / layout.cp
         layers_s = layout.accumulation * stage_s
         bubble_s = max(0.0, pipeline.bubble_s(slowest_stage_s=stage_s, all_stages_s=time.model_s, vpp=layout.vpp))
         rounds = layout.accumulation + (layout.pp - 1) / layout.vpp

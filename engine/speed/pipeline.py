@@ -2,7 +2,7 @@
 
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
-from llmplan.engine.speed.collectives import Fabric
+from llmplan.engine.step.collectives import Fabric
 
 HANDOVER_S = 0.15e-3  # to start a transfer and wait for it, whatever its size; no source
 

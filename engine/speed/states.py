@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.phases import Phase
 from llmplan.engine.jobs.recipe import HALF_BYTES
-from llmplan.engine.speed.collectives import Fabric
 from llmplan.engine.speed.kernels import Rates
 from llmplan.engine.speed.layer import smooth_max
+from llmplan.engine.step.collectives import Fabric
 from llmplan.engine.step.stages import Params, Stage
 from llmplan.engine.step.states import BytesPerParam, GpuShare
 
@@ -29,7 +30,8 @@ def behind(traffic_s: float, compute_s: float, residue: float) -> float:
 
 
 class StateTimer:
-    def __init__(self, job: Job, fabric: Fabric, rates: Rates) -> None:
+    def __init__(self, job: Job, fabric: Fabric, rates: Rates, phase: Phase) -> None:
+        self._trains, self._is_swapped_in = phase.name == "update", phase.holding in ("swapped", "parked")
         self.job, self.fabric, self.rates = job, fabric, rates
         self.recipe, self.constants = job.recipe, job.catalog.calibration.constants
 
@@ -64,6 +66,9 @@ class StateTimer:
             return 0
         gather_s, scatter_s, across_s = self._collectives(layout, stage, per_param)
         zero, residue = layout.zero, self.constants.overlap_residue
+        if not self._trains:
+            is_gathered = zero >= per_param.weights_shard_from and layout.pp == 1
+            return layout.accumulation * behind(gather_s, micro_batch_s, residue) if is_gathered else 0
         if zero >= 2 and layout.pp == 1:  # sharded gradients are scattered after every micro-batch
             gathers = 2 if zero == 3 else 1 if zero >= per_param.weights_shard_from else 0
             constants = self.constants
@@ -84,7 +89,7 @@ class StateTimer:
 
     def accumulation_s(self, layout: Layout, share: GpuShare, per_param: BytesPerParam) -> float:
         """To cast, copy and add up the micro-batches' gradients, where the products don't do it themselves."""
-        if self.recipe.framework.fuses_accumulation:
+        if self.recipe.framework.fuses_accumulation or not self._trains:
             return 0
         keeps_first_as_it_is = per_param.style == "torch" and layout.zero < 2
         additions = layout.accumulation - keeps_first_as_it_is
@@ -93,7 +98,7 @@ class StateTimer:
 
     def optimizer_s(self, layout: Layout, share: GpuShare, per_param: BytesPerParam) -> float:
         """Clipping and the update read and write every state."""
-        if self.recipe.offload != "none":
+        if self.recipe.offload != "none" or not self._trains:
             return 0
         owned = share.owned(layout.zero)
         state_bytes = owned * (per_param.weight + per_param.gradient + per_param.optimizer)
@@ -106,6 +111,10 @@ class StateTimer:
     def offload_s(self, layout: Layout, share: GpuShare, per_param: BytesPerParam) -> float:
         """Gradients go down, the node's CPUs step, and weights come up. None of it is taken to overlap."""
         recipe, cluster, owned = self.recipe, self.job.cluster, share.owned(layout.zero)
+        if not self._trains:  # weights that wait in host RAM come once for a whole step
+            is_sharded = layout.zero >= per_param.weights_shard_from
+            swapped_bytes = 2 * (share.frozen_shard_bytes if is_sharded else share.frozen_bytes) * self._is_swapped_in
+            return swapped_bytes / cluster.gpu.host_bytes_per_s / self.job.data.updates_per_step
         if recipe.offload == "none":  # a paged state is taken to go down and come up in every step
             return 2 * per_param.paged * owned / cluster.gpu.host_bytes_per_s
         gradient_trips = layout.accumulation if layout.zero >= 2 else 1

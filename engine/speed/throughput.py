@@ -8,6 +8,7 @@ from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.speed.evidence import Evidence, evidence_for, log_widths, overhead_share
 from llmplan.engine.speed.site import Correction, site_correction
 from llmplan.engine.speed.step import StepModel
+from llmplan.engine.speed.timeline import Timeline
 from llmplan.engine.units import TERA
 
 CAUSES = {
@@ -26,6 +27,8 @@ CAUSES = {
     "optimizer": "optimizer step",
     "offload": "offload to the host",
     "stragglers": "waiting for the slowest GPU",
+    "generation": "generation",
+    "sync": "handing over the weights",
 }
 
 
@@ -39,7 +42,12 @@ class Speed(NamedTuple):
     causes_s: dict[str, float]
     evidence: Evidence
     factor: float  # over the built-in model's speed, by speed_factor, a measured speed or the site's runs
+    timeline: Timeline
     site: Correction | None = None  # if the site's own runs corrected it
+
+    @property
+    def phases_s(self) -> dict[str, float]:
+        return self.timeline.phases_s
 
     @property
     def site_runs(self) -> int:
@@ -84,5 +92,6 @@ def predict_speed(job: Job, layout: Layout, steps: StepModel) -> Speed:
         {cause: seconds * predicted / speed for cause, seconds in causes_s.items()},
         evidence,
         speed / built_in,
+        steps.timeline(layout).stretched_to(per_gpu / speed),
         site,
     )

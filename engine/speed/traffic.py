@@ -3,7 +3,7 @@
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.operations.setting import Shard
 from llmplan.engine.operations.work import Exchange
-from llmplan.engine.speed.collectives import Fabric
+from llmplan.engine.step.collectives import Fabric
 
 
 class Traffic:

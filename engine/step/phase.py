@@ -10,6 +10,7 @@ from llmplan.engine.step.states import BytesPerParam, GpuShare, bytes_per_param,
 
 class PlacedPhase:
     def __init__(self, job: Job, phase: Phase) -> None:
+        job = job.seen_by(phase)
         self.job, self.phase, self.stages = job, phase, Stages(job, phase)
         self.parts = self.stages.parts
         styles: dict[tuple[int, bool], StateStyle] = {

@@ -55,7 +55,7 @@ class Measurement(NamedTuple):
 
     def log_error(self, catalog: Catalog) -> float:
         run, job = self.run, replace(self.job, catalog=catalog)
-        placed = [PlacedPhase(job, phase) for phase in job.phases]
+        placed = [PlacedPhase(job, phase) for phase in job.passes]
         if self.is_speed:
             per_gpu = job.data.processed_per_step(self.layout.micro_batch) / job.cluster.gpus
             return math.log(per_gpu / StepModel(job, placed).step_s(self.layout) / (run.scored_speed or 1))

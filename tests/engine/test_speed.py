@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import assume, given
 
-from llmplan.engine.speed.collectives import Fabric
 from llmplan.engine.speed.pipeline import bubble_s
+from llmplan.engine.step.collectives import Fabric
 from support.plans import UNSPLIT, job, planned, predicted, rows, scenarios, speed
 
 

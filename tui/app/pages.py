@@ -9,6 +9,7 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
 from llmplan.tui.views import tables
 from llmplan.tui.views.blocks import Block, Do, Heading, notes, say
+from llmplan.tui.views.timeline import timeline_view
 
 if TYPE_CHECKING:
     from llmplan.tui.files.logs import Measured
@@ -29,6 +30,7 @@ class Extras(NamedTuple):
 def instant_page(tab: str, job: Job, planned: Plan | None, fewest: Mapping[str, int | None]) -> list[Block] | None:
     if tab == "Overview":
         return [
+            *(timeline_view(planned) if planned else ()),
             *tables.per_gpu_view(job, fewest),
             *tables.chinchilla_view(job),
             *notes(planned.warnings if planned else ()),
@@ -52,13 +54,24 @@ def _memory(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
 
 
 def _layouts(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
+    from llmplan.engine.questions.placement import placements_side_by_side
+    from llmplan.engine.questions.speedups import speedups
     from llmplan.tui.views import speed
+    from llmplan.tui.views.evidence import evidence_view
+    from llmplan.tui.views.speedups import speedups_view
+    from llmplan.tui.views.timeline import placements_view
 
     blocks = speed.layouts_view(planned, rank_layouts(planned, top=6))
     if planned.prediction:
-        blocks += speed.step_view(planned.job, planned.prediction)
+        step = speed.step_view(planned.job, planned.prediction)
+        yield [*blocks, *step]
+        blocks += [
+            *placements_view(planned, placements_side_by_side(planned)),
+            *speedups_view(speedups(planned)),
+            *step,
+        ]
         yield blocks
-        blocks = [*blocks, *speed.scaling_view(scaling(planned)), *speed.evidence_view(planned.job)]
+        blocks = [*blocks, *speed.scaling_view(scaling(planned)), *evidence_view(planned.job)]
     yield blocks
 
 

@@ -4,20 +4,25 @@ import argparse
 import re
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from llmplan.catalogs import load_catalog, with_model_of
 from llmplan.catalogs.builtin import builtin_catalog
 from llmplan.catalogs.calibration import held_out_errors
 from llmplan.catalogs.runs import RunTable, read_table, shipped_runs
+from llmplan.catalogs.site_runs import with_site_runs
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.site_runs import SiteRuns
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.jobs.job import resolve
+from llmplan.engine.questions.site_runs import leave_one_out
 from llmplan.engine.questions.validation import Trial, by_source, figures, try_run
 from llmplan.tui.cli.arguments import APP, COMMANDS, fill
 from llmplan.tui.cli.output import show, tell, write
 from llmplan.tui.views import records
 from llmplan.tui.views.listings import models_view
+from llmplan.tui.views.site_runs import left_out_record, left_out_view
 from llmplan.tui.views.validation import validation_view
 
 
@@ -30,9 +35,13 @@ def run_validate(arguments: Namespace) -> int:
     """A run that can't be planned is reported, and the rest are still scored."""
     path = None if arguments.runs is None else Path(arguments.runs)
     runs, notes = read_table(path) if path else RunTable(shipped_runs(), [])
-    catalog = load_catalog() if path else builtin_catalog()
-    for note in notes:
-        tell(f"llmplan: {path}: {note}")
+    # The site's runs must not correct the predictions that are being scored; they are scored apart.
+    site_catalog = load_catalog()
+    catalog = replace(site_catalog, site_runs=SiteRuns()) if path else builtin_catalog()
+    site = (with_site_runs(catalog, [path]) if path else site_catalog).site_runs
+    left_out = leave_one_out(site)
+    for note in [f"{path}: {note}" for note in notes] if path else site.skipped(site.runs):
+        tell(f"llmplan: {note}")
     trials: list[Trial] = []
     for run in runs:
         try:
@@ -56,10 +65,11 @@ def run_validate(arguments: Namespace) -> int:
             "runs": len(trials),
             **figures(trials),
             "held_out_median": overall.get("speed_median"),
+            **left_out_record(left_out),
         }
 
     if trials:
-        show(arguments.format, source_records, lambda: validation_view(trials, errors))
+        show(arguments.format, source_records, lambda: [*validation_view(trials, errors), *left_out_view(left_out)])
     return 0 if len(trials) == len(runs) else 2
 
 

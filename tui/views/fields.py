@@ -1,5 +1,6 @@
 """What each key stands at in a job, whether it was set or not, and what was understood by it."""
 
+import math
 from collections.abc import Mapping
 
 from llmplan.engine import formatting as fmt
@@ -7,7 +8,9 @@ from llmplan.engine.calendar import checkpoint_gb_per_s
 from llmplan.engine.inputs.keys import KEYS, SHAPE_KEYS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.objective_advice import idle_keys
 from llmplan.engine.jobs.phases import VISION
+from llmplan.engine.model.counts import count_params
 
 
 def _resolved(job: Job, key: str) -> object:
@@ -23,6 +26,8 @@ def _resolved(job: Job, key: str) -> object:
         "tokens_per_param": float(f"{data.tokens / job.active_params:.3g}"),
         "gpu": gpu.id,
         "framework": job.recipe.framework.name,
+        "teacher": job.objective.teacher and job.objective.teacher.name,
+        "reference": job.objective.reference,
         "job_limit": job.job_limit_s,
         "tflops": job.cluster.rule_tflops,
         "usd_per_gpu_hour": gpu.usd_per_hour,
@@ -32,6 +37,9 @@ def _resolved(job: Job, key: str) -> object:
         "clock_mhz": gpu.boost_mhz,
         "ops_per_cycle": gpu.ops_per_cycle,
     }
+    if responses := job.objective.responses:
+        derived |= responses._asdict()
+        derived["prompts_per_step"] = math.ceil(data.sequences_per_step / responses.samples_per_prompt)
     if key in derived:
         return derived[key]
     if key in SHAPE_KEYS:
@@ -53,10 +61,10 @@ def applies(job: Job, key: str) -> bool:
         (("lora_rank", "lora_targets"), recipe.is_lora),
         (("lora_experts",), recipe.is_lora and job.counts.is_sparse),
         (("routing", "expert_dispatch"), job.counts.is_sparse),
-        (("padding",), not scenario.packing),
+        (("padding",), job.data.filling != "packed"),
         (("fp32_logits",), not recipe.fused_loss),
     )
-    return all(holds for keys, holds in conditions if key in keys)
+    return key not in idle_keys(job) and all(holds for keys, holds in conditions if key in keys)
 
 
 def value_in_use(job: Job, key: str, layout: Layout | None = None) -> str:
@@ -71,6 +79,10 @@ def value_in_use(job: Job, key: str, layout: Layout | None = None) -> str:
     return "" if value is None else KEYS[key].kind.text(value)
 
 
+def batch_unit(job: Job) -> str:
+    return "pairs" if job.objective.name == "dpo" else "sequences"
+
+
 def understood(job: Job, key: str) -> str:
     gpu, data = job.cluster.gpu, job.data
     if key in ("model", "params", "active_params"):
@@ -80,14 +92,16 @@ def understood(job: Job, key: str) -> str:
     if key in ("tokens", "tokens_per_param", "steps", "examples", "tokens_per_example", "epochs"):
         return (
             f"{data.tokens:,} tokens ({fmt.figure(data.tokens / job.active_params)} per "
-            f"{'active ' * bool(job.shape.experts)}parameter), {data.steps:,} steps"
+            f"{'active ' * bool(job.shape.experts)}parameter), {fmt.counted(data.steps, 'step')}"
         )
+    if key == "teacher" and (teacher := job.objective.teacher):
+        return f"{teacher.name}, {count_params(teacher.shape).total:,} parameters"
     if key == "gpu":
         return f"{gpu.name}, {gpu.rule_tflops:g} TFLOPS"
     if key in ("gpus", "gpus_per_node"):
         return f"{fmt.counted(job.cluster.gpus, 'GPU')} on {fmt.counted(job.cluster.nodes, 'node')}"
     if key in ("global_batch", "accumulation"):
-        return f"{data.global_batch:,} sequences, {data.positions_per_step:,} tokens"
+        return f"{data.global_batch:,} {batch_unit(job)}, {data.positions_per_step:,} tokens"
     return KEYS[key].kind.echo(getattr(job.scenario, key)) if job.scenario.has(key) else ""
 
 

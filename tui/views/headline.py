@@ -7,6 +7,7 @@ from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.rules import rule_of
 from llmplan.tui.views.blocks import Span
+from llmplan.tui.views.fields import batch_unit
 
 _VERDICT_STYLES = {"fits": "good", "tight": "warn", "no": "bad"}
 _DOT = Span("  ·  ", "dim")
@@ -36,8 +37,13 @@ def mfu_text(job: Job, mfu: float) -> str:
 
 def batch_text(job: Job, prediction: Prediction) -> str:
     layout, data = prediction.layout, job.data
+    if not job.objective.trains:
+        return fmt.counted(data.global_batch, "sequence")
     product = f"micro-batch {layout.micro_batch} × accumulation {layout.accumulation:,} × dp {layout.dp:,}"
-    return f"{data.global_batch:,} sequences of {data.seq_len:,} = {product}"
+    if data.is_generated:
+        updates = fmt.counted(round(data.updates_per_step, 2), "update")
+        return f"{updates} a step, of {data.global_batch:,} sequences = {product}"
+    return f"{data.global_batch:,} {batch_unit(job)} of {data.seq_len:,} = {product}"
 
 
 def price_of(job: Job) -> str:
@@ -71,6 +77,8 @@ def _speed_source(job: Job, prediction: Prediction) -> list[Span]:
         return [_DOT, Span("measured speed", "warn")]
     if job.scenario.speed_factor:
         return [_DOT, Span(f"speed ×{job.scenario.speed_factor:g}", "warn")]
+    if count := prediction.speed.site_runs:
+        return [_DOT, Span(f"from {fmt.counted(count, 'run')} here", "dim")]
     return [_DOT, Span("no evidence", "warn")] if prediction.speed.evidence.level == "none" else []
 
 
@@ -104,7 +112,7 @@ def prediction_lines(planned: Plan) -> list[list[Span]]:
             Span(f"{fmt.percent(prediction.speed.mfu)} MFU"),
             _DOT,
             Span(prediction.layout.label),
-            Span(f", accumulation {prediction.layout.accumulation:,}"),
+            Span(f", accumulation {prediction.layout.accumulation:,}" if job.objective.trains else ""),
         ],
         cost,
     ]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from llmplan.engine import formatting as fmt
+from llmplan.engine.jobs.phases import PHASES
+from llmplan.engine.memory.peak import Memory
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.questions.remedies import Remedy
@@ -34,23 +36,35 @@ _GLYPHS = {
     "activations": Span("█", "yellow"),
     "logits": Span("▓", "red"),
     "buffers": Span("▒", "magenta"),
+    "other_models": Span("▒", "blue"),
+    "engine": Span("▓", "green"),
+    "cache": Span("░", "cyan"),
     "slack": Span("░"),
     "runtime": Span("█", "dim"),
 }
-_NAMES = {"buffers": "communication buffers", "slack": "allocator slack"}
+_NAMES = {
+    "buffers": "communication buffers",
+    "slack": "allocator slack",
+    "other_models": "other models",
+    "engine": "generation engine",
+    "cache": "engine's cache",
+}
 EFFECTS = ("no change", "more GPUs", "other numerics", "other training")
 
 
 def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
     memory, layout = prediction.memory, prediction.layout
     formulas = memory_formulas(planned.job, prediction)
-    stage = f" on stage {memory.worst.stage.rank + 1} of {layout.pp}" if layout.pp > 1 else ""
+    stage = ""
+    if memory.worst and layout.pp > 1 and not memory.is_generating:
+        stage = f" on stage {memory.worst.stage.rank + 1} of {layout.pp}"
+    parts_gib = {part: gib for part, gib in memory.parts_gib.items() if gib or planned.job.objective.name == "train"}
     rows = [
         Row(
             [_GLYPHS[part], _NAMES.get(part, part), f"{gib:,.1f}", fmt.percent(gib / memory.capacity_gib)],
             Explain(_NAMES.get(part, part).capitalize(), formulas[part]),
         )
-        for part, gib in memory.parts_gib.items()
+        for part, gib in parts_gib.items()
     ]
     return [
         Heading("Memory per GPU"),
@@ -60,9 +74,21 @@ def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
                 Span(f": {memory.peak_gib:,.1f} of {memory.capacity_gib:.1f} GiB, at {memory.moment}{stage}."),
             ]
         ),
-        Bar([(gib, _GLYPHS[part]) for part, gib in memory.parts_gib.items()], memory.capacity_gib, "the card"),
+        Bar([(gib, _GLYPHS[part]) for part, gib in parts_gib.items()], memory.capacity_gib, "the card"),
         Table(columns("", "<", "GiB", "of the card"), rows),
     ]
+
+
+def _phases_view(memory: Memory) -> list[Block]:
+    """Each phase's own parts, side by side."""
+    names = [name for name in PHASES if name in memory.phases]
+    if len(names) < 2:
+        return []
+    sizes = {part: [memory.phases[name][part] for name in names] for part in memory.parts_gib}
+    sizes = {_NAMES.get(part, part): gibs for part, gibs in sizes.items() if any(gibs)}
+    sizes["in all"] = [memory.phases_gib[name] for name in names]
+    rows = [Row([label, *(f"{gib:,.1f}" if gib else "" for gib in gibs)]) for label, gibs in sizes.items()]
+    return [Heading("GiB in each phase"), Table(columns("<", *names), rows)]
 
 
 def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
@@ -72,6 +98,8 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
     host = (
         f"{memory.host_gib_per_node:,.0f} GiB a node for offload" if memory.host_gib_per_node else "nothing offloaded"
     )
+    if memory.worst is None:
+        return [Heading("How many GPUs"), facts(("Fewest that fit", fewest))]
     blocks: list[Block] = [
         Heading("How many GPUs"),
         facts(
@@ -82,6 +110,8 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
             ("A checkpoint", fmt.size(memory.checkpoint_bytes)),
         ),
     ]
+    if job.objective.name != "train":
+        return [*blocks, aside("The rule counts one model in training, and no other model or engine.")]
     each, share = memory.worst.per_param, memory.worst.share
     if job.recipe.is_lora:
         frozen_bytes = share.frozen_bytes / share.params
@@ -140,7 +170,7 @@ def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]
     ]
     job, example = planned.job, planned.job.scenario.tokens_per_example
     remarks = ["Time follows all the parameters, not the trained ones: every token still passes through the base."]
-    if job.scenario.examples and job.scenario.packing and example and example < job.data.seq_len:
+    if job.scenario.examples and job.data.filling == "packed" and example and example < job.data.seq_len:
         times = fmt.decimal(job.data.seq_len / example)
         remarks.append(f"These pack the examples; padding each to {job.data.seq_len:,} would take {times}× as long.")
     table = Table(columns("<Method", "Trained", "GiB", "Time", "<Layout"), rows)
@@ -156,6 +186,7 @@ def memory_view(planned: Plan, remedies: Sequence[Remedy], methods: Mapping[str,
         *verdict,
         *([*cures, Heading("What takes the memory")] if cures else []),
         parts,
-        *(methods_view(planned, methods) if methods else []),
+        *_phases_view(prediction.memory),
+        *(methods_view(planned, methods) if methods and planned.job.objective.trains else []),
         *_rule_view(planned, prediction),
     ]

@@ -2,7 +2,7 @@
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.memory.moments import MOMENTS
+from llmplan.engine.memory.moments import MOMENTS, StagePeak
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.step.states import owned_states
 from llmplan.engine.units import GIB
@@ -16,8 +16,8 @@ def _product(count: float, each: float, shards: float) -> str:
     )
 
 
-def _state_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
-    zero, held, each = prediction.layout.zero, prediction.memory.worst.share, prediction.memory.worst.per_param
+def _state_formulas(job: Job, zero: int, worst: StagePeak) -> dict[str, list[str]]:
+    held, each = worst.share, worst.per_param
     weight_bytes = owned_states(held, each, 0).weights
     shards = held.trained / held.trained_shard if held.trained_shard else 1
     weight_shards = weight_bytes / owned_states(held, each, zero).weights
@@ -42,8 +42,8 @@ def _state_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
     }
 
 
-def _working_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
-    layout, memory, worst = prediction.layout, prediction.memory, prediction.memory.worst
+def _working_formulas(job: Job, prediction: Prediction, worst: StagePeak) -> dict[str, list[str]]:
+    layout, memory = prediction.layout, prediction.memory
     held = worst.activations
     tokens, layers, parts = f"{held.tokens:,.0f} tokens", max(1, worst.stage.layers), memory.parts_gib
     saved_gib = held.tokens * held.kept_per_token * held.in_flight / GIB
@@ -77,10 +77,27 @@ def _working_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
     }
 
 
+def _post_training_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
+    resident = dict.fromkeys(phase.model for phase in job.passes if phase.holding == "resident")
+    formulas = {"other_models": [f"The {model} stays on the card between its own phases." for model in resident]}
+    if (engine := prediction.memory.engine) is None:
+        return formulas
+    share = f"The engine takes {fmt.percent(engine.share)} of the card, which rollout_memory sets."
+    return formulas | {
+        "weights": [f"The engine's copy of the model ÷ rollout_tp {prediction.layout.rollout_tp}."],
+        "activations": ["The engine's working space, its graphs and the runtime."],
+        "engine": [f"Under {job.recipe.framework.name} the engine stays on the card during the update.", share],
+        "cache": [share, f"Its weights and working space leave {engine.cache_bytes / GIB:.2f} GiB for the cache."],
+    }
+
+
 def memory_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
     memory = prediction.memory
-    formulas = _state_formulas(job, prediction) | _working_formulas(job, prediction)
+    formulas = _post_training_formulas(job, prediction)
+    if memory.worst and not memory.is_generating:
+        formulas |= _state_formulas(job, prediction.layout.zero, memory.worst)
+        formulas |= _working_formulas(job, prediction, memory.worst)
     return {
-        part: [*lines, f"At {memory.moment}, the worst moment: {memory.parts_gib[part]:.2f} GiB."]
-        for part, lines in formulas.items()
+        part: [*formulas.get(part, ()), f"At {memory.moment}, the worst moment: {gib:.2f} GiB."]
+        for part, gib in memory.parts_gib.items()
     }

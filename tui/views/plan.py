@@ -2,27 +2,45 @@
 
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan
+from llmplan.engine.questions.placement import placements_side_by_side
 from llmplan.engine.questions.remedies import methods_side_by_side, remedies
 from llmplan.engine.questions.speedups import speedups
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Block, Heading, Text, facts, notes
+from llmplan.tui.views.evidence import evidence_view
 from llmplan.tui.views.fields import understood
 from llmplan.tui.views.memory import memory_view
 from llmplan.tui.views.money.cost import calendar_view
-from llmplan.tui.views.speed import evidence_view, step_view
+from llmplan.tui.views.speed import step_view
 from llmplan.tui.views.speedups import speedups_view
+from llmplan.tui.views.timeline import placements_view, timeline_view
 
 _SWITCHES = ("flash_attention", "compiled", "fused_loss", "fused_kernels", "cuda_graphs", "offload_activations")
 
 
 def recipe_text(job: Job) -> str:
-    recipe = job.recipe
+    recipe, objective = job.recipe, job.objective
+    if not objective.trains:
+        return f"generation alone, {'4-bit weights' if recipe.method == 'qlora' else recipe.precision}"
     method = f"{recipe.method} (rank {recipe.lora_rank}, {recipe.lora_targets})" if recipe.is_lora else "full training"
     switches = [name.replace("_", " ") for name in _SWITCHES if getattr(recipe, name)]
     if job.counts.is_sparse:
         switches += [f"{recipe.routing} routing", recipe.expert_dispatch]
     offload = [f"offload {recipe.offload}"] * (recipe.offload != "none")
-    return ", ".join([recipe.framework.name, method, recipe.precision, recipe.optimizer, *switches, *offload])
+    aims = [] if objective.name == "train" else [objective.name]
+    aims += [f"from {objective.teacher.name}"] if objective.teacher else []
+    aims += ["with a reference"] if objective.reference else []
+    return ", ".join(
+        [
+            *filter(None, [" ".join(aims)]),
+            recipe.framework.name,
+            method,
+            recipe.precision,
+            recipe.optimizer,
+            *switches,
+            *offload,
+        ]
+    )
 
 
 def plan_view(planned: Plan, title: str) -> list[Block]:
@@ -45,6 +63,8 @@ def plan_view(planned: Plan, title: str) -> list[Block]:
     methods = methods_side_by_side(job) if job.recipe.is_lora or job.scenario.examples else {}
     return [
         *blocks,
+        *timeline_view(planned),
+        *placements_view(planned, placements_side_by_side(planned)),
         *memory_view(planned, remedies(planned), methods),
         *step_view(job, prediction),
         *speedups_view(speedups(planned)),

@@ -23,15 +23,18 @@ def layout_record(prediction: Prediction, min_gpus: int | None) -> Record:
     layout, memory, speed = prediction.layout, prediction.memory, prediction.speed
     return {
         "layout": picked(
-            layout, "tp pp cp ep vpp dp zero micro_batch recompute shard_size accumulation sequence_parallel"
+            layout,
+            "tp pp cp ep vpp dp zero micro_batch recompute shard_size accumulation sequence_parallel "
+            "rollout_gpus rollout_tp",
         ),
         "memory": {
             **picked(memory, "allocated_gib reserved_gib peak_gib capacity_gib parts_gib verdict host_gib_per_node"),
+            "phases_gib": memory.phases_gib,
             "min_gpus": min_gpus,
             "checkpoint_gb": memory.checkpoint_bytes / GB,
         },
         "speed": {
-            **picked(speed, "tokens_per_s_per_gpu low high mfu step_s hfu causes_s bottleneck"),
+            **picked(speed, "tokens_per_s_per_gpu low high mfu step_s hfu causes_s phases_s bottleneck site_runs"),
             "evidence": speed.evidence.level,
         },
     }
@@ -60,6 +63,7 @@ def plan_record(planned: Plan) -> Record:
         "data": picked(job.data, "tokens steps seq_len global_batch"),
         "cluster": {"gpu": job.cluster.gpu.id, **picked(job.cluster, "gpus gpus_per_node nodes")},
         "training": {
+            "objective": job.objective.name,
             "framework": job.recipe.framework.name,
             **picked(job.recipe, "method precision optimizer offload"),
         },

@@ -2,24 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 
-from llmplan.catalogs.builtin import builtin_catalog
-from llmplan.catalogs.runs import shipped_campaigns, shipped_runs
 from llmplan.engine import formatting as fmt
-from llmplan.engine.jobs.job import Job, resolve
-from llmplan.engine.jobs.layout import SEARCHED_KEYS
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
 from llmplan.engine.planning import Layouts, Plan, pinned_to
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.questions.runs import Run, nearest_campaigns, nearest_runs
 from llmplan.engine.search.searcher import NEAR_TIE
 from llmplan.engine.speed.throughput import CAUSES
-from llmplan.engine.units import HOUR_S
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import (
     Apply,
     Block,
-    Explain,
     Heading,
     Plot,
     Row,
@@ -34,7 +28,7 @@ from llmplan.tui.views.blocks import (
 
 _EVIDENCE = {
     "good": "Meant to hold 80% of real runs.",
-    "thin": "Meant to hold 80% of real runs; fewer than three labs have timed {}.",
+    "thin": "Meant to hold 80% of real runs; few labs have timed {}.",
     "none": "A guess: there is no measured run for {}.",
 }
 
@@ -43,7 +37,14 @@ def step_view(job: Job, prediction: Prediction) -> list[Block]:
     speed = prediction.speed
     causes = sorted(speed.causes_s.items(), key=lambda cause: -cause[1])
     rows = [
-        Row([CAUSES[cause], f"{seconds:.3g}", fmt.percent(share), Span("█" * round(30 * share), "cyan")])
+        Row(
+            [
+                CAUSES[cause],
+                f"{seconds:.3g}" if seconds < 1000 else f"{seconds:,.0f}",
+                fmt.percent(share),
+                Span("█" * round(30 * share), "cyan"),
+            ]
+        )
         for cause, seconds in causes
         if (share := seconds / speed.step_s) >= 0.001
     ]
@@ -53,7 +54,10 @@ def step_view(job: Job, prediction: Prediction) -> list[Block]:
     else:
         corrected = f", with speed_factor {speed.factor:g}" * bool(job.scenario.speed_factor)
         rate += f" ({fmt.figure(speed.low)}–{fmt.figure(speed.high)}){corrected}. "
-        rate += _EVIDENCE[speed.evidence.level].format(speed.evidence.subject)
+        if speed.site:
+            rate += f"Corrected by {fmt.counted(speed.site_runs, 'run')} measured here."
+        else:
+            rate += _EVIDENCE[speed.evidence.level].format(speed.evidence.subject)
     return [
         Heading(f"One step: {fmt.duration(speed.step_s)}"),
         Table(columns("<Cause", "Seconds", "Share", "<?"), rows),
@@ -64,7 +68,7 @@ def step_view(job: Job, prediction: Prediction) -> list[Block]:
                 "Bottleneck",
                 CAUSES[speed.bottleneck] + ", beyond the useful arithmetic" * (speed.bottleneck != causes[0][0]),
             ),
-            ("Batch", f"{headline.batch_text(job, prediction)}; {job.data.steps:,} steps"),
+            ("Batch", f"{headline.batch_text(job, prediction)}; {fmt.counted(job.data.steps, 'step')}"),
         ),
     ]
 
@@ -123,7 +127,7 @@ def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
             f"The nearest count that fits is {planned.min_gpus:,} GPUs." if planned.min_gpus else "No GPU count fits."
         )
         blocks.append(say(f"Nothing fits; this layout needs the least memory. {fewest}", "warn"))
-    if pins := [key for key in SEARCHED_KEYS if job.scenario.has(key)]:
+    if pins := [key for key in (*SEARCHED_KEYS, *ROLLOUT_KEYS) if job.scenario.has(key)]:
         blocks.append(
             say(f"Unset {fmt.listed(pins, 'and')}, to search more widely.", "dim", Apply(dict.fromkeys(pins)))
         )
@@ -170,48 +174,4 @@ def scaling_view(plans: Sequence[Plan]) -> list[Block]:
         Heading("Scaling, with the same global batch"),
         Plot(series, "GPUs", "% of the best", ticks),
         scaling_table(plans),
-    ]
-
-
-@cache
-def _published() -> list[tuple[Run, Job]]:
-    return [(run, resolve(run.scenario, builtin_catalog())) for run in shipped_runs() if run.scored_speed]
-
-
-def evidence_view(job: Job) -> list[Block]:
-    rows = [
-        Row(
-            [
-                f"{run.source} {run.year}",
-                fmt.compact(other.params),
-                other.cluster.label,
-                f"{other.recipe.precision}, {other.data.seq_len:,}",
-                fmt.figure(run.scored_speed or 0),
-            ],
-            Explain(run.label, [run.source_ref]),
-        )
-        for run, other in nearest_runs(job, _published())
-    ]
-    rows += [
-        Row(
-            [
-                f"{campaign.name}, whole",
-                fmt.compact(campaign.active_params),
-                job.catalog.gpus[campaign.gpu].label,
-                f"{fmt.compact(campaign.tokens)} tokens",
-                fmt.figure(campaign.tokens / campaign.gpu_hours / HOUR_S),
-            ],
-            Explain(
-                campaign.name,
-                [
-                    f"{campaign.gpu_hours:,.0f} GPU-hours, with restarts and later stages.",
-                    campaign.source_ref,
-                ],
-            ),
-        )
-        for campaign in nearest_campaigns(job, shipped_campaigns())
-    ]
-    return [
-        Heading("The nearest published runs and campaigns"),
-        Table(columns("<Source", "Size", "<GPUs", "<Setting?", "tok/s/GPU"), rows),
     ]

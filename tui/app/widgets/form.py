@@ -34,12 +34,13 @@ class Form(Lines):
         """A folded panel still shows the keys that are set, so no input is ever hidden."""
         entries = []
         at_fault = document.problem.key if document.problem else None
+        unfolded = self._unfolded | ({"Objective"} if document.job.objective.name != "train" else set())
         for panel, keys in _KEYS_OF.items():
             entries += [] if panel in ALWAYS_OPEN else [Entry(panel)]
             shown = (
                 key
                 for key in keys
-                if (panel in self._unfolded and applies(document.job, key))
+                if (panel in unfolded and applies(document.job, key))
                 or key in document.texts
                 or key in (self.cursor.key, at_fault)
             )

@@ -88,7 +88,7 @@ def calendar_view(prediction: Prediction) -> list[Block]:
         facts(
             ("Useful", useful + f", in {time.jobs:,} jobs" * (time.jobs > 1)),
             ("Failures", f"one every {fmt.duration(reliability.mtbf_s)}"),
-            ("Checkpoints", f"{saving}; {fmt.size(reliability.storage_bytes)} kept"),
+            ("Checkpoints", f"{saving}; {fmt.size(reliability.storage_bytes)} kept" if reliability.write_s else "none"),
         ),
     ]
 

@@ -1,0 +1,32 @@
+"""The error for a placement of the engines that is not legal."""
+
+from collections.abc import Sequence
+
+from llmplan.engine.errors import InputError
+from llmplan.engine.formatting import listed
+from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.jobs.data import divisors
+from llmplan.engine.jobs.legality import broken_rule, rule_text
+from llmplan.engine.operations.base import Divides
+
+
+def trainers_pins(pins: Scenario) -> Scenario:
+    """With only the GPUs that train, as the layout's keys are of those."""
+    return pins.changed(gpus=pins.gpus - pins.rollout_gpus) if pins.generates and pins.rollout_gpus else pins
+
+
+def check_rollout_pins(pins: Scenario, rules: Sequence[Divides]) -> None:
+    own_gpus = 0 if pins.objective == "generate" else pins.rollout_gpus or 0
+    if own_gpus >= pins.gpus:
+        raise InputError(
+            f"{own_gpus:,} leaves none of the {pins.gpus:,} GPUs to train; gpus counts both", "rollout_gpus"
+        )
+    if (tp := pins.rollout_tp) is None:
+        return
+    gpus, binding = own_gpus or pins.gpus, [rule for rule in rules if rule.binds_pins]
+    legal = [n for n in divisors(gpus) if not broken_rule(binding, {"tp": n})]
+    if tp not in legal:
+        rule = broken_rule(binding, {"tp": tp})
+        reason = rule_text(rule) if rule else f"must divide {'rollout_gpus' if own_gpus else 'gpus'} ({gpus:,})"
+        nearest = [n for n in legal if n < tp][-1:] + [n for n in legal if n > tp][:1]
+        raise InputError(f"{tp} {reason}; try {listed(nearest)}", "rollout_tp")

@@ -1,0 +1,34 @@
+"""Whether GPUs that only generate would pay, and how many."""
+
+from typing import NamedTuple
+
+from llmplan.engine.planning import Plan, plan_changed
+from llmplan.engine.prediction import Prediction
+from llmplan.engine.search.placements import rollout_gpu_counts
+
+
+class Placement(NamedTuple):
+    changes: dict[str, object]
+    prediction: Prediction
+
+
+def _placement(planned: Plan, rollout_gpus: int, *, asynchronous: bool) -> Placement | None:
+    changes: dict[str, object] = {"rollout_gpus": rollout_gpus, "asynchronous": asynchronous}
+    other = plan_changed(planned.job, **changes)
+    return Placement(changes, other.fitting) if other and other.fitting else None
+
+
+def _seconds(placement: Placement) -> float:
+    return placement.prediction.time.seconds
+
+
+def placements_side_by_side(planned: Plan) -> list[Placement]:
+    """Shared GPUs, the best split that takes turns, and every split that overlaps."""
+    job = planned.job
+    if not job.objective.responses or not job.objective.trains:
+        return []
+    counts = [count for count in rollout_gpu_counts(job.changed(rollout_gpus=None)) if count]
+    in_turn = filter(None, (_placement(planned, count, asynchronous=False) for count in counts))
+    overlapped = (_placement(planned, count, asynchronous=True) for count in counts)
+    found = (_placement(planned, 0, asynchronous=False), min(in_turn, key=_seconds, default=None), *overlapped)
+    return list(filter(None, found)) if counts else []
