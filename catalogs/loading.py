@@ -12,6 +12,7 @@ from llmplan.catalogs.text import decode, in_file, parse_toml, read_bytes, witho
 from llmplan.engine.errors import InputError, did_you_mean, quoted
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.hardware import Gpu
+from llmplan.engine.facts.models import as_models
 from llmplan.engine.facts.site import Site
 from llmplan.engine.inputs.entries import validated
 from llmplan.engine.inputs.names import folded, key_name
@@ -42,7 +43,7 @@ def _fields(value: object, where: str) -> Table:
     if len(fields) < len(table):
         raise InputError("a key is given twice", where)
     for key, item in fields.items():
-        if isinstance(item, dict) and key not in ("blocks", "towers"):
+        if isinstance(item, dict) and key not in ("blocks", "towers", "settings"):
             raise InputError(f'a name with a dot needs quotes, as in [models."llama-3.1-8b"]; see {quoted(key)}', where)
     return fields
 
@@ -100,9 +101,10 @@ def _with_document(catalog: Catalog, document: Table) -> Catalog:
     for name, value in sections["gpus"].items():
         catalog = _with_gpu(catalog, name, _fields(value, f"gpus.{name}"))
     for name, value in sections["models"].items():
-        fields, name = _fields(value, f"models.{name}"), _existing(name, catalog.models.values())
+        fields = _fields(value, f"models.{name}")
+        name = _existing(name, (catalog.models[key] for key in catalog.models_named(name)))
         base = catalog.model(str(fields.pop("base"))) if "base" in fields else catalog.models.get(name)
-        catalog = replace(catalog, models={**catalog.models, name: model_entry(name, fields, base)})
+        catalog = replace(catalog, models=as_models(catalog.models).with_model(model_entry(name, fields, base)))
     gres, partitions = (
         {name.lower(): catalog.gpu(str(gpu)).id for name, gpu in sections[section].items()}
         for section in ("gres", "partitions")

@@ -8,6 +8,7 @@ from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.model_advice import about_model
 from llmplan.engine.jobs.objective_advice import about_objective, idle_keys
+from llmplan.engine.jobs.targets import target_of
 from llmplan.engine.prediction import Prediction, site_notes
 from llmplan.engine.search.counts import nearest_legal_counts
 from llmplan.engine.search.placements import trainer_of
@@ -70,6 +71,8 @@ def _beyond_framework(job: Job) -> Iterator[str]:
         lacks.append("QLoRA")
     if lacks:
         yield f"{framework.name} doesn't usually offer {fmt.listed(lacks)}; it is estimated all the same."
+    elif scenario.objective == "train" and (obstacle := (target := target_of(job)).in_job(job)):
+        yield f"The export for {target.label} can't express {obstacle.what}."
 
 
 def _about_data(job: Job) -> Iterator[str]:

@@ -182,7 +182,7 @@ def resolve(scenario: Scenario, catalog: Catalog) -> Job:
     partition = chosen_partition(scenario, catalog)
     gpu = catalog.gpu(((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu)
     architecture, counts = architecture_of(model.shape), count_params(model.shape)
-    recipe = recipe_of(scenario, catalog, gpu, architecture.kinds)
+    recipe = recipe_of(scenario, catalog, gpu, model)
     objective = objective_of(scenario, catalog, model, recipe)
     data = _data(scenario, objective, recipe, model.shape, counts, scenario.gpus)
     phases = phases_of(scenario, architecture, objective, recipe, data)
