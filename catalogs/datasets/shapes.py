@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError, quoted
+from llmplan.engine.questions.data_set import PROMPTS_ALONE
 
 # What a chat template puts around a message. ChatML and Llama 3 both use five tokens.
 TEMPLATE_TOKENS_PER_TURN = 5
@@ -56,7 +57,7 @@ SHAPES = (
     ),
     Shape("text", ("text",), is_chat=False),
     Shape("text", ("content",), is_chat=False),
-    Shape("prompts alone", ("prompt",), _CONTEXT),
+    Shape(PROMPTS_ALONE, ("prompt",), _CONTEXT),
 )
 _TEXT_OF_A_TURN = ("content", "value", "text", "reasoning_content", "tool_calls")
 _MEDIA_COLUMNS = frozenset(("image", "images", "video", "videos", "audio", "audios"))

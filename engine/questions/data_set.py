@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from llmplan.engine.inputs.scenario import Scenario
 
+PROMPTS_ALONE = "prompts alone"  # a shape
 _SHORTEST_BIN = 16
 
 
@@ -76,4 +77,6 @@ class DataSet(NamedTuple):
     def keys_for(self, scenario: Scenario, most_examples: int | None = None) -> dict[str, object]:
         """A number of steps stands, as it does in every trainer, however many examples there are."""
         count = {} if scenario.has("steps") else {"examples": min(self.examples, most_examples or self.examples)}
+        if scenario.generates:  # the answers in the file are not what will be generated
+            return {**count, "prompt_tokens": round(self.mean, 1)} if self.shapes == (PROMPTS_ALONE,) else {**count}
         return {**count, "tokens_per_example": round(self.mean, 1), "longest_example": self.longest}

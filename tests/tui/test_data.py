@@ -63,3 +63,12 @@ def test_the_app_asks_for_the_columns_of_an_unknown_shape():
         await wait_for(keys, "1 (src + tgt)")
 
     drive(app_with(), script)
+
+
+@pytest.mark.parametrize(
+    ("row", "keys"), [({"prompt": "a"}, {"prompt_tokens"}), ({"prompt": "a", "answer": "b"}, set())]
+)
+def test_a_run_that_generates_takes_only_the_lengths_of_prompts(llmplan, row, keys):
+    Path("rl.jsonl").write_text(json.dumps(row))
+    assert llmplan("data rl.jsonl --objective grpo --save rl.toml").status == 0
+    assert set(tomllib.loads(Path("rl.toml").read_text())) == {"format", "objective", "examples", *keys}

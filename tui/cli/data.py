@@ -24,7 +24,7 @@ def _save(path: Path, data: DataSet, planned: Scenario, folder: Path, most_examp
     scenario = old.scenario if old else with_model_moved(planned, folder, path.parent)
     keys = data.keys_for(scenario, most_examples)
     save_scenario(path, scenario.changed(**keys), old)
-    tell(f"Saved {changes_text(keys)} in {path}.")
+    tell(f"Saved {changes_text(keys) or 'no new keys'} in {path}.")
 
 
 def run_data(arguments: Namespace) -> None:
@@ -48,5 +48,5 @@ def run_data(arguments: Namespace) -> None:
             tell(f"Note: {warning}")
     if save:
         _save(Path(save), data, job.scenario, folder, most_examples)
-    elif not arguments.format:
+    elif keys and not arguments.format:
         tell(f"Add --save SCENARIO to keep {changes_text(keys)}.")

@@ -31,6 +31,9 @@ def measured_keys(paths: Sequence[Path], job: Job, folder: Path, most_examples: 
     """For a command that is about something else, so what was found goes to stderr."""
     data = measured(paths, counter_for(job.scenario.model, folder))
     keys = data.keys_for(job.scenario, most_examples)
-    for note in (f"Measured {listed(paths, 'and')}: {changes_text(keys)}.", *data_warnings(data)):
+    for note in (
+        f"Measured {listed(paths, 'and')}: {changes_text(keys) or 'nothing that this run uses'}.",
+        *data_warnings(data),
+    ):
         tell(f"Note: {note}")
     return keys

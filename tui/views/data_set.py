@@ -99,13 +99,13 @@ def _times(job: Job) -> list[Block]:
 
 def data_view(data: DataSet, job: Job) -> list[Block]:
     """`job` has this data's keys. It is planned packed and not, so this is not for the keys' thread."""
-    is_planned = job.scenario.has("model", "params")
-    return [
+    lengths: list[Block] = [
         _summary(data, job.data.seq_len),
         *notes(data_warnings(data)),
         Heading("Lengths, in tokens"),
         _histogram(data, job.data.seq_len),
-        Heading("Packing"),
-        _padding(data, job),
-        *(_times(job) if is_planned else []),
     ]
+    if job.scenario.generates:
+        return [*lengths, aside("This run generates its responses, so it takes only the lengths of prompts alone.")]
+    times = _times(job) if job.scenario.has("model", "params") else []
+    return [*lengths, Heading("Packing"), _padding(data, job), *times]

@@ -19,7 +19,8 @@ _SETTLED_BY = {
 
 
 def still_missing(imported: Imported, scenario: Scenario) -> list[str]:
-    return [key for key in imported.missing if not scenario.has(key, *_SETTLED_BY.get(key, ()))]
+    unused = ("tokens_per_example",) if scenario.generates else ()
+    return [key for key in imported.missing if key not in unused and not scenario.has(key, *_SETTLED_BY.get(key, ()))]
 
 
 def gaps(imported: Imported, job: Job) -> list[str]:

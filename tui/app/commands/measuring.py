@@ -61,7 +61,7 @@ class Measuring(Group):
         except InputError as error:
             return Viewer(_names(paths), [say(str(error), "bad")])
         use = partial(self._apply, keys)
-        return Viewer(_names(paths), blocks, {"enter": ("use these lengths", use)})
+        return Viewer(_names(paths), blocks, {"enter": ("use these lengths", use)} if keys else None)
 
     def _measure(self, paths: Sequence[Path], columns: tuple[str, ...] = ()) -> None:
         job, waiting = self.job, Waiting(f"Measuring {_names(paths)}", progress_bar(0, 100))
