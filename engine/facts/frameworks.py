@@ -25,7 +25,6 @@ class Framework(NamedTuple):
     pads_for_cp: bool = False  # so cp need not divide the sequence
     balances_stages: bool = False  # it splits the pipeline by work, counting the output layer
     tp_splits_kv_heads: bool = False  # tp can't exceed the KV heads
-    ties_across_stages: bool = True
     # cp and ep are carved out of the GPUs that share the states, and a pipeline must be kept full.
     single_mesh: bool = False
     selective: Literal["core", "products", "layers"] | None = None  # see operations/recomputation.py
@@ -76,6 +75,7 @@ class Framework(NamedTuple):
     keeps_reference_for: tuple[str, ...] = ("dpo", "grpo", "ppo")
     swaps_reference: bool = False  # in from host RAM, in the place of the policy's own weights
     holds_reward_model: bool = True  # for ppo; otherwise rewards come from rules
+    distils_top_logits: bool = True  # otherwise the loss works on both models' whole vocabularies
     ppo_epochs: int = 1
     removes_padding: bool = True  # from generated text and from pairs
     offers_rollout_gpus: bool = True

@@ -156,6 +156,9 @@ class Keys(BaseModel):
     fused_kernels: Annotated[bool | None, Key("Training", FLAG,
         "Fused norms, rotary and activations: Liger, apex or Transformer Engine.", _OF_FRAMEWORK)] = None
     fp32_logits: Annotated[bool, Key("Training", FLAG, "An unfused loss casts the logits to FP32.")] = True
+    fp32_embeddings: Annotated[bool | None, Key("Training", FLAG,
+        "Under qlora, raise the embeddings, the norms and so the stream to FP32, as peft's k-bit preparation does.",
+        "true for hf and deepspeed")] = None
     cuda_graphs: Annotated[bool, Key("Training", FLAG,
         "Replay recorded kernels, so that the CPU doesn't launch each one. Where text is generated, it is the "
         "engine's switch, and on unless set.")] = False

@@ -33,6 +33,7 @@ _OF_TRAINING = (
     "fused_loss",
     "fused_kernels",
     "fp32_logits",
+    "fp32_embeddings",
     "sync_each_batch",
     "routing",
     "expert_dispatch",
@@ -97,6 +98,8 @@ def about_objective(job: Job) -> Iterator[str]:
     if objective.name == "ppo":
         models = "critic and the reward model are" if job.recipe.framework.holds_reward_model else "critic is"
         yield f"The {models} taken to be the policy's size."
+    if objective.name in ("dpo", "grpo") and job.recipe.framework.launcher == "trainer" and not job.recipe.fused_loss:
+        yield "Whole logits are counted, as TRL 1.9 keeps them. TRL 1.20 works in chunks: for that, set fused_loss."
     yield from _about_generation(job)
     if objective.trains and not scenario.has("tokens", "tokens_per_param", "examples", "steps"):
         yield f"{job.data.steps:,} steps are assumed; set steps or examples."

@@ -13,10 +13,10 @@ from llmplan.engine.jobs.recipe import Recipe
 from llmplan.engine.model.architecture import Architecture, architecture_of
 from llmplan.engine.model.shape import Shape
 
-# A loss's logits at their peak, over plain cross-entropy's. checks/test_trl.py holds these to TRL's trainers.
-SCORING_LOGITS = 0.5
-DPO_LOGITS = 1.0
-DISTILLING_LOGITS = 3.0
+# A loss's logits at their peak, over plain cross-entropy's. checks/test_trl.py holds the last two to TRL 1.9.
+SCORING_LOGITS = 0.5  # 16-bit logits and one FP32 copy
+DPO_LOGITS = 4 / 3
+DISTILLING_LOGITS = 5.5
 
 
 def _scoring(architecture: Architecture, mode: Mode, images: Images, model: str, holding: Holding) -> Phase:
@@ -55,7 +55,8 @@ def _phases(
     if objective.teacher:
         phases.append(teacher := _teacher(objective.teacher.shape, mode, framework))
         tp_rules = tuple(rule for rule in teacher.rules if rule.axes == ("tp",))
-        update = replace(update, logit_share=DISTILLING_LOGITS, other_rules=tp_rules)
+        logit_share = 1 if framework.distils_top_logits else DISTILLING_LOGITS
+        update = replace(update, logit_share=logit_share, other_rules=tp_rules)
     if objective.name == "dpo":
         update = replace(update, logit_share=DPO_LOGITS)
     if objective.name == "ppo":  # the critic and the reward model are taken to be the policy's size

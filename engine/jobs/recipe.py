@@ -31,6 +31,7 @@ class Recipe(NamedTuple):
     fused_loss: bool
     fused_kernels: bool
     fp32_logits: bool
+    fp32_embeddings: bool
     cuda_graphs: bool
     routing: str
     expert_dispatch: str
@@ -122,6 +123,7 @@ def recipe_of(scenario: Scenario, catalog: Catalog, gpu: Gpu, model: Model) -> R
     left_alone = {
         "compiled": framework.compiles,
         "fused_loss": framework.fuses_loss,
+        "fp32_embeddings": framework.upcasts_for_qlora,
         "fused_kernels": framework.fused_kernels,
         # Where the planner chooses the sharding, its export turns this on.
         "sync_each_batch": framework.syncs_each_batch or scenario.zero is None,

@@ -92,7 +92,7 @@ class PhaseMemory:
             return False
         if recipe.method == "qlora":
             is_sharded = zero >= per_param.weights_shard_from
-            return recipe.framework.upcasts_for_qlora and recipe.value_bytes < FP32_BYTES and not is_sharded
+            return recipe.fp32_embeddings and recipe.value_bytes < FP32_BYTES and not is_sharded
         return recipe.is_mixed and not recipe.is_lora and zero < 2 and per_param.style == "torch"
 
     def _activations(self, layout: Layout, stage: Stage, autocast: bool) -> Activations:

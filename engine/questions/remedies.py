@@ -64,6 +64,8 @@ def _options(planned: Plan) -> Iterator[tuple[int, list[dict[str, object]]]]:
     if planned.min_gpus:
         fewest = max(planned.min_gpus, whole_nodes(job.cluster.gpus + 1, job.cluster.gpus_per_node))
         yield MORE_HARDWARE, [{"gpus": planned.min_gpus}, {"gpus": fewest}, {"gpus": 2 * job.cluster.gpus}]
+    if recipe.method == "qlora" and recipe.fp32_embeddings:
+        yield OTHER_NUMERICS, [{"fp32_embeddings": False}]
     if recipe.optimizer == "adamw" and not recipe.is_lora:
         yield OTHER_NUMERICS, [{"optimizer": "adamw-8bit"}, {"optimizer": "paged-adamw-8bit"}]
     yield OTHER_NUMERICS, [{"precision": "bf16" if recipe.precision in ("fp32", "tf32") else "pure-bf16"}]

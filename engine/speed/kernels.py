@@ -40,7 +40,8 @@ class Rates:
         self.bytes_per_s = gpu.memory_bandwidth_gb_s * GB
         fuses_casts = self.recipe.framework.fuses_fp8_casts
         self._fp8_cast_bytes = constants.fp8_cast_bytes if fuses_casts else constants.fp8_cast_bytes_stock
-        fuses_routing = self.recipe.fused_kernels or self.recipe.expert_dispatch == "deepep"
+        has_ep = job.scenario.ep != 1 and (job.scenario.ep or "ep" in self.recipe.framework.axes)
+        fuses_routing = self.recipe.fused_kernels or (has_ep and self.recipe.expert_dispatch == "deepep")
         self._passes = {
             "fused": constants.elementwise_passes,
             "eager": constants.eager_passes,

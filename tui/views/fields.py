@@ -62,6 +62,7 @@ def applies(job: Job, key: str) -> bool:
         (("lora_experts",), recipe.is_lora and job.counts.is_sparse),
         (("routing", "expert_dispatch"), job.counts.is_sparse),
         (("padding",), job.data.filling != "packed"),
+        (("fp32_embeddings",), recipe.method == "qlora"),
         (("fp32_logits",), not recipe.fused_loss),
     )
     return key not in idle_keys(job) and all(holds for keys, holds in conditions if key in keys)
