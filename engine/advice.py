@@ -28,7 +28,7 @@ _KEYS_OF_EXPERTS = (
     "expert_dispatch",
     "lora_experts",
 )
-_BATCH_BOUND_SHARE = 0.1  # of a step, from which the default batch is worth a word
+_BATCH_BOUND_SHARE = 0.05  # of a step, from which the default batch is worth a word
 
 
 def _without_effect(job: Job) -> Iterator[str]:

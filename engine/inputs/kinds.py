@@ -40,7 +40,9 @@ class Kind:
     def text(self, value: object) -> str:
         """The value as it would be typed."""
         written = self.write(value)
-        return str(written).lower() if isinstance(written, bool) else str(written).removesuffix(".0")
+        if isinstance(written, bool):
+            return str(written).lower()
+        return written if isinstance(written, str) else str(written).removesuffix(".0")
 
 
 class BatchTokens(NamedTuple):
