@@ -59,7 +59,8 @@ def _rollout(sizes: Values) -> Rollout | None:
     if "generate_s" not in sizes:
         return None
     phases_s = {phase: sizes[f"{phase}_s"] for phase in _PHASES if f"{phase}_s" in sizes}
-    return Rollout(phases_s, sizes.get("response_tokens"), sizes.get("prompt_tokens"))
+    response, prompt, tokens = (sizes.get(name) for name in ("response_tokens", "prompt_tokens", "step_tokens"))
+    return Rollout(phases_s, response, prompt, tokens / (response + prompt) if tokens and response and prompt else None)
 
 
 def _step_s(sizes: Values) -> float | None:

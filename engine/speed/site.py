@@ -66,7 +66,7 @@ class Correction(NamedTuple):
 
 def stack_of(job: Job) -> Stack:
     gpu, recipe = job.cluster.gpu, job.recipe
-    software = (recipe.framework.name, job.counts.is_sparse, len(job.phases))
+    software = (recipe.framework.name, job.counts.is_sparse, job.objective.name)
     architecture = gpu.id if gpu.architecture == "other" else gpu.architecture
     workload = (job.counts.total, job.data.seq_len)
     return Stack(architecture, gpu.id, software, (*software, *recipe[1:]), recipe.method, workload)
@@ -187,7 +187,7 @@ def log_memory_ratio(stack: Stack, residuals: Sequence[Residual]) -> tuple[float
 
 def memory_factor(job: Job) -> tuple[float, int]:
     """With the number of runs behind it. It is the same for every layout and GPU count, so the search can use it."""
-    if not job.catalog.site_runs.runs:
+    if not job.catalog.site_runs.runs or job.objective.responses:  # an engine takes a set share of the card
         return 1, 0
     ratio, count = log_memory_ratio(stack_of(job), [each for _, each in _residuals(job)])
     return math.exp(ratio), count

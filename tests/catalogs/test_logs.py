@@ -81,7 +81,8 @@ def test_each_format_gives_the_step_time_and_the_loss(name):
     measurement = measured("starting up\n" + written(LINES[name]))
     progress, history = progress_of(job(**KEYS), measurement), measurement.history
     assert (history.series.format, progress.pace.step_s) == (name, pytest.approx(4, rel=0.005))
-    assert (history.events, progress.settings.contradictions, measurement.stall_share < 0.01) == ([], [], True)
+    assert (history.events, measurement.stall_share < 0.01) == ([], True)
+    assert [each.key for each in progress.settings.contradictions] == ["objective"] * (name in ("verl", "NeMo-RL"))
     assert {reading.loss for reading in history.losses} == (set() if name in NO_LOSS else {2.5})
 
 

@@ -254,6 +254,40 @@ def test_unpadded_steps_are_timed_at_their_real_length(llmplan):
     assert record["measured_tokens_per_s_per_gpu"] == pytest.approx(8 * 1500 / 4 / 2.036, rel=0.001)
 
 
+VERL = "".join(
+    f"step:{step} - response_length/mean:900.0 - prompt_length/mean:100.0 - timing_s/gen:60.0 - timing_s/ref:20.0 - "
+    "timing_s/update_actor:110.0 - timing_s/step:200.0 - perf/total_num_tokens:4096000.0 - perf/throughput:2560.0\n"
+    for step in range(1, 9)
+)
+GRPO = "--model qwen2.5-7b --gpus 8 --objective grpo --samples-per-prompt 4 --prompt-tokens 100 --steps 100"
+
+
+def test_the_phases_and_the_response_length_are_set_beside_the_plans(track, llmplan):
+    flags = f"{GRPO} --prompts-per-step 1024 --framework verl"
+    record = track(VERL, flags=f"{flags} --response-tokens 300")
+    assert (record["phases_s"], record["contradictions"]) == ({"generate": 60, "score": 20, "update": 110}, [])
+    assert (record["response_tokens"], record["planned_response_tokens"]) == (900, 300)
+    assert (
+        record["predicted_phases_s"]
+        == llmplan(f"plan {flags} --response-tokens 900 --json").record["speed"]["phases_s"]
+    )
+    assert record["measured_tokens_per_s_per_gpu"] == pytest.approx(2560)
+    assert record["remaining_seconds"] == pytest.approx(92 * 200, rel=0.02)
+    assert "Planned" in llmplan(f"track {flags} --log 0.log").out
+
+
+@pytest.mark.parametrize(
+    ("flags", "key", "value"),
+    [
+        ("--model qwen2.5-7b", "objective", "grpo"),
+        (f"{GRPO} --prompts-per-step 256", "prompts_per_step", 1024),
+        (f"{GRPO} --max-response-tokens 512", "max_response_tokens", None),
+    ],
+)
+def test_the_key_that_a_log_of_rounds_contradicts(track, flags, key, value):
+    assert track(VERL, flags=flags)["contradictions"] == [{"key": key, "value": value}]
+
+
 def test_good_news_is_not_marked_as_a_warning(llmplan):
     out = llmplan(f"track {FLAGS} --step-time {NORMAL_S} --deadline 1y --allocation-gpu-hours 10").out
     assert ("\n  It will meet the deadline" in out, "\n! The allocation will not last" in out) == (True, True)

@@ -16,7 +16,7 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import printable
 from llmplan.engine.questions.tracking.progress import Progress
 from llmplan.engine.questions.tracking.remembering import row_of
-from llmplan.tui.files.atomic import write_atomically
+from llmplan.tui.files.atomic import user_path, write_atomically
 from llmplan.tui.files.logs import Measured
 
 FILE_NAME = "remembered.csv"
@@ -63,8 +63,9 @@ def _plain(text: str) -> str:
 def remember(progress: Progress, measured: Measured, folder: Path) -> Path:
     """`folder` is what the scenario's model is relative to. Remembering a log again updates its row."""
     row, job = row_of(progress), progress.job
-    if "model" in row and job.catalog.outside_models and (model := folder / Path(row["model"]).expanduser()).exists():
-        row["model"] = str(model.resolve())
+    for key in row.keys() & {"model", "teacher"}:
+        if row[key] in job.catalog.outside_models and (model := folder / user_path(row[key])).exists():
+            row[key] = str(model.resolve())
     same_run = [measured.origin or row["tokens_per_s_per_gpu"], *(row[key] for key in row if key not in _MEASURED)]
     about = {
         "id": "run-" + hashlib.sha256(repr(same_run).encode()).hexdigest()[:8],

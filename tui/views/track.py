@@ -134,10 +134,18 @@ def _remedies_view(remedies: Sequence[Remedy]) -> list[Block]:
 def _rollout_view(progress: Progress, history: History) -> list[Block]:
     if (rollout := history.rollout) is None:
         return []
-    rows = [Row([phase.capitalize(), fmt.duration(seconds)]) for phase, seconds in rollout.phases_s.items()]
+    planned_s, planned = progress.prediction.speed.phases_s, progress.given.objective.responses
+    rows = [
+        Row([phase.capitalize(), fmt.duration(seconds), fmt.duration(planned_s[phase])])
+        for phase, seconds in rollout.phases_s.items()
+    ]
     if rollout.response_tokens:
-        rows.append(Row(["Response", f"{fmt.figure(rollout.response_tokens)} tokens"]))
-    return [Heading("A step's phases"), Table(columns("<", "Logged"), rows)]
+        planned_tokens = f"{fmt.figure(planned.response_tokens)} tokens" if planned else ""
+        rows.append(Row(["Response", f"{fmt.figure(rollout.response_tokens)} tokens", planned_tokens]))
+    blocks: list[Block] = [Heading("A step's phases"), Table(columns("<", "Logged", "Planned"), rows)]
+    if progress.job.objective.responses != planned and rollout.response_tokens:
+        blocks.append(aside("The phases are planned at the logged lengths."))
+    return blocks
 
 
 def _events_view(events: Sequence[Event]) -> list[Block]:
@@ -174,6 +182,8 @@ def _plots(history: History, pace: Pace) -> list[Block]:
 def summary_view(progress: Progress, source: str, now: datetime) -> list[Block]:
     job, (verdict, *others) = progress.job, _findings(progress, now)
     batch = f"{progress.batch:,} sequences of {'up to ' * job.data.is_ragged}{job.data.seq_len:,}"
+    if job.objective.responses:
+        batch = f"{job.objective.name}, {job.data.sequences_per_step:,.0f} responses a step"
     lines = [("Taken as", f"{job.model.name} on {job.cluster.label}, {batch}")]
     if progress.pace and progress.outlook:
         lines += [*_speed_facts(progress, progress.pace), *_outlook_facts(progress, progress.outlook, now)]
@@ -218,6 +228,7 @@ def track_line(progress: Progress, now: datetime) -> str:
 def _history_record(progress: Progress, now: datetime) -> Record:
     history = progress.measurement.history
     lost, rollout = (history.lost, history.rollout) if history else (Lost(), None)
+    planned = progress.given.objective.responses
     remedies = ways_to_fit(progress.planned) if progress.is_out_of_memory else []
     return {
         "events": [event._asdict() for event in history.events] if history else [],
@@ -229,6 +240,8 @@ def _history_record(progress: Progress, now: datetime) -> Record:
         "contradictions": [{"key": each.key, "value": each.value} for each in progress.settings.contradictions],
         "remedies": [changes_text(each.changes) for each in remedies],
         "phases_s": dict(rollout.phases_s) if rollout else None,
+        "predicted_phases_s": progress.prediction.speed.phases_s if rollout else None,
+        "planned_response_tokens": planned.response_tokens if planned else None,
         "response_tokens": rollout.response_tokens if rollout else None,
     }
 

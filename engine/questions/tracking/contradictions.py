@@ -1,21 +1,25 @@
 """Where a log and its scenario disagree, and which key is probably wrong."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from llmplan.engine import formatting as fmt
+from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.questions.tracking.measurement import History
+from llmplan.engine.questions.tracking.readings import Rollout
 
 # Logs round to three digits, and a data set's last batch or a dropped example moves the total a little.
 TOLERANCE = 0.05
 _LENGTH_KEYS = ("tokens", "tokens_per_param", "examples", "steps")
+_FRAMEWORK_OF_FORMAT = {"verl": "verl", "NeMo-RL": "nemo-rl"}
 _RATIO_WORDS = {2: "twice", 0.5: "half", 4: "four times", 0.25: "a quarter of"}
 
 
 class Contradiction(NamedTuple):
     key: str
-    value: int | float | None  # that would settle it, if one would
+    value: float | str | None  # that would settle it, if one would
     text: str
 
 
@@ -52,6 +56,11 @@ def has_batch(job: Job) -> bool:
     return job.scenario.has("global_batch", "accumulation")
 
 
+def _has_full_rows(job: Job) -> bool:
+    """Whether a step's tokens are its batch times seq_len."""
+    return job.data.processed_per_step(1) == job.data.global_batch * job.data.seq_len
+
+
 def _logged_gpus(job: Job, stated: Mapping[str, float]) -> int | None:
     if "gpus" in stated:
         return round(stated["gpus"])
@@ -65,7 +74,7 @@ def _logged_gpus(job: Job, stated: Mapping[str, float]) -> int | None:
 def _logged_seq_len(job: Job, stated: Mapping[str, float]) -> int | None:
     if "seq_len" in stated:
         return round(stated["seq_len"])
-    if "batch" in stated and "step_tokens" in stated and not job.data.is_ragged:
+    if "batch" in stated and "step_tokens" in stated and _has_full_rows(job):
         return roundest(stated["step_tokens"] / stated["batch"], 0.03)
     return None
 
@@ -74,7 +83,7 @@ def _logged_batch(job: Job, stated: Mapping[str, float], *, seq_len: int, gpus: 
     if "batch" in stated:
         return round(stated["batch"])
     tokens = stated.get("step_tokens") or stated.get("gpu_step_tokens", 0) * gpus
-    if not tokens or job.data.is_ragged:
+    if not tokens or not _has_full_rows(job):
         return None
     batch = tokens / seq_len
     return roundest(batch, 0.03) if _differ(batch, job.data.global_batch) else job.data.global_batch
@@ -111,18 +120,23 @@ def _of_length(job: Job, total_steps: int, batch: int | None) -> Iterator[Contra
         yield Contradiction("tokens", tokens, f"{seen}: tokens is probably {fmt.compact(tokens)}.")
 
 
+def _logged_prompts(job: Job, rollout: Rollout) -> int | None:
+    responses = job.objective.responses
+    return roundest(rollout.sequences / responses.samples_per_prompt) if rollout.sequences and responses else None
+
+
 def _logged_keys(job: Job, history: History) -> dict[str, int | None]:
     stated = history.stated
     gpus = _logged_gpus(job, stated)
     if history.rollout:  # a step is a round of generation, whose sizes mean other things
-        return {"gpus": gpus}
+        return {"gpus": gpus, "prompts_per_step": _logged_prompts(job, history.rollout)}
     seq_len = _logged_seq_len(job, stated)
     batch = _logged_batch(job, stated, seq_len=seq_len or job.data.seq_len, gpus=gpus or job.cluster.gpus)
     layout = {key: round(stated[key]) for key in ("tp", "pp", "micro_batch") if key in stated}
     return {"gpus": gpus, "seq_len": seq_len, "global_batch": batch, **layout}
 
 
-def settings_of(job: Job, history: History) -> Settings:
+def _of_sizes(job: Job, history: History) -> Settings:
     logged, data = _logged_keys(job, history), job.data
     batch = logged.get("global_batch")
     full_batch = history.stated.get("full_batch", 0)
@@ -144,7 +158,34 @@ def settings_of(job: Job, history: History) -> Settings:
     if batch and not has_batch(job) and (adopted or found):  # the default batch would move with them
         adopted.setdefault("global_batch", batch)
     total_steps, series = history.stated.get("total_steps"), history.series
-    is_comparable = series and not series.total_is_of_epoch and not is_growing and not history.rollout
+    is_comparable = series and not series.total_is_of_epoch and not is_growing
+    if job.scenario.generates:  # where only a round's steps are the plan's
+        is_comparable = bool(history.rollout and job.scenario.steps)
     if total_steps and has_length(job) and is_comparable and "seq_len" not in {*adopted, *(each.key for each in found)}:
         found += _of_length(job, round(total_steps), batch)
     return Settings(adopted, found, is_ramping)
+
+
+def _of_rounds(job: Job, history: History, rollout: Rollout) -> Settings:
+    """Responses change as a policy learns, so the log's lengths replace the scenario's and contradict nothing."""
+    lengths = {"prompt_tokens": rollout.prompt_tokens, "response_tokens": rollout.response_tokens}
+    adopted: dict[str, object] = {key: round(tokens) or 1 for key, tokens in lengths.items() if tokens}
+    if history.series and history.series.format in _FRAMEWORK_OF_FORMAT and not job.scenario.has("framework"):
+        adopted["framework"] = _FRAMEWORK_OF_FORMAT[history.series.format]
+    found = []
+    if not job.scenario.generates:
+        text = "The log is of reinforcement learning, and the scenario is not: objective is probably grpo, or ppo."
+        found.append(Contradiction("objective", "grpo", text))
+        with suppress(InputError):
+            job = job.changed(objective="grpo")
+    responses, mean = job.objective.responses, rollout.response_tokens or 0
+    if responses and mean > responses.max_response_tokens and job.scenario.has("max_response_tokens", "seq_len"):
+        key = "max_response_tokens" if job.scenario.has("max_response_tokens") else "seq_len"
+        text = f"Responses average {mean:,.0f} tokens, above the scenario's cap: {key} is probably wrong."
+        found.append(Contradiction(key, None, text))
+    sizes = _of_sizes(job, history)
+    return Settings(adopted | sizes.adopted, found + sizes.contradictions)
+
+
+def settings_of(job: Job, history: History) -> Settings:
+    return _of_rounds(job, history, rollout) if (rollout := history.rollout) else _of_sizes(job, history)

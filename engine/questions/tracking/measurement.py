@@ -80,11 +80,8 @@ class History(NamedTuple):
         if not rollouts:
             return None
         phases_s = {name: median(each.phases_s.get(name, 0) for each in rollouts) for name in rollouts[-1].phases_s}
-        response, prompt = (
-            median(getattr(each, name) or 0 for each in rollouts) or None
-            for name in ("response_tokens", "prompt_tokens")
-        )
-        return Rollout(phases_s, response, prompt)
+        sizes = (median(getattr(each, name) or 0 for each in rollouts) or None for name in Rollout._fields[1:])
+        return Rollout(phases_s, *sizes)
 
 
 class Measurement(NamedTuple):

@@ -11,11 +11,12 @@ from llmplan.engine.planning import Plan, plan_changed, plan_job
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.questions.tracking import verdicts
 from llmplan.engine.questions.tracking.contradictions import Contradiction, Settings, has_batch, has_length, settings_of
-from llmplan.engine.questions.tracking.measurement import Measurement
+from llmplan.engine.questions.tracking.measurement import History, Measurement
 from llmplan.engine.questions.tracking.outlook import Finding, Outlook, limits, outlook_of
 from llmplan.engine.units import HOUR_S
 
 _COSTLY_STALL_SHARE = 0.05
+_NOTABLE_LENGTH_CHANGE = 0.2
 
 
 class Pace(NamedTuple):
@@ -34,6 +35,7 @@ class PeakMemory(NamedTuple):
 
 class Progress(NamedTuple):
     measurement: Measurement
+    given: Job  # the scenario as it is
     planned: Plan  # with the log's settings, and without speed_factor
     prediction: Prediction
     settings: Settings
@@ -106,6 +108,8 @@ def _as_logged(job: Job, settings: Settings) -> tuple[Plan, Prediction, Settings
 def _pace(progress: Progress) -> Pace | None:
     expected, measurement = progress.prediction.speed, progress.measurement
     expected_s = expected.step_s * progress.batch / progress.job.data.global_batch
+    if measurement.history and not measurement.history.rollout:  # the log counts updates, and the plan rounds of them
+        expected_s /= progress.job.data.updates_per_step
     if measurement.step_s:
         ratio = expected_s / measurement.step_s
     elif measurement.tokens_per_s_per_gpu:
@@ -120,8 +124,17 @@ def _pace(progress: Progress) -> Pace | None:
     )
 
 
-def _remarks(progress: Progress, whole: Job) -> Iterator[str]:
-    history, batch = progress.measurement.history, progress.batch
+def _about_responses(history: History, whole: Job) -> Iterator[str]:
+    logged, planned = history.rollout and history.rollout.response_tokens, whole.objective.responses
+    if logged and planned and abs(logged / planned.response_tokens - 1) > _NOTABLE_LENGTH_CHANGE:
+        yield (
+            f"Responses now average {logged:,.0f} tokens, where the scenario has {planned.response_tokens:,.0f}. "
+            "The time left assumes that they stay so."
+        )
+
+
+def _remarks(progress: Progress) -> Iterator[str]:
+    history, batch, whole = progress.measurement.history, progress.batch, progress.given
     if progress.is_batch_assumed:
         yield f"The batch is taken to be the default, {batch:,}; if it is not, set global_batch."
     if history is None or history.series is None:
@@ -129,6 +142,7 @@ def _remarks(progress: Progress, whole: Job) -> Iterator[str]:
     if "total_steps" not in history.stated and not has_length(whole):
         tokens = fmt.compact(whole.data.tokens)
         yield f"The log has no total, so the run is taken to be {tokens} tokens; if it is not, set tokens or steps."
+    yield from _about_responses(history, whole)
     if progress.settings.is_ramping:
         full = whole.data.global_batch if has_batch(whole) else round(history.stated["full_batch"])
         yield f"The batch of {batch:,} is ramping up to {full:,}; the time left is at the present speed for a token."
@@ -169,7 +183,7 @@ def progress_of(job: Job, measurement: Measurement) -> Progress:
     history = measurement.history
     planned, prediction, settings = _as_logged(job, settings_of(job, history) if history else Settings({}, []))
     own_batch = settings.changes.get("global_batch") or (job if has_batch(job) else planned.job).data.global_batch
-    progress = Progress(measurement, planned, prediction, settings, cast(int, own_batch), "", [])
+    progress = Progress(measurement, job, planned, prediction, settings, cast(int, own_batch), "", [])
     if (pace := _pace(progress)) is None:
         assert history and history.ending, "a measurement has a speed or an ending"
         verdict, text = verdicts.of_ending(history.ending)
@@ -177,7 +191,7 @@ def progress_of(job: Job, measurement: Measurement) -> Progress:
     reliability = prediction.time.reliability
     outlook = outlook_of(job, planned.job, history, pace.step_s, reliability, is_ramping=settings.is_ramping)
     progress = _judged(progress, pace, outlook)
-    return progress._replace(findings=[*progress.findings, *map(Finding, _remarks(progress, job))])
+    return progress._replace(findings=[*progress.findings, *map(Finding, _remarks(progress))])
 
 
 def trusted_pace(progress: Progress) -> Pace:

@@ -15,6 +15,7 @@ class Rollout(NamedTuple):
     phases_s: Mapping[str, float]  # by generate, score, update and sync
     response_tokens: float | None
     prompt_tokens: float | None
+    sequences: float | None
 
 
 class Reading(NamedTuple):
