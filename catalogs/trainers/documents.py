@@ -19,13 +19,17 @@ _PASTED = (
 )
 
 
+def _whole_if_it_is(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def scalar(text: str) -> Any:
     """As Python's own int and float read it, so 300_000 and 5e8 are numbers."""
     if _NUMBER.fullmatch(text):
         with suppress(ValueError):
             return int(text)
         with suppress(ValueError):
-            return float(text)
+            return _whole_if_it_is(float(text))
     return text
 
 
@@ -40,7 +44,7 @@ def _entries(value: object, name: str, depth: int) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, list | tuple) and any(isinstance(item, Mapping | list) for item in value):
         yield from _entries(dict(enumerate(value)), name, depth)
     else:
-        yield name, scalar(value.strip()) if isinstance(value, str) else value
+        yield name, scalar(value.strip()) if isinstance(value, str) else _whole_if_it_is(value)
 
 
 def flattened(document: object) -> dict[str, Any]:
@@ -55,10 +59,10 @@ def flattened(document: object) -> dict[str, Any]:
     return settings
 
 
-def refuse_pasted(text: str, *, comment: str = "#") -> None:
+def refuse_pasted(text: str) -> None:
     """YAML and the shell take these for part of a name or a value, and would go on to misread the file."""
     for number, line in enumerate(text.split("\n"), 1):
-        code = re.split(f"[{comment}\"']", line)[0]
+        code = re.split("[#\"']", line)[0]
         if hint := next((hint for pattern, hint in _PASTED if re.search(pattern, code[:80])), None):
             raise InputError(f"line {number} can't be read ({line.strip()[:60]!r}): {hint}")
 
@@ -95,12 +99,22 @@ def from_yaml(text: str) -> dict[str, Any]:
     return _with_references(flattened(documents[0]))
 
 
+def _json_hint(text: str, error: json.JSONDecodeError) -> str:
+    before, after = text[: error.pos].rstrip(), text[error.pos :]
+    if after.startswith(("//", "/*", "#")):
+        return "remove the comment"
+    if before.endswith(",") and after.startswith(("}", "]")):
+        return "remove the comma after the last item"
+    return error.msg.lower()
+
+
 def from_json(text: str) -> dict[str, Any]:
+    refuse_pasted(text)
     check_nesting(text)
     try:
         return flattened(json.loads(text))
     except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON at line {error.lineno}: {error.msg.lower()}") from None
+        raise InputError(f"not valid JSON at line {error.lineno}: {_json_hint(text, error)}") from None
     except InputError:
         raise
     except ValueError:

@@ -1,5 +1,6 @@
 """Tells which tool a file is for, and reads it."""
 
+import math
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -45,8 +46,20 @@ def _missing(reading: Reading) -> tuple[str, ...]:
     return tuple(key for key, given in is_given.items() if not given)
 
 
+def _gpus_from_batch(reading: Reading) -> None:
+    """A batch that is the product of its parts, or too small for the usual GPUs, tells how many there are."""
+    values = reading.values
+    if not {"global_batch", "micro_batch"} <= values.keys() or not isinstance(values["global_batch"], int):
+        return
+    dp = values["global_batch"] // (values["micro_batch"] * values.get("accumulation", 1))
+    gpus = dp * math.prod(values.get(axis, 1) for axis in ("tp", "pp", "cp"))
+    if gpus and ("accumulation" in values or gpus < Scenario().gpus):
+        reading.default("gpus", gpus, "what the batch sizes multiply out to")
+
+
 def _imported(reading: Reading) -> Imported:
-    values = {key: value for key, value in reading.values.items() if key in KEYS}
+    _gpus_from_batch(reading)
+    values = {key: value for key, value in reading.values.items() if key in KEYS}  # less any sizes on the way to keys
     if "global_batch" in values:
         values.pop("accumulation", None)
     if "steps" in values:
@@ -69,6 +82,7 @@ def _imported(reading: Reading) -> Imported:
         data_files=tuple(reading.data_files),
         max_examples=reading.max_examples,
         sources=tuple(reading.sources),
+        unresolved=frozenset(reading.unresolved),
     )
 
 
@@ -80,6 +94,8 @@ def read_config(path: Path, catalog: Catalog | None = None) -> Imported:
     reading = Reading(path, catalog or builtin_catalog())
     try:
         text = decode(read_bytes(path))
+        if not text.strip():
+            raise InputError("the file is empty")
         if _is_script(path, text):
             from llmplan.catalogs.trainers.scripts import read_script
 

@@ -29,6 +29,7 @@ _MATTERS = re.compile(
 _NEVER_MATTERS = re.compile(
     r"_kwargs|^eval_|\.eval_|^export_|quantization_(method|type)|double_quant|bnb_|ckpt|logging"
 )
+_TRUE = re.compile("(?i)true|yes|on|auto|offload.*|legacy|disk|unsloth")
 _MOST_PARENTS = 6  # of a config's folder, that may be where the trainer is started
 
 
@@ -87,10 +88,11 @@ class Imported:
     data_files: tuple[Path, ...]
     max_examples: int | None
     sources: tuple[Source, ...] = field(repr=False, default=())
+    unresolved: frozenset[str] = field(repr=False, default=frozenset())  # keys that it sets, to what is not known
 
 
 def setting_text(key: str, value: object) -> str:
-    return f"{key} = {KEYS[key].kind.text(value) if key in KEYS else value}"
+    return f"{key} = {KEYS[key].kind.text(value)}"
 
 
 @dataclass
@@ -186,6 +188,8 @@ class Reading:
         known = {name for row in table.rows if not isinstance(row, Means) or row.read(settings) for name in row.names}
         known |= {name for row in table.rows if isinstance(row, Means) and row.read(settings) for name in row.adds}
         keys_of = {name: row.keys for row in table.rows for name in row.names}
+        said = (pair for row in table.rows if isinstance(row, Means) for pair in row.says.items())
+        switches = {name for name, word in said if word is True}
         tables = {name.rpartition(".")[0] for name in settings}
         for name, value in settings.items():
             matters = name in keys_of or (_MATTERS.search(name) and not _NEVER_MATTERS.search(name))
@@ -199,6 +203,8 @@ class Reading:
                 continue
             if is_unresolved(value) and not (name in keys_of and self.unresolved.isdisjoint(keys_of[name])):
                 yield f"{source.quote(name)} could not be worked out from the text."
+            elif name in switches and isinstance(value, str) and is_on(value) and not _TRUE.fullmatch(value):
+                yield f"{source.quote(name)} is taken as true."
             elif name in known or not is_on(value) or is_left_open(value) or (name.endswith(_DEGREES) and value == 1):
                 continue
             elif name not in keys_of or not (isinstance(value, bool | list) or _is_overruled(source, name)):

@@ -25,6 +25,12 @@ class Program(NamedTuple):
     gpus_per_node: int = 0  # when no launcher says; 0 for all that are visible
 
 
+class Training(NamedTuple):
+    command: Command
+    program: Program
+    at: int  # the word that names the program; those before it are the launcher's
+
+
 _PATH = r"(\S*/)?"
 _SCRIPT_WITH = r"\S+\.py .*--"
 _PROGRAMS = (
@@ -63,7 +69,8 @@ def _size(*given: object) -> int:
     return next((int(text) for text in firsts if re.fullmatch("[1-9][0-9]{0,6}", text)), 0)
 
 
-def _read_gpus(reading: Reading, command: Command, flags: Settings, program: Program, request: Request) -> None:
+def _read_gpus(reading: Reading, training: Training, flags: Settings, request: Request) -> None:
+    command, program, at = training
     environment = command.environment
     per_node_names = [
         flags.get("nproc_per_node"),
@@ -74,8 +81,12 @@ def _read_gpus(reading: Reading, command: Command, flags: Settings, program: Pro
     node_names.append(environment.get("NNODES") if not flags.get("nproc_per_node") else None)
     devices = str(flags.get("include") or environment.get("CUDA_VISIBLE_DEVICES") or "")
     visible = len(devices.split(",")) if re.fullmatch(r"(\w+:)?[0-9,]+", devices) else 0
-    is_alone = command.words[0].rpartition("/")[2].startswith("python") and "-m" not in command.words[:3]
+    launched = " ".join(command.words[:at])
+    is_alone = "python" in launched and not re.search("torchrun|distributed|accelerate|deepspeed", launched)
+    is_alone = is_alone and program.read is not documents.read_command
     is_asked = any(per_node_names)
+    if is_alone and command.is_under_srun:  # each of Slurm's tasks is a process, on a GPU of its own
+        per_node_names.append(flags.get("ntasks_per_node") or request.tasks_per_node or request.gpus_per_node)
     per_node = _size(*per_node_names) or (0 if is_asked else program.gpus_per_node or int(is_alone))
     per_node = per_node or visible or request.gpus_per_node
     nodes = _size(*node_names) or (request.nodes if any(node_names) or command.is_under_srun else 1)
@@ -120,7 +131,7 @@ def read_script(reading: Reading, text: str) -> None:
         script.read(text, [str(reading.path)])
     except RecursionError:
         raise InputError("the script is nested too deeply, or a variable is defined by itself") from None
-    trainings = [(command, *found) for command in script.commands if (found := _program_in(command))]
+    trainings = [Training(command, *found) for command in script.commands if (found := _program_in(command))]
     if not trainings:
         known = "Megatron-LM, ms-swift, TRL, verl, LLaMA-Factory, axolotl, torchtune or torchtitan"
         raise InputError(" ".join([f"found no command in it that starts {known}.", *script.faults[:1]]))
@@ -133,7 +144,7 @@ def read_script(reading: Reading, text: str) -> None:
     # An accelerate config's own count beats what is merely visible, or asked of Slurm.
     defers = "config_file" in launcher and not {"num_processes", "num_machines"} & launcher.keys()
     if not defers:
-        _read_gpus(reading, command, launcher | own, program, request)
+        _read_gpus(reading, trainings[0], launcher | own, request)
     if len(request.gpus) > 1:
         reading.assume("gpu", request.gpus[0], f"the type that the script asks for may also be {request.gpus[1]}")
     elif request.gpus:
@@ -144,5 +155,5 @@ def read_script(reading: Reading, text: str) -> None:
     reading.environment = command.environment
     program.read(reading, arguments)
     if defers and "gpus" not in reading.values:
-        _read_gpus(reading, command, launcher, program, request)
+        _read_gpus(reading, trainings[0], launcher, request)
     _note_variables(reading, script, arguments)

@@ -17,6 +17,7 @@ class Request(NamedTuple):
     gpus_per_node: int = 0
     gpus: tuple[str, ...] = ()  # the catalog's, that its type may be
     limit_s: float = 0
+    tasks_per_node: int = 0
 
     @property
     def environment(self) -> dict[str, str]:
@@ -57,6 +58,7 @@ def request_in(text: str, catalog: Catalog) -> Request:
         *(f"gpu:{options.get(name, 0)}" for name in ("gpus-per-node", "gpus-per-task", "gpus")),
     ]
     at, gres_type, count = next(((at, *found) for at, gres in enumerate(spelt) for found in gpus_in(gres)), (0, "", 0))
-    per_node = (count, count, count * _count(options.get("ntasks-per-node", "1")), count // max(1, nodes))[at]
+    tasks = _count(options.get("ntasks-per-node", ""))
+    per_node = (count, count, count * max(1, tasks), count // max(1, nodes))[at]
     gpus = candidates(catalog, (gres_type, options.get("constraint", "")))
-    return Request(nodes, per_node, gpus, _limit_s(options.get("time", "")))
+    return Request(nodes, per_node, gpus, _limit_s(options.get("time", "")), tasks)

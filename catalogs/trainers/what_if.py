@@ -26,7 +26,10 @@ _LOSES_PURE_BF16 = "sharding keeps FP32 states whatever the weights' type, so se
 def _changed_keys(imported: Imported, planned: Plan, wanted: Values) -> Iterator[str]:
     before, after = imported.scenario.given(), planned.job.scenario
     for key in (key for key in KEYS if key in _OF_THE_CONFIG and wanted[key] is not None):
-        if key.startswith("lora_") and wanted["method"] == "full":
+        is_idle = (key.startswith("lora_") and wanted["method"] == "full") or (
+            key == "sequence_parallel" and wanted["tp"] == 1
+        )
+        if is_idle or (key in imported.unresolved and not after.has(key)):
             continue
         if key == "framework":
             is_changed = after.framework != before.get(key)

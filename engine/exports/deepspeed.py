@@ -16,13 +16,12 @@ _ZERO = "zero_optimization."
 
 def deepspeed_config(job: Job, prediction: Prediction) -> dict[str, object]:
     layout, recipe = prediction.layout, job.recipe
-    objective = getattr(job.scenario, "objective", "train")
     obstacles = (
         *(
             (getattr(layout, axis) > 1, f"{axis} = {getattr(layout, axis)}; set {axis} = 1")
             for axis in ("tp", "pp", "ep")
         ),
-        (objective == "generate", "objective = generate"),
+        (job.scenario.generates, f"the generation of text for objective = {job.objective.name}"),
         (recipe.precision == "fp8", "fp8"),
         (recipe.precision == "pure-bf16", "pure-bf16, as it keeps FP32 master weights"),
         (recipe.offload != "none" and not layout.zero, "offload with zero = 0"),

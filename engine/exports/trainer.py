@@ -11,8 +11,6 @@ from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.targets import TARGETS
 from llmplan.engine.prediction import Prediction
 
-_TRAINERS = {"dpo": "TRL's DPOTrainer", "distill": "a trainer that distils from the teacher, such as TRL's GKDTrainer"}
-
 
 def trainer_flags(job: Job, prediction: Prediction, target: str) -> list[Flag]:
     layout = prediction.layout
@@ -41,8 +39,10 @@ def _loading(job: Job) -> Iterator[str]:
 
 def _other_duties(job: Job) -> Iterator[str]:
     scenario, recipe = job.scenario, job.recipe
-    if trainer := _TRAINERS.get(getattr(scenario, "objective", "train")):
-        yield f"use {trainer}"
+    if job.objective.teacher:
+        yield f"distil from {job.objective.teacher.name}, as TRL's GKDTrainer does with lmbda = 0"
+    elif job.objective.name == "dpo":
+        yield f"use TRL's DPOTrainer, {'with' if job.objective.reference else 'without'} a reference model"
     if scenario.images_per_example:
         yield f"{'train' if scenario.train_vision else 'freeze'} the vision tower"
     if scenario.mtp_layers:
@@ -59,11 +59,16 @@ def script_notes(job: Job) -> tuple[str, ...]:
     """What the plan counts on that only the training script can do."""
     filling = {
         "packed": f"pack sequences to {job.data.seq_len} tokens",
+        "unpadded": f"cut examples at {job.data.seq_len} tokens and leave out the padding",
         "max": f"pad sequences to {job.data.seq_len} tokens",
         "longest": f"cut examples at {job.data.seq_len} tokens and pad each batch to its longest",
     }
     duties = [filling[job.data.filling], *_loading(job), *_other_duties(job)]
     notes = [f"Your script must {'; '.join(duties[:-1])}; and {duties[-1]}."]
+    if job.recipe.fused_loss != job.recipe.fused_kernels:
+        notes.append(
+            "Liger's one flag fuses both the loss and the other kernels, so it does a little better than planned."
+        )
     if job.recipe.optimizer == "sgd":
         notes.append("The Trainer's SGD has no momentum, so it needs less memory than was planned.")
     if job.recipe.offload != "none" and job.recipe.state_style(3) == "deepspeed" and job.recipe.optimizer != "adamw":

@@ -43,9 +43,8 @@ def _first(obstacles: Iterable[tuple[object, str]]) -> Obstacle | None:
 
 
 def _only_pretrains(job: Job) -> tuple[tuple[object, str], ...]:
-    objective = getattr(job.scenario, "objective", "train")
     return (
-        (objective != "train", f"objective = {objective}"),
+        (job.objective.name != "train", f"objective = {job.objective.name}"),
         (job.recipe.is_lora, f"method = {job.recipe.method}; set framework = hf"),
         (not job.scenario.packing, "padded examples; set packing = true"),
         (job.recipe.offload_activations, "offload_activations"),
@@ -172,9 +171,9 @@ def _torchtitan_sharding(job: Job, degrees: Degrees, zero: int, shard_size: int)
 
 
 def _trainer_job(job: Job) -> Obstacle | None:
-    recipe, objective = job.recipe, getattr(job.scenario, "objective", "train")
+    recipe = job.recipe
     return _first((
-        (objective not in ("train", "dpo", "distill"), f"objective = {objective}"),
+        (job.scenario.generates, f"the generation of text for objective = {job.objective.name}"),
         (recipe.precision == "fp8", "fp8; set framework to megatron or torchtitan"),
         (recipe.optimizer == "muon", "the muon optimizer"),
         (recipe.cuda_graphs and not recipe.compiled, "cuda_graphs without compiled"),

@@ -82,6 +82,9 @@ def test_what_the_search_offers_can_be_exported(framework, model):
         ("torchtitan", {"tp": 2, "zero": 0}, "unsharded replicas"),
         ("torchtitan-recipe", {"precision": "fp8"}, "only MXFP8"),
         ("accelerate", {"zero": 3, "optimizer": "adafactor"}, "adafactor with FSDP"),
+        ("megatron", {"objective": "dpo"}, "objective = dpo"),
+        ("deepspeed", {"objective": "grpo"}, "objective = grpo"),
+        ("sbatch", {"objective": "grpo", "framework": "hf"}, "objective = grpo"),
         ("sbatch", {"gpus": 12}, "8 or 16"),
         ("sbatch", {"partition": "a\n#SBATCH -N 9"}, "not a name"),
     ],
@@ -155,8 +158,11 @@ def test_the_trainer_is_told_what_the_plan_assumed():
     found = options("accelerate", model="qwen3-32b", gpus=16, examples="100k", micro_batch=1, optimizer="adamw-8bit")
     assert json.loads(found["accelerator_config"]) == {"gradient_accumulation_kwargs": {"sync_each_batch": True}}
     assert (found["save_total_limit"], found["optim"]) == ("3", "adamw_torch_8bit")
-    only_the_loss = options("accelerate", method="lora", fused_loss=True)
-    assert json.loads(only_the_loss["liger_kernel_config"])["rms_norm"] is False
+    assert "use_liger_kernel" in options("accelerate", method="lora", fused_loss=True)
+
+
+def test_an_export_says_what_the_objective_needs():
+    assert "DPOTrainer, with a reference" in export(job(objective="dpo"), "accelerate").notes[0]
 
 
 def test_torchtitan_converts_the_experts_to_fp8_and_not_the_output():

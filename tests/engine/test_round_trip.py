@@ -57,6 +57,8 @@ def test_an_export_reads_back_as_the_same_plan(kind, framework, unsaid):
             continue
         config = imported(exported.filename, exported.text)
         given = {key: as_planned(original, key) for key in unsaid}
+        if "use_liger_kernel" in exported.text:  # one flag for both
+            given |= {key: as_planned(original, key) for key in ("fused_loss", "fused_kernels")}
         if original.prediction.layout.ep == 1:  # nothing is dispatched, so the export needn't say how
             given["expert_dispatch"] = original.job.recipe.expert_dispatch
         if config.scenario.precision in ("bf16", "fp16"):  # only the script's dtype tells the others apart

@@ -19,6 +19,7 @@ MAX_DEPTH = 16  # of functions and scripts within each other
 MAX_ITEMS = 100_000
 _SILENT = ("echo", "printf", "cat", "cp", "mv", "mkdir", "cd", "pip", "set", "trap", "tee", "pkill", "grep", ":")
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
+_OTHER_DEVICE = re.compile(r"(?<!!= )(?<!!= \")\b(npu|ascend|xpu)\b")  # scripts test for these, and else use GPUs
 _ASSIGNED = re.compile(r"(?:^|[\s;(])([A-Za-z_]\w*)\+?=")
 
 # A command's status: true, false, or None where only running it would tell.
@@ -160,9 +161,10 @@ class Script:
             body = [child for child in parts(clause) if child.start_byte > then and not child.type.endswith("_clause")]
             bodies.append(body)
             status = self._run_all(child for child in parts(clause) if child.start_byte < then)
-            if status is None and not _gives_up(body):
+            is_likely = not _gives_up(body) and not _OTHER_DEVICE.search(between(clause, clause.start_byte, then))
+            if status is None and is_likely:
                 self._guess(clause, "only running the script would settle its test")
-            if status or (status is None and not _gives_up(body)):
+            if status or (status is None and is_likely):
                 self._run_all(body)
                 return
         if len(clauses) > 1 and otherwise and _gives_up(parts(otherwise)):
@@ -181,8 +183,9 @@ class Script:
                 self._run_all(body)
                 return
         if items and (is_unresolved(subject) or not subject):
-            self._guess(items[0], f"{subject or 'what chooses one'} is not known")
-            self._run_all(child for child in parts(items[0]) if child not in items[0].children_by_field_name("value"))
+            item = next((item for item in items if not _OTHER_DEVICE.search(text_of(part(item, "value")))), items[0])
+            self._guess(item, f"{subject or 'what chooses one'} is not known")
+            self._run_all(child for child in parts(item) if child not in item.children_by_field_name("value"))
 
     def _on_for_statement(self, node: Node) -> None:
         for word in [word for value in node.children_by_field_name("value") for word in self.variables.words(value)]:

@@ -13,8 +13,10 @@ def _language() -> Language:
 
 
 def parse(text: str) -> Node:
-    """`# a comment` in backquotes prints nothing, and the parser would take the rest of its line with it."""
+    # `# a comment` in backquotes prints nothing, and the parser would take the rest of its line with it.
     text = re.sub(r"`#[^`\n]*`", "", text)
+    # Examples leave <your path> to be filled in. As two redirections, it would swallow the next option.
+    text = re.sub(r"(?<=[ =/])<[A-Za-z][\w ./-]{0,80}(?<! )>", "${TO_FILL_IN}", text)
     return Parser(_language()).parse(text.encode(errors="replace")).root_node
 
 

@@ -88,7 +88,9 @@ def _is_shaped_like(model: Model, values: Settings, settings: Settings) -> bool:
 def _read_model(reading: Reading, source: Source) -> None:
     """A shape that is a catalog model's gets that model's blocks and vocabulary too."""
     settings, values = source.settings, reading.values
-    if "vocab" not in values and (padded := whole(settings, "padded_vocab_size")):
+    if "vocab" not in values and (
+        padded := whole(settings, "padded_vocab_size") or whole(settings, "pad_vocab_size_to")
+    ):
         values["vocab"] = padded
     tokenizer = known_model(reading.catalog, re.sub(r"/tokenizer\.\w+$", "", str(settings.get("tokenizer_model"))))
     vocab = _VOCABULARIES.get(settings.get("tokenizer_type", "GPT2BPETokenizer" if "merge_file" in settings else ""))

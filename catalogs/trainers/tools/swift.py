@@ -21,6 +21,7 @@ _SHARED_ROWS: tuple[Row, ...] = (
     Holds("samples_per_prompt", "num_generations"),
     Holds("max_response_tokens", "max_completion_length"),
     Holds("rollout_tp", "vllm_tensor_parallel_size"),
+    Holds("rollout_memory", "vllm_gpu_memory_utilization"),
     *switch("asynchronous", "async_generate"),
     Means({"method": "full"}, {"tuner_type": "full"}),
     Means({"method": "qlora"}, {"quant_bits": Like("^[234]$", 4)}, {"tuner_type": "lora", "quant_method": "bnb"}),
@@ -130,7 +131,7 @@ def _finish(reading: Reading, source: Source) -> None:
             values["rollout_gpus"] = 0
         trainer.rollouts(reading, values.get("seq_len", 0))
     else:
-        for key in ("samples_per_prompt", "max_response_tokens", "rollout_tp"):
+        for key in ("samples_per_prompt", "max_response_tokens", "rollout_tp", "rollout_memory"):
             values.pop(key, None)
     _read_data(reading, source)
 

@@ -147,12 +147,9 @@ def planned_as(reading: Reading, source: Source, option: str, objective: str) ->
 
 
 def rollouts(reading: Reading, prompt_tokens: int) -> None:
-    """Batches count responses, and a row holds a prompt and its response."""
+    """A row holds a prompt and its response, and a config gives only their caps."""
     values = reading.values
     if "max_response_tokens" in values and prompt_tokens:
         values["seq_len"] = prompt_tokens + values["max_response_tokens"]
     elif "seq_len" in values:
         del values["seq_len"]
-    sequences = values.get("micro_batch", 0) * values.get("accumulation", 0) * values.get("gpus", 0)
-    if sequences and "samples_per_prompt" in values:
-        values.setdefault("prompts_per_step", max(1, sequences // values["samples_per_prompt"]))

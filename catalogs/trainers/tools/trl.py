@@ -33,6 +33,7 @@ TABLE = Table(
         Holds("samples_per_prompt", "num_generations"),
         Holds("max_response_tokens", "max_completion_length"),
         Holds("rollout_tp", "vllm_tensor_parallel_size"),
+        Holds("rollout_memory", "vllm_gpu_memory_utilization"),
         Means({"method": "qlora"}, {"use_peft": True, "load_in_4bit": True}),
         Means({"method": "lora"}, {"use_peft": True}),
         Means({"method": "full"}, {"use_peft": False}, {"load_in_4bit": None}),

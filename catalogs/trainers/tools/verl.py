@@ -12,12 +12,12 @@ from llmplan.engine.exports.options.table import (
     Settings,
     Table,
     Values,
+    choices,
     is_on,
     matches,
     switch,
     whole,
 )
-from llmplan.engine.inputs.keys import FRAMEWORKS
 
 _MODEL, _ACTOR, _ROLLOUT = (f"actor_rollout_ref.{role}." for role in ("model", "actor", "rollout"))
 _MINI_BATCH, _SAMPLES = f"{_ACTOR}ppo_mini_batch_size", f"{_ROLLOUT}n"
@@ -40,6 +40,11 @@ def _model_rows(model: str, megatron: str) -> tuple[Row, ...]:
         Means({"method": "lora"}, {}),
         Means({"method": "full"}, {f"{model}lora_rank": 0}),
         trainer.targets_row(f"{model}target_modules", {f"{model}target_modules": "all-linear"}),
+        *choices(
+            "recompute",
+            f"{megatron}override_transformer_config.recompute_granularity",
+            {mode: Like(mode) for mode in ("full", "selective")},
+        ),
         *switch("recompute", f"{model}enable_gradient_checkpointing", "full", "none"),
         *switch("offload_activations", f"{model}enable_activation_offload"),
         *switch("fused_loss", f"{model}use_fused_kernels"),
@@ -72,6 +77,8 @@ TABLE = Table(
         Derived(("global_batch",), (_MINI_BATCH, _SAMPLES), _read_mini_batch, _write_mini_batch),
         Holds("micro_batch", f"{_ACTOR}ppo_micro_batch_size_per_gpu"),
         Holds("rollout_tp", f"{_ROLLOUT}tensor_model_parallel_size"),
+        Holds("rollout_memory", f"{_ROLLOUT}gpu_memory_utilization"),
+        *switch("cuda_graphs", f"{_ROLLOUT}enforce_eager", False, True),
         Holds("cp", f"{_ACTOR}ulysses_sequence_parallel_size"),
         *(Means({"reference": True}, {name: True}) for name in _KL),
         *switch("offload", f"{_ACTOR}fsdp_config.offload_policy", "all", "none"),
@@ -138,14 +145,12 @@ def _read_engine(reading: Reading, source: Source, words: list[str]) -> None:
     settings, values = source.settings, reading.values
     is_megatron = any(".megatron." in name for name in settings) or any("=" in w and "megatron" in w for w in words[:6])
     is_megatron = is_megatron or matches(settings.get("engine"), "megatron")
-    values["framework"] = "verl" if source.table is TABLE and "verl" in FRAMEWORKS else "fsdp"
+    values["framework"] = "verl" if source.table is TABLE else "megatron" if is_megatron else "fsdp"
     if is_megatron:
-        values["framework"] = "megatron"
-        recomputes = [value for name, value in settings.items() if name.endswith("config.recompute_granularity")]
-        values["recompute"] = str(recomputes[0]) if recomputes else values.get("recompute", "none")
         reading.fill_defaults("verl", {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "vpp": 1, "zero": 1})
     else:
         reading.default("zero", 3, "verl shards fully, with FSDP")
+        reading.fill_defaults("verl", {"cp": 1})
 
 
 def read_command(reading: Reading, words: list[str]) -> None:

@@ -78,6 +78,7 @@ LAYOUT_ROWS: tuple[Row, ...] = (
     ),
     Means({"recompute": "selective"}, {"recompute_granularity": "selective"}),
     Means({"recompute": "full"}, {"checkpoint_activations": SET}),
+    Means({"recompute": "full"}, {"activations_checkpoint_method": SET}),
     Means({"recompute": "none"}, {"recompute_granularity": Like("^none$")}),
     Means({"recompute": "none"}, {}),
     Means({"offload": "optimizer"}, {"optimizer_cpu_offload": True}, {"use_precision_aware_optimizer": True}),

@@ -76,8 +76,6 @@ class Holds(NamedTuple):
         return (self.name,)
 
     def read(self, settings: Settings) -> Values:
-        if self.key not in KEYS:
-            return {}
         value, kind = settings.get(self.name), KEYS[self.key].kind
         if is_left_open(value) or (kind.numeric and value == 0):
             return {}

@@ -111,6 +111,7 @@ _PRECISION_ROWS: tuple[Row, ...] = (
     Means({"precision": "bf16"}, {"training.mixed_precision_param": "bfloat16"}),
 )
 _DEFAULTS = {
+    "objective": "train",
     "method": "full",
     "packing": True,
     "seq_len": _DEFAULT_SEQ_LEN,

@@ -81,24 +81,9 @@ SPELLINGS = {
 }
 
 
-def _liger_config(*, loss: bool, kernels: bool) -> str:
-    parts = {"rope": kernels, "rms_norm": kernels, "swiglu": kernels, "fused_linear_cross_entropy": loss}
-    return "{" + ",".join(f'"{name}":{str(is_on).lower()}' for name, is_on in parts.items()) + "}"
-
-
-def _part_of_liger(*, loss: bool, kernels: bool) -> Means:
-    off = "rms_norm" if loss else "fused_linear_cross_entropy"
-    config = Like(rf"{off}\W+false", _liger_config(loss=loss, kernels=kernels))
-    return Means(
-        {"fused_kernels": kernels, "fused_loss": loss}, {"use_liger_kernel": True, "liger_kernel_config": config}
-    )
-
-
-# Liger's one switch fuses the norms, rotary and activations, and the loss, unless its config leaves some out.
+# Liger's one switch fuses the norms, rotary and activations, and the loss.
 LIGER_ROWS = (
-    _part_of_liger(loss=True, kernels=False),
-    _part_of_liger(loss=False, kernels=True),
-    Means({"fused_kernels": True, "fused_loss": True}, {"use_liger_kernel": True}),
+    *(Means({key: True}, {"use_liger_kernel": True}) for key in ("fused_kernels", "fused_loss")),
     Means({"fused_kernels": False, "fused_loss": False}, {"use_liger_kernel": False}),
 )
 
