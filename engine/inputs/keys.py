@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.kinds import FLAG, BatchTokens, Kind, choice, count, number, share, usd
+from llmplan.engine.inputs.schedule_kinds import DATE, STAGE_NAMES
 from llmplan.engine.units import DAY_S, MINUTE_S, YEAR_S
 
 MAX_GPUS = 1_048_576
@@ -214,6 +215,8 @@ class Keys(BaseModel):
     budget: Annotated[float | None, Key("Money", usd(0.01, 1e13), "The most to spend, such as $250k.")] = None
     deadline: Annotated[float | date | None, Key("Money", kinds.duration_or_date(1, 100 * YEAR_S),
         "The longest the run may take, or the date by which it must have ended.")] = None
+    safe: Annotated[bool, Key("Money", FLAG,
+        "Make solve meet the budget and the deadline at the slow end of the range.")] = False
     duration: Annotated[float | None, Key("Money", _LONG_TIME,
         "How long cost and solve rent for. It doesn't change the plan.")] = None
     allocation_gpu_hours: Annotated[float | None, Key("Money", number(0.01, 1e12),
@@ -227,11 +230,20 @@ class Keys(BaseModel):
     utilization: Annotated[float, Key("Money", share(0.001, 1, one_is_all=True),
         "The share of the time that owned GPUs are busy.")] = 1
     repeat: Annotated[int, Key("Money", count(1, 10**6),
-        "How many such runs, as for ablations, a report asks for.")] = 1
+        "How many such runs, as for ablations, a report or a schedule counts.")] = 1
     pue: Annotated[float, Key("Money", number(1, 5),
         "The building's power over the servers'. 1.54 is Uptime Institute's 2025 average.")] = 1.54
     grid_kg_co2_per_kwh: Annotated[float, Key("Money", number(0, 5),
         "CO2 from the grid. The default is an example with no source.", label="grid kg CO2/kWh")] = 0.4
+
+    after: Annotated[tuple[str, ...] | None, Key("Schedule", STAGE_NAMES,
+        "The stages that this one waits for, by name. With [], it starts at once.", "the stage before")] = None
+    max_gpus: Annotated[int | None, Key("Schedule", count(1, MAX_GPUS),
+        "The most GPUs that all the stages may use at once.", "no limit")] = None
+    queue_wait: Annotated[float, Key("Schedule", kinds.duration(0, YEAR_S),
+        "The wait before each job of a schedule, also between the jobs of a chain. It is not billed.")] = 0.0
+    start: Annotated[date | None, Key("Schedule", DATE,
+        "The schedule's first day. In a stage, the day before which it can't start.", "today")] = None
 
     gpu_hours_per_failure: Annotated[float, Key("Failures", number(1, 1e12),
         "Mean GPU-hours between failures. The default is Llama 3's.", label="GPU-h per failure")] = 50_700
@@ -277,7 +289,7 @@ class Keys(BaseModel):
     ops_per_cycle: Annotated[float, Key("Peak", number(0.01, 10**6),
         "Operations by a core in a cycle: 2 for a fused multiply-add.")] = 2
 
-    name: Annotated[str | None, Key("About", kinds.text(200), "The scenario's name in reports.")] = None
+    name: Annotated[str | None, Key("About", kinds.text(200), "The name of the scenario or the stage.")] = None
     notes: Annotated[str | None, Key("About", kinds.text(20_000), "Anything worth remembering.")] = None
 
     @property

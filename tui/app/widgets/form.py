@@ -36,6 +36,12 @@ class Form(Lines):
         at_fault = document.problem.key if document.problem else None
         unfolded = self._unfolded | ({"Objective"} if document.job.objective.name != "train" else set())
         for panel, keys in _KEYS_OF.items():
+            if (
+                panel == "Schedule"
+                and not {self.cursor.key, *document.texts} & set(keys)
+                and self.cursor.panel != panel
+            ):
+                continue
             entries += [] if panel in ALWAYS_OPEN else [Entry(panel)]
             shown = (
                 key
