@@ -1,4 +1,4 @@
-"""From training time to calendar time: checkpoints, failures and restarts."""
+"""From training time to calendar time, with checkpoints, failures and restarts, and on to what to ask for."""
 
 import math
 from typing import NamedTuple
@@ -12,6 +12,9 @@ CHECKPOINT_GB_PER_S_PER_GPU = 0.25
 CHECKPOINT_GB_PER_S_RANGE = (1, 500)
 # The first-order formula reaches zero when failures come as fast as restarts.
 LEAST_USEFUL_SHARE = 0.01
+# Assumed, with no source: campaigns publish one total. It only divides their overrun, and never changes a request.
+EVALUATION_SHARE = 0.05
+CAMPAIGN_FACTOR = 1.3
 
 
 def daly_interval_s(*, write_s: float, mtbf_s: float) -> float:
@@ -79,6 +82,21 @@ def reliability_of(job: Job, checkpoint_bytes: float) -> Reliability:
     )
 
 
+class Margins(NamedTuple):
+    """GPU-hours that a request adds to the prediction, which already has its checkpoints, failures and restarts."""
+
+    slow_end: float
+    repeated_work: float  # rollbacks, false starts, idle nodes, and software slower than its benchmarks
+    evaluation: float
+
+
+def margins_of(*, gpu_hours: float, slow_gpu_hours: float, campaign_factor: float) -> Margins:
+    """`campaign_factor` times the slow end would have been enough for 80% of published campaigns."""
+    overrun = slow_gpu_hours * (campaign_factor - 1)
+    evaluation = min(overrun, slow_gpu_hours * EVALUATION_SHARE)
+    return Margins(slow_gpu_hours - gpu_hours, overrun - evaluation, evaluation)
+
+
 class Time(NamedTuple):
     seconds: float
     low: float
@@ -88,18 +106,33 @@ class Time(NamedTuple):
     node_hours: float
     jobs: int
     reliability: Reliability
+    margins: Margins
+
+    @property
+    def request_gpu_hours(self) -> float:
+        """What to ask for."""
+        return self.gpu_hours + sum(self.margins)
+
+    @property
+    def request_parts(self) -> dict[str, float]:
+        """GPU-hours that add up to the request. The first two are the prediction."""
+        training = self.gpu_hours * self.training_s / self.seconds
+        return {"training": training, "failures": self.gpu_hours - training, **self.margins._asdict()}
 
 
 def calendar_time(job: Job, speed: Speed, checkpoint_bytes: float) -> Time:
     reliability, training_s = reliability_of(job, checkpoint_bytes), job.data.steps * speed.step_s
     seconds = reliability.calendar_s(training_s)
+    slow_s = reliability.calendar_s(training_s * (speed.tokens_per_s_per_gpu / speed.low))
+    gpu_hours, slow_gpu_hours = (each * job.cluster.gpus / HOUR_S for each in (seconds, slow_s))
     return Time(
         seconds,
         reliability.calendar_s(training_s * (speed.tokens_per_s_per_gpu / speed.high)),
-        reliability.calendar_s(training_s * (speed.tokens_per_s_per_gpu / speed.low)),
+        slow_s,
         training_s,
-        seconds * job.cluster.gpus / HOUR_S,
+        gpu_hours,
         seconds * job.cluster.nodes / HOUR_S,
         reliability.jobs(training_s),
         reliability,
+        margins_of(gpu_hours=gpu_hours, slow_gpu_hours=slow_gpu_hours, campaign_factor=CAMPAIGN_FACTOR),
     )

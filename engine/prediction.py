@@ -28,6 +28,21 @@ class Prediction(NamedTuple):
     def is_within_capacity(self) -> bool:
         return self.memory.peak_gib <= self.memory.capacity_gib
 
+    def _usd_times(self, factor: float) -> float | None:
+        return None if self.usd is None else self.usd * factor
+
+    @property
+    def usd_low(self) -> float | None:
+        return self._usd_times(self.time.low / self.time.seconds)
+
+    @property
+    def usd_high(self) -> float | None:
+        return self._usd_times(self.time.high / self.time.seconds)
+
+    @property
+    def request_usd(self) -> float | None:
+        return self._usd_times(self.time.request_gpu_hours / self.time.gpu_hours)
+
 
 def predict(job: Job, layout: Layout, searcher: Searcher) -> Prediction:
     memory, speed = searcher.memory.estimate(layout), predict_speed(job, layout, searcher.steps(job))

@@ -48,11 +48,18 @@ def plan_record(planned: Plan) -> Record:
         predicted = layout_record(prediction, planned.min_gpus) | {
             "time": {
                 **picked(prediction.time, "seconds low high gpu_hours node_hours training_s jobs"),
+                **picked(prediction.time, "request_gpu_hours request_parts"),
                 **picked(reliability, "useful_share mtbf_s"),
                 "checkpoint_interval_s": reliability.interval_s,
                 "storage_gb": reliability.storage_bytes / GB,
             },
-            "cost": {"usd": prediction.usd, "usd_per_gpu_hour": job.rent_usd(1)},
+            "cost": {
+                "usd": prediction.usd,
+                "usd_per_gpu_hour": job.rent_usd(1),
+                "low": prediction.usd_low,
+                "high": prediction.usd_high,
+                "request_usd": prediction.request_usd,
+            },
         }
     return {
         "model": {
