@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 RELEASES := megatron-core==0.20.1 megatron-core==0.21.0 torchtitan==0.2.2 torchtitan==0.4.0
 
-.PHONY: run dev test lint check-install check-slurm check-launchers bench fit snapshots docs
+.PHONY: run dev test lint check-install check-slurm check-launchers check-trl bench fit snapshots docs
 
 run: $(VENV)/.run
 	@$(BIN)/llmplan $(ARGS)
@@ -28,6 +28,9 @@ check-slurm: $(VENV)/.dev
 
 check-launchers: $(VENV)-launchers/.ready
 	$(VENV)-launchers/bin/pytest checks/test_launchers.py $(ARGS)
+
+check-trl: $(VENV)-trl/.ready
+	$(VENV)-trl/bin/pytest checks/test_trl.py $(ARGS)
 
 bench: $(VENV)/.dev
 	$(BIN)/pip install -q --no-deps llm-analysis==0.2.2 fire termcolor
@@ -64,4 +67,9 @@ $(VENV)-launchers/.ready: pyproject.toml checks/launchers.txt Makefile
 	for release in $(RELEASES); do \
 	  $(@D)/bin/pip install -q --no-deps --ignore-requires-python --upgrade --target $(@D)/releases/$$release $$release || exit; \
 	done
+	@touch $@
+
+$(VENV)-trl/.ready: pyproject.toml checks/trl.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -e . -r checks/trl.txt
 	@touch $@

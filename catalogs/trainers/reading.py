@@ -122,9 +122,8 @@ class Reading:
         except InputError as error:
             named = InputError(error.reason, error.key and source.option(error.key))
             raise in_file(file, named) if file else named from None
-        for key, value in values.items():
-            if not is_on(self.values.get(key)) and (key in self.values or not self.has(key)):
-                self.values[key] = value
+        is_open = {key: not is_on(self.values[key]) if key in self.values else not self.has(key) for key in values}
+        self.values |= {key: value for key, value in values.items() if is_open[key]}
         for row in table.rows:
             if any(is_unresolved(source.settings.get(name)) for name in row.names):
                 self.unresolved.update(key for key in row.keys if key not in values)

@@ -26,6 +26,8 @@ def _loading(job: Job) -> Iterator[str]:
     if recipe.method == "qlora":
         # FSDP shards only floating-point tensors.
         yield "load the base in 4 bits" + ", with bnb_4bit_quant_storage in bf16" * (job.cluster.gpus > 1)
+        if not recipe.fp32_embeddings:
+            yield "leave out peft's prepare_model_for_kbit_training, which raises the embeddings to FP32"
     elif recipe.precision == "pure-bf16" or (recipe.is_lora and recipe.is_mixed):
         yield "load the model in 16 bits"
     else:  # transformers 5 keeps the checkpoint's own type

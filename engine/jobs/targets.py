@@ -1,5 +1,6 @@
 """What each launcher can't run. The search keeps clear of it, the plan warns of it, and the exports refuse it."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Target(NamedTuple):
     in_recompute: Callable[[Job, str], Obstacle | None] = lambda job, recompute: None
 
 
+_IDLE_DEEPEP = Obstacle("expert_dispatch = deepep without ep", ("pp",))
 SPLIT_EXPERTS = Obstacle("tp without an ep that is a multiple of it, which only 0.2.2 has", ("tp", "ep"))
 
 
@@ -68,7 +70,15 @@ def _megatron_job(job: Job) -> Obstacle | None:
     ))  # fmt: skip
 
 
+def _idles_deepep(job: Job, degrees: Degrees) -> bool:
+    """Without ep there is no DeepEP, nor the fused routing that comes with it."""
+    is_idle = job.recipe.expert_dispatch == "deepep" and degrees.ep == 1 and not job.scenario.ep
+    return is_idle and job.counts.is_sparse and math.gcd(job.shape.experts, job.cluster.gpus) > 1
+
+
 def _megatron_division(job: Job, degrees: Degrees) -> Obstacle | None:
+    if _idles_deepep(job, degrees) and not job.recipe.fused_kernels:
+        return _IDLE_DEEPEP
     if degrees.cp > 1 and not (job.recipe.flash_attention and job.recipe.is_mixed):
         return Obstacle("cp without flash attention, which needs 16 bits", ("cp",))
     return None
@@ -142,6 +152,8 @@ def _torchtitan_division(job: Job, degrees: Degrees) -> Obstacle | None:
         return Obstacle("mixed precision with tp or pp and nothing left to shard over", ("tp", "pp"))
     if ep > 1 and ep % (cp * tp // degrees.expert_tp):
         return Obstacle("an ep that is not a multiple of cp × tp", ("ep",))
+    if _idles_deepep(job, degrees) and not job.recipe.cuda_graphs:
+        return _IDLE_DEEPEP
     if ep > 1 and job.recipe.cuda_graphs:
         return Obstacle("cuda_graphs with ep", ("ep",))
     if pp > 1 and (job.shape.tied_embeddings or job.scenario.mtp_layers):
@@ -212,7 +224,7 @@ def _trainer_sharding(job: Job, degrees: Degrees, zero: int, shard_size: int) ->
 TARGETS = {
     "megatron": Target("Megatron-LM", _megatron_job, _megatron_division, _megatron_sharding, _megatron_recompute),
     "torchtitan": Target("torchtitan", _torchtitan_job, _torchtitan_division, _torchtitan_sharding),
-    "trainer": Target("The Trainer", _trainer_job, _trainer_division, _trainer_sharding),
+    "trainer": Target("the Trainer", _trainer_job, _trainer_division, _trainer_sharding),
 }
 _OWN_SCRIPT = Target("A script")
 

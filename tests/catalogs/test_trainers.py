@@ -52,6 +52,7 @@ def test_llamafactory_defaults_to_lora_with_recomputation():
     ("base", "lines", "expected"),
     [
         (LLAMAFACTORY, "quantization_bit: 4\nlora_target: q_proj,v_proj", {"method": "qlora", "lora_targets": "q v"}),
+        (LLAMAFACTORY, "quantization_bit: 4", {"fp32_embeddings": False}),
         (LLAMAFACTORY, "stage: pt", {"packing": True}),
         (LLAMAFACTORY, "stage: pt\npacking: false", {"packing": False}),
         (LLAMAFACTORY, "finetuning_type: full\npure_bf16: true", {"precision": "pure-bf16", "lora_rank": None}),

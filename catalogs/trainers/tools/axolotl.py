@@ -92,7 +92,7 @@ TABLE = Table(
         Derived(("shard_size",), _MESH, lambda settings: hybrid_shard_size(settings, *_MESH)),
         *hf.STEP_ROWS,
     ),
-    {**hf.DEFAULTS, "objective": "train", "seq_len": 512, "micro_batch": 1, "epochs": 1},
+    {**hf.DEFAULTS, "objective": "train", "seq_len": 512, "micro_batch": 1, "epochs": 1, **trainer.KEEPS_EMBEDDINGS},
     {**hf.SPELLINGS, "sequence_parallel_degree": "context_parallel_size"},
     (
         *trainer.deepspeed_presets(

@@ -74,7 +74,8 @@ TABLE = Table(
         *switch("train_vision", "freeze_vision_tower", False, True),
         *hf.STEP_ROWS,
     ),
-    {**hf.DEFAULTS, "objective": "train", "method": "lora", "seq_len": 2048, "recompute": "full"},
+    {**hf.DEFAULTS, "objective": "train", "method": "lora", "seq_len": 2048, "recompute": "full",
+     **trainer.KEEPS_EMBEDDINGS},
     {**_WEB_UI, **_SCHEMA_V1},
     (
         *trainer.deepspeed_presets(

@@ -51,7 +51,7 @@ TABLE = Table(
         Holds("cp", "sequence_parallel_size"),
         *hf.STEP_ROWS,
     ),
-    {**hf.DEFAULTS, "method": "lora", "micro_batch": 1, "recompute": "full"},
+    {**hf.DEFAULTS, "method": "lora", "micro_batch": 1, "recompute": "full", **trainer.KEEPS_EMBEDDINGS},
     {**hf.SPELLINGS, **_SPELLINGS},
     (
         *trainer.deepspeed_presets(

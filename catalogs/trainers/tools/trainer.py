@@ -27,6 +27,8 @@ _MATRICES = {
     **dict.fromkeys(("qkv_proj", "query_key_value", "c_attn", "w_pack", "linear_qkv"), ("q", "k", "v")),
     **{f"{name}_proj": (name,) for name in LORA_TARGETS},
 }
+# Under QLoRA, none of the four tools is left with the FP32 embeddings of peft's prepare_model_for_kbit_training.
+KEEPS_EMBEDDINGS = {"fp32_embeddings": False}
 _FSDP_FILE = Table("FSDP", fsdp_rows(""), covered=".*(cpu_ram_efficient|use_orig_params|pin_memory)")
 
 

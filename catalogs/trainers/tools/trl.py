@@ -52,7 +52,7 @@ TABLE = Table(
         *trainer.attention_rows("attn_implementation"),
         *hf.STEP_ROWS,
     ),
-    {**hf.DEFAULTS, "recompute": "full", "offload_activations": False},
+    {**hf.DEFAULTS, "recompute": "full", "offload_activations": False, **trainer.KEEPS_EMBEDDINGS},
     {
         **hf.SPELLINGS,
         **dict.fromkeys(("max_seq_length", "model_max_length", "block_size"), "max_length"),

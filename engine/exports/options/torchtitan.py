@@ -124,8 +124,6 @@ _DEFAULTS = {
     "precision": "bf16",
     "optimizer": "adamw",
     "flash_attention": True,
-    "expert_dispatch": "alltoall",
-    "routing": "real",
 }
 _COVERED = r"validat|parallelism\.(pipeline_parallel_|expert_tensor_)|.*float8\.|.*selective_ac_option|compile\.comp"
 _OLDER_TABLES = {
@@ -153,6 +151,7 @@ TORCHTITAN = Table(
         *_PRECISION_ROWS,
         Means({"optimizer": "adamw"}, {"optimizer.name": Like("^adamw?$", "AdamW")}),
         Means({"expert_dispatch": "deepep"}, {"parallelism.expert_parallel_comm_backend": "deepep"}),
+        Means({"expert_dispatch": "alltoall"}, {}),
         *switch("routing", "debug.moe_force_load_balance", "balanced", "real"),
     ),
     {**_DEFAULTS, "recompute": "selective", "compiled": False, "cuda_graphs": False},

@@ -88,7 +88,7 @@ LIGER_ROWS = (
 )
 
 TRAINER = Table(
-    "The Trainer",
+    "the Trainer",
     (
         *BATCH_ROWS,
         *optimizer_rows("optim"),
