@@ -82,6 +82,7 @@ def as_megatron_has_it(plan):
         "layernorm_epsilon": settings.get("norm_eps", 1e-5),
         "create_attention_mask_in_dataloader": False,
         "eval_iters": 0,
+        "accumulate_allreduce_grads_in_fp32": job.recipe.is_mixed,
     }
     if "rope_theta" in settings and has_rotary(shape):
         expected["rotary_base"] = settings["rope_theta"]

@@ -1,5 +1,6 @@
 """Passes exports through Megatron-LM's parser, validation and configurations, and prints what they made of each."""
 
+import argparse
 import contextlib
 import dataclasses
 import io
@@ -53,6 +54,8 @@ def read(case):
 
 
 def main():
+    parser = arguments.add_megatron_arguments(argparse.ArgumentParser(allow_abbrev=False))
+    arguments.add_megatron_arguments = lambda _: parser  # building it takes most of a second
     results = []
     for case in json.load(sys.stdin):
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as errors:

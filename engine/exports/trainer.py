@@ -31,7 +31,7 @@ def _loading(job: Job) -> Iterator[str]:
     elif recipe.precision == "pure-bf16" or (recipe.is_lora and recipe.is_mixed):
         yield "load the model in 16 bits"
     else:  # transformers 5 keeps the checkpoint's own type
-        yield 'load the model with dtype="float32"'
+        yield 'load the model with dtype="float32"' + ", unless it is sharded" * recipe.is_mixed
     if not recipe.flash_attention:
         yield 'use attn_implementation="eager"'
     if recipe.is_lora:

@@ -151,6 +151,12 @@ def test_a_whole_number_may_have_a_point():
     assert_reads(imported("ds.json", '{"zero_optimization": {"stage": 2.0}}'), zero=2)
 
 
+def test_an_optimizer_that_llmplan_lacks_is_not_called_a_default():
+    config = imported("job.yaml", AXOLOTL + "optimizer: adamw_torch_4bit")
+    assert_reads(config, optimizer="adamw-8bit")
+    assert "optimizer" not in " ".join(config.assumed)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(encoding):
     Path("saved.yaml").write_bytes(codecs.encode(LLAMAFACTORY.replace("\n", "\r\n"), encoding))

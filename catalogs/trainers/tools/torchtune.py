@@ -1,6 +1,8 @@
 """torchtune (0.6.1: recipes/configs)."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 
 from llmplan.catalogs.trainers.reading import Reading, Source
 from llmplan.catalogs.trainers.tools import trainer
@@ -21,7 +23,7 @@ from llmplan.engine.exports.options.table import (
     whole,
 )
 
-_BUILDER, _LOSS = "model._component_", "loss._component_"
+_BUILDER, _LOSS, _OPTIMIZER = (f"{part}._component_" for part in ("model", "loss", "optimizer"))
 _ATTENTION, _MLP = "model.lora_attn_modules", "model.apply_lora_to_mlp"
 _MLP_TARGETS = ("gate", "up", "down")
 _OPTIMIZERS = {
@@ -51,7 +53,8 @@ def _write_targets(values: Values) -> Settings:
 def _method_row(builder: str) -> Derived:
     """The builder's name holds both the method and the model."""
     package, _, name = builder.rpartition(".")
-    prefix, model = re.fullmatch("(q?lora_)?(.*)", name).groups("")  # type: ignore[union-attr]
+    model = re.sub("^q?lora_", "", name)
+    prefix = name.removesuffix(model)
 
     def read(settings: Settings) -> Values:
         is_quantised = prefix and is_on(settings.get("model.quantize_base"))
@@ -63,60 +66,48 @@ def _method_row(builder: str) -> Derived:
     return Derived(("method",), (_BUILDER, "model.quantize_base"), read, write)
 
 
-def _table(builder: str) -> Table:
-    optimizers = (
-        row._replace(
-            says={name: like._replace(written=_OPTIMIZERS[row.values["optimizer"]]) for name, like in row.says.items()}
-        )
-        for row in hf.optimizer_rows("optimizer._component_")
-        if row.says
-    )
-    rows: tuple[Row, ...] = (
-        _method_row(builder),
-        Holds("lora_rank", "model.lora_rank"),
-        Derived(("lora_targets",), (_ATTENTION, _MLP), _read_targets, _write_targets),
-        Holds("seq_len", "tokenizer.max_seq_len"),
-        Holds("micro_batch", "batch_size"),
-        Holds("accumulation", "gradient_accumulation_steps"),
-        Holds("epochs", "epochs"),
-        *switch("packing", "dataset.packed"),
-        *choices("precision", "dtype", {"pure-bf16": "bf16", "fp32": "fp32"}),
-        *optimizers,
-        *switch("recompute", "enable_activation_checkpointing", "full", "none"),
-        *switch("offload_activations", "enable_activation_offloading"),
-        *switch("offload", "fsdp_cpu_offload", "all", "none"),
-        *switch("zero", "fsdp_reshard_after_forward", 3, 2),
-        *switch("compiled", "compile"),
-        Means({"objective": "distill"}, {"teacher_model._component_": Like(".")}),
-        Means({"objective": "dpo"}, {_LOSS: Like("dpoloss|rsoloss")}),
-        Means({"objective": "ppo"}, {_LOSS: Like("ppoloss")}),
-        Means({"objective": "grpo"}, {_LOSS: Like("grpo")}),
-        Means(
-            {"fused_loss": True}, {_LOSS: Like("chunked|linearcross", "torchtune.modules.loss.CEWithChunkedOutputLoss")}
-        ),
-        Means({"fused_loss": False}, {_LOSS: Like("nn.crossentropy", "torch.nn.CrossEntropyLoss")}),
-        Holds("samples_per_prompt", "grpo_samples"),
-        Holds("max_response_tokens", "max_generated_tokens"),
-        Holds("tp", "tensor_parallel_dim"),
-        Holds("cp", "context_parallel_dim"),
-    )
-    defaults = {
-        **{
-            key: hf.DEFAULTS[key]
-            for key in ("accumulation", "packing", "optimizer", "recompute", "compiled", "fused_loss")
-        },
-        "objective": "train",
-        "offload": "none",
-        "tp": 1,
-    }
-    spellings = {"policy_model._component_": _BUILDER, "num_epochs": "epochs"}
-    return Table(
-        "torchtune",
-        rows,
-        defaults,
-        spellings,
-        covered=r"optimizer\.fused|.*parallel_plan|data_parallel_shard|compile\.",
-    )
+def _optimizer_rows() -> Iterator[Means]:
+    """The Trainer's patterns, written as classes."""
+    for row in hf.optimizer_rows(_OPTIMIZER):
+        if _OPTIMIZER in row.says:
+            written = _OPTIMIZERS[row.values["optimizer"]]
+            yield row._replace(says={_OPTIMIZER: row.says[_OPTIMIZER]._replace(written=written)})
+
+
+_ROWS: tuple[Row, ...] = (
+    Holds("lora_rank", "model.lora_rank"),
+    Derived(("lora_targets",), (_ATTENTION, _MLP), _read_targets, _write_targets),
+    Holds("seq_len", "tokenizer.max_seq_len"),
+    Holds("micro_batch", "batch_size"),
+    Holds("accumulation", "gradient_accumulation_steps"),
+    Holds("epochs", "epochs"),
+    *switch("packing", "dataset.packed"),
+    *choices("precision", "dtype", {"pure-bf16": "bf16", "fp32": "fp32"}),
+    *_optimizer_rows(),
+    *switch("recompute", "enable_activation_checkpointing", "full", "none"),
+    *switch("offload_activations", "enable_activation_offloading"),
+    *switch("offload", "fsdp_cpu_offload", "all", "none"),
+    *switch("zero", "fsdp_reshard_after_forward", 3, 2),
+    *switch("compiled", "compile"),
+    Means({"objective": "distill"}, {"teacher_model._component_": Like(".")}),
+    Means({"objective": "dpo"}, {_LOSS: Like("dpoloss|rsoloss")}),
+    Means({"objective": "ppo"}, {_LOSS: Like("ppoloss")}),
+    Means({"objective": "grpo"}, {_LOSS: Like("grpo")}),
+    Means({"fused_loss": True}, {_LOSS: Like("chunked|linearcross", "torchtune.modules.loss.CEWithChunkedOutputLoss")}),
+    Means({"fused_loss": False}, {_LOSS: Like("nn.crossentropy", "torch.nn.CrossEntropyLoss")}),
+    Holds("samples_per_prompt", "grpo_samples"),
+    Holds("max_response_tokens", "max_generated_tokens"),
+    Holds("tp", "tensor_parallel_dim"),
+    Holds("cp", "context_parallel_dim"),
+)
+_LIKE_THE_TRAINER = ("accumulation", "packing", "optimizer", "recompute", "compiled", "fused_loss")
+TABLE = Table(
+    "torchtune",
+    _ROWS,
+    {**{key: hf.DEFAULTS[key] for key in _LIKE_THE_TRAINER}, "objective": "train", "offload": "none", "tp": 1},
+    {"policy_model._component_": _BUILDER, "num_epochs": "epochs"},
+    covered=r"optimizer\.fused|.*parallel_plan|data_parallel_shard|compile\.",
+)
 
 
 def recognises(settings: Settings) -> bool:
@@ -149,7 +140,7 @@ def _read_launch(reading: Reading, source: Source, text: str, recipe: str) -> No
 def read(reading: Reading, settings: Settings, text: str, file: str = "", recipe: str = "") -> None:
     reading.tool = "torchtune"
     builder = settings.get(_BUILDER) or settings.get("policy_model._component_", "")
-    source = reading.take(_table(str(builder)), settings, "yaml", file)
+    source = reading.take(replace(TABLE, rows=(_method_row(str(builder)), *_ROWS)), settings, "yaml", file)
     values = reading.values
     values |= {"framework": "fsdp", "model": _model(reading, builder, settings.get("checkpointer.checkpoint_dir"))}
     if teacher := settings.get("teacher_model._component_"):

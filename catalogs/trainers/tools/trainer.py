@@ -10,7 +10,17 @@ from llmplan.catalogs.trainers.reading import Reading, Source
 from llmplan.catalogs.trainers.tools.sharding import follow_deepspeed, follow_launcher
 from llmplan.engine.errors import InputError
 from llmplan.engine.exports.options.sharding import fsdp_rows
-from llmplan.engine.exports.options.table import Derived, Like, Means, Row, Settings, Table, Values, is_on
+from llmplan.engine.exports.options.table import (
+    Derived,
+    Like,
+    Means,
+    Row,
+    Settings,
+    Table,
+    Values,
+    is_on,
+    is_unresolved,
+)
 from llmplan.engine.inputs.keys import LORA_TARGETS
 
 # Matrices' names in the models and tools that don't follow Llama's.
@@ -125,21 +135,26 @@ def keeps_bf16_weights(reading: Reading, reason: str) -> None:
         reading.assume("precision", "pure-bf16", reason)
 
 
+def _read_other_optimizer(reading: Reading, source: Source) -> None:
+    settings = source.settings
+    name = next((name for name in ("optim", "optimizer") if name in settings), None)
+    if name and not source.table.deciding_row("optimizer", settings) and not is_unresolved(settings[name]):
+        nearest = "adamw-8bit" if re.search("[48]bit|fp8", str(settings[name])) else "adamw"
+        reading.values["optimizer"] = nearest
+        reading.ignore(source, name, f"is planned as {nearest}")
+
+
 def finish(reading: Reading, source: Source, lora_defaults: Values) -> None:
     """The tool's defaults, and then those of its adapters."""
     table, values = source.table, reading.values
     is_lora = values.get("method", table.defaults["method"]) != "full"
     if values.get("objective", "train") != "train":
         values["packing"] = False
+    _read_other_optimizer(reading, source)
     reading.fill_defaults(table.label, {**table.defaults, **(lora_defaults if is_lora else {})})
     is_offloaded = values["framework"] == "deepspeed" and values.get("offload", "none") != "none"
     if is_offloaded and values.get("optimizer", "adamw") != "adamw":
         reading.ignored.append("DeepSpeed's offload may replace the optimizer with its own Adam, in host RAM.")
-    for name, value in source.settings.items():
-        if name in ("optim", "optimizer") and not table.deciding_row("optimizer", source.settings):
-            nearest = "adamw-8bit" if re.search("[48]bit|fp8", str(value)) else "adamw"
-            values["optimizer"] = nearest
-            reading.ignore(source, name, f"is planned as {nearest}")
 
 
 def planned_as(reading: Reading, source: Source, option: str, objective: str) -> None:

@@ -90,7 +90,8 @@ KERNEL_ROWS: tuple[Row, ...] = (
         {"precision": "fp8"}, {"fp8_format": Like("hybrid|e4m3", "hybrid")}, {"bf16": True, "fp8_recipe": "tensorwise"}
     ),
     Means({"precision": "bf16"}, {"bf16": True}),
-    Means({"precision": "fp16"}, {"fp16": True}),
+    # The prediction has FP32 gradients, which Megatron keeps by itself only under bf16.
+    Means({"precision": "fp16"}, {"fp16": True}, {"accumulate_allreduce_grads_in_fp32": True}),
     *choices("optimizer", "optimizer", {"adamw": "adam", "sgd": "sgd", "muon": Like("muon", "muon")}),
     Means({"flash_attention": False}, {"attention_backend": Like("unfused|local", "unfused")}),
     Means({"flash_attention": True}, {"attention_backend": Like("flash|^fused|auto")}),
