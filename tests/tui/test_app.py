@@ -49,10 +49,10 @@ def test_double_halve_undo_and_redo():
     drive(app_with(), script)
 
 
-def test_wrong_text_keeps_the_last_answer_marked_stale_and_is_not_saved():
+def test_wrong_text_keeps_the_last_answer_marked_old_and_is_not_saved():
     async def script(keys):
         await keys.set("gpus", "16x")
-        assert "Stale: " in keys.screen
+        assert "Old answer: " in keys.screen
         assert "16 × H100" in keys.screen
         assert "wants a whole number" in keys.screen
         await keys.press("ctrl+s")

@@ -1,9 +1,9 @@
 """The plan and the open tab's page, kept up to date without ever holding up a key."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from threading import Event
+from typing import NamedTuple
 
 from textual.app import App
 from textual.message import Message
@@ -15,13 +15,14 @@ from llmplan.engine.progress import watching
 from llmplan.engine.rules import per_gpu_table
 from llmplan.engine.search.counts import fewest_on
 from llmplan.tui.app.pages import SLOW_PAGES, Extras, instant_page
+from llmplan.tui.app.watch import UnwantedError, Watch
 from llmplan.tui.views.blocks import Block, say
 
 # Longer than the gap between repeats of a held key, so that no search starts until it is let go.
 SEARCH_DELAY_S = 0.04
 # The per-GPU table's last column waits for a real pause in typing.
 PAUSE_S = 0.3
-_SLOW_S = 0.25
+STOPPED = "Stopped. Change a value, or press a tab's key, to start again."
 
 
 class Computed(Message):
@@ -32,13 +33,24 @@ class Computed(Message):
         self.stale, self.deliver = stale, deliver
 
 
-class _StaleError(Exception):
-    pass
+class _Question(NamedTuple):
+    job: Job
+    tab: str
+    extras: Extras
 
 
 def _fit_question(job: Job) -> tuple[object, ...]:
     """The fewest GPUs of each type depend on neither the type nor the count that is chosen."""
     return job.work, job.pins, job.scenario.global_batch, job.scenario.gpus_per_node, job.partition
+
+
+def searched(job: Job, earlier: Plan | None) -> Plan:
+    """For a thread: a plan that the keys' thread can then show without setting off any search."""
+    if earlier and earlier.job is job:
+        return earlier
+    planned = (replanned(earlier, job) if earlier else None) or plan_job(job)
+    _ = planned.warnings  # they may search, and are kept
+    return planned
 
 
 class Answers:
@@ -49,63 +61,72 @@ class Answers:
         self.is_page_current = False
         self.is_working = False
         self.news = ""  # what slow work is doing
-        self._asked: tuple[Job, str, Extras] | None = None
+        self._asked: _Question | None = None
+        self._job_of_page: Job | None = None
         self._fewest: tuple[object, dict[str, int | None]] = (None, {})
         self._stale = Event()
+
+    def plan_of(self, job: Job) -> Plan | None:
+        return self.plan if self.plan and self.plan.job is job else None
+
+    def is_current(self, job: Job, tab: str) -> bool:
+        return self.is_page_current and self._job_of_page is job and self._asked is not None and self._asked.tab == tab
+
+    def is_page_old(self, job: Job) -> bool:
+        return bool(self.blocks) and self._job_of_page is not job
 
     def stop(self) -> None:
         self._stale.set()
         self.is_working, self.news = False, ""
 
     def cancel(self) -> None:
+        """Nothing is on its way to replace an old answer now, so it goes."""
         self.stop()
-        self.blocks = [say("Stopped. Change a value, or choose the tab again, to start over.", "dim")]
+        if self._asked is None:
+            return
+        self.plan = self.plan_of(self._asked.job)
+        if not self._make_instant_page():
+            finished = self.blocks if self.is_page_current else []
+            self._got_page([*finished, say(STOPPED, "warn")])
 
     def forget_page(self) -> None:
         self.stop()
         self._asked, self.is_page_current = None, False
 
-    def is_current(self, job: Job, tab: str) -> bool:
-        return self.is_page_current and self._asked is not None and self._asked[0] is job and self._asked[1] == tab
-
     def ask(self, job: Job, tab: str, extras: Extras) -> None:
-        before, self._asked = self._asked, (job, tab, extras)
-        if before and before[0] is job and before[1] == tab and before[2] is extras:
+        before, self._asked = self._asked, _Question(job, tab, extras)
+        if before and before.job is job and before.tab == tab and before.extras is extras:
             return
         self.stop()
-        if self.plan and self.plan.job is not job:
+        # The notes on a plan that doesn't fit take a search, so only one that fits is carried over here.
+        if self.plan and self.plan.job is not job and self.plan.fitting:
             self.plan = replanned(self.plan, job) or self.plan
-        if self._fewest[0] != (question := _fit_question(job)):
-            self._fewest = question, {}
-        is_new_tab = before is None or before[1] != tab
-        self.blocks, self.is_page_current = [] if is_new_tab else self.blocks, False
+        if self._fewest[0] != (fit_question := _fit_question(job)):
+            self._fewest = fit_question, {}
+        is_new_tab = before is None or before.tab != tab
+        if is_new_tab:
+            self.blocks = []
+        self.is_page_current = False
         self._make_instant_page()
-        planned = self.plan if self.plan and self.plan.job is job else None
-        missing = (
-            [row.gpu.id for row in per_gpu_table(job) if row.gpu.id not in self._fewest[1]] if tab == "Overview" else []
-        )
-        if planned is None or missing or not self.is_page_current:
+        shown = per_gpu_table(job) if tab == "Overview" else ()
+        missing = [row.gpu.id for row in shown if row.gpu.id not in self._fewest[1]]
+        if self.plan_of(job) is None or missing or not self.is_page_current:
             self._stale, self.is_working = Event(), True
-            work = partial(
-                self._work,
-                self._stale,
-                job,
-                planned,
-                tab,
-                extras,
-                missing,
-                0 if is_new_tab else SEARCH_DELAY_S,
-            )
+            delay_s = 0 if is_new_tab else SEARCH_DELAY_S
+            work = partial(self._work, self._stale, self._asked, self.plan, missing, delay_s)
             self.app.run_worker(work, thread=True, description="answers")
 
-    def _make_instant_page(self) -> None:
-        if self._asked:
-            job, tab, _ = self._asked
-            if (blocks := instant_page(tab, job, self.plan, self._fewest[1])) is not None:
-                self.blocks, self.is_page_current = blocks, True
+    def _make_instant_page(self) -> bool:
+        """Whether the tab has one."""
+        if self._asked is None:
+            return False
+        blocks = instant_page(self._asked.tab, self._asked.job, self.plan, self._fewest[1])
+        if blocks is not None:
+            self._got_page(blocks)
+        return blocks is not None
 
-    def _got_plan(self, planned: Plan) -> None:
-        self.plan = planned
+    def _got_plan(self, planned: Plan | None) -> None:
+        self.plan, self.news = planned, ""
         self._make_instant_page()
 
     def _got_fewest(self, counts: dict[str, int | None]) -> None:
@@ -113,48 +134,36 @@ class Answers:
         self._make_instant_page()
 
     def _got_page(self, blocks: list[Block]) -> None:
-        self.blocks, self.is_page_current, self.news = blocks, True, ""
+        self.blocks, self.is_page_current = blocks, True
+        self._job_of_page = self._asked.job if self._asked else None
 
     def _got_news(self, news: str) -> None:
-        self.news = "" if self.is_page_current else news
+        self.news = news
 
-    def _work(
-        self,
-        stale: Event,
-        job: Job,
-        planned: Plan | None,
-        tab: str,
-        extras: Extras,
-        missing: list[str],
-        delay_s: float,
-    ) -> None:
+    def _work(self, stale: Event, asked: _Question, earlier: Plan | None, missing: list[str], delay_s: float) -> None:
         """Runs in a thread, and touches nothing of the app's but through messages."""
-        started, told = time.monotonic(), ""
 
-        def post(deliver: Callable[[], None]) -> None:
-            self.app.post_message(Computed(stale, deliver))
+        def post(deliver: Callable[..., None], *values: object) -> None:
+            self.app.post_message(Computed(stale, partial(deliver, *values)))
 
-        def watch(news: str | None) -> None:
-            nonlocal told
-            if stale.is_set():
-                raise _StaleError
-            if (news := news or told or "Working") != told and time.monotonic() - started > _SLOW_S:
-                post(partial(self._got_news, told := news))
-
+        job, tab, extras = asked
+        planned = None
+        watch = Watch(lambda: not stale.is_set(), partial(post, self._got_news), "Searching for the best layout")
         try:
             with watching(watch):
                 if stale.wait(delay_s):
                     return
-                if planned is None:
-                    planned = plan_job(job)
-                    _ = planned.warnings  # it may search, so it is done here and kept
-                    post(partial(self._got_plan, planned))
+                if (planned := searched(job, earlier)) is not earlier:
+                    post(self._got_plan, planned)
+                watch.begin(f"Working out {tab}")
                 for blocks in SLOW_PAGES[tab](planned, extras) if tab in SLOW_PAGES else ():
-                    post(partial(self._got_page, blocks))
+                    post(self._got_page, blocks)
+                watch.begin("")  # the column's dots say that it is coming
                 if missing and not stale.wait(PAUSE_S):
-                    post(partial(self._got_fewest, {gpu: fewest_on(job, gpu) for gpu in missing}))
+                    post(self._got_fewest, {gpu: fewest_on(job, gpu) for gpu in missing})
         except InputError as error:
-            post(partial(self._got_page, [say(str(error), "bad")]))
-        except _StaleError:
+            post(self._got_plan, planned)
+            post(self._got_page, [say(str(error), "bad")])
+        except UnwantedError:
             return
         post(self.stop)

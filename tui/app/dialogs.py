@@ -145,8 +145,13 @@ class Waiting(Dialog):
 
     def __init__(self, title: str, text: str) -> None:
         self.title, self.text = title, text
+        self.typed_ahead: list[tuple[str, str]] = []  # for whatever follows, so that a burst of keys loses none
+
+    def show(self, text: str) -> None:
+        self.text = text
 
     def handle(self, key: str, typed: str) -> Outcome | None:
+        self.typed_ahead.append((key, typed))
         return None
 
     def lines(self, width: int, most_height: int) -> Drawn:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+OLD_ANSWER = "Old answer: "  # in words, as a terminal may not show dim text
+
 
 class Span(NamedTuple):
     text: str
@@ -99,6 +101,11 @@ def bullets(texts: Sequence[str]) -> list[Block]:
 
 def notes(texts: Sequence[str]) -> list[Block]:
     return [Heading("Notes"), *bullets(texts)] if texts else []
+
+
+def marked_old(blocks: Sequence[Block]) -> list[Block]:
+    """For the parts of a page that still come from the plan for other inputs."""
+    return [Heading(OLD_ANSWER + block.text) if isinstance(block, Heading) else block for block in blocks]
 
 
 def columns(*names: str) -> list[Column]:

@@ -111,7 +111,7 @@ def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
             f"The best of {fmt.counted(layouts.considered, 'layout')} for {job.recipe.framework.name}, "
             f"batch {job.data.global_batch:,}"
         ),
-        Table(columns("<Layout", "<Recompute", "tok/s/GPU", "", "GiB", "MFU?", "Time?"), rows),
+        Table(columns("<Layout", "<Recompute", "tok/s/GPU", "", "GiB", "MFU?", "Time"), rows),
         aside(
             "The plan takes the simplest of the near-ties (within 2%) that plainly fit."
             + f" Rejected: {rejected}." * bool(rejected)

@@ -40,14 +40,16 @@ class Navigation(Group):
             self.do_next_tab(1 if key == "right" else -1)
         elif typed == "q":
             self.app.run_command("quit")
-        elif key == "enter" or typed.isdigit():
-            self._act(page.action if key == "enter" else page.action_for(typed))
+        elif key == "enter":
+            self._act(page.action)
+        elif typed.isdigit() or typed in page.hotkeys:
+            self._act(page.action_for(typed))
         elif not page.scroller.handle(key) and typed:
             self.app.tell("The cursor is in the results. Tab goes back to the fields.", "warn")
 
     def _act(self, action: Action | None) -> None:
         app = self.app
-        if isinstance(action, Apply) and not app.answers.is_current(self.job, app.tab.name):
+        if isinstance(action, Apply | Explain) and not app.answers.is_current(self.job, app.tab.name):
             raise InputError("These results are out of date; wait for the new ones.")
         if action is None:
             app.tell("No such row here. Tab goes back to the fields.", "warn")

@@ -1,14 +1,18 @@
 """The lines above and below the panels."""
 
+from collections.abc import Sequence
+from itertools import groupby
+
 from llmplan.engine.inputs.keys import KEYS, keys_in
 from llmplan.engine.planning import Plan
+from llmplan.tui.app.answers import STOPPED
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.keymap import TABS, Tab
 from llmplan.tui.app.widgets.form import Entry
 from llmplan.tui.app.widgets.lines import dimmed
 from llmplan.tui.render.spans import clipped, width_of
 from llmplan.tui.views import headline
-from llmplan.tui.views.blocks import Action, Apply, Explain, Span
+from llmplan.tui.views.blocks import OLD_ANSWER, Action, Apply, Explain, Span
 from llmplan.tui.views.fields import understood
 
 
@@ -36,11 +40,12 @@ def title_line(document: Document, current: Tab, width: int) -> list[Span]:
 
 
 def headline_lines(
-    document: Document, planned: Plan | None, pinned: Plan | None, waiting: str, width: int
+    document: Document, planned: Plan | None, pinned: Plan | None, waiting: str, width: int, *, is_working: bool = True
 ) -> list[list[Span]]:
     """`planned` may be of an earlier job, while the search for this one runs."""
     job, rule = document.job, headline.rule_line(document.job)
-    lines = headline.prediction_lines(planned) if planned else [[Span("Searching for the best layout…", "dim")], [], []]
+    no_plan = Span("Searching for the best layout…", "dim") if is_working else Span(f"No answer. {STOPPED}", "warn")
+    lines = headline.prediction_lines(planned) if planned else [[no_plan], [], []]
     if width_of(lines[1]) > width:
         lines[1] = lines[1][:-1]
     if planned and planned.job is job and (count := len(planned.warnings)):
@@ -49,7 +54,7 @@ def headline_lines(
             Span("  ·  " * bool(lines[2]), "dim"),
             Span(f"! {count} note{'s' * (count > 1)} (F2, End)", "warn"),
         ]
-    if planned and planned.job is not job:
+    if is_old := planned is not None and planned.job is not job:
         lines = [dimmed(line) for line in lines]
     while width_of(rule) > width and len(rule) > 3:
         rule = rule[:-1]
@@ -60,7 +65,8 @@ def headline_lines(
         lines.append(headline.difference_line(planned, pinned) if planned and planned.job is job else [])
     if document.problem or waiting:
         lines = [dimmed(line) for line in lines]
-        lines[0].insert(0, Span(f"{waiting or 'Stale'}: ", "warn"))
+    if is_old or document.problem or waiting:
+        lines[0] = [Span(f"{waiting}. " if waiting else "", "warn"), Span(OLD_ANSWER, "warn"), *lines[0]]
     return lines
 
 
@@ -86,9 +92,19 @@ def field_hints(entry: Entry, has_list: bool) -> list[str]:
     ]
 
 
-def page_hints(action: Action | None, has_hotkeys: bool) -> list[str]:
-    verb = "apply" if isinstance(action, Apply) else "explain" if isinstance(action, Explain) else "go"
-    return ["↑↓ move", *[f"Enter {verb}"] * (action is not None), *["1-9 apply"] * has_hotkeys, "Tab fields"]
+def _key_range(keys: Sequence[str]) -> str:
+    return keys[0] if len(keys) == 1 else f"{keys[0]}-{keys[-1]}"
+
+
+def page_hints(action: Action | None, hotkeys: Sequence[str] | bool) -> list[str]:
+    hints = ["↑↓ move"]
+    if action is not None:
+        hints.append({Apply: "Enter apply", Explain: "Enter explain"}.get(type(action), "Enter go"))
+    if hotkeys:
+        hotkeys = "123456789" if hotkeys is True else hotkeys
+        ranges = (_key_range(list(keys)) for _, keys in groupby(sorted(hotkeys), str.isdigit))
+        hints.append(f"{','.join(ranges)} apply")
+    return [*hints, "Tab fields"]
 
 
 def hint_line(hints: list[str], width: int) -> list[Span]:

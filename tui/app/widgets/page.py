@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from llmplan.tui.app.widgets.lines import Lines, dimmed
 from llmplan.tui.render.lines import Line, lines_of
 from llmplan.tui.render.spans import clipped, width_of
-from llmplan.tui.views.blocks import Action, Block, Span
+from llmplan.tui.views.blocks import OLD_ANSWER, Action, Block, Span
 
 
 class Scroller:
@@ -82,6 +82,10 @@ class Page(Lines):
         cursor = self.scroller.cursor
         return None if cursor is None else self.scroller.lines[cursor].action
 
+    @property
+    def hotkeys(self) -> list[str]:
+        return [line.hotkey for line in self.scroller.lines if line.hotkey]
+
     def action_for(self, hotkey: str) -> Action | None:
         return next((line.action for line in self.scroller.lines if line.hotkey == hotkey), None)
 
@@ -95,4 +99,7 @@ class Page(Lines):
     def draw(self, *, is_active: bool, is_stale: bool) -> None:
         width = self._laid_out[1]
         lines = self.scroller.visible(width, has_cursor=is_active)
-        self.show([dimmed(line) for line in lines] if is_stale else lines, width)
+        if is_stale and lines:  # over the top line, so that nothing moves and no scrolling hides it
+            label = Span(f"{OLD_ANSWER}what follows is for the earlier inputs.", "warn")
+            lines = [[label], *map(dimmed, lines[1:])]
+        self.show(lines, width)
