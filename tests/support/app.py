@@ -2,6 +2,7 @@ import asyncio
 
 from llmplan.engine import Scenario
 from llmplan.tui.app.app import Planner
+from llmplan.tui.app.dialogs import Waiting
 from llmplan.tui.app.document import Document
 from support.plans import CATALOG
 
@@ -14,7 +15,7 @@ def app_with(**keys):
 
 async def settle(pilot):
     await pilot.pause()
-    while pilot.app.answers.is_working:
+    while pilot.app.answers.is_working or isinstance(pilot.app.dialog, Waiting):
         await pilot.pause(0.02)
     await pilot.pause()
 

@@ -153,7 +153,8 @@ class Planner(App[None], inherit_bindings=False):
     def _headline(self, waiting: str, width: int) -> list[list[Span]]:
         if not self.document.has_answer:
             return [[Span(f"No answer yet. {self.document.problem}", "bad")], [], [], []]
-        return bars.headline_lines(self.document, self.answers.plan, self.extras.pinned, waiting, width)
+        planned, is_working = self.answers.plan, self.answers.is_working
+        return bars.headline_lines(self.document, planned, self.extras.pinned, waiting, width, is_working=is_working)
 
     def _config_lines(self) -> list[list[Span]]:
         if (imported := self.document.imported) is None:
@@ -165,7 +166,7 @@ class Planner(App[None], inherit_bindings=False):
 
     def _hints(self) -> list[str]:
         if self.is_in_results:
-            return bars.page_hints(self.page.action, self.page.action_for("1") is not None)
+            return bars.page_hints(self.page.action, self.page.hotkeys)
         return bars.field_hints(self.form.cursor, self.editing.has_list)
 
     def _arrange(self, is_wide: bool, top_rows: int, bottom_rows: int) -> None:
@@ -191,7 +192,8 @@ class Planner(App[None], inherit_bindings=False):
         room = max(1, height - len(top) - len(status_lines) - 1)
         form_size = (FORM_COLUMNS - 2, room) if is_wide else (width, GRID_ROWS)
         page_size = (width - FORM_COLUMNS, room) if is_wide else (width, max(1, room - GRID_ROWS))
-        prediction = answers.plan.prediction if answers.plan else None
+        planned = answers.plan_of(document.job)
+        prediction = planned.prediction if planned else None
         is_free = self.dialog is None
         self._top.show(top, width)
         self.form.draw(
@@ -202,6 +204,7 @@ class Planner(App[None], inherit_bindings=False):
             is_grid=not is_wide,
         )
         self.page.lay_out(answers.blocks if document.has_answer else [], page_size)
-        self.page.draw(is_active=is_free and self.is_in_results, is_stale=bool(answers.news))
+        is_stale = bool(document.problem or waiting) or answers.is_page_old(document.job)
+        self.page.draw(is_active=is_free and self.is_in_results, is_stale=is_stale)
         self._bottom.show([*status_lines, bars.hint_line(self._hints(), width) if is_free else []], width)
         self._overlay.draw(self.dialog, len(top), (width, room))

@@ -62,7 +62,7 @@ MOVES = (
     ("↑ ↓ Tab", "Move between fields, or between rows of the results"),
     ("PgUp PgDn", "Double or halve a value, step through choices, or scroll the results"),
     ("Enter", "Choose from a list, unfold a panel, apply a row, or explain a number"),
-    ("1 to 9", "In the results: apply the row with that number"),
+    ("1-9, a-g", "In the results: apply the row with that number or letter"),
     ("Backspace", "On arriving at a field: unset it, so that its default applies"),
     ("Esc", "Close a dialog, stop long work, go back to the fields, or drop what you are typing"),
     ("? :", "Help and all commands, from any field but those for free text"),

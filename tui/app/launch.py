@@ -13,7 +13,7 @@ from llmplan.catalogs.text import in_file
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.kinds import FLAG
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.planning import Plan, plan_job
+from llmplan.engine.planning import Plan
 from llmplan.tui.app.document import Document
 from llmplan.tui.cli.arguments import flag_of
 from llmplan.tui.cli.output import print_spans
@@ -53,12 +53,9 @@ def _as_command(document: Document) -> str:
 def _summary(document: Document, planned: Plan | None, is_drafted: bool) -> list[list[Span]]:
     job, lines = document.job, []
     if not document.problem:
-        planned = planned if planned and planned.job is job else plan_job(job)
-        lines = [
-            [Span(job.model.name, "bold")],
-            *filter(None, headline.prediction_lines(planned)),
-            headline.rule_line(job),
-        ]
+        # Quitting waits for no search.
+        predicted = headline.prediction_lines(planned) if planned and planned.job is job else []
+        lines = [[Span(job.model.name, "bold")], *filter(None, predicted), headline.rule_line(job)]
     if (changes := document.config_changes(planned)) and document.imported:
         lines.append([Span(f"To run this plan, in {document.imported.path}:", "bold")])
         lines += [[Span(f"  {change}")] for change in changes]

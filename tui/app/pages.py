@@ -8,7 +8,7 @@ from llmplan.engine.inputs.sweep import Sweep
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
 from llmplan.tui.views import tables
-from llmplan.tui.views.blocks import Block, Do, Heading, notes, say
+from llmplan.tui.views.blocks import Block, Do, Heading, marked_old, notes, say
 from llmplan.tui.views.timeline import timeline_view
 
 if TYPE_CHECKING:
@@ -29,11 +29,12 @@ class Extras(NamedTuple):
 # Views are imported when their tab is first opened, to keep the start quick.
 def instant_page(tab: str, job: Job, planned: Plan | None, fewest: Mapping[str, int | None]) -> list[Block] | None:
     if tab == "Overview":
+        marked = marked_old if planned and planned.job is not job else list
         return [
-            *(timeline_view(planned) if planned else ()),
+            *marked(timeline_view(planned) if planned else ()),
             *tables.per_gpu_view(job, fewest),
             *tables.chinchilla_view(job),
-            *notes(planned.warnings if planned else ()),
+            *marked(notes(planned.warnings if planned else ())),
         ]
     if tab == "Scaling":
         from llmplan.tui.views.money.scaling import scaling_laws_view

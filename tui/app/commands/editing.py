@@ -54,7 +54,7 @@ class Editing(Group):
         self.app.form.load(self.document)
 
     def _in_use(self, field: str) -> str:
-        planned = self.app.answers.plan
+        planned = self.app.answers.plan_of(self.document.job)
         layout = planned.prediction.layout if planned and planned.prediction else None
         return self.document.texts.get(field) or value_in_use(self.document.job, field, layout)
 

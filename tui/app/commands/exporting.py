@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import plan_job
+from llmplan.tui.app.background import in_background
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker, Prompt, Viewer
 from llmplan.tui.files.atomic import user_path, write_atomically
@@ -46,8 +47,11 @@ class Exporting(Group):
     def _export(self, kind: str) -> None:
         from llmplan.engine.exports.kinds import export
 
-        text, filename, remarks = export(self.job, kind)
-        self._preview([*notes(remarks), Heading(filename), *map(say, text.splitlines())], text, filename)
+        def preview(exported: tuple[str, str, Sequence[str]]) -> None:
+            text, filename, remarks = exported
+            self._preview([*notes(remarks), Heading(filename), *map(say, text.splitlines())], text, filename)
+
+        in_background(self.app, f"Export: {kind}", partial(export, self.job, kind), preview)
 
     def do_export(self) -> None:
         from llmplan.engine.exports.kinds import EXPORTS
@@ -75,13 +79,18 @@ class Exporting(Group):
         from llmplan.engine.money.allocation import USUAL_CONTINGENCY, request_for
         from llmplan.tui.views.money.report import report_records, report_view
 
-        plans = [(name, plan_job(job)) for name, job in self._items()]
-        request = request_for(plans, unit=unit, contingency=USUAL_CONTINGENCY)
-        blocks = report_view(request)
-        text = as_csv(report_records(request)) if is_csv else as_markdown(blocks)
+        items = self._items()
         files = [self.document.file.path if self.document.file else "THIS.toml", *self._other_files()]
         again = aside("To write it again: " + shlex.join(["llmplan", "report", *map(str, files), "--unit", unit]))
-        self._preview([*blocks[:2], again, *blocks[2:]], text, "request.csv" if is_csv else "request.md")
+
+        def write() -> tuple[list[Block], str, str]:
+            plans = [(name, plan_job(job)) for name, job in items]
+            request = request_for(plans, unit=unit, contingency=USUAL_CONTINGENCY)
+            blocks = report_view(request)
+            text = as_csv(report_records(request)) if is_csv else as_markdown(blocks)
+            return [*blocks[:2], again, *blocks[2:]], text, "request.csv" if is_csv else "request.md"
+
+        in_background(self.app, "Allocation request", write, lambda written: self._preview(*written))
 
     def _add(self, path: Path) -> None:
         read_scenario(path)  # what else may be wrong with it is said when the request is written

@@ -4,6 +4,8 @@ from functools import partial
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.planning import Plan
+from llmplan.tui.app.background import with_plan
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Outcome, Viewer
 from llmplan.tui.views.blocks import Block, say
@@ -13,13 +15,19 @@ _MEASURED_KEYS = ("examples", "tokens_per_example")
 
 class Importing(Group):
     def do_show_config(self) -> None:
+        if self.document.imported and self.document.is_modified and not self.document.problem:
+            with_plan(self.app, self.document.job, self._show_config)
+        else:
+            self._show_config(self.app.answers.plan)
+
+    def _show_config(self, planned: Plan | None) -> None:
         """How it was read and what to change in it, with a key for the next thing that it leaves open."""
         document = self.document
         if (imported := document.imported) is None:
             raise InputError("No trainer's config is open. ^O opens one.")
         from llmplan.tui.views.imported import changes_view, reading_view, still_missing
 
-        changes = document.config_changes(self.app.answers.plan)
+        changes = document.config_changes(planned)
         blocks: list[Block] = [say(str(document.problem), "bad")] if document.problem else []
         blocks += changes_view(imported, changes) + reading_view(imported, None if document.problem else document.job)
         missing = still_missing(imported, document.scenario or imported.scenario)

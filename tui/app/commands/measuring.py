@@ -4,24 +4,18 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from threading import Thread
 
-from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.progress import watching
+from llmplan.engine.progress import heartbeat
+from llmplan.tui.app.background import in_background
 from llmplan.tui.app.commands.group import Group
-from llmplan.tui.app.dialogs import Dialog, Option, Picker, Prompt, Viewer, Waiting
+from llmplan.tui.app.dialogs import Dialog, Option, Picker, Prompt, Viewer
 from llmplan.tui.files.atomic import user_path
 from llmplan.tui.files.paths import nearby
 from llmplan.tui.render.spans import progress_bar
-from llmplan.tui.views.blocks import say
 from llmplan.tui.views.fields import changes_text
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".gz")
-
-
-class _StoppedError(Exception):
-    pass
 
 
 def _names(paths: Sequence[Path]) -> str:
@@ -33,52 +27,30 @@ class Measuring(Group):
         self.app.editing.apply(keys)
         self.app.tell(f"Applied {changes_text(keys)}. ^Z undoes it.")
 
-    def _findings(self, paths: Sequence[Path], columns: tuple[str, ...], job: Job, waiting: Waiting) -> Dialog:
+    def _findings(self, paths: Sequence[Path], columns: tuple[str, ...], job: Job) -> Dialog:
         """Runs in a thread."""
         from llmplan.catalogs.datasets.measuring import UnknownShapeError, measure_files
         from llmplan.catalogs.datasets.tokens import counter_for
         from llmplan.tui.views.data_set import data_view
 
-        def check_wanted(news: str | None = None) -> None:
-            if self.app.dialog is not waiting:
-                raise _StoppedError
-
         def show_progress(done: float) -> None:
-            check_wanted()
-            if (bar := progress_bar(round(100 * done), 100)) != waiting.text:
-                self.app.from_thread(partial(setattr, waiting, "text", bar))
+            heartbeat(progress_bar(round(100 * done), 100))
 
         imported = self.document.imported
         try:
             counter = counter_for(job.scenario.model, self.document.folder)
             data = measure_files(paths, counter, columns=columns, on_progress=show_progress)
             keys = data.keys_for(job.scenario, imported.max_examples if imported else None)
-            with watching(check_wanted):
-                blocks = data_view(data, job.changed(**keys))
+            blocks = data_view(data, job.changed(**keys))
         except UnknownShapeError as error:
             about = f"{error}. Type those that hold the text, with commas between them."
             return Prompt("Which columns?", about, lambda text: self._measure(paths, tuple(text.split(","))))
-        except InputError as error:
-            return Viewer(_names(paths), [say(str(error), "bad")])
         use = partial(self._apply, keys)
         return Viewer(_names(paths), blocks, {"enter": ("use these lengths", use)} if keys else None)
 
     def _measure(self, paths: Sequence[Path], columns: tuple[str, ...] = ()) -> None:
-        job, waiting = self.job, Waiting(f"Measuring {_names(paths)}", progress_bar(0, 100))
-
-        def show(findings: Dialog) -> None:
-            if self.app.dialog is waiting:
-                self.app.dialog = findings
-
-        def work() -> None:
-            try:
-                findings = self._findings(paths, columns, job, waiting)
-            except _StoppedError:
-                return
-            self.app.from_thread(partial(show, findings))
-
-        self.app.dialog = waiting
-        Thread(target=work, daemon=True).start()  # a daemon, so that a slow disk can't hold up quitting
+        work = partial(self._findings, paths, columns, self.job)
+        in_background(self.app, f"Measuring {_names(paths)}", work, partial(setattr, self.app, "dialog"))
 
     def do_measure_data(self) -> None:
         imported, folders = self.document.imported, (self.document.folder, Path(), Path("data"))

@@ -15,8 +15,9 @@ from llmplan.engine.facts.site_runs import SiteRuns
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.sweep import read_sweep
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.planning import plan_job
+from llmplan.engine.planning import Plan
 from llmplan.engine.progress import heartbeat
+from llmplan.tui.app.background import with_plan
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker, Prompt
 from llmplan.tui.app.document import Document
@@ -43,9 +44,11 @@ class Tools(Group):
         if app.extras.pinned:
             app.extras = app.extras._replace(pinned=None)
             return
-        planned = app.answers.plan
-        app.extras = app.extras._replace(pinned=planned if planned and planned.job is self.job else plan_job(self.job))
-        app.tell("Pinned. Each change now shows as a difference; F7 has them side by side, and ^L unpins.")
+        with_plan(app, self.job, self._pin)
+
+    def _pin(self, planned: Plan) -> None:
+        self.app.extras = self.app.extras._replace(pinned=planned)
+        self.app.tell("Pinned. Each change now shows as a difference; F7 has them side by side, and ^L unpins.")
 
     def do_compare_file(self) -> None:
         def add(path: Path) -> None:
