@@ -8,6 +8,7 @@ from functools import cached_property
 
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.constants import Calibration
+from llmplan.engine.facts.flavors import FLAVORS
 from llmplan.engine.facts.frameworks import Framework
 from llmplan.engine.facts.hardware import Gpu, Partition
 from llmplan.engine.facts.models import as_models
@@ -23,7 +24,7 @@ from llmplan.engine.inputs.names import (
     sizes_in,
     unplannable_kind,
 )
-from llmplan.engine.model.shape import Model
+from llmplan.engine.model.shape import Model, Shape
 
 DEFAULT_MODEL = "llama-3.1-8b"
 DEFAULT_GPU = "h100-sxm"
@@ -100,6 +101,11 @@ class Catalog:
     @cached_property
     def _model_index(self) -> _Index:
         return _Index(self.models, as_models(self.models).names)
+
+    @cached_property
+    def flavor_ids(self) -> dict[Shape, str]:
+        """The models that torchtitan has its own of, by shape."""
+        return {self.models[name].shape: name for name in reversed(FLAVORS) if name in self.models}
 
     def gpu(self, text: str) -> Gpu:
         bare = re.sub(r"(?i)^\W*(nvidia|amd|intel)", "", text)

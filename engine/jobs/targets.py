@@ -110,8 +110,7 @@ def flavor_of(job: Job) -> Flavor | None:
     """torchtitan's own model of this shape, if it has one."""
     if job.model.id in FLAVORS or not job.model.id:
         return FLAVORS.get(job.model.id)
-    same = (name for name in FLAVORS if (model := job.catalog.models.get(name)) and model.shape == job.shape)
-    return FLAVORS.get(next(same, ""))
+    return FLAVORS.get(job.catalog.flavor_ids.get(job.shape, ""))
 
 
 def release_lacks(job: Job, release: str) -> Obstacle | None:

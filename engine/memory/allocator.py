@@ -13,20 +13,20 @@ FLOOR_GIB = 0.5  # part-filled segments, whatever the job; no source
 STUCK_SHARE = 0.35
 
 
-def slack_bytes(job: Job, layout: Layout, activation_bytes: float, logit_bytes: float) -> float:
-    """On a card with room to spare."""
+def working_slack_bytes(job: Job, layout: Layout, activation_bytes: float, logit_bytes: float) -> float:
     constants = job.catalog.calibration.constants
     ragged_share = RAGGED_SHARE if job.data.is_ragged else 0
     share = constants.allocator_slack + ragged_share
     if layout.tp > 1 and not job.recipe.framework.overlaps_tp:  # blocks used on another stream come back late
         share += constants.allocator_slack_tp
+    return share * activation_bytes + (constants.allocator_slack_logits + ragged_share) * logit_bytes
+
+
+def fixed_slack_bytes(job: Job, layout: Layout) -> float:
+    constants = job.catalog.calibration.constants
+    embedding_bytes = HALF_BYTES * job.shape.embedding_weights / layout.tp
     fixed_gib = FLOOR_GIB + (constants.expert_buffer_gib if layout.ep > 1 else 0)
-    return (
-        share * activation_bytes
-        + (constants.allocator_slack_logits + ragged_share) * logit_bytes
-        + constants.allocator_slack_embeddings * HALF_BYTES * job.shape.embedding_weights / layout.tp
-        + fixed_gib * GIB
-    )
+    return constants.allocator_slack_embeddings * embedding_bytes + fixed_gib * GIB
 
 
 def squeezed(slack: float, *, room_bytes: float) -> float:

@@ -98,5 +98,5 @@ def message_bytes_per_token(job: Job, layout: Layout, largest: Mapping[str, floa
 
 
 def runtime_bytes(layout: Layout) -> float:
-    groups = sum(degree > 1 for degree in (layout.tp, layout.pp, layout.cp, layout.ep, layout.dp))
+    groups = 5 - (layout.tp, layout.pp, layout.cp, layout.ep, layout.dp).count(1)
     return CONTEXT_BYTES + groups * COMMUNICATOR_BYTES

@@ -6,12 +6,11 @@ from typing import NamedTuple
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory import buffers
 from llmplan.engine.memory.activations import LayerBytes, layer_bytes
-from llmplan.engine.memory.allocator import slack_bytes, squeezed
+from llmplan.engine.memory.allocator import fixed_slack_bytes, squeezed, working_slack_bytes
 from llmplan.engine.operations.setting import FP32_BYTES, Shard
 from llmplan.engine.step.phase import PlacedPhase, share_of
 from llmplan.engine.step.stages import Stage, micro_batches_in_flight
 from llmplan.engine.step.states import BytesPerParam, GpuShare, States, owned_states, resident_states
-from llmplan.engine.units import GIB
 
 MOMENTS = (
     "the end of the forward pass",
@@ -68,10 +67,10 @@ class _Gradients(NamedTuple):
 
 
 class PhaseMemory:
-    def __init__(self, placed: PlacedPhase) -> None:
+    def __init__(self, placed: PlacedPhase, capacity_bytes: float) -> None:
         self.placed, self.job = placed, placed.job
         self._trains = placed.phase.name == "update"
-        self._capacity_bytes = self.job.cluster.gpu.capacity_gib * GIB
+        self._capacity_bytes = capacity_bytes
         self._layers: dict[tuple[int, bool, str, bool], tuple[LayerBytes, ...]] = {}
 
     def layers(self, tp: int, sequence_parallel: bool, recompute: str, autocast: bool) -> tuple[LayerBytes, ...]:
@@ -95,7 +94,7 @@ class PhaseMemory:
             return recipe.fp32_embeddings and recipe.value_bytes < FP32_BYTES and not is_sharded
         return recipe.is_mixed and not recipe.is_lora and zero < 2 and per_param.style == "torch"
 
-    def _activations(self, layout: Layout, stage: Stage, autocast: bool) -> Activations:
+    def activations(self, layout: Layout, stage: Stage, autocast: bool) -> Activations:
         layers = self.layers(layout.tp, layout.sequence_parallel, layout.recompute, autocast)
         tokens = self.job.data.peak_tokens(layout.micro_batch) / layout.cp
         kept = kept_input = by_ends = rebuilt = logits = messages = 0.0
@@ -182,7 +181,7 @@ class PhaseMemory:
             weights += stage.ends.frozen_bytes
         in_use = weights + self._weight_copy_bytes(layout, stage, share, autocast)
         gradients = self._gradients(layout, stage, share, per_param, whole_gradients, autocast)
-        held = self._activations(layout, stage, autocast)
+        held = self.activations(layout, stage, autocast)
         working = buffers.weight_buffer_bytes(job, layout, stage, share, per_param)
         busy = working + held.messages
         at_loss = Moment(in_use, gradients.at_loss, optimizer, held.saved + held.saved_by_ends, held.logits, busy)
@@ -193,7 +192,8 @@ class PhaseMemory:
         stepping_gradients = whole_gradients + self._step_copy_bytes(layout, share, per_param)
         moments = (at_loss, going_back, at_end, Moment(weights, stepping_gradients, optimizer, 0, 0, working))
         tensor_bytes = max(map(sum, moments))
-        slack = slack_bytes(job, layout, max(at_loss.activations, going_back.activations), held.logits)
+        slack = working_slack_bytes(job, layout, max(at_loss.activations, going_back.activations), held.logits)
+        slack += fixed_slack_bytes(job, layout)
         room_bytes = self._capacity_bytes - buffers.runtime_bytes(layout) - beside_bytes - tensor_bytes
         slack = squeezed(slack, room_bytes=room_bytes)
         return StagePeak(stage, share, per_param, held, moments, slack, tensor_bytes + slack)

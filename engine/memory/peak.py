@@ -64,10 +64,11 @@ class MemoryModel:
     def __init__(
         self, job: Job, placed: Sequence[PlacedPhase], engines: Engines | None = None, *, site_factor: float = 1
     ) -> None:
-        self.job, self.phases, self.engines = job, [PhaseMemory(each) for each in placed], engines
+        self.job, self.engines = job, engines
         # Where the site's runs take more than is counted, fewer counted bytes fill a GiB, and the card.
         self._gib = GIB / site_factor
         self.capacity_bytes = job.cluster.gpu.capacity_gib * self._gib
+        self.phases = [PhaseMemory(each, self.capacity_bytes) for each in placed]
 
     def _footprint(self, layout: Layout) -> Footprint | None:
         return self.engines.footprint(rollout_of(layout)) if self.engines else None

@@ -1,16 +1,79 @@
-"""Lower bounds on memory, which let the search skip layouts that can't fit. They add up the same terms."""
+"""Lower bounds on memory, which let the search skip layouts that can't fit. They add up the same terms.
 
-import math
+What a stage holds whatever its micro-batch, and what a micro-batch adds whatever the sharding, are each worked out
+once and shared by many layouts.
+"""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
+
+from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.memory import allocator, buffers
 from llmplan.engine.memory.moments import PhaseMemory
-from llmplan.engine.search.space import Split
+from llmplan.engine.search.space import Space, Split
+from llmplan.engine.step.phase import share_of
+from llmplan.engine.step.stages import LayerParams, Params, Stage
 from llmplan.engine.step.states import gpu_share, resident_states
+
+_ROUNDING = 1 - 1e-9  # keeps a bound below the value that it equals on paper
+
+
+class Fixed(NamedTuple):
+    """Bytes in tensors on one stage, whatever the micro-batch."""
+
+    in_passes: float
+    at_step: float
+
+
+class Working(NamedTuple):
+    """What a micro-batch adds on one stage."""
+
+    tensor_bytes: float
+    slack_bytes: float
+
+
+class Floor(NamedTuple):
+    """Of a split, with one way of sharding."""
+
+    least_share: float
+    sharding: tuple[int, int]
+    stages: tuple[Fixed, ...]
+    slack_bytes: float
+    runtime_bytes: float
+
+
+def _least_params(each: Iterable[Params]) -> Params:
+    return Params(*map(min, zip(*each, strict=True)))
+
+
+def _least_stage(stages: Sequence[Stage]) -> Stage:
+    """One that holds no more of anything than any of these."""
+    if len(stages) == 1:
+        return stages[0]
+    return Stage(
+        max(stage.rank for stage in stages),
+        all(stage.is_first for stage in stages),
+        all(stage.is_last for stage in stages),
+        tuple(reduce(and_, (Counter(dict(stage.parts)) for stage in stages)).items()),
+        min(stage.layers for stage in stages),
+        _least_params(stage.dense for stage in stages),
+        _least_params(stage.routed for stage in stages),
+        _least_params(stage.ends for stage in stages),
+        LayerParams(*map(_least_params, zip(*(stage.largest_layer for stage in stages), strict=True))),
+    )
 
 
 class LeastMemory:
-    def __init__(self, memory: PhaseMemory) -> None:
+    def __init__(self, memory: PhaseMemory, capacity_bytes: float) -> None:
         self.memory, self.placed, self.job = memory, memory.placed, memory.job
-        self._kept_bytes: dict[tuple[int, bool, str], float] = {}
+        self._capacity_bytes = capacity_bytes
+        self._stages: dict[int, tuple[Stage, ...]] = {}
+        self._state_shares: dict[tuple[object, ...], float] = {}
+        self._floors: dict[tuple[int, ...], tuple[tuple[Fixed, ...], float]] = {}
+        self._working: dict[tuple[object, ...], tuple[Working, ...]] = {}
 
     def all_state_bytes(self) -> float:
         """Over all the GPUs, when nothing is held twice."""
@@ -18,40 +81,90 @@ class LeastMemory:
         share = gpu_share(whole.dense, whole.routed, tp=1, expert_gpus=1, shards=1, expert_shards=1)
         return sum(resident_states(self.job.recipe, share, self.placed.bytes_per_param(3, 1), 3))
 
-    def state_bytes(self, split: Split) -> tuple[float, float]:
-        """At the loss and at the optimizer step, on the mean stage, which the worst can only exceed."""
-        whole, expert_gpus = self.placed.stages.whole, split.ep * split.expert_tp
-        expert_replicas = split.tp * split.cp * split.dp // expert_gpus
-        at_loss = at_step = math.inf
-        for zero, shards in split.shardings:
+    def _telling_stages(self, space: Space, pp: int) -> tuple[Stage, ...]:
+        """The heaviest, the first and the last, each at its least over every interleaving."""
+        if pp not in self._stages:
+            pipelines = [self.placed.stages.distinct(pp, vpp) for vpp in space.every_vpp(pp) or (1,)]
+            keys = (lambda stage: stage.dense.total + stage.routed.total, lambda s: s.is_first, lambda s: s.is_last)
+            found = (_least_stage([max(stages, key=key) for stages in pipelines]) for key in keys)
+            self._stages[pp] = tuple(dict.fromkeys(found))
+        return self._stages[pp]
+
+    def _fixed(self, layout: Layout, stage: Stage) -> Fixed:
+        job, share = self.job, share_of(stage, layout)
+        per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
+        weights, gradients, optimizer = resident_states(job.recipe, share, per_param, layout.zero)
+        held = weights + optimizer + buffers.weight_buffer_bytes(job, layout, stage, share, per_param)
+        # Without accumulation, PyTorch has no gradients until the backward pass.
+        may_be_fresh = per_param.style == "torch" and layout.accumulation == 1
+        return Fixed(held + (0 if may_be_fresh else gradients), held + gradients)
+
+    def _share(self, tensor_bytes: float, slack_bytes: float, runtime_bytes: float) -> float:
+        held_bytes = tensor_bytes + runtime_bytes
+        slack_bytes = allocator.squeezed(slack_bytes, room_bytes=self._capacity_bytes - held_bytes)
+        return (held_bytes + slack_bytes) / self._capacity_bytes * _ROUNDING
+
+    def state_share(self, space: Space, split: Split) -> float:
+        """The quickest bound: the heaviest stage's states alone, with the best of the split's shardings."""
+        replicas, expert_gpus = split.dp * split.cp, split.ep * split.expert_tp
+        key = (split.tp, split.pp, expert_gpus, replicas, split.shardings)
+        if (known := self._state_shares.get(key)) is None:
+            stage = self._telling_stages(space, split.pp)[0]
+            expert_shards = split.tp * replicas // expert_gpus
             share = gpu_share(
-                whole.dense,
-                whole.routed,
-                tp=split.tp * split.pp,
-                expert_gpus=expert_gpus * split.pp,
-                shards=shards,
-                expert_shards=min(shards, expert_replicas),
+                stage.dense,
+                stage.routed,
+                tp=split.tp,
+                expert_gpus=expert_gpus,
+                shards=replicas,
+                expert_shards=expert_shards,
             )
-            per_param = self.placed.bytes_per_param(zero, split.tp * split.pp)
-            weights, gradients, optimizer = resident_states(self.job.recipe, share, per_param, zero)
-            at_loss = min(at_loss, weights + optimizer + (0 if per_param.style == "torch" else gradients))
-            at_step = min(at_step, weights + optimizer + gradients)
-        return at_loss, at_step
+            each = (
+                resident_states(self.job.recipe, share, self.placed.bytes_per_param(zero, split.tp * split.pp), zero)
+                for zero in dict(split.shardings)
+            )
+            held_bytes = min(map(sum, each)) + buffers.CONTEXT_BYTES
+            known = self._state_shares[key] = held_bytes / self._capacity_bytes * _ROUNDING
+        return known
 
-    def _least_kept_bytes(self, split: Split, recompute: str) -> float:
-        """For a token, by the layer that keeps least."""
-        key = (split.tp, split.sequence_parallel, recompute)
-        if key not in self._kept_bytes:
-            layers = self.memory.layers(*key, autocast=False)
-            body = [layers[index] for index in self.placed.stages.body_parts]
-            offloads = self.job.recipe.offload_activations
-            self._kept_bytes[key] = min(layer.kept - (layer.kept_input if offloads else 0) for layer in body)
-        return self._kept_bytes[key]
+    def has_room_for_states(self, space: Space, split: Split, *, most_share: float) -> bool:
+        return self.state_share(space, split) <= most_share
 
-    def sequence_bytes(self, split: Split, recompute: str) -> float:
-        """That the first stage keeps for each sequence in flight. The embedding may take the place of a layer."""
-        layers = self.job.shape.layers
-        if split.pp > 1:
-            first = self.placed.stages.distinct(split.pp, 1)[-1]
-            layers = min(first.layers, max(0, layers // split.pp - 1))
-        return self.job.data.example_tokens / split.cp * layers * self._least_kept_bytes(split, recompute)
+    def floor(self, space: Space, split: Split, sharding: tuple[int, int]) -> Floor:
+        layout = split.layout(1, sharding, split.micro_batches[-1], "full")
+        runtime_bytes = buffers.runtime_bytes(layout)
+        key = (split.tp, split.pp, split.ep, split.expert_tp, layout.replicas, *sharding, layout.accumulation == 1)
+        if (known := self._floors.get(key)) is None:
+            stages = tuple([self._fixed(layout, stage) for stage in self._telling_stages(space, split.pp)])
+            known = self._floors[key] = stages, allocator.fixed_slack_bytes(self.job, layout)
+        stages, slack_bytes = known
+        least_share = self._share(max([stage.at_step for stage in stages]), slack_bytes, runtime_bytes)
+        return Floor(least_share, sharding, stages, slack_bytes, runtime_bytes)
+
+    def _working_on(self, layout: Layout, stage: Stage) -> Working:
+        held = self.memory.activations(layout, stage, autocast=False)
+        at_loss, going_back = held.saved + held.saved_by_ends, held.saved + held.rebuilt
+        slack_bytes = allocator.working_slack_bytes(self.job, layout, max(at_loss, going_back), held.logits)
+        return Working(max(at_loss + held.logits, going_back) + held.messages, slack_bytes)
+
+    def working(self, space: Space, split: Split, micro_batch: int, recompute: str) -> tuple[Working, ...]:
+        """Interleaving, ep and sharding only add to it."""
+        in_flight = min(split.pp, split.sequences // micro_batch)
+        key = (split.tp, split.pp, split.cp, micro_batch, recompute, in_flight)
+        if (known := self._working.get(key)) is None:
+            layout = split._replace(ep=1).layout(1, (0, 1), micro_batch, recompute)
+            known = tuple([self._working_on(layout, stage) for stage in self._telling_stages(space, split.pp)])
+            self._working[key] = known
+        return known
+
+    def least_share(self, floor: Floor, working: Sequence[Working]) -> float:
+        """Of the card."""
+        shares = [
+            self._share(
+                max(fixed.in_passes + added.tensor_bytes, fixed.at_step),
+                floor.slack_bytes + added.slack_bytes,
+                floor.runtime_bytes,
+            )
+            for fixed, added in zip(floor.stages, working, strict=True)
+        ]
+        return max(shares)

@@ -4,7 +4,9 @@ import math
 from bisect import insort
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from heapq import heapify, heappop, heappush
+from itertools import count
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -12,11 +14,10 @@ from llmplan.engine.generation.engines import Engines, Rollout
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
-from llmplan.engine.memory.buffers import CONTEXT_BYTES
 from llmplan.engine.memory.peak import FITS_BELOW, MemoryModel
 from llmplan.engine.operations.setting import Shard
 from llmplan.engine.progress import heartbeat
-from llmplan.engine.search.least_memory import LeastMemory
+from llmplan.engine.search.least_memory import Floor, LeastMemory
 from llmplan.engine.search.placements import engine_layouts, placements, trainer_of
 from llmplan.engine.search.space import MOST_MICRO_BATCH, Space, Split
 from llmplan.engine.speed.phase import Slice, straggler_share
@@ -36,20 +37,33 @@ class Candidate(NamedTuple):
 
 
 class Family(NamedTuple):
-    """Layouts that differ only in interleaving and sharding."""
+    """Layouts that differ only in interleaving and sharding, and may fit."""
 
     least_share: float  # of the card's memory
     split: Split
     micro_batch: int
     recompute: str
-    space: Space
+    vpps: tuple[int, ...]
+    shardings: list[tuple[int, int]]
     rollout: Rollout
 
-    def layouts(self) -> Iterator[Layout]:
-        layouts = self.space.variants(self.split, self.micro_batch, self.recompute)
+    @property
+    def slice(self) -> Slice:
+        return Slice(self.split.shard, self.split.cp, self.micro_batch, self.recompute)
+
+    def layouts(self, vpp: int) -> list[Layout]:
+        layouts = [self.split.layout(vpp, each, self.micro_batch, self.recompute) for each in self.shardings]
         if not self.rollout.tp:
             return layouts
-        return (each._replace(rollout_gpus=self.rollout.gpus, rollout_tp=self.rollout.tp) for each in layouts)
+        return [each._replace(rollout_gpus=self.rollout.gpus, rollout_tp=self.rollout.tp) for each in layouts]
+
+
+class Place(NamedTuple):
+    """A split, with where it comes from."""
+
+    space: Space
+    split: Split
+    rollout: Rollout
 
 
 class Ranking(NamedTuple):
@@ -83,7 +97,7 @@ class Searcher:
     @cached_property
     def _least_memory(self) -> LeastMemory:
         """Of the policy's update, which the other phases and models can only add to."""
-        return LeastMemory(self.memory.phases[-1])
+        return LeastMemory(self.memory.phases[-1], self.memory.capacity_bytes)
 
     def least_state_bytes(self) -> float:
         """Over all the GPUs, when nothing is held twice."""
@@ -102,29 +116,62 @@ class Searcher:
         rollouts = placements(job, self.engines) if self.engines else [Rollout()]
         return [(Space(trainer_of(job, rollout.gpus)), rollout) for rollout in rollouts]
 
-    def _families(self, spaces: list[tuple[Space, Rollout]], most_share: float = math.inf) -> Iterator[Family]:
-        capacity_bytes = self.memory.capacity_bytes
+    def _places(self, spaces: list[tuple[Space, Rollout]], most_share: float = math.inf) -> Iterator[Place]:
         for space, rollout in spaces:
-            for split in space.splits():
+            may_fit = partial(self._least_memory.has_room_for_states, space, most_share=most_share)
+            for split in space.splits(may_fit if most_share < math.inf else None):
                 heartbeat()
-                at_loss_bytes, at_step_bytes = self._least_memory.state_bytes(split)
-                if at_step_bytes * _ROUNDING > most_share * capacity_bytes:
-                    continue
-                for recompute in space.recomputes:
-                    sequence_bytes = self._least_memory.sequence_bytes(split, recompute)
-                    for micro_batch in split.micro_batches:
-                        saved_bytes = sequence_bytes * min(split.pp * micro_batch, split.sequences)
-                        least_bytes = max(at_loss_bytes + saved_bytes, at_step_bytes) + CONTEXT_BYTES
-                        least_share = least_bytes / capacity_bytes * _ROUNDING
-                        yield Family(least_share, split, micro_batch, recompute, space, rollout)
+                if split.micro_batches and split.shardings:
+                    yield Place(space, split, rollout)
 
-    def _least_step_s(self, steps: StepModel, family: Family, vpp: int, recompute: str) -> float:
-        """Equal stages, the most interleaving, and no traffic between stages or replicas."""
-        split, trainer = family.split, family.space.job
-        rounds = split.sequences // family.micro_batch + (split.pp - 1) / vpp
-        micro_batch_s = steps.micro_batch_s(Slice(split.shard, split.cp, family.micro_batch, recompute))
-        stretch = 1 + straggler_share(trainer, trainer.cluster.gpus)
-        return steps.step_with_s(family.rollout, micro_batch_s / split.pp * rounds * stretch * _ROUNDING)
+    def _floors(self, place: Place, most_share: float) -> list[Floor]:
+        if self._least_memory.state_share(place.space, place.split) > most_share:
+            return []
+        floors = [self._least_memory.floor(place.space, place.split, each) for each in place.split.shardings]
+        return [floor for floor in floors if floor.least_share <= most_share]
+
+    def _families(self, place: Place, floors: list[Floor], most_share: float) -> Iterator[Family]:
+        if not floors:
+            return
+        (space, split, rollout), least = place, self._least_memory
+        # Each unpadded micro-batch in flight may hold the longest example, so fewer and larger ones can hold less.
+        only_grows = split.pp == 1 or self.job.data.filling != "unpadded"
+        for recompute in space.recomputes:
+            left = floors
+            for micro_batch in split.micro_batches:
+                working = least.working(space, split, micro_batch, recompute)
+                shares = [least.least_share(floor, working) for floor in left]
+                within = [floor for floor, share in zip(left, shares, strict=True) if share <= most_share]
+                if within and (vpps := space.vpps(split.pp, split.sequences // micro_batch)):
+                    shardings = [floor.sharding for floor in within]
+                    yield Family(min(shares), split, micro_batch, recompute, vpps, shardings, rollout)
+                if only_grows and not (left := within):
+                    break
+
+    def _least_step_s(self, steps: StepModel, split: Split, rollout: Rollout, pipeline_s: float) -> float:
+        """With no traffic between stages or replicas."""
+        stretch = 1 + straggler_share(self.job, split.tp * split.pp * split.cp * split.dp)
+        return steps.step_with_s(rollout, pipeline_s * stretch * _ROUNDING)
+
+    def _least_s_of_place(self, steps: StepModel, place: Place) -> float:
+        space, split, rollout = place
+        in_bubble = split.micro_batches[0] * (split.pp - 1) / max(space.every_vpp(split.pp), default=1)
+        example_s = steps.least_example_s(split.shard, split.cp)
+        return self._least_step_s(steps, split, rollout, (split.sequences + in_bubble) * example_s / split.pp)
+
+    def _least_s_of_family(self, steps: StepModel, family: Family) -> float:
+        split = family.split
+        rounds = split.sequences // family.micro_batch + (split.pp - 1) / family.vpps[-1]
+        micro_batch_s = steps.micro_batch_s(family.slice)
+        return self._least_step_s(steps, split, family.rollout, rounds * micro_batch_s / split.pp)
+
+    def _promising(self, steps: StepModel, family: Family, slowest_s: float) -> Iterator[Layout]:
+        """The bounds above take the stages as equal. This one takes them as they are, for each interleaving."""
+        split = family.split
+        for vpp in reversed(family.vpps):
+            pipeline_s = steps.pipeline_s(family.slice, split.pp, vpp, split.sequences // family.micro_batch)
+            if self._least_step_s(steps, split, family.rollout, pipeline_s) <= slowest_s:
+                yield from family.layouts(vpp)
 
     def _engine_candidates(self, job: Job) -> list[Candidate]:
         steps, memory = self.steps(job), self.memory
@@ -145,24 +192,27 @@ class Searcher:
         if not self._placed:
             return self._rank_engines(job, most_share, slowest_s)
         spaces, steps = self._spaces(job), self.steps(job)
-        too_big = considered = 0
-        queue = []
-        for family in self._families(spaces):
-            split = family.split
-            vpps = family.space.vpps(split.pp, split.sequences // family.micro_batch)
-            considered += len(vpps) * len(split.shardings)
-            if family.least_share > most_share:
-                too_big += len(vpps) * len(split.shardings)
-            elif vpps:  # recomputing only adds time, so most families are ruled out without timing it
-                queue.append((self._least_step_s(steps, family, vpps[-1], "none"), vpps[-1], family))
+        considered = too_big = 0
+        # Best first: a place is opened into its families, and a family into its layouts, only when its bound comes up.
+        queue: list[tuple[float, int, Place | Family]] = []
+        order = count()
+        for place in self._places(spaces):
+            considered += (layouts := place.space.count(place.split))
+            if self._least_memory.state_share(place.space, place.split) > most_share:
+                too_big += layouts
+            else:
+                queue.append((self._least_s_of_place(steps, place), next(order), place))
+        heapify(queue)
         found: list[Candidate] = []
-        for least_s, most_vpp, family in sorted(queue, key=itemgetter(0)):
-            if least_s > slowest_s:
-                break
+        while queue and queue[0][0] <= slowest_s:
             heartbeat()
-            if self._least_step_s(steps, family, most_vpp, family.recompute) > slowest_s:
+            if isinstance(opened := heappop(queue)[2], Place):
+                too_big += opened.space.count(opened.split)
+                for family in self._families(opened, self._floors(opened, most_share), most_share):
+                    too_big -= len(family.vpps) * len(family.shardings)
+                    heappush(queue, (self._least_s_of_family(steps, family), next(order), family))
                 continue
-            for layout in family.layouts():
+            for layout in self._promising(steps, opened, slowest_s):
                 if (step_s := steps.step_s(layout)) > slowest_s:
                     continue
                 if (share := self.memory.share_of_capacity(layout)) > most_share:
@@ -181,13 +231,19 @@ class Searcher:
             fitting = self._rank_engines(job, most_share, math.inf).fastest
             return min(fitting, key=itemgetter(2), default=None)
         best = None
-        for family in sorted(self._families(self._spaces(job), most_share), key=itemgetter(0)):
-            if family.least_share > most_share or (best and most_share <= good_enough):
+        shares = (
+            (self._least_memory.state_share(*place[:2]), place) for place in self._places(self._spaces(job), most_share)
+        )
+        for least_share, place in sorted(shares, key=itemgetter(0)):
+            if least_share > most_share or (best and most_share <= good_enough):
                 break
             heartbeat()
-            for layout in family.layouts():
-                if (share := self.memory.share_of_capacity(layout)) < most_share:
-                    best, most_share = layout, share
+            for family in sorted(self._families(place, self._floors(place, most_share), most_share), key=itemgetter(0)):
+                if family.least_share > most_share or (best and most_share <= good_enough):
+                    break
+                for layout in (layout for vpp in family.vpps for layout in family.layouts(vpp)):
+                    if (share := self.memory.share_of_capacity(layout)) < most_share:
+                        best, most_share = layout, share
         return Candidate(self.steps(job).step_s(best), best, most_share) if best else None
 
     def can_fit(self, job: Job) -> bool:

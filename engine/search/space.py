@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -155,8 +155,7 @@ class Space:
         most = min(MOST_MICRO_BATCH, max(1, MOST_MICRO_BATCH_TOKENS * cp // self._row_tokens))
         return tuple(size for size in divisors(sequences) if size <= most)
 
-    def vpps(self, pp: int, accumulation: int) -> tuple[int, ...]:
-        """Interleaving needs whole rounds of pp micro-batches, unless the pins leave no choice."""
+    def every_vpp(self, pp: int) -> tuple[int, ...]:
         pins, layers = self.pins, self.job.shape.layers
         if pp not in self._vpps:
             slots = layers + END_SLOTS if pins.vpp or layers % pp else layers
@@ -164,11 +163,15 @@ class Space:
             spare = (0, END_SLOTS) if self.framework.single_mesh else range(MOST_EMPTY_SLOTS + 1)
             even = [1, *(vpp for vpp in possible if -layers % (pp * vpp) in spare)]
             self._vpps[pp] = tuple(vpp for vpp in self._degrees("vpp", even) if vpp == 1 or vpp in possible)
+        return self._vpps[pp]
+
+    def vpps(self, pp: int, accumulation: int) -> tuple[int, ...]:
+        """Interleaving needs whole rounds of pp micro-batches, unless the pins leave no choice."""
         if accumulation % pp == 0 or self._is_interleaving_forced:
-            return self._vpps[pp]
-        if accumulation < pp and self.framework.single_mesh and not pins.pp:
+            return self.every_vpp(pp)
+        if accumulation < pp and self.framework.single_mesh and not self.pins.pp:
             return ()
-        return (1,) if 1 in self._vpps[pp] else ()
+        return (1,) if 1 in self.every_vpp(pp) else ()
 
     def _divisions(self) -> Iterator[tuple[int, int, int]]:
         job, gpus = self.job, self.job.cluster.gpus
@@ -184,7 +187,8 @@ class Space:
                     else:
                         yield tp, pp, cp
 
-    def splits(self) -> Iterator[Split]:
+    def splits(self, may_fit: Callable[[Split], bool] | None = None) -> Iterator[Split]:
+        """`may_fit` is asked once for each division, with its experts spread over all of a stage's GPUs."""
         job, pins = self.job, self.pins
         eps = self._degrees("ep", divisors(self._experts))
         can_split_sequence = self.framework.sequence_parallel or self._experts > 1
@@ -195,6 +199,9 @@ class Space:
             sequences = job.data.global_batch // dp
             micro_batches, shardings = self._micro_batches(sequences, cp), self._shardings(tp, dp * cp)
             sequence_parallel = tp > 1 and wants_split_sequence
+            spread = (tp, pp, cp, per_stage, dp, 1, sequence_parallel, sequences, micro_batches, shardings)
+            if may_fit and shardings and not may_fit(Split(*spread)):
+                continue
             for ep in eps:
                 if per_stage % ep:
                     self.illegal["ep doesn't divide gpus/pp"] += 1
@@ -205,12 +212,13 @@ class Space:
                     continue
                 yield Split(*degrees, sequence_parallel, sequences, micro_batches, self._runnable(shardings, degrees))
 
-    def variants(self, split: Split, micro_batch: int, recompute: str) -> Iterator[Layout]:
-        for vpp in self.vpps(split.pp, split.sequences // micro_batch):
-            for sharding in split.shardings:
-                yield split.layout(vpp, sharding, micro_batch, recompute)
+    def count(self, split: Split) -> int:
+        """Of its layouts."""
+        schedules = sum([len(self.vpps(split.pp, split.sequences // size)) for size in split.micro_batches])
+        return schedules * len(self.recomputes) * len(split.shardings)
 
     def layouts(self) -> Iterator[Layout]:
         for split in self.splits():
             for micro_batch, recompute in product(split.micro_batches, self.recomputes):
-                yield from self.variants(split, micro_batch, recompute)
+                for vpp, sharding in product(self.vpps(split.pp, split.sequences // micro_batch), split.shardings):
+                    yield split.layout(vpp, sharding, micro_batch, recompute)

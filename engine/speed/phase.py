@@ -17,6 +17,7 @@ from llmplan.engine.step.stages import Stage
 from llmplan.engine.step.states import BytesPerParam
 
 _GPUS_WITHOUT_STRAGGLERS = 8
+_ENDLESS = 2**20  # examples: more than any micro-batch has
 
 
 class Slice(NamedTuple):
@@ -79,24 +80,36 @@ class PhaseTimer:
     def _tokens(self, micro_batch: int) -> float:
         return micro_batch * self.job.data.rows_per_example * self._length(micro_batch).positions
 
+    def _timed(self, shard: Shard, cp: int, recompute: str, length: Length, tokens: float) -> SliceTime:
+        if (work := self._work.get((shard, length, recompute))) is None:
+            policy = self.job.recipe.policy(recompute)
+            work = tuple([self.layers.work(each, length, shard, policy) for each in self.placed.parts])
+            self._work[shard, length, recompute] = work
+        causes = [self.layers.time(each, tokens, shard, cp) for each in work]
+        seconds = list(map(sum, causes))
+        model_s = sum([count * seconds[index] for index, count in self.placed.stages.whole.parts])
+        return SliceTime(work, causes, seconds, model_s)
+
     def slice_time(self, part: Slice) -> SliceTime:
         if known := self._times.get(part):
             return known
         shard, cp, micro_batch, recompute = part
-        length = self._length(micro_batch)
-        if (work := self._work.get((shard, length, recompute))) is None:
-            policy = self.job.recipe.policy(recompute)
-            work = tuple(self.layers.work(each, length, shard, policy) for each in self.placed.parts)
-            self._work[shard, length, recompute] = work
-        causes = [self.layers.time(each, self._tokens(micro_batch), shard, cp) for each in work]
-        seconds = [sum(each) for each in causes]
-        model_s = sum(count * seconds[index] for index, count in self.placed.stages.whole.parts)
-        time = self._times[part] = SliceTime(work, causes, seconds, model_s)
-        return time
+        time = self._timed(shard, cp, recompute, self._length(micro_batch), self._tokens(micro_batch))
+        return self._times.setdefault(part, time)
 
-    def slowest_stage(self, time: SliceTime, layout: Layout) -> tuple[float, Stage]:
-        stages = self.placed.stages.distinct(layout.pp, layout.vpp)
-        return max((sum(count * time.seconds[index] for index, count in stage.parts), stage) for stage in stages)
+    def least_example_s(self, shard: Shard, cp: int) -> float:
+        """Through every layer, in a micro-batch so large that nothing is left of its fixed costs, and unpadded."""
+        return self._timed(shard, cp, "none", self._length(1), _ENDLESS * self._tokens(1)).model_s / _ENDLESS
+
+    def slowest_stage(self, time: SliceTime, pp: int, vpp: int) -> tuple[float, Stage]:
+        seconds, stages = time.seconds, self.placed.stages.distinct(pp, vpp)
+        return max([(sum([count * seconds[index] for index, count in stage.parts]), stage) for stage in stages])
+
+    def pipeline_s(self, part: Slice, pp: int, vpp: int, accumulation: int) -> float:
+        """The slowest stage's layers and its bubble, which no way of sharding changes."""
+        time = self.slice_time(part)
+        stage_s, _ = self.slowest_stage(time, pp, vpp)
+        return accumulation * stage_s + pipeline.bubble_s(slowest_stage_s=stage_s, all_stages_s=time.model_s, vpp=vpp)
 
     def _gathering_s(
         self, layout: Layout, stage: Stage, per_param: BytesPerParam, time: SliceTime, waiting_share: float
@@ -137,7 +150,7 @@ class PhaseTimer:
 
     def time(self, layout: Layout) -> PhaseTime:
         job, states, time = self.job, self.states, self.slice_time(slice_of(layout))
-        stage_s, stage = self.slowest_stage(time, layout)
+        stage_s, stage = self.slowest_stage(time, layout.pp, layout.vpp)
         share, per_param = share_of(stage, layout), self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
         tokens = self._tokens(layout.micro_batch) / layout.cp
         layers_s = layout.accumulation * stage_s
@@ -159,7 +172,7 @@ class PhaseTimer:
     def causes_s(self, layout: Layout) -> dict[str, float]:
         """The parts sum to the phase's time."""
         time = self.slice_time(slice_of(layout))
-        _, stage = self.slowest_stage(time, layout)
+        _, stage = self.slowest_stage(time, layout.pp, layout.vpp)
         in_layers = {
             cause: layout.accumulation * sum(count * getattr(time.causes[index], cause) for index, count in stage.parts)
             for cause in LayerTime._fields

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from llmplan.engine.generation.engines import Engines, Rollout, rollout_of
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.operations.setting import Shard
 from llmplan.engine.speed.phase import CAUSES_IN_A_PHASE, PhaseTimer, Slice
 from llmplan.engine.speed.timeline import IN_ROUND_FACTOR, Timeline, sync_s
 from llmplan.engine.step.collectives import Fabric
@@ -19,6 +20,7 @@ class StepModel:
         batches = job.data.updates_per_step * (IN_ROUND_FACTOR if engines else 1)
         # Each with how many global batches pass through it in a step.
         self._phases = [(PhaseTimer(each.job, each, fabric), batches * each.phase.epochs) for each in placed]
+        self._least: dict[tuple[Shard, int], float] = {}
 
     def _timeline(self, rollout: Rollout, score_s: float, update_s: float) -> Timeline:
         if self.engines is None:
@@ -39,6 +41,16 @@ class StepModel:
     def micro_batch_s(self, part: Slice) -> float:
         """Through every layer, once for each global batch of a step."""
         return sum([batches * phase.slice_time(part).model_s for phase, batches in self._phases])
+
+    def pipeline_s(self, part: Slice, pp: int, vpp: int, accumulation: int) -> float:
+        return sum([batches * phase.pipeline_s(part, pp, vpp, accumulation) for phase, batches in self._phases])
+
+    def least_example_s(self, shard: Shard, cp: int) -> float:
+        """As micro_batch_s, for each example: no micro-batch or recomputation makes it less."""
+        if (known := self._least.get((shard, cp))) is None:
+            known = sum([batches * phase.least_example_s(shard, cp) for phase, batches in self._phases])
+            self._least[shard, cp] = known
+        return known
 
     def timeline(self, layout: Layout) -> Timeline:
         seconds = {"score": 0.0, "update": 0.0}
