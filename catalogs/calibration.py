@@ -4,13 +4,14 @@ import tomllib
 from typing import Any
 
 from llmplan.catalogs.text import data_text
-from llmplan.engine.facts.constants import Calibration, Constants, Spread
+from llmplan.engine.facts.constants import Calibration, Constants, Overrun, Spread
 
 
 def builtin_calibration() -> Calibration:
     fit = tomllib.loads(data_text("fit.toml"))
     constants = Constants(**{name: row["value"] for name, row in fit["constants"].items()})
-    return Calibration(constants, Spread(**fit["spread"]), fit["labs_by_trait"])
+    overrun = Overrun(**tomllib.loads(data_text("campaigns.toml")))
+    return Calibration(constants, Spread(**fit["spread"]), fit["labs_by_trait"], overrun)
 
 
 def held_out_errors() -> dict[str, Any]:

@@ -43,7 +43,7 @@ def _without_effect(job: Job) -> Iterator[str]:
         (_KEYS_OF_EXPERTS, not job.counts.is_sparse, "on a model without experts"),
         (("expert_dispatch",), job.counts.is_sparse and has_no_ep, "without ep"),
         (("image_tokens",), not scenario.images_per_example, "without images_per_example"),
-        (("fp32_embeddings",), recipe.method != "qlora", "unless method is qlora"),
+        (("fp32_embeddings",), recipe.method != "qlora" and recipe.fp32_embeddings, "unless method is qlora"),
         (("fp32_logits",), recipe.fused_loss, "with a fused loss"),
         (("offload_activations",), recipe.offload_activations and scenario.recompute == "none", "without recompute"),
         (("sequence_parallel",), has_no_tp and bool(scenario.sequence_parallel), "without tp"),

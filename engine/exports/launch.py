@@ -92,9 +92,18 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
         "global_batch": job.data.global_batch,
         "seq_len": job.data.seq_len,
         "steps": job.data.steps,
+        "objective": job.objective.name,
     }
+    if responses := job.objective.responses:
+        settings |= {
+            "prompts_per_step": round(job.data.sequences_per_step / responses.samples_per_prompt),
+            "samples_per_prompt": responses.samples_per_prompt,
+            "max_response_tokens": responses.max_response_tokens,
+        }
     notes = (
         f"There are no flags for {framework.name}: TRAIN_SCRIPT gets the plan in the PLAN_ variables.",
+        *[f"It must carry out objective = {job.objective.name} itself, and start any engines that generate."]
+        * (job.objective.name != "train"),
         *["It must resume from $CHECKPOINTS, and on SIGTERM save there and exit 0."] * is_chain,
     )
     environment = {f"PLAN_{name.upper()}": str(value).lower() for name, value in settings.items()}

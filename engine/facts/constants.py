@@ -72,7 +72,16 @@ class Spread(NamedTuple):
     thin_evidence: float  # added at both ends where few labs have measured such a run
 
 
+class Overrun(NamedTuple):
+    """How far published campaigns went past the slow end of the range. scripts/fit_campaigns.py measures it."""
+
+    factor: float = 1  # times the slow end, this was enough for 80% of them
+    campaigns: int = 0
+    covered: int = 0  # when each lab's get the factor that the other labs set
+
+
 class Calibration(NamedTuple):
     constants: Constants
     spread: Spread
     labs_by_trait: Mapping[str, int]  # that timed a run with it; speed/evidence.py names the traits
+    overrun: Overrun = Overrun()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import NamedTuple
 
+from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import DEFAULT_GPU, Catalog
 from llmplan.engine.facts.hardware import Cluster, Gpu, Partition
 from llmplan.engine.inputs.scenario import Scenario
@@ -12,6 +13,7 @@ from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
 from llmplan.engine.jobs.legality import check_pins
 from llmplan.engine.jobs.models import active_params_of, model_of, with_size_as_params
 from llmplan.engine.jobs.objective import Objective, objective_of
+from llmplan.engine.jobs.open_count import on_fewest_for_pins
 from llmplan.engine.jobs.partitions import chosen_partition
 from llmplan.engine.jobs.passes import phases_of
 from llmplan.engine.jobs.phases import Phase
@@ -178,6 +180,15 @@ def _deadline_s(scenario: Scenario, catalog: Catalog) -> float | None:
 def resolve(scenario: Scenario, catalog: Catalog) -> Job:
     """Looks up the names, fills in the defaults and checks the pins. Closed-form, so quick."""
     scenario = with_size_as_params(scenario, catalog)
+    try:
+        return _resolved(scenario, catalog)
+    except InputError:
+        if (roomier := on_fewest_for_pins(scenario)) is None:
+            raise
+        return _resolved(roomier, catalog)
+
+
+def _resolved(scenario: Scenario, catalog: Catalog) -> Job:
     model = model_of(scenario, catalog)
     partition = chosen_partition(scenario, catalog)
     gpu = catalog.gpu(((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu)

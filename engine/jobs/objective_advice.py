@@ -84,7 +84,8 @@ def _about_generation(job: Job) -> Iterator[str]:
 
 def about_objective(job: Job) -> Iterator[str]:
     scenario, objective = job.scenario, job.objective
-    if given := [key for key in scenario.given() if key in idle_keys(job)]:
+    idle = idle_keys(job)
+    if given := [key for key in scenario.given() if key in idle and not (key == "packing" and not scenario.packing)]:
         unless = " without response_tokens" if objective.name == "distill" and not objective.responses else ""
         verb = "has" if len(given) == 1 else "have"
         yield f"{fmt.listed(given, 'and')} {verb} no effect with objective = {objective.name}{unless}."

@@ -130,7 +130,7 @@ def test_a_contradiction_is_named(keys, message):
 
 @pytest.mark.parametrize(
     ("objective", "key", "value"),
-    [("train", "teacher", "gpt2"), ("dpo", "rollout_gpus", 4), ("grpo", "packing", False), ("generate", "zero", 3)],
+    [("train", "teacher", "gpt2"), ("dpo", "rollout_gpus", 4), ("grpo", "packing", True), ("generate", "zero", 3)],
 )
 def test_a_key_that_does_not_apply_is_named(objective, key, value):
     assert f"{key} has no effect with objective = {objective}." in planned(objective=objective, **{key: value}).warnings
