@@ -1,7 +1,7 @@
 """What each launcher can't run. The search keeps clear of it, the plan warns of it, and the exports refuse it."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from llmplan.engine.facts.flavors import FAMILIES, FLAGS_RELEASE, FLAVORS, RECIPE_RELEASE, Family, Flavor
@@ -20,18 +20,18 @@ class Degrees(NamedTuple):
 
 
 class Obstacle(NamedTuple):
-    """The search keeps clear of it unless one of its `keys` is pinned."""
+    """The search keeps clear of it, unless it comes of pinning some of its `keys`."""
 
     what: str
     keys: tuple[str, ...] = ()
 
 
 class Target(NamedTuple):
-    """Each function gives the first obstacle: in the job itself, a division of the GPUs, a sharding or a recompute."""
+    """Its obstacles: in the job itself, a division of the GPUs, a sharding or a recompute."""
 
     label: str
     in_job: Callable[[Job], Obstacle | None] = lambda job: None
-    in_division: Callable[[Job, Degrees], Obstacle | None] = lambda job, degrees: None
+    in_division: Callable[[Job, Degrees], Iterable[Obstacle]] = lambda job, degrees: ()
     in_sharding: Callable[[Job, Degrees, int, int], Obstacle | None] = lambda job, degrees, zero, shard_size: None
     in_recompute: Callable[[Job, str], Obstacle | None] = lambda job, recompute: None
 
@@ -76,12 +76,11 @@ def _idles_deepep(job: Job, degrees: Degrees) -> bool:
     return is_idle and job.counts.is_sparse and math.gcd(job.shape.experts, job.cluster.gpus) > 1
 
 
-def _megatron_division(job: Job, degrees: Degrees) -> Obstacle | None:
+def _megatron_division(job: Job, degrees: Degrees) -> Iterator[Obstacle]:
     if _idles_deepep(job, degrees) and not job.recipe.fused_kernels:
-        return _IDLE_DEEPEP
+        yield _IDLE_DEEPEP
     if degrees.cp > 1 and not (job.recipe.flash_attention and job.recipe.is_mixed):
-        return Obstacle("cp without flash attention, which needs 16 bits", ("cp",))
-    return None
+        yield Obstacle("cp without flash attention, which needs 16 bits", ("cp",))
 
 
 def _megatron_sharding(job: Job, degrees: Degrees, zero: int, shard_size: int) -> Obstacle | None:
@@ -142,28 +141,27 @@ def _torchtitan_job(job: Job) -> Obstacle | None:
     ))  # fmt: skip
 
 
-def _torchtitan_division(job: Job, degrees: Degrees) -> Obstacle | None:
+def _torchtitan_division(job: Job, degrees: Degrees) -> Iterator[Obstacle]:
     """What either release refuses, so that one plan serves both."""
     tp, pp, cp, ep, dp, _ = degrees
     if job.data.seq_len % (2 * tp * cp):
-        return Obstacle("a seq_len that 2 × tp × cp doesn't divide", ("tp", "cp"))
+        yield Obstacle("a seq_len that 2 × tp × cp doesn't divide", ("tp", "cp"))
     if tp * pp > 1 and dp * cp == 1 and job.recipe.is_mixed:
-        return Obstacle("mixed precision with tp or pp and nothing left to shard over", ("tp", "pp"))
+        yield Obstacle("mixed precision with tp or pp and nothing left to shard over", ("tp", "pp"))
     if ep > 1 and ep % (cp * tp // degrees.expert_tp):
-        return Obstacle("an ep that is not a multiple of cp × tp", ("ep",))
+        yield Obstacle("an ep that is not a multiple of cp × tp", ("ep",))
     if _idles_deepep(job, degrees) and not job.recipe.cuda_graphs:
-        return _IDLE_DEEPEP
+        yield _IDLE_DEEPEP
     if ep > 1 and job.recipe.cuda_graphs:
-        return Obstacle("cuda_graphs with ep", ("ep",))
+        yield Obstacle("cuda_graphs with ep", ("ep",))
     if pp > 1 and (job.shape.tied_embeddings or job.scenario.mtp_layers):
-        return Obstacle("a pipeline with tied embeddings or mtp_layers", ("pp", "vpp"))
+        yield Obstacle("a pipeline with tied embeddings or mtp_layers", ("pp", "vpp"))
     if pp * cp > 1 and (flavor := flavor_of(job)):
         lacks = FAMILIES.get(flavor.family, Family()).lacks_axes
         if axis := next((axis for axis in lacks if getattr(degrees, axis) > 1), None):
-            return Obstacle(f"{axis} for this model; set {axis} = 1", (axis, "vpp") if axis == "pp" else (axis,))
-    if degrees.expert_tp > 1 and job.counts.is_sparse:
-        return SPLIT_EXPERTS
-    return None
+            yield Obstacle(f"{axis} for this model; set {axis} = 1", (axis, "vpp") if axis == "pp" else (axis,))
+    if ep % tp and job.counts.is_sparse:
+        yield SPLIT_EXPERTS
 
 
 def _torchtitan_sharding(job: Job, degrees: Degrees, zero: int, shard_size: int) -> Obstacle | None:
@@ -195,11 +193,10 @@ def _trainer_job(job: Job) -> Obstacle | None:
     ))  # fmt: skip
 
 
-def _trainer_division(job: Job, degrees: Degrees) -> Obstacle | None:
+def _trainer_division(job: Job, degrees: Degrees) -> Iterator[Obstacle]:
     split = (axis for axis in ("tp", "pp", "ep") if getattr(degrees, axis) > 1)
     if axis := next(split, None):
-        return Obstacle(f"{axis} = {getattr(degrees, axis)} here; set {axis} = 1", (axis, "vpp"))
-    return None
+        yield Obstacle(f"{axis} = {getattr(degrees, axis)} here; set {axis} = 1", (axis, "vpp"))
 
 
 def _trainer_sharding(job: Job, degrees: Degrees, zero: int, shard_size: int) -> Obstacle | None:
@@ -236,7 +233,7 @@ def obstacles_to(target: Target, job: Job, layout: Layout) -> list[Obstacle]:
     degrees = Degrees(*(getattr(layout, axis) for axis in Degrees._fields))
     obstacles = (
         target.in_job(job),
-        target.in_division(job, degrees),
+        *target.in_division(job, degrees),
         target.in_sharding(job, degrees, layout.zero, layout.shard_size),
         target.in_recompute(job, layout.recompute),
     )

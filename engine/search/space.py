@@ -130,13 +130,18 @@ class Space:
             for size in ([pins.shard_size] if pins.shard_size and zero else sizes if zero >= 2 else [replicas])
         )
 
-    def _binds(self, obstacle: Obstacle | None) -> bool:
-        """A pin is estimated even where the launcher can't run it."""
-        return obstacle is not None and not self.pins.has(*obstacle.keys)
+    def _binds(self, obstacle: Obstacle | None, degrees: Degrees) -> bool:
+        """A pin is estimated even where the launcher can't run it, but a degree that the search chose is not."""
+        if obstacle is None:
+            return False
+        is_chosen = (key for key in obstacle.keys if getattr(degrees, key, 1) > 1 and not self.pins.has(key, "vpp"))
+        return any(is_chosen) or not self.pins.has(*obstacle.keys)
 
     def _runnable(self, shardings: Shardings, degrees: Degrees) -> Shardings:
         job, in_sharding = self.job, self._target.in_sharding
-        usable = tuple(sharding for sharding in shardings if not self._binds(in_sharding(job, degrees, *sharding)))
+        usable = tuple(
+            sharding for sharding in shardings if not self._binds(in_sharding(job, degrees, *sharding), degrees)
+        )
         return usable or (shardings if self.pins.has("cp", "ep") or self._target.in_job(job) else ())
 
     def _expert_tp(self, tp: int, ep: int, per_stage: int) -> int:
@@ -207,7 +212,8 @@ class Space:
                     self.illegal["ep doesn't divide gpus/pp"] += 1
                     continue
                 degrees = Degrees(tp, pp, cp, ep, dp, self._expert_tp(tp, ep, per_stage))
-                if (obstacle := self._target.in_division(job, degrees)) and self._binds(obstacle):
+                obstacles = self._target.in_division(job, degrees)
+                if obstacle := next((each for each in obstacles if self._binds(each, degrees)), None):
                     self.illegal[f"{self._target.label} can't run {obstacle.what.partition(';')[0]}"] += 1
                     continue
                 yield Split(*degrees, sequence_parallel, sequences, micro_batches, self._runnable(shardings, degrees))

@@ -80,6 +80,7 @@ def test_what_the_search_offers_can_be_exported(framework, model):
         ("torchtitan", {"model": "qwen3-32b", "gpus": 16, "pp": 2}, "pp for this model"),
         ("torchtitan", {"tp": 8}, "nothing left to shard over"),
         ("torchtitan", {"tp": 2, "zero": 0}, "unsharded replicas"),
+        ("torchtitan-recipe", {"model": "gpt-oss-20b", "tp": 2, "ep": 1}, "only 0.2.2"),
         ("torchtitan-recipe", {"precision": "fp8"}, "only MXFP8"),
         ("accelerate", {"zero": 3, "optimizer": "adafactor"}, "adafactor with FSDP"),
         ("megatron", {"objective": "dpo"}, "objective = dpo"),
@@ -92,6 +93,11 @@ def test_what_the_search_offers_can_be_exported(framework, model):
 def test_what_cannot_be_expressed_is_refused(kind, keys, reason):
     with pytest.raises(InputError, match=reason):
         export(job(**keys), kind)
+
+
+def test_a_pin_does_not_let_the_search_choose_what_cannot_be_exported():
+    plan = planned(framework="torchtitan", model="qwen3-8b", tp=2)
+    assert {row.layout.pp for row in rank_layouts(plan, 100).fastest} == {1}
 
 
 def test_planning_for_another_framework_is_said():
@@ -158,6 +164,7 @@ def test_the_trainer_is_told_what_the_plan_assumed():
     found = options("accelerate", model="qwen3-32b", gpus=16, examples="100k", micro_batch=1, optimizer="adamw-8bit")
     assert json.loads(found["accelerator_config"]) == {"gradient_accumulation_kwargs": {"sync_each_batch": True}}
     assert (found["save_total_limit"], found["optim"]) == ("3", "adamw_torch_8bit")
+    assert options("accelerate", precision="tf32")["tf32"] == "true"
     assert "use_liger_kernel" in options("accelerate", method="lora", fused_loss=True)
 
 

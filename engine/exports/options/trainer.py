@@ -30,7 +30,7 @@ BATCH_ROWS: tuple[Row, ...] = (
 PRECISION_ROWS: tuple[Row, ...] = (
     Means({"precision": "bf16"}, {"bf16": True}),
     Means({"precision": "fp16"}, {"fp16": True}),
-    Means({"precision": "tf32"}, {"bf16": False, "tf32": True}),
+    Means({"precision": "tf32"}, {"bf16": False, "tf32": Like("true", "true")}),  # as a flag, it needs its value
     Means({"precision": "fp32"}, {"bf16": False}),
 )
 STEP_ROWS: tuple[Row, ...] = (
