@@ -1,26 +1,34 @@
 """The one place where files become text and TOML, however they were saved."""
 
 import codecs
+import math
 import re
 import stat
 import tomllib
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llmplan.engine.errors import InputError
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 MAX_DOCUMENT_BYTES = 2**20
 MAX_NESTING = 32
 FORMAT = 1
+UTF_8 = "utf_8_sig"  # with or without a byte-order mark
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Judged on one character, these all score alike, so the first that reads the whole file is taken. On more, the
+# library takes UTF-8 with many symbols for mojibake. It tries UTF-16 and UTF-32 only after a byte-order mark.
+_USUAL: dict[str, Any] = {
+    "cp_isolation": ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"],
+    "steps": 1,
+    "chunk_size": 1,
+}
+# Any even number of bytes is legal in these, and beside the others they win for one short file in thirty.
+_UNMARKED_UTF_16: dict[str, Any] = {"cp_isolation": ["utf_16_le", "utf_16_be"]}
+_STREAM_SAMPLE_BYTES = 4096
 _TOML_HINTS = (
     ("[\u00a0\u202f\u3000]", "it has a no-break space; type an ordinary one"),
     ("^```", "remove the Markdown fence"),
@@ -32,24 +40,22 @@ _TOML_HINTS = (
 )
 
 
-def encoding_of(start: bytes) -> str:
-    """From a file's first bytes. UTF-16 without a mark shows by its zero bytes."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    sample = start[:64]
-    for zeros, others, encoding in ((1, 0, "utf-16-le"), (0, 1, "utf-16-be")):
-        if sample[zeros::2].count(0) > len(sample) / 4 and 0 not in sample[others::2]:
-            return encoding
-    return "utf-8"
+def _reading(data: bytes) -> "CharsetMatch | None":
+    from charset_normalizer import from_bytes  # an empty start reads no file
+
+    candidates = _UNMARKED_UTF_16 if data[:2].count(0) == 1 else _USUAL
+    return from_bytes(data, threshold=math.inf, preemptive_behaviour=False, **candidates).best()
+
+
+def stream_encoding(start: bytes) -> str:
+    """For a file that is read in blocks. Its start can't tell one 8-bit encoding from another, so those are UTF-8."""
+    reading = _reading(start[:_STREAM_SAMPLE_BYTES])
+    return reading.encoding if reading and reading.encoding.startswith(("utf_16", "utf_32")) else UTF_8
 
 
 def decode(data: bytes) -> str:
-    try:
-        text = data.decode(encoding_of(data))
-    except UnicodeDecodeError:
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    if "\0" in text:
+    reading = _reading(data.removeprefix(codecs.BOM_UTF8))
+    if reading is None or "\0" in (text := str(reading)):
         raise InputError("this is not a text file")
     return re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
 

@@ -1,5 +1,6 @@
 """A data file as batches of rows. Finding the rows is quick; only those that are asked for get parsed."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from llmplan.catalogs.datasets.shapes import column_name, shape_of
-from llmplan.catalogs.text import decode, encoding_of
+from llmplan.catalogs.text import UTF_8, decode, stream_encoding
 from llmplan.engine.errors import InputError
 
 MAX_ROW_BYTES = 2**25
@@ -45,10 +46,10 @@ class _Text:
     def __init__(self, file: io.BufferedReader) -> None:
         self._file, self._size = file, os.fstat(file.fileno()).st_size
         stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        encoding = encoding_of(stream.peek(64)[:64])
-        if encoding == "utf-8-sig":
-            stream.read(3)
-        self._is_bytes = encoding.startswith("utf-8")
+        start = stream.peek(io.DEFAULT_BUFFER_SIZE)
+        stream.read(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
+        encoding = stream_encoding(start)
+        self._is_bytes = encoding == UTF_8
         self._reader = io.TextIOWrapper(cast(BinaryIO, stream), "latin-1" if self._is_bytes else encoding, "replace")
         self.unread, self.is_at_end, self.line = "", False, 1
         self.read_more()

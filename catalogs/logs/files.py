@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple, cast
 from llmplan.catalogs.logs import tables
 from llmplan.catalogs.logs.lines import TextReader
 from llmplan.catalogs.logs.tensorboard import EventReader, is_event_file
-from llmplan.catalogs.text import decode, encoding_of, in_file
+from llmplan.catalogs.text import decode, in_file, stream_encoding
 from llmplan.engine.errors import InputError
 from llmplan.engine.questions.tracking.readings import Log
 
@@ -67,7 +67,7 @@ class Stream:
     def _reader_for(self, start: bytes) -> TextReader | EventReader | _DocumentReader:
         if is_event_file(start):
             return EventReader(self._written, self._most)
-        if tables.is_document(start.decode(encoding_of(start), "replace")):
+        if tables.is_document(start.decode(stream_encoding(start), "replace")):
             return _DocumentReader(self._written, self._most)
         return TextReader(start, self._written, self._most)
 

@@ -17,7 +17,7 @@ from llmplan.catalogs.logs import bars, marks, tables
 from llmplan.catalogs.logs.formats import FORMATS, LAST_RANK, RANKS, Format
 from llmplan.catalogs.logs.quantities import Values, reading_of, stamp_s
 from llmplan.catalogs.logs.store import Store, is_surprising
-from llmplan.catalogs.text import encoding_of
+from llmplan.catalogs.text import stream_encoding
 from llmplan.engine.questions.tracking.readings import Log, Mark, Reading, Series
 
 READ_WHOLE_CHARS = 4 * 2**20  # at the start, and as much again for blocks in which something happened
@@ -116,7 +116,7 @@ class TextReader:
     """Takes a file's bytes as they come."""
 
     def __init__(self, start: bytes, written: date, most: int) -> None:
-        encoding = encoding_of(start)
+        encoding = stream_encoding(start)
         self._decoder = codecs.getincrementaldecoder(encoding)("replace")
         table = tables.csv_format(re.sub(r"\r\n?", "\n", start.decode(encoding, "replace")))
         self._steps = {form.name: _Steps(form, most) for form in (*FORMATS, *filter(None, [table]))}
