@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs the built wheel, and the last commit from a git URL, each in a clean environment away from the checkout.
+# Installs the built wheel, the last commit from a git URL, and that commit by the README's line, each in a clean
+# environment away from the checkout.
 set -euo pipefail
 python=$(realpath --no-symlinks "$1")
 checkout=$(cd "$(dirname "$0")/.." && pwd)
@@ -30,3 +31,21 @@ asyncio.run(start())
 PYTHON
   echo "Installed and ran from ${source%%[/:]*}"
 done
+
+install_as_the_readme_says() {
+  rm -rf clone home
+  git clone -q "$checkout" clone
+  mkdir home
+  (cd clone && env -u XDG_DATA_HOME HOME="$scratch/home" PYTHON="$python" "$@" sh install.sh)
+  home/.local/bin/llmplan plan --params 8B --tokens 160B --gpu h100 --gpus 1024 >plan.txt
+  grep -q '5.3 hours, 5,393 GPU-hours' plan.txt
+}
+
+install_as_the_readme_says
+if apt-cache show python3-pip-whl >/dev/null 2>&1; then
+  # As on a stock Debian or Ubuntu, where python3-venv is not installed.
+  mkdir stock
+  echo 'raise ImportError' >stock/ensurepip.py
+  install_as_the_readme_says PYTHONPATH="$scratch/stock"
+  test ! -e home/.local/share/llmplan/venv/bin/pip
+fi
