@@ -14,7 +14,6 @@ CHECKPOINT_GB_PER_S_RANGE = (1, 500)
 LEAST_USEFUL_SHARE = 0.01
 # Assumed, with no source: campaigns publish one total. It only divides their overrun, and never changes a request.
 EVALUATION_SHARE = 0.05
-CAMPAIGN_FACTOR = 1.3
 
 
 def daly_interval_s(*, write_s: float, mtbf_s: float) -> float:
@@ -125,6 +124,7 @@ def calendar_time(job: Job, speed: Speed, checkpoint_bytes: float) -> Time:
     seconds = reliability.calendar_s(training_s)
     slow_s = reliability.calendar_s(training_s * (speed.tokens_per_s_per_gpu / speed.low))
     gpu_hours, slow_gpu_hours = (each * job.cluster.gpus / HOUR_S for each in (seconds, slow_s))
+    campaign_factor = job.catalog.calibration.overrun.factor
     return Time(
         seconds,
         reliability.calendar_s(training_s * (speed.tokens_per_s_per_gpu / speed.high)),
@@ -134,5 +134,5 @@ def calendar_time(job: Job, speed: Speed, checkpoint_bytes: float) -> Time:
         seconds * job.cluster.nodes / HOUR_S,
         reliability.jobs(training_s),
         reliability,
-        margins_of(gpu_hours=gpu_hours, slow_gpu_hours=slow_gpu_hours, campaign_factor=CAMPAIGN_FACTOR),
+        margins_of(gpu_hours=gpu_hours, slow_gpu_hours=slow_gpu_hours, campaign_factor=campaign_factor),
     )

@@ -22,31 +22,42 @@ class Rental(NamedTuple):
     gpu_hours: float
     usd: float | None
     tokens: int | None  # None when no layout fits
+    usd_low: float | None  # a duration's rent is known, so the range is that of the tokens instead
+    usd_high: float | None
+    tokens_low: int | None
+    tokens_high: int | None
 
     @property
     def usd_per_billion_tokens(self) -> float | None:
         return self.usd / self.tokens * 1e9 if self.usd is not None and self.tokens else None
 
 
-def tokens_within(job: Job, prediction: Prediction, calendar_s: float) -> int:
-    steps = prediction.time.reliability.steps_within(calendar_s, prediction.speed.step_s)
+def tokens_within(job: Job, prediction: Prediction, calendar_s: float, tokens_per_s_per_gpu: float) -> int:
+    """At the predicted speed, or at an end of its range."""
+    step_s = prediction.speed.step_s * (prediction.speed.tokens_per_s_per_gpu / tokens_per_s_per_gpu)
+    steps = prediction.time.reliability.steps_within(calendar_s, step_s)
     return int(steps * job.data.tokens_per_step)
+
+
+def _rental_for(planned: Plan, duration_s: float) -> Rental:
+    job, gpu_hours = planned.job, duration_s * planned.job.cluster.gpus / HOUR_S
+    usd = job.rent_usd(gpu_hours)
+    if (fitting := planned.fitting) is None:
+        return Rental(duration_s, gpu_hours, usd, None, usd, usd, None, None)
+    speeds = fitting.speed.tokens_per_s_per_gpu, fitting.speed.low, fitting.speed.high
+    tokens, fewest, most = (tokens_within(job, fitting, duration_s, speed) for speed in speeds)
+    return Rental(duration_s, gpu_hours, usd, tokens, usd, usd, fewest, most)
 
 
 def rental_of(planned: Plan) -> Rental | None:
     """None with neither a duration nor a legal layout."""
-    job, prediction, duration_s = planned.job, planned.prediction, planned.job.scenario.duration
-    if duration_s:
-        seconds, tokens = (
-            duration_s,
-            tokens_within(job, planned.fitting, duration_s) if planned.fitting else None,
-        )
-    elif prediction:
-        seconds, tokens = prediction.time.seconds, job.data.tokens
-    else:
+    if duration_s := planned.job.scenario.duration:
+        return _rental_for(planned, duration_s)
+    if (prediction := planned.prediction) is None:
         return None
-    gpu_hours = seconds * job.cluster.gpus / HOUR_S
-    return Rental(seconds, gpu_hours, job.rent_usd(gpu_hours), tokens)
+    time, tokens = prediction.time, planned.job.data.tokens
+    ends_usd = prediction.usd_low, prediction.usd_high
+    return Rental(time.seconds, time.gpu_hours, prediction.usd, tokens, *ends_usd, tokens, tokens)
 
 
 class Power(NamedTuple):
@@ -118,6 +129,20 @@ def ownership_of(job: Job) -> Ownership | None:
     )
 
 
+class RentOrOwn(NamedTuple):
+    """For the same busy hours."""
+
+    busy_gpu_hours: float
+    rent_usd: float | None
+    own_usd: float  # their share of the write-off, with the idle hours between them
+
+
+def rent_or_own(job: Job, rental: Rental, owning: Ownership) -> RentOrOwn:
+    """A plan's hours are all busy. Of a duration's, only `utilization` are, and a renter pays for no others."""
+    busy_gpu_hours = rental.gpu_hours * (owning.utilization if job.scenario.duration else 1)
+    return RentOrOwn(busy_gpu_hours, job.rent_usd(busy_gpu_hours), owning.usd_per_useful_hour * busy_gpu_hours)
+
+
 def comparable_gpus(job: Job, *, everything: bool = False) -> list[str]:
     """Prices come from different sellers, so by default only the usual cards and those priced locally."""
     usual = (*TABLE_GPUS, *sorted(job.catalog.site_priced), job.cluster.gpu.id)
@@ -134,15 +159,10 @@ class Offer(NamedTuple):
     ties_on_time: bool
 
 
-def cost_range_usd(prediction: Prediction) -> tuple[float, float] | None:
-    if prediction.usd is None:
-        return None
-    time = prediction.time
-    return prediction.usd * time.low / time.seconds, prediction.usd * time.high / time.seconds
-
-
-def _overlap(a: tuple[float, float] | None, b: tuple[float, float] | None) -> bool:
-    return a is not None and b is not None and a[0] <= b[1] and b[0] <= a[1]
+def _ranges_overlap(ours: Prediction, theirs: Prediction, our_rate: float = 1, their_rate: float = 1) -> bool:
+    """Of time, or of cost, given the price of each."""
+    ends = [(each.time.low * rate, each.time.high * rate) for each, rate in ((ours, our_rate), (theirs, their_rate))]
+    return max(low for low, _ in ends) <= min(high for _, high in ends)
 
 
 def _offer(planned: Plan, gpu_id: str) -> Offer:
@@ -156,12 +176,13 @@ def _offer(planned: Plan, gpu_id: str) -> Offer:
     ours, theirs = planned.fitting, other.fitting
     if not ours or not theirs or other is planned:
         return Offer(gpu_id, other, None, False, False)
+    our_price, their_price = job.rent_usd(1), other.job.rent_usd(1)
     return Offer(
         gpu_id,
         other,
         None if ours.usd is None else ours.usd / theirs.time.gpu_hours,
-        _overlap(cost_range_usd(ours), cost_range_usd(theirs)),
-        _overlap((ours.time.low, ours.time.high), (theirs.time.low, theirs.time.high)),
+        bool(our_price and their_price and _ranges_overlap(ours, theirs, our_price, their_price)),
+        _ranges_overlap(ours, theirs),
     )
 
 

@@ -1,112 +1,89 @@
 """The question asked backwards: from a budget or a date to a run. Only keys that are not set are varied."""
 
 import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import SHAPE_KEYS
+from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.money import reasons
+from llmplan.engine.money.answers import Answer, gpus_answer, model_answer, tokens_answer
 from llmplan.engine.money.cost import comparable_gpus
-from llmplan.engine.money.deadline import fewest_in_time
-from llmplan.engine.money.spending import (
-    affordable_s,
-    best_model,
-    expected_loss,
-    largest_model,
-    most_tokens,
-    roomier_counts,
-)
-from llmplan.engine.planning import Plan, plan_changed, plan_job
+from llmplan.engine.money.counts import Counts
+from llmplan.engine.money.deadline import first_that_fits
+from llmplan.engine.money.limits import Limits, limits_of
+from llmplan.engine.money.scaling_laws import is_pretraining
+from llmplan.engine.money.sizing import Sizes
 from llmplan.engine.progress import heartbeat
+
+__all__ = ["QUESTIONS", "Answer", "Solution", "solve", "solve_in_steps"]
 
 QUESTIONS = {
     "gpus": "The fewest GPUs that finish in time",
     "tokens": "The most tokens within the limits",
     "model": "The best model size within the limits",
 }
-_LATE = 1e30  # ranks a plan that misses the time limit behind any that only misses the budget
+SPARSITIES = (1, 4, 8, 16, 32)  # experts for each one that a token visits
+FAR_DEARER = 3  # times the best answer's cost: a type of GPU that starts so far behind is not searched further
+_AMOUNT_KEYS = ("tokens", "tokens_per_param", "examples", "steps")
+_MODEL_KEYS = ("model", "params", *SHAPE_KEYS)
 
-
-class Answer(NamedTuple):
-    plan: Plan
-    changes: dict[str, object]  # to the scenario, to make it this plan
-    binding: str  # budget, deadline, duration, memory or gpus
-    meets_limits: bool
-    score: float  # lower is better
+Solver = Callable[[Limits], Answer | None]  # for one type of GPU; it keeps its searches between calls
 
 
 class Solution(NamedTuple):
     question: str
+    limits: Limits
     answers: list[Answer]  # one for each GPU type, best first
     reason: str  # which limit binds, or why there is no answer
+    binding: str
+    too_dear: Sequence[str] = ()  # the labels of GPU types that were left out
+    beside: Answer | None = None  # on the best type: the safe answer or, if the others are safe, the expected one
+    designs: Sequence[Answer] = ()  # the best model at each sparsity, scored by the joint law
 
 
-def _time_limit(job: Job) -> tuple[float, str]:
-    limits = ((job.deadline_s, "deadline"), (job.scenario.duration, "duration"))
-    return min(((seconds, name) for seconds, name in limits if seconds), default=(math.inf, "budget"))
+def _is_model_open(scenario: Scenario) -> bool:
+    return is_pretraining(scenario) and not scenario.has(*_MODEL_KEYS, "steps")
 
 
 def question_of(job: Job) -> str:
     scenario = job.scenario
     if not scenario.has("budget", "deadline", "duration"):
         raise InputError("solve needs a limit: set budget, deadline or duration")
-    is_pretraining = scenario.method == "full" and not scenario.examples
-    if scenario.budget and is_pretraining and not scenario.has("model", "params", *SHAPE_KEYS):
+    if scenario.has("active_params") and not scenario.has(*_MODEL_KEYS):
+        raise InputError("needs params; or unset it, and solve compares several sparsities", "active_params")
+    if scenario.budget and _is_model_open(scenario):
         if scenario.measured_tokens_per_s_per_gpu:
-            raise InputError(
-                "holds for one model only; set that model, or use speed_factor", "measured_tokens_per_s_per_gpu"
-            )
+            reason = "holds for one model only; set that model, or use speed_factor"
+            raise InputError(reason, "measured_tokens_per_s_per_gpu")
         return "model"
-    if scenario.has("tokens", "tokens_per_param", "examples"):
+    if scenario.has(*_AMOUNT_KEYS):
         return "gpus"
-    return "tokens" if scenario.has("budget", "duration", "gpus") else "gpus"
+    if scenario.has("budget", "duration", "gpus"):
+        return "tokens"
+    if scenario.objective == "generate" and not scenario.prompts_per_step:
+        raise InputError("to find the GPUs, solve must know how much to generate: set examples or tokens")
+    return "gpus"
 
 
-def _within_budget(fewest: Plan, limit_s: float) -> Plan:
-    """The fewest GPUs that are also affordable or, failing that, the cheapest that are in time."""
-    job, cheapest, least_usd = fewest.job, fewest, fewest.fitting.usd if fewest.fitting else None
-    for gpus in roomier_counts(job.cluster.gpus, job.cluster.gpus_per_node):
-        if not least_usd or least_usd <= (job.scenario.budget or math.inf):
-            break
-        other = plan_changed(job, gpus=gpus)
-        if other and (fitting := other.fitting) and fitting.time.seconds <= limit_s and (fitting.usd or 0) < least_usd:
-            cheapest, least_usd = other, fitting.usd
-    return cheapest
-
-
-def _gpus_answer(job: Job, limit_s: float, limit_name: str) -> Answer | None:
-    is_fixed = job.scenario.has("gpus")
-    if (fewest := plan_job(job) if is_fixed else fewest_in_time(job, limit_s)) is None:
-        return None
-    planned = fewest if is_fixed else _within_budget(fewest, limit_s)
-    if (fitting := planned.fitting) is None:
-        return None
-    seconds, gpus = fitting.time.seconds, planned.job.cluster.gpus
-    if seconds > limit_s:
-        return Answer(planned, {"gpus": gpus}, limit_name, False, _LATE * seconds)
-    is_affordable = seconds <= affordable_s(planned.job)
-    binding = "gpus" if is_fixed else "memory" if gpus == planned.min_gpus else limit_name
-    binding = binding if is_affordable and planned is fewest else "budget"
-    return Answer(planned, {"gpus": gpus}, binding, is_affordable, fitting.usd or fitting.time.gpu_hours)
-
-
-def _spending_answer(job: Job, limit_s: float, limit_name: str, *, choose_model: bool) -> Answer | None:
-    has_tokens = job.scenario.has("tokens", "tokens_per_param")
-    buy = most_tokens if not choose_model else largest_model if has_tokens else best_model
-    if (purchase := buy(job, limit_s)) is None:
-        return None
-    # Rounded down to four digits, so that it reads well in a file and still meets the limits.
-    unit = 10 ** max(0, len(str(purchase.tokens)) - 4)
-    changes: dict[str, object] = {
-        **({"params": purchase.params} if choose_model else {}),
-        **({} if has_tokens else {"tokens": purchase.tokens // unit * unit}),
-        "gpus": purchase.gpus,
-    }
-    planned = plan_job(job.changed(**changes))
-    binding = "budget" if affordable_s(planned.job) <= limit_s else limit_name
-    score = expected_loss(job.scenario, purchase.params, purchase.tokens) if choose_model else -purchase.tokens
-    return Answer(planned, changes, binding, True, score)
+def _same_work(job: Job) -> dict[str, object]:
+    """Work counted in steps would grow with the GPUs, as the default batch does. These changes hold it still."""
+    scenario = job.scenario
+    is_in_steps = scenario.has("steps") or (scenario.objective != "train" and not scenario.has(*_AMOUNT_KEYS))
+    if scenario.has("gpus", "global_batch") or not is_in_steps or (scenario.generates and scenario.prompts_per_step):
+        return {}
+    if scenario.objective == "generate":
+        return {"tokens": job.data.tokens}
+    if scenario.has("accumulation"):
+        reason = (
+            "makes each step larger as GPUs are added, so more finish the steps no sooner; set global_batch instead"
+        )
+        raise InputError(reason, "accumulation")
+    return {"global_batch": job.data.global_batch}
 
 
 def _jobs(job: Job, question: str, everything: bool) -> list[Job]:
@@ -126,45 +103,84 @@ def _jobs(job: Job, question: str, everything: bool) -> list[Job]:
     return [other for other in jobs if other.price]
 
 
-def _reason(job: Job, best: Answer | None, limit_s: float, limit_name: str) -> str:
-    if best is None or (fitting := best.plan.fitting) is None:
-        if job.scenario.has("gpus") and not (planned := plan_job(job)).fitting:
-            fewest = f" It fits on {planned.min_gpus:,}." if planned.min_gpus else ""
-            return f"No answer: it doesn't fit on {job.cluster.label}.{fewest} Unset gpus to let solve choose."
-        return "No answer: nothing fits in memory, or the limits don't buy one step. Unpin a key, or raise a limit."
-    label, took = best.plan.job.cluster.label, fmt.duration(fitting.time.seconds)
-    if not best.meets_limits and best.binding == "budget":
-        return f"No answer within the budget. The nearest is {label}, at {fmt.usd(fitting.usd)}."
-    if not best.meets_limits:
-        hint = "Unset gpus to let solve choose." if job.scenario.has("gpus") else "More GPUs would mostly wait."
-        return f"No answer within {fmt.duration(limit_s)}. The nearest is {took}, on {label}. {hint}"
-    if best.binding == "memory":
-        return f"Memory binds: it doesn't fit on fewer GPUs, and these take {took}."
-    if best.binding == "gpus":
-        return f"gpus is set, and {label} meet the limits in {took}. Unset it to let solve choose."
-    if best.binding == "budget":
-        within = (
-            f", within the {limit_name} of {fmt.duration(limit_s)}"
-            if limit_s < math.inf
-            else "; set a deadline to choose the pace"
-        )
-        return f"The budget binds: {fmt.usd(fitting.usd)} is spent in {took}{within}."
-    return f"The {limit_name} binds: this takes {took} of the {fmt.duration(limit_s)}."
+def _announced(jobs: Sequence[Job]) -> Iterator[Job]:
+    for number, job in enumerate(jobs, 1):
+        heartbeat(f"{job.cluster.gpu.label} ({number} of {len(jobs)})")
+        yield job
 
 
-def solve(job: Job, *, everything: bool = False) -> Solution:
-    question, (limit_s, limit_name) = question_of(job), _time_limit(job)
-    jobs, answers = _jobs(job, question, everything), []
-    for number, other in enumerate(jobs, 1):
-        heartbeat(f"{other.cluster.gpu.label} ({number} of {len(jobs)})")
-        if question == "gpus":
-            answer = _gpus_answer(other, limit_s, limit_name)
-        else:
-            answer = _spending_answer(other, limit_s, limit_name, choose_model=question == "model")
-        if answer:
-            answers.append(answer._replace(changes={"gpu": other.cluster.gpu.id} | answer.changes))
-    answers.sort(key=lambda answer: (not answer.meets_limits, answer.score))
-    reason = _reason(job, answers[0] if answers else None, limit_s, limit_name)
-    if question == "model" and job.scenario.inference_tokens:
-        reason += " inference_tokens has no effect here; the scaling laws page sizes a model for serving."
-    return Solution(question, answers, reason)
+def _rank(pair: tuple[Answer, Solver]) -> tuple[bool, float]:
+    return not pair[0].meets_limits, pair[0].score
+
+
+def _fewest_of_each(
+    jobs: Sequence[Job], limits: Limits, most_times_dearer: float
+) -> tuple[list[tuple[Answer, Solver]], list[str]]:
+    """Every type gets a rough answer, cheapest first. Whichever leads is searched finely, until one stays ahead."""
+    started, too_dear = [], []
+    for counts in map(Counts, _announced(jobs)):
+        first = None if counts.job.scenario.has("gpus") else first_that_fits(counts, limits)
+        started.append((first.prediction.usd or 0 if first and first.prediction else 0, counts))
+    found: list[tuple[Answer, Solver]] = []
+    for first_usd, counts in sorted(started, key=lambda pair: pair[0]):
+        best_usd = min((answer.score for answer, _ in found if answer.meets_limits), default=math.inf)
+        if first_usd > most_times_dearer * best_usd:
+            too_dear.append(counts.job.cluster.gpu.label)
+        elif answer := gpus_answer(counts, limits, is_rough=True):
+            found.append((answer, partial(gpus_answer, counts)))
+    refined = []
+    while found and (solver := min(found, key=_rank)[1]) not in refined:
+        refined.append(solver)
+        found = [((solver(limits) or answer) if each is solver else answer, each) for answer, each in found]
+    return found, too_dear
+
+
+def _spending_on_each(jobs: Sequence[Job], limits: Limits, question: str) -> list[tuple[Answer, Solver]]:
+    found: list[tuple[Answer, Solver]] = []
+    for job in _announced(jobs):
+        solver = partial(model_answer, Sizes(job)) if question == "model" else partial(tokens_answer, Counts(job))
+        if answer := solver(limits):
+            found.append((answer, solver))
+    return found
+
+
+def _designs(job: Job, limits: Limits) -> Iterator[Answer]:
+    for sparsity in SPARSITIES:
+        heartbeat(f"best model with 1 expert in {sparsity} active" if sparsity > 1 else "best dense model")
+        if answer := model_answer(Sizes(job, sparsity=sparsity, is_joint=True), limits):
+            yield answer
+
+
+def solve_in_steps(job: Job, *, everything: bool = False) -> Iterator[Solution]:
+    """First the answers; then with the safe one beside them; then with the designs, if the model is left open."""
+    question, limits, scenario = question_of(job), limits_of(job), job.scenario
+    if reason := reasons.passed_deadline(job):
+        yield Solution(question, limits, [], reason, "deadline")
+        return
+    held = _same_work(job) if question == "gpus" else {}
+    jobs, too_dear = _jobs(job.changed(**held), question, everything), list[str]()
+    if question == "gpus":
+        found, too_dear = _fewest_of_each(jobs, limits, math.inf if everything else FAR_DEARER)
+    else:
+        found = _spending_on_each(jobs, limits, question)
+    found.sort(key=_rank)
+    answers, has_model = [answer._replace(changes=answer.changes | held) for answer, _ in found], question != "model"
+    if answers:
+        reason = reasons.why(job, limits, answers[0], has_model=has_model)
+        yield (solution := Solution(question, limits, answers, reason, answers[0].binding, too_dear))
+        if answers[0].meets_limits or limits.is_safe:
+            heartbeat("expected answer" if limits.is_safe else "safe answer")
+            beside = found[0][1](limits._replace(is_safe=not limits.is_safe))
+            yield (solution := solution._replace(beside=beside and beside._replace(changes=beside.changes | held)))
+    else:
+        yield (solution := Solution(question, limits, [], reasons.why_none(job, limits, has_model=has_model), "memory"))
+    has_cluster = scenario.has("budget", "gpus") and not scenario.measured_tokens_per_s_per_gpu
+    if _is_model_open(scenario) and has_cluster and question != "gpus":
+        chosen = job.on_gpu(answers[0].plan.job.cluster.gpu.id) if answers else job
+        yield solution._replace(designs=list(_designs(chosen, limits)))
+
+
+def solve(job: Job, *, everything: bool = False, brief: bool = False) -> Solution:
+    """A brief solution has only its answers: nothing beside them, and no designs."""
+    steps = solve_in_steps(job, everything=everything)
+    return next(steps) if brief else deque(steps, maxlen=1)[0]

@@ -3,11 +3,13 @@
 from functools import cache
 
 from llmplan.catalogs.builtin import builtin_catalog
-from llmplan.catalogs.runs import shipped_campaigns, shipped_runs
+from llmplan.catalogs.campaigns import shipped_campaigns
+from llmplan.catalogs.runs import shipped_runs
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job, resolve
+from llmplan.engine.money.campaigns import Campaign, nearest_campaigns
 from llmplan.engine.progress import heartbeat
-from llmplan.engine.questions.runs import Campaign, Run, nearest_campaigns, nearest_runs
+from llmplan.engine.questions.runs import Run, nearest_runs
 from llmplan.engine.units import HOUR_S
 from llmplan.tui.views.blocks import Block, Explain, Heading, Row, Table, columns
 

@@ -29,6 +29,18 @@ def time_range(prediction: Prediction) -> str:
     return fmt.duration_range(prediction.time.seconds, prediction.time.low, prediction.time.high)
 
 
+def usd_range(usd: float | None, low: float | None, high: float | None) -> str:
+    """$250k (203k–310k)."""
+    if usd is None or low is None or high is None or low == high:
+        return fmt.usd(usd)
+    expected, cheap, dear = (fmt.usd(each)[1:] if high < 100 else fmt.compact(each) for each in (usd, low, high))
+    return f"${expected} ({cheap}–{dear})"
+
+
+def cost_range(prediction: Prediction) -> str:
+    return usd_range(prediction.usd, prediction.usd_low, prediction.usd_high)
+
+
 def mfu_text(job: Job, mfu: float) -> str:
     """An MFU means little without the peak and the FLOP count behind it."""
     peak = f"{job.cluster.training_tflops:g} dense 16-bit TFLOPS"
@@ -95,7 +107,7 @@ def prediction_lines(planned: Plan) -> list[list[Span]]:
     cost = [Span(f"No price for {tokens}: set usd_per_gpu_hour", "dim")]
     if job.price:
         rate = fmt.usd(job.price.usd_per_gpu_hour)
-        cost = [Span(fmt.usd(prediction.usd), "bold"), Span(f" for {tokens} at {rate} per GPU-hour")]
+        cost = [Span(cost_range(prediction), "bold"), Span(f" for {tokens} at {rate} per GPU-hour")]
     return [
         [
             Span(time_range(prediction), "accent" if planned.fitting else "dim"),
@@ -103,6 +115,7 @@ def prediction_lines(planned: Plan) -> list[list[Span]]:
             _DOT,
             Span(f"{fmt.amount(prediction.time.gpu_hours)} GPU-hours", "bold"),
             *_speed_source(job, prediction),
+            Span(f"  ·  ask for {fmt.amount(prediction.time.request_gpu_hours)}" if planned.fitting else "", "dim"),
         ],
         [
             verdict(memory),

@@ -4,7 +4,8 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.facts.hardware import Partition
 from llmplan.engine.model.counts import count_params
 from llmplan.engine.model.shape import Model
-from llmplan.engine.money import cost
+from llmplan.engine.money import cost, sparse_law
+from llmplan.engine.money.losses import Loss
 from llmplan.engine.money.solve import Answer, Solution
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
@@ -117,11 +118,17 @@ def model_record(model: Model) -> Record:
 
 def cost_record(planned: Plan) -> Record:
     job, rental, owning = planned.job, cost.rental_of(planned), cost.ownership_of(planned.job)
+    both = cost.rent_or_own(job, rental, owning) if rental and owning else None
+    asked = None if job.scenario.duration else planned.prediction
     return {
         "rent_usd": rental and rental.usd,
-        "own_usd": owning.usd_per_useful_hour * rental.gpu_hours if owning and rental else None,
+        "rent_usd_low": rental and rental.usd_low,
+        "rent_usd_high": rental and rental.usd_high,
+        "request_gpu_hours": asked and asked.time.request_gpu_hours,
+        **picked(both, "own_usd busy_gpu_hours"),
+        "busy_rent_usd": both and both.rent_usd,
         **picked(owning, "break_even_gpu_hours break_even_days break_even_utilization"),
-        **picked(rental, "seconds gpu_hours tokens usd_per_billion_tokens"),
+        **picked(rental, "seconds gpu_hours tokens tokens_low tokens_high usd_per_billion_tokens"),
         "usd_per_gpu_hour": job.rent_usd(1),
         "own_usd_per_gpu_hour": owning.usd_per_useful_hour if owning else None,
         **picked(rental and cost.power_of(job, rental.seconds), "provision_kw kwh kg_co2"),
@@ -130,25 +137,62 @@ def cost_record(planned: Plan) -> Record:
     }
 
 
-def solve_record(solution: Solution) -> Record:
-    def brief(answer: Answer) -> Record:
-        fitting = answer.plan.fitting
-        return {**answer.changes, "usd": fitting and fitting.usd, "seconds": fitting and fitting.time.seconds,
-                "meets_limits": answer.meets_limits}  # fmt: skip
+def _answer_record(answer: Answer) -> Record:
+    fitting = answer.plan.fitting
+    return {
+        **answer.changes,
+        **picked(fitting, "usd usd_low usd_high"),
+        "seconds": fitting and fitting.time.seconds,
+        "seconds_low": fitting and fitting.time.low,
+        "seconds_high": fitting and fitting.time.high,
+        "serving_usd": answer.serving and answer.serving.usd,
+        "meets_limits": answer.meets_limits,
+    }
 
-    about: Record = {"question": solution.question, "reason": solution.reason}
-    if not solution.answers:
+
+def _design_record(design: Answer) -> Record:
+    job, prediction = design.plan.job, design.plan.prediction
+    return {
+        **_answer_record(design),
+        "active_params": job.active_params,
+        "tokens": job.data.tokens,
+        "sparsity": sparse_law.sparsity_of(job),
+        "loss": design.score,
+        "extrapolated": sparse_law.beyond_the_fit(job) > 1,
+        "peak_gib": prediction and prediction.memory.peak_gib,
+        "mfu": prediction and prediction.speed.mfu,
+        "changes": design.changes,
+    }
+
+
+def solve_record(solution: Solution) -> Record:
+    best = next(iter(solution.answers), None)
+    expected, safe = (solution.beside, best) if solution.limits.is_safe else (best, solution.beside)
+    about: Record = {
+        "binding": solution.binding,
+        "meets_limits": bool(best and best.meets_limits),
+        **picked(solution, "question reason"),
+        "expected": expected and _answer_record(expected),
+        "safe": safe and _answer_record(safe),
+        "designs": [_design_record(design) for design in solution.designs],
+    }
+    if best is None:
         parts = dict.fromkeys(("model", "data", "cluster", "rule", "layout", "memory", "speed", "time", "cost"))
-        return {**parts, "warnings": [solution.reason], "binding": "memory", "meets_limits": False, **about}
-    best = solution.answers[0]
-    warnings = [*[solution.reason] * (not best.meets_limits), *best.plan.warnings]
+        return {**parts, "warnings": [solution.reason], **about}
     return plan_record(best.plan) | {
-        "warnings": warnings,
-        "binding": best.binding,
-        "meets_limits": best.meets_limits,
+        "warnings": [*[solution.reason] * (not best.meets_limits), *best.plan.warnings],
         **about,
+        "serving_usd": best.serving and best.serving.usd,
         "changes": best.changes,
-        "alternatives": [brief(answer) for answer in solution.answers[1:]],
+        "alternatives": [_answer_record(answer) for answer in solution.answers[1:]],
+    }
+
+
+def loss_record(loss: Loss | None) -> Record:
+    return {
+        "loss": loss and loss.value,
+        "loss_law": loss and loss.law,
+        "loss_extrapolated": loss and loss.is_extrapolated,
     }
 
 

@@ -6,6 +6,7 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.sweep import Sweep
+from llmplan.engine.money.losses import Loss, comparable_losses
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.tui.views import headline
@@ -23,13 +24,16 @@ from llmplan.tui.views.blocks import (
     columns,
 )
 from llmplan.tui.views.fields import value_in_use
+from llmplan.tui.views.money.designs import EXTRAPOLATED
 
 _Figure = Callable[[Prediction], float | None]
 _RESULTS: tuple[tuple[str, Callable[[Prediction], str], _Figure | None], ...] = (
     ("Time", lambda p: fmt.duration(p.time.seconds), lambda p: p.time.seconds),
     ("Range", lambda p: f"{fmt.duration(p.time.low)} to {fmt.duration(p.time.high)}", None),
     ("GPU-hours", lambda p: fmt.amount(p.time.gpu_hours), lambda p: p.time.gpu_hours),
+    ("Ask for", lambda p: fmt.amount(p.time.request_gpu_hours), lambda p: p.time.request_gpu_hours),
     ("Cost", lambda p: fmt.usd(p.usd), lambda p: p.usd),
+    ("Cost range", lambda p: "–" if p.usd is None else f"{fmt.usd(p.usd_low)} to {fmt.usd(p.usd_high)}", None),
     ("Memory", lambda p: f"{fmt.figure(p.memory.peak_gib)} GiB, {p.memory.verdict}", None),
     (
         "Tokens/s per GPU",
@@ -58,39 +62,67 @@ def compare_view(named: Sequence[tuple[str, Plan]]) -> list[Block]:
             )
             cells.append(show(other) + against if other else "no layout")
         rows.append(Row(cells))
+    if any(losses := comparable_losses([planned for _, planned in named])):
+        rows.append(Row(["Expected loss", *map(_loss_text, losses)]))
     header = [Column(name, is_text=True) for name in ("", *(name for name, _ in named))]
-    return [Heading("Side by side: the inputs that differ, then the results"), Table(header, rows)]
+    heading = Heading("Side by side: the inputs that differ, then the results")
+    return [heading, Table(header, rows), *_loss_remarks(losses)]
+
+
+def _loss_text(loss: Loss | None) -> str:
+    return f"{loss.value:.3f}{'*' if loss.is_extrapolated else ''}" if loss else "–"
+
+
+def _loss_remarks(losses: Sequence[Loss | None]) -> list[Block]:
+    if not (known := list(filter(None, losses))):
+        return []
+    laws = fmt.listed(dict.fromkeys(loss.law for loss in known), "and")
+    remark = f"The loss is by {laws}, from sizes and tokens alone. It compares these plans, and is not a forecast."
+    return [aside(remark), *([aside(EXTRAPOLATED)] if any(loss.is_extrapolated for loss in known) else [])]
+
+
+def _sweep_cells(planned: Plan, prediction: Prediction) -> list[str | Span]:
+    return [
+        headline.time_range(prediction),
+        fmt.amount(prediction.time.gpu_hours),
+        headline.cost_range(prediction),
+        headline.memory_cell(prediction.memory),
+        f"{planned.job.data.global_batch:,}",
+        fmt.duration(planned.rule.seconds),
+        prediction.layout.label,
+    ]
+
+
+def _time_plot(key: str, timed: Sequence[tuple[str, float]]) -> Plot:
+    unit_s, unit = fmt.time_unit(max((seconds for _, seconds in timed), default=0))
+    ticks = {float(place): label for place, (label, _) in enumerate(timed)}
+    return Plot([Series("", list(ticks), [seconds / unit_s for _, seconds in timed])], key, f"Time in {unit}s", ticks)
 
 
 def sweep_view(sweep: Sweep, outcomes: Sequence[Plan | InputError]) -> list[Block]:
-    rows, ticks, problems = [], {}, []
-    times_s: list[float] = []
-    for value, outcome in zip(sweep.values, outcomes, strict=True):
+    rows, problems, timed = [], [], []
+    losses = comparable_losses(outcomes)
+    has_loss = any(losses)
+    header = columns(
+        f"<{sweep.key}",
+        *(["Loss"] if has_loss else []),
+        "Time",
+        "GPU-hours?",
+        "Cost",
+        "GiB",
+        "Batch?",
+        "Rule?",
+        "<Layout?",
+    )
+    for value, outcome, loss in zip(sweep.values, outcomes, losses, strict=True):
         label = KEYS[sweep.key].kind.text(value)
         if isinstance(outcome, InputError) or (prediction := outcome.prediction) is None:
-            rows.append(Row([label, *["–"] * 7], style="dim"))
+            rows.append(Row([label, *["–"] * (len(header) - 1)], style="dim"))
             problems.append(aside(f"{label}: {outcome if isinstance(outcome, InputError) else outcome.warnings[0]}"))
             continue
-        cells: list[str | Span] = [
-            label,
-            headline.time_range(prediction),
-            fmt.amount(prediction.time.gpu_hours),
-            fmt.usd(prediction.usd),
-            headline.memory_cell(prediction.memory),
-            f"{outcome.job.data.global_batch:,}",
-            fmt.duration(outcome.rule.seconds),
-            prediction.layout.label,
-        ]
+        cells = [label, *([_loss_text(loss)] if has_loss else []), *_sweep_cells(outcome, prediction)]
         rows.append(Row(cells, Apply({sweep.key: value})))
         if outcome.fitting:
-            ticks[float(len(times_s))] = label
-            times_s.append(prediction.time.seconds)
-    unit_s, unit = fmt.time_unit(max(times_s, default=0))
-    plot = Plot(
-        [Series("", list(ticks), [seconds / unit_s for seconds in times_s])],
-        sweep.key,
-        f"Time in {unit}s",
-        ticks,
-    )
-    table = Table(columns(f"<{sweep.key}", "Time", "GPU-hours", "Cost", "GiB", "Batch", "Rule?", "<Layout?"), rows)
-    return [Heading(f"Varying {sweep.key}"), table, *problems, plot]
+            timed.append((label, prediction.time.seconds))
+    remarks = [*problems, *_loss_remarks(losses)]
+    return [Heading(f"Varying {sweep.key}"), Table(header, rows), *remarks, _time_plot(sweep.key, timed)]

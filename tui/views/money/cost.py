@@ -8,9 +8,9 @@ from llmplan.engine.money.cost import (
     Offer,
     Ownership,
     Rental,
-    cost_range_usd,
     ownership_of,
     power_of,
+    rent_or_own,
     rental_of,
 )
 from llmplan.engine.planning import Plan
@@ -31,27 +31,22 @@ from llmplan.tui.views.blocks import (
     facts,
     say,
 )
+from llmplan.tui.views.money.request import request_view
 
 _GRID_USE = (0.25, 0.5, 0.75, 1)
 _GRID_PRICE = (0.5, 0.75, 1, 1.5, 2)
 
 
-def usd_range(prediction: Prediction) -> str:
-    ends = cost_range_usd(prediction)
-    if ends is None or ends[0] == ends[1]:
-        return fmt.usd(prediction.usd)
-    short = [f"${fmt.compact(end)}" for end in (prediction.usd or 0, *ends)]
-    return f"{short[0]} ({short[1][1:]}–{short[2][1:]})"
-
-
 def _rent_view(planned: Plan, rental: Rental) -> list[Block]:
     job = planned.job
     tokens = "none: no layout fits" if rental.tokens is None else fmt.compact(rental.tokens)
+    if rental.tokens_low != rental.tokens_high:
+        tokens += f" ({fmt.compact(rental.tokens_low or 0)} to {fmt.compact(rental.tokens_high or 0)})"
     if rental.usd_per_billion_tokens is not None:
         tokens += f", at {fmt.usd(rental.usd_per_billion_tokens)} per billion"
     rent = "no price" if rental.usd is None else f"${rental.usd:,.0f}" if rental.usd >= 100 else fmt.usd(rental.usd)
-    if planned.prediction and not job.scenario.duration and (ends := cost_range_usd(planned.prediction)):
-        rent += f" ({fmt.usd(ends[0])} to {fmt.usd(ends[1])})"
+    if rental.usd_low != rental.usd_high:
+        rent += f" ({fmt.usd(rental.usd_low)} to {fmt.usd(rental.usd_high)})"
     lines = [
         (
             "Rent",
@@ -116,6 +111,19 @@ def _ownership_grid(owning: Ownership, rent: float) -> Table:
     return Table(columns("Rent", *(f"{use:.0%} busy" for use in _GRID_USE)), rows)
 
 
+def _side_by_side(job: Job, rental: Rental, owning: Ownership) -> list[tuple[str, str]]:
+    both, use = rent_or_own(job, rental, owning), fmt.percent(owning.utilization)
+    owned = "as this run's share"
+    if job.scenario.duration:
+        owned = f"for {fmt.counted(job.cluster.gpus, 'GPU')} and {fmt.duration(rental.seconds)}"
+    rate = f"{fmt.usd(owning.usd_per_useful_hour)} per useful GPU-hour at {use} use"
+    lines = [("Owning", f"{fmt.usd(both.own_usd)} {owned}: {rate}")]
+    if both.rent_usd is not None:
+        used = f"the {fmt.amount(both.busy_gpu_hours)} GPU-hours that are used"
+        lines.append(("Renting", f"{fmt.usd(both.rent_usd)} for {used}"))
+    return lines
+
+
 def _ownership_view(job: Job, rental: Rental) -> list[Block]:
     heading, gpus = Heading("Rent or own"), job.cluster.gpus
     if (owning := ownership_of(job)) is None:
@@ -135,11 +143,7 @@ def _ownership_view(job: Job, rental: Rental) -> list[Block]:
                 f"{fmt.usd(owning.purchase_usd * gpus)} ({fmt.usd(owning.purchase_usd)} each), "
                 f"and ${owning.overhead_usd_per_hour:g} an hour each",
             ),
-            (
-                "Owning",
-                f"{fmt.usd(owning.usd_per_useful_hour)} per useful GPU-hour at {use} use; "
-                f"{fmt.usd(owning.usd_per_useful_hour * rental.gpu_hours)} for this",
-            ),
+            *_side_by_side(job, rental, owning),
             *([("Break-even", f"{even} at {use} use")] if rent else []),
         ),
     ]
@@ -164,7 +168,9 @@ def _offer_rows(planned: Plan, offers: Sequence[Offer]) -> tuple[list[Row], list
         price, action = offer.plan.job.price, Apply(planned.job.changes_for_gpu(offer.gpu_id))
         tie = "" if offer.tie_usd_per_gpu_hour is None else fmt.usd(offer.tie_usd_per_gpu_hour)
         seller = f"{fmt.usd(price.usd_per_gpu_hour)} {price.seller} {price.date or 'undated'}" if price else ""
-        by_cost.append(Row([label, usd_range(fitting), "≈" * offer.ties_on_cost, tie, seller], action, is_chosen))
+        by_cost.append(
+            Row([label, headline.cost_range(fitting), "≈" * offer.ties_on_cost, tie, seller], action, is_chosen)
+        )
         cells = [label, headline.time_range(fitting), "≈" * offer.ties_on_time, fitting.speed.evidence.level]
         by_time.append((fitting.time.seconds, Row(cells, action, is_chosen)))
     return by_cost, [row for _, row in sorted(by_time, key=lambda pair: pair[0])], misfits
@@ -190,5 +196,8 @@ def offers_view(planned: Plan, offers: Sequence[Offer]) -> list[Block]:
 def cost_view(planned: Plan) -> list[Block]:
     if (rental := rental_of(planned)) is None:
         return [say(planned.warnings[0], "warn")]
-    calendar = calendar_view(planned.prediction) if planned.prediction and not planned.job.scenario.duration else []
-    return [*_rent_view(planned, rental), *calendar, *_ownership_view(planned.job, rental)]
+    job, blocks = planned.job, _rent_view(planned, rental)
+    if planned.prediction and not job.scenario.duration:
+        blocks += request_view(job, planned.prediction) if planned.fitting else []
+        blocks += calendar_view(planned.prediction)
+    return [*blocks, *_ownership_view(job, rental)]

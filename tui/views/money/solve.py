@@ -1,8 +1,11 @@
 """The answer to an inverse question."""
 
+from collections.abc import Sequence
+
 from llmplan.engine import formatting as fmt
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.scaling_laws import LAWS
-from llmplan.engine.money.solve import QUESTIONS, Answer, Solution
+from llmplan.engine.money.solve import FAR_DEARER, QUESTIONS, Answer, Solution
 from llmplan.engine.prediction import Prediction
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import (
@@ -19,6 +22,7 @@ from llmplan.tui.views.blocks import (
     notes,
     say,
 )
+from llmplan.tui.views.money.designs import designs_view
 from llmplan.tui.views.money.scaling import flatness_view
 
 _SIZE_REMARK = " Sizes differ, as each cluster runs some better than others; losses within 0.01 are near-ties."
@@ -35,24 +39,70 @@ def how_to_ask() -> list[Block]:
             ("Model, tokens and a deadline", "the fewest GPUs, and the cheapest type"),
             ("Model, and a budget or duration", "the tokens it buys"),
             ("Budget and deadline, no model", "the best size, tokens and cluster"),
+            ("GPUs and a duration, no model", "the best dense and sparse models"),
         ),
     ]
 
 
-def _row(solution: Solution, answer: Answer, fitting: Prediction, number: int) -> Row:
+def _timing_cells(answer: Answer, fitting: Prediction) -> list[str]:
+    serving = [fmt.usd(answer.serving.usd)] if answer.serving else []
+    return [headline.time_range(fitting), headline.cost_range(fitting), *serving]
+
+
+def _amount(job: Job) -> str:
+    """Post-training is planned in steps."""
+    return f"{job.data.steps:,}" if job.objective.is_reinforcement else fmt.compact(job.data.tokens)
+
+
+def _row(solution: Solution, answer: Answer, fitting: Prediction, first: str = "", hotkey: str = "") -> Row:
     job = answer.plan.job
     last = f"{answer.score:.4f}" if solution.question == "model" else fitting.speed.evidence.level
     cells = [
+        *([first] if first else []),
         job.cluster.label,
-        fmt.compact(job.params),
-        fmt.compact(job.data.tokens),
-        fmt.duration(fitting.time.seconds),
-        fmt.usd(fitting.usd),
+        *([fmt.compact(job.params)] if solution.question == "model" else []),
+        _amount(job),
+        *_timing_cells(answer, fitting),
         last if answer.meets_limits else f"over {answer.binding}",
-        fmt.usd(job.rent_usd(1)),
+        *([] if first else [fmt.usd(job.rent_usd(1))]),
     ]
-    style = "" if answer.meets_limits else "dim"
-    return Row(cells, Apply(answer.changes), style=style, hotkey=str(number) if number < 10 else "")
+    return Row(cells, Apply(answer.changes), style="" if answer.meets_limits else "dim", hotkey=hotkey)
+
+
+def _names(solution: Solution, shown: Sequence[Answer]) -> list[str]:
+    best, is_model = solution.answers[0], solution.question == "model"
+    amount = "Steps" if best.plan.job.objective.is_reinforcement else "Tokens"
+    evidence = "Evidence?" if all(answer.meets_limits for answer in shown) else "Evidence"
+    return [
+        "<Cluster",
+        *(["Size"] if is_model else []),
+        amount,
+        "Time?" if is_model else "Time",
+        "Cost",
+        *(["Serving"] if best.serving else []),
+        "Loss" if is_model else evidence,
+    ]
+
+
+def _beside_view(solution: Solution) -> list[Block]:
+    """The expected answer and the safe one, on the best type of GPU."""
+    best, beside, is_safe = solution.answers[0], solution.beside, solution.limits.is_safe
+    if beside is None:
+        return []
+    expected, safe = (beside, best) if is_safe else (best, beside)
+    if safe.changes == expected.changes and safe.meets_limits:
+        return [say("It meets the limits even at the slow end of the range.", "good")]
+    rows = [
+        _row(solution, answer, answer.plan.fitting, name)
+        for name, answer in (("Expected", expected), ("Safe", safe))
+        if answer.plan.fitting
+    ]
+    meaning = "The safe answer meets the limits at the slow end of the range."
+    if not safe.meets_limits:
+        meaning = "Nothing on this type of GPU meets the limits at the slow end of the range."
+    other = "Unset safe to rank the GPUs as expected." if is_safe else "Set safe to rank every GPU that way."
+    table = Table(columns("<", *_names(solution, (expected, safe))), rows)
+    return [table, say(f"{meaning} {other}", "dim", GoTo("safe"))]
 
 
 def _ties(solution: Solution) -> list[Block]:
@@ -66,28 +116,68 @@ def _ties(solution: Solution) -> list[Block]:
     return [aside(f"Prices per GPU-hour that would tie with the first: {fmt.listed(ties, 'and')}.")] if ties else []
 
 
-def solve_view(solution: Solution) -> list[Block]:
-    heading = Heading(QUESTIONS[solution.question])
-    if not solution.answers:
-        return [heading, say(solution.reason, "warn")]
-    best = solution.answers[0]
+def _ranking_view(solution: Solution) -> list[Block]:
     rows = [
-        _row(solution, answer, answer.plan.fitting, n)
-        for n, answer in enumerate(solution.answers, 1)
+        _row(solution, answer, answer.plan.fitting, hotkey=str(number) if number < 10 else "")
+        for number, answer in enumerate(solution.answers, 1)
         if answer.plan.fitting
     ]
-    last = "Loss" if solution.question == "model" else "Evidence"
     blocks: list[Block] = [
-        heading,
-        say(solution.reason, "accent" if best.meets_limits else "warn"),
-        Table(columns("<Cluster", "Size", "Tokens", "Time", "Cost", last, "$/GPU-h?"), rows),
+        Table(columns(*_names(solution, solution.answers), "$/GPU-h?"), rows),
         aside("Choose a row to make it the scenario." + _SIZE_REMARK * (solution.question == "model")),
-        *(_ties(solution) if best.meets_limits else []),
+        *(_ties(solution) if solution.answers[0].meets_limits else []),
+    ]
+    if solution.too_dear:
+        blocks.append(aside(f"Over {FAR_DEARER} times the cost, so left out: {fmt.listed(solution.too_dear, 'and')}."))
+    return blocks
+
+
+def _serving_view(best: Answer) -> list[Block]:
+    if (serving := best.serving) is None:
+        return []
+    served = fmt.compact(best.plan.job.scenario.inference_tokens or 0)
+    return [
+        say(
+            f"Serving {served} generated tokens, with their prompts, takes {fmt.amount(serving.time.gpu_hours)} "
+            f"GPU-hours on GPUs that are always busy: {headline.cost_range(serving)}."
+        )
+    ]
+
+
+def _answers_view(solution: Solution) -> list[Block]:
+    best = solution.answers[0]
+    title = QUESTIONS[solution.question] + (", at the slow end" if solution.limits.is_safe else "")
+    if solution.designs and solution.question == "tokens":
+        title += f", for {best.plan.job.model.name}"
+    ranking, beside = _ranking_view(solution), _beside_view(solution)
+    return [
+        Heading(title),
+        say(solution.reason, "accent" if best.meets_limits else "warn"),
+        *beside,
+        *([Heading("By type of GPU")] if beside and len(solution.answers) > 1 else []),
+        *(ranking if len(solution.answers) > 1 or solution.too_dear or len(beside) < 2 else []),
+    ]
+
+
+def _first_view(solution: Solution) -> list[Block]:
+    best = solution.answers[0]
+    blocks: list[Block] = [
         Heading("The first, planned forward"),
         *map(Text, headline.prediction_lines(best.plan)),
+        *_serving_view(best),
         *notes(best.plan.warnings),
     ]
     if solution.question == "model":
         blocks += flatness_view(LAWS[best.plan.job.scenario.scaling_law], best.plan.rule.flops)
         blocks.append(aside("The loss is for comparing plans. It is not a forecast of yours."))
     return blocks
+
+
+def solve_view(solution: Solution) -> list[Block]:
+    """With a cluster and a time but no model, the designs lead: the answer below them is only the default model's."""
+    designs = designs_view(solution.designs)
+    if not solution.answers:
+        return [*designs, Heading(QUESTIONS[solution.question]), say(solution.reason, "warn")]
+    if designs and solution.question == "tokens":
+        return [*designs, *_answers_view(solution)]
+    return [*_answers_view(solution), *designs, *_first_view(solution)]

@@ -1,0 +1,97 @@
+"""The answer to each inverse question, on one type of GPU."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.money.counts import Counts
+from llmplan.engine.money.deadline import fewest_in_time, roughly_fewest
+from llmplan.engine.money.limits import Limits
+from llmplan.engine.money.sizing import Sizes
+from llmplan.engine.money.spending import Purchase, after_serving, most_tokens, roomier_counts
+from llmplan.engine.planning import Plan, plan_job, replanned
+from llmplan.engine.prediction import Prediction
+
+_LATE = 1e30  # ranks a plan that misses the time limit behind any that only misses the budget
+
+
+class Answer(NamedTuple):
+    plan: Plan
+    changes: dict[str, object]  # to the scenario, to make it this plan
+    binding: str  # budget, deadline, duration, memory or gpus
+    meets_limits: bool
+    score: float  # lower is better
+    serving: Prediction | None = None  # of inference_tokens, which the budget pays for too
+
+
+def _within_budget(counts: Counts, limits: Limits, fewest: Plan) -> Plan:
+    """The fewest GPUs that are also affordable or, failing that, the cheapest that are in time."""
+
+    def usd(planned: Plan | None) -> float:
+        fitting = planned and planned.fitting
+        return (limits.usd_of(fitting) or 0) if fitting and limits.is_in_time(fitting) else math.inf
+
+    cheapest = fewest
+    for gpus in roomier_counts(counts, fewest.job.cluster.gpus):
+        if usd(cheapest) <= limits.usd:
+            break
+        if (other := counts.plan_on(gpus)) and usd(other) < usd(cheapest):
+            cheapest = other
+    return cheapest
+
+
+def _memory_binds(counts: Counts, planned: Plan) -> bool:
+    gpus = planned.job.cluster.gpus
+    return not any(other for count, other in counts.plans.items() if count < gpus) and gpus == planned.min_gpus
+
+
+def gpus_answer(counts: Counts, limits: Limits, *, is_rough: bool = False) -> Answer | None:
+    """A rough answer takes a round count, and doesn't ask whether it is memory that binds."""
+    job, is_fixed = counts.job, counts.job.scenario.has("gpus")
+    if (training := after_serving(job, limits)) is None:
+        return None
+    limits, search = training.limits, roughly_fewest if is_rough else fewest_in_time
+    fewest = counts.plan_on(job.cluster.gpus) if is_fixed else search(counts, limits)
+    if fewest is None or fewest.prediction is None:
+        return None
+    if not limits.is_in_time(fewest.prediction):
+        score = _LATE * fewest.prediction.time.seconds
+        return Answer(fewest, _placed(fewest), limits.time_key, False, score, training.serving)
+    planned = fewest if is_fixed else _within_budget(counts, limits, fewest)
+    prediction = planned.prediction or fewest.prediction
+    if planned is not fewest or not limits.is_affordable(prediction):
+        binding = "budget"
+    elif is_fixed:
+        binding = "gpus"
+    else:
+        binding = "memory" if not is_rough and _memory_binds(counts, planned) else limits.time_key
+    score = sum(each.usd or each.time.gpu_hours for each in (prediction, training.serving) if each)
+    return Answer(planned, _placed(planned), binding, limits.is_affordable(prediction), score, training.serving)
+
+
+def _placed(planned: Plan, between: Mapping[str, object] | None = None) -> dict[str, object]:
+    return {"gpu": planned.job.cluster.gpu.id, **(between or {}), "gpus": planned.job.cluster.gpus}
+
+
+def _answer_from(purchase: Purchase, job: Job, limits: Limits, changes: dict[str, object], score: float) -> Answer:
+    if not job.scenario.has("tokens", "tokens_per_param"):
+        # Rounded down to four digits, so that it reads well in a file and still meets the limits.
+        unit = 10 ** max(0, len(str(purchase.tokens)) - 4)
+        changes = changes | {"tokens": purchase.tokens // unit * unit}
+    changes = _placed(purchase.plan, changes)
+    changed = job.changed(**changes)
+    is_spent = limits.less(purchase.serving).affordable_s(changed) <= limits.seconds
+    planned = replanned(purchase.plan, changed) or plan_job(changed)
+    return Answer(planned, changes, "budget" if is_spent else limits.time_key, True, score, purchase.serving)
+
+
+def tokens_answer(counts: Counts, limits: Limits) -> Answer | None:
+    purchase = most_tokens(counts, limits)
+    return _answer_from(purchase, counts.job, limits, {}, -purchase.tokens) if purchase else None
+
+
+def model_answer(sizes: Sizes, limits: Limits) -> Answer | None:
+    if (purchase := sizes.best(limits)) is None:
+        return None
+    return _answer_from(purchase, sizes.job, limits, sizes.changes(purchase.plan.job.params), sizes.loss_of(purchase))

@@ -1,0 +1,53 @@
+"""Which limit binds an answer, or why there is none, in words."""
+
+import math
+from datetime import date
+
+from llmplan.engine import formatting as fmt
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.money.answers import Answer
+from llmplan.engine.money.limits import Limits
+from llmplan.engine.money.spending import after_serving
+from llmplan.engine.planning import plan_job
+
+
+def passed_deadline(job: Job) -> str | None:
+    deadline, today = job.scenario.deadline, job.catalog.today
+    if not isinstance(deadline, date) or today is None or deadline > today:
+        return None
+    if deadline == today:
+        return f"No answer: the deadline, {deadline}, is today. Give the time that is left instead, such as 6h."
+    return f"No answer: the deadline, {deadline}, has passed. Set a later one."
+
+
+def why_none(job: Job, limits: Limits, *, has_model: bool) -> str:
+    if has_model and job.scenario.has("gpus") and not (planned := plan_job(job)).fitting:
+        fewest = f" It fits on {planned.min_gpus:,}." if planned.min_gpus else ""
+        return f"No answer: it doesn't fit on {job.cluster.label}.{fewest} Unset gpus to let solve choose."
+    if has_model and (training := after_serving(job, limits)) and training.serving and training.limits.usd <= 0:
+        usd = fmt.usd(limits.usd_of(training.serving))
+        return f"No answer: serving inference_tokens on the {job.cluster.gpu.label} costs {usd}, before any training."
+    bought = "one step and the serving" if job.scenario.inference_tokens else "one step"
+    return f"No answer: nothing fits in memory, or the limits don't buy {bought}. Unpin a key, or raise a limit."
+
+
+def why(job: Job, limits: Limits, answer: Answer, *, has_model: bool) -> str:
+    if (fitting := answer.plan.fitting) is None:
+        return why_none(job, limits, has_model=has_model)
+    end = " at the slow end" if limits.is_safe else ""
+    label, took = answer.plan.job.cluster.label, fmt.duration(limits.seconds_of(fitting)) + end
+    usd, limit = fmt.usd(limits.usd_of(fitting)), fmt.duration(limits.seconds) if limits.seconds < math.inf else ""
+    serving = f" Serving takes {fmt.usd(limits.usd_of(answer.serving))} more." if answer.serving and job.price else ""
+    if not answer.meets_limits and answer.binding == "budget":
+        return f"No answer within the budget. The nearest is {label}, at {usd}{end}.{serving}"
+    if not answer.meets_limits:
+        hint = "Unset gpus to let solve choose." if job.scenario.has("gpus") else "More GPUs would mostly wait."
+        return f"No answer within {limit}. The nearest is {took}, on {label}. {hint}"
+    if answer.binding == "memory":
+        return f"Memory binds: it doesn't fit on fewer GPUs, and these take {took}.{serving}"
+    if answer.binding == "gpus":
+        return f"gpus is set, and {label} meet the limits in {took}. Unset it to let solve choose.{serving}"
+    if answer.binding == "budget":
+        within = f", within the {limits.time_key} of {limit}" if limit else "; set a deadline to choose the pace"
+        return f"The budget binds: {usd} is spent in {took}{within}.{serving}"
+    return f"The {limits.time_key} binds: of the {limit}, this takes {took}.{serving}"
