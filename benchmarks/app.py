@@ -1,5 +1,6 @@
 """The app's cost through a real pseudo-terminal, beside a minimal Textual app in the same run (Linux)."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -139,6 +140,8 @@ def bench_files(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    for package in ("tui", "engine", "catalogs"):  # as pip does, and as the yardstick's are
+        compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         tempfile.tempdir = os.environ["XDG_STATE_HOME"] = scratch
         for bench in (bench_start, bench_keys, bench_settling, bench_memory):

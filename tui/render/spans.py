@@ -1,12 +1,16 @@
 """Lines of styled text, measured in terminal cells."""
 
-import re
 from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING
 
-from rich.cells import cell_len, chop_cells, set_cell_size
+from rich.cells import cell_len, set_cell_size
 
 from llmplan.engine.formatting import printable
 from llmplan.tui.views.blocks import Span
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _BAR_CELLS = 30
 
@@ -33,23 +37,27 @@ def clipped(spans: Sequence[Span], width: int) -> list[Span]:
     return line
 
 
+@cache
+def _console() -> "Console":
+    from rich.console import Console  # output to a pipe needs it only for a line that is too long
+
+    return Console()
+
+
 def wrapped(spans: Sequence[Span], width: int) -> list[list[Span]]:
-    lines: list[list[Span]] = [[]]
-    used, width = 0, max(2, width)
-    for text, style in spans:
-        text = printable(text)
-        words = [text] if used + cell_len(text) <= width else re.findall(r" *[^ ]+| +", text)
-        for word in words:
-            if used and used + cell_len(word) > width:
-                lines.append([])
-                used, word = 0, word.lstrip()
-            *whole_lines, rest = chop_cells(word, width) if cell_len(word) > width else [word]
-            for piece in whole_lines:
-                lines[-1].append(Span(piece, style))
-                lines.append([])
-            lines[-1].append(Span(rest, style))
-            used += cell_len(rest)
-    return lines
+    spans = [Span(printable(text), style) for text, style in spans]
+    if width_of(spans) <= width:
+        return [spans]
+    from rich import text as rich_text
+
+    whole = rich_text.Text()
+    for text, style in spans:  # Rich only carries our names for styles here
+        whole.spans.append(rich_text.Span(len(whole), len(whole) + len(text), style))
+        whole.append(text)
+    lines = whole.wrap(_console(), max(2, width))
+    for line in lines:
+        line.rstrip()
+    return [[Span(line.plain[start:end], str(style)) for start, end, style in line.spans] for line in lines]
 
 
 def progress_bar(done: int, total: int | None) -> str:

@@ -40,7 +40,7 @@ def title_line(document: Document, current: Tab, width: int) -> list[Span]:
 
 
 def headline_lines(
-    document: Document, planned: Plan | None, pinned: Plan | None, waiting: str, width: int, *, is_working: bool = True
+    document: Document, planned: Plan | None, pinned: Plan | None, waiting: str, width: int, *, is_working: bool
 ) -> list[list[Span]]:
     """`planned` may be of an earlier job, while the search for this one runs."""
     job, rule = document.job, headline.rule_line(document.job)
@@ -96,12 +96,11 @@ def _key_range(keys: Sequence[str]) -> str:
     return keys[0] if len(keys) == 1 else f"{keys[0]}-{keys[-1]}"
 
 
-def page_hints(action: Action | None, hotkeys: Sequence[str] | bool) -> list[str]:
+def page_hints(action: Action | None, hotkeys: Sequence[str]) -> list[str]:
     hints = ["↑↓ move"]
     if action is not None:
         hints.append({Apply: "Enter apply", Explain: "Enter explain"}.get(type(action), "Enter go"))
     if hotkeys:
-        hotkeys = "123456789" if hotkeys is True else hotkeys
         ranges = (_key_range(list(keys)) for _, keys in groupby(sorted(hotkeys), str.isdigit))
         hints.append(f"{','.join(ranges)} apply")
     return [*hints, "Tab fields"]
