@@ -35,12 +35,15 @@ check-trl: $(VENV)-trl/.ready
 bench: $(VENV)/.dev
 	$(BIN)/pip install -q --no-deps llm-analysis==0.2.2 fire termcolor
 	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/slow_end.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/app.py
 	$(BIN)/python benchmarks/data.py
+	$(BIN)/python benchmarks/logs.py
 
 fit: $(VENV)/.dev
 	$(BIN)/pip install -q -e '.[fit]'
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python scripts/fit.py
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python scripts/fit_site.py
 
 snapshots: $(VENV)/.dev
 	$(BIN)/pytest tests/tui/test_snapshots.py --snapshot-update

@@ -1,11 +1,14 @@
-"""Rewrites the generated parts of docs/, which stand between <!-- name --> and <!-- /name -->."""
+"""Rewrites the generated parts of docs/, which stand between <!-- name --> and <!-- /name -->, and the output
+of each `$ llmplan` command in a console block."""
 
 import asyncio
 import json
 import os
 import re
+import shlex
+import subprocess
 from collections.abc import Iterable, Sequence
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,7 +35,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def output_of(command: str) -> str:
     with redirect_stdout(text := StringIO()), redirect_stderr(StringIO()):
-        main(command.split())
+        main(shlex.split(command))
     return text.getvalue()
 
 
@@ -60,6 +63,13 @@ def json_keys() -> str:
     return table(["command", "keys"], rows)
 
 
+def error_tables() -> dict[str, str]:
+    """`validate` prints these, after a table by source that is too long for a page."""
+    _, _, text = output_of("validate --markdown").partition("## All runs")
+    training, _, post_training = text.partition("## Post-training, by objective")
+    return {"errors": f"## All runs{training}".strip().replace("## ", "### "), "post-training": post_training.strip()}
+
+
 def generated() -> dict[str, dict[str, str]]:
     keys = [(" ".join(map(keymap.key_label, each.keys)), each.title) for each in keymap.COMMANDS if each.keys]
     fields = {"gpus": [*Gpu.model_fields], "models": [*Model.model_fields, *Shape.model_fields]}
@@ -81,18 +91,36 @@ def generated() -> dict[str, dict[str, str]]:
             "json": json_keys(),
         },
         "site.md": {"fields": table(["section", "fields"], listed)},
-        "accuracy.md": {"errors": output_of("validate --markdown").strip()},
+        "accuracy.md": error_tables(),
     }
 
 
+def _shown(line: str) -> str:
+    """A command, with what it prints. What follows the first | runs in a real shell."""
+    command, _, filters = line.removeprefix("$ llmplan ").partition(" | ")
+    with chdir(DOCS.parent):
+        output = output_of(command)
+    if filters:
+        output = subprocess.run(
+            filters, shell=True, input=output, capture_output=True, encoding="utf-8", check=True
+        ).stdout
+    shortened = re.sub(r"─{4,}", "───", output.rstrip())  # a rule as wide as the terminal would make the page scroll
+    return f"{line}\n{shortened}\n"
+
+
+def _session(block: re.Match[str]) -> str:
+    commands = (line for line in block[1].splitlines() if line.startswith("$ llmplan "))
+    return "```console\n" + "".join(map(_shown, commands)) + "```"
+
+
 def pages() -> dict[Path, str]:
-    texts = {}
-    for name, parts in generated().items():
-        text = (DOCS / name).read_text("utf-8")
-        for part, body in parts.items():
+    texts, parts_of = {}, generated()
+    for path in sorted(DOCS.glob("*.md")):
+        text = re.sub(r"(?s)```console\n(.*?)```", _session, path.read_text("utf-8"))
+        for part, body in parts_of.get(path.name, {}).items():
             before, after = re.split(rf"(?s)(?<=<!-- {part} -->).*(?=<!-- /{part} -->)", text)
             text = f"{before}\n{body}\n{after}"
-        texts[DOCS / name] = text
+        texts[path] = text
     return texts
 
 

@@ -1,31 +1,56 @@
-"""The single changes that would make a job fit, least costly first."""
+"""The changes that would make a job fit, least costly first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.data import divisors
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
 from llmplan.engine.jobs.objective_advice import idle_keys
+from llmplan.engine.jobs.targets import target_of
+from llmplan.engine.memory.peak import FITS_BELOW
 from llmplan.engine.model.architecture import architecture_of
-from llmplan.engine.planning import Plan, plan_changed
+from llmplan.engine.planning import Plan, plan_changed, plan_job
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.search.counts import whole_nodes
+from llmplan.engine.search.searcher import Searcher
 
 # What a change costs, beyond time. The order of the list follows this first.
 SAME_TRAINING, MORE_HARDWARE, OTHER_NUMERICS, OTHER_TRAINING = range(4)
 _LEAST_SEQ_LEN = 512
 _MOST_CP_TRIES = 6
+_NOT_COMBINED = {"framework", "gpus", "offload", "cp", "seq_len", "reference"}  # each is a decision of its own
 _ENGINE_SHARES = (0.4, 0.2)
 
 
+Changes = dict[str, object]
+
+
 class Remedy(NamedTuple):
-    changes: dict[str, object]
+    changes: Changes
     effect: int
     prediction: Prediction
 
 
-def other_frameworks(job: Job) -> Iterator[dict[str, object]]:
+def unpinned(job: Job, keys: Sequence[str]) -> Changes:
+    """With `accumulation` set, the batch follows the layout, so it is held where it is."""
+    moves_batch = job.scenario.accumulation and not {"micro_batch", "tp", "pp", "cp"}.isdisjoint(keys)
+    return {**dict.fromkeys(keys), **({"global_batch": job.data.global_batch} if moves_batch else {})}
+
+
+def runnable(job: Job, changes: Changes) -> Job | None:
+    """The changed job, unless the changes have no effect, contradict it, or are more than its launcher can run."""
+    if not idle_keys(job).isdisjoint(changes):
+        return None
+    try:
+        other = job.changed(**changes)
+    except InputError:
+        return None
+    return None if target_of(other).in_job(other) and not target_of(job).in_job(job) else other
+
+
+def other_frameworks(job: Job) -> Iterator[Changes]:
     """The one that people move to for this kind of job: Unsloth for adapters on one GPU, Megatron for many GPUs."""
     recipe, is_single = job.recipe, job.cluster.gpus == 1
     for_many = "megatron" if job.objective.name == "train" else "nemo-rl"
@@ -35,7 +60,7 @@ def other_frameworks(job: Job) -> Iterator[dict[str, object]]:
             yield {"framework": other.name}
 
 
-def _post_training_options(job: Job) -> Iterator[tuple[int, list[dict[str, object]]]]:
+def _post_training_options(job: Job) -> Iterator[tuple[int, list[Changes]]]:
     objective = job.objective
     if objective.responses and objective.trains:
         shares = (share for share in _ENGINE_SHARES if share < (job.scenario.rollout_memory or 1))
@@ -46,7 +71,7 @@ def _post_training_options(job: Job) -> Iterator[tuple[int, list[dict[str, objec
         yield OTHER_NUMERICS, [{"precision": "fp8"}, {"method": "qlora"}]
 
 
-def _options(planned: Plan) -> Iterator[tuple[int, list[dict[str, object]]]]:
+def _options(planned: Plan) -> Iterator[tuple[int, list[Changes]]]:
     """Each a list of ever stronger changes of one key, of which the first that works is offered."""
     job, recipe = planned.job, planned.job.recipe
     yield from _post_training_options(job)
@@ -55,7 +80,7 @@ def _options(planned: Plan) -> Iterator[tuple[int, list[dict[str, object]]]]:
             yield SAME_TRAINING, [{key: True}]
     for key in (*SEARCHED_KEYS, *ROLLOUT_KEYS, "sequence_parallel"):
         if job.scenario.has(key):
-            yield SAME_TRAINING, [{key: None}]
+            yield SAME_TRAINING, [unpinned(job, [key])]
     yield from ((SAME_TRAINING, [changes]) for changes in other_frameworks(job))
     if "cp" in recipe.framework.pinned_axes and not job.scenario.has("cp"):
         yield SAME_TRAINING, [{"cp": cp} for cp in divisors(job.cluster.gpus)[1:_MOST_CP_TRIES]]
@@ -75,17 +100,51 @@ def _options(planned: Plan) -> Iterator[tuple[int, list[dict[str, object]]]]:
     yield OTHER_TRAINING, [{"seq_len": length} for length in shorter if length >= _LEAST_SEQ_LEN]
 
 
+def _searcher_if_cured(planned: Plan, changes: Changes) -> Searcher | None:
+    """A job that is over the card must come within it, and a tight one must get room."""
+    if (job := runnable(planned.job, changes)) is None:
+        return None
+    searcher, most_share = Searcher(job), FITS_BELOW if planned.fitting else 1
+    return searcher if searcher.smallest(job, most_share=most_share, good_enough=most_share) else None
+
+
+def _remedy(planned: Plan, effect: int, changes: Changes) -> Remedy | None:
+    searcher = _searcher_if_cured(planned, changes)
+    fitting = searcher and plan_job(searcher.job, searcher).fitting
+    return Remedy(changes, effect, fitting) if fitting else None
+
+
+def _merged(steps: Sequence[tuple[int, Changes]]) -> Changes:
+    return {key: value for _, changes in steps for key, value in changes.items()}
+
+
+def _combined(planned: Plan, options: Sequence[tuple[int, list[Changes]]]) -> Remedy | None:
+    """The cheap changes are added one by one until it fits, and then those that it can do without are dropped."""
+    steps: list[tuple[int, Changes]] = []
+    for effect, ladder in sorted(options, key=lambda option: option[0]):
+        if ladder and _NOT_COMBINED.isdisjoint(ladder[0]) and runnable(planned.job, _merged(steps) | ladder[0]):
+            steps.append((effect, ladder[0]))
+            if _searcher_if_cured(planned, _merged(steps)):
+                break
+    else:
+        return None
+    for step in reversed(steps[:-1]):
+        fewer = [other for other in steps if other is not step]
+        steps = fewer if _searcher_if_cured(planned, _merged(fewer)) else steps
+    return _remedy(planned, steps[-1][0], _merged(steps)) if len(steps) > 1 else None
+
+
 def remedies(planned: Plan) -> list[Remedy]:
-    """For a job that is over the card, changes that bring it within; for a tight one, those that give room."""
+    """Single changes and, where none of those leaves the run as it is, one set of several."""
     if planned.prediction is None or planned.prediction.memory.verdict == "fits":
         return []
-    found = []
-    for effect, ladder in _options(planned):
-        for changes in filter(idle_keys(planned.job).isdisjoint, ladder):
-            other = plan_changed(planned.job, **changes)
-            if other and other.fitting and (not planned.fitting or other.fitting.memory.verdict == "fits"):
-                found.append(Remedy(changes, effect, other.fitting))
-                break
+    options = list(_options(planned))
+    tried = (
+        next(filter(None, (_remedy(planned, effect, each) for each in ladder)), None) for effect, ladder in options
+    )
+    found = list(filter(None, tried))
+    if all(remedy.effect != SAME_TRAINING for remedy in found):
+        found += filter(None, [_combined(planned, options)])
     return sorted(found, key=lambda remedy: (remedy.effect, remedy.prediction.time.gpu_hours))
 
 

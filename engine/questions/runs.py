@@ -1,4 +1,4 @@
-"""Measured runs, and those most like a job. They are shown beside a prediction and never change it."""
+"""Measured runs, and those most like a job. The shipped ones are shown beside a prediction and never change it."""
 
 import math
 from collections.abc import Iterable

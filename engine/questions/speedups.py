@@ -4,15 +4,20 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import SOFTWARE_YEAR
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
-from llmplan.engine.jobs.objective_advice import idle_keys
 from llmplan.engine.memory.peak import FITS_BELOW
 from llmplan.engine.planning import Plan, plan_job
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.questions.remedies import OTHER_NUMERICS, OTHER_TRAINING, SAME_TRAINING, other_frameworks
+from llmplan.engine.questions.remedies import (
+    OTHER_NUMERICS,
+    OTHER_TRAINING,
+    SAME_TRAINING,
+    other_frameworks,
+    runnable,
+    unpinned,
+)
 from llmplan.engine.search.searcher import Searcher
 
 LEAST_GAIN = 0.03  # less than this is within the model's error between two settings
@@ -74,8 +79,7 @@ def _options(job: Job, now: Prediction) -> Iterator[Option]:
     if job.counts.is_sparse and "ep" in recipe.framework.axes and recipe.expert_dispatch != "deepep":
         yield SAME_TRAINING, {"expert_dispatch": "deepep"}
     if pins := [key for key in (*SEARCHED_KEYS, *ROLLOUT_KEYS) if scenario.has(key)]:
-        kept_batch = {"global_batch": job.data.global_batch} if scenario.accumulation else {}
-        yield SAME_TRAINING, dict.fromkeys(pins) | kept_batch
+        yield SAME_TRAINING, unpinned(job, pins)
     if recipe.offload != "none":
         yield SAME_TRAINING, {"offload": "none"}
     if job.data.filling == "max":
@@ -92,9 +96,7 @@ def _tokens_per_s(job: Job, prediction: Prediction) -> float:
 
 def _tried(planned: Plan, now: Prediction, option: Option) -> Speedup | None:
     effect, changes = option
-    try:
-        job = planned.job.changed(**changes)
-    except InputError:
+    if (job := runnable(planned.job, changes)) is None:
         return None
     if not job.scenario.has("tokens", "examples") and job.data.tokens != planned.job.data.tokens:
         changes |= {"steps": math.ceil(planned.job.data.tokens / job.data.tokens_per_step)}  # the same work
@@ -116,6 +118,5 @@ def speedups(planned: Plan) -> list[Speedup]:
     now = planned.fitting
     if now is None or planned.job.scenario.measured_tokens_per_s_per_gpu:
         return []
-    options = (option for option in _options(planned.job, now) if idle_keys(planned.job).isdisjoint(option[1]))
-    tried = (_tried(planned, now, option) for option in options)
+    tried = (_tried(planned, now, option) for option in _options(planned.job, now))
     return sorted(filter(None, tried), key=lambda speedup: -speedup.gain)

@@ -15,7 +15,7 @@ from fitting.measurements import Measurement
 
 RUN_SCALE = 0.04  # of a run's log error about its lab's
 LAB_SCALE = 0.025  # of a lab's offset
-DEGREES_OF_FREEDOM = 3
+DEGREES_OF_FREEDOM = 2
 PRIOR_SCALE = 0.35  # of a log constant about its prior, as a share of the way to a bound
 LAB_SIZE_EXPONENT = 0.4  # a lab's n runs count as n to this power: they share their software and their cluster
 LOW_MEMORY_COST = 1.3  # too low a figure for memory counts this many times, so that errors fall on the safe side

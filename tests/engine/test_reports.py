@@ -3,6 +3,7 @@
 import pytest
 
 from llmplan.engine.inputs.keys import FRAMEWORKS
+from llmplan.engine.questions.remedies import remedies
 from llmplan.engine.questions.speedups import speedups
 from support.plans import CATALOG, job, planned, predicted, speed
 
@@ -106,3 +107,17 @@ def test_packing_is_offered_with_its_gain_in_real_tokens():
 
 def test_every_framework_has_a_row():
     assert set(CATALOG.frameworks) == set(FRAMEWORKS)
+
+
+def test_two_harmless_changes_are_offered_together_and_keep_the_batch():
+    keys = {"model": "qwen3-8b", "method": "qlora", "gpu": "rtx-4090", "gpus": 1, "seq_len": 4096}
+    plan = planned(micro_batch=8, accumulation=2, recompute="none", fp32_embeddings=False, fused_loss=True, **keys)
+    (cure,) = (each for each in remedies(plan) if "recompute" in each.changes)
+    assert len(cure.changes) > 1
+    assert plan.job.changed(**cure.changes).data.global_batch == 16
+    assert cure.prediction.is_within_capacity
+
+
+def test_nothing_is_offered_that_the_launcher_would_refuse():
+    assert {"precision": "fp8"} in [each.changes for each in speedups(planned())]
+    assert {"precision": "fp8"} not in [each.changes for each in speedups(planned(framework="hf"))]

@@ -23,7 +23,7 @@ from llmplan.tui.cli.output import show, tell, write
 from llmplan.tui.views import records
 from llmplan.tui.views.listings import models_view
 from llmplan.tui.views.site_runs import left_out_record, left_out_view
-from llmplan.tui.views.validation import validation_view
+from llmplan.tui.views.validation import objectives_view, validation_view
 
 
 def run_models(arguments: Namespace) -> None:
@@ -49,11 +49,16 @@ def run_validate(arguments: Namespace) -> int:
             trials.append(try_run(run, resolve(run.scenario, own_catalog)))
         except InputError as error:
             tell(f"llmplan: {path}: {run.id}: {error}")
+    # The shipped runs of post-training are no part of the fit, so they stay out of its totals.
+    unfitted = [
+        try_run(run, resolve(run.scenario, catalog)) for run in ([] if path else shipped_runs("post_training.csv"))
+    ]
+    post_training = unfitted or [trial for trial in trials if trial.run.scenario.objective != "train"]
     errors = {} if path else held_out_errors()
     overall, of_source = errors.get("held_out", {}).get("all", {}), errors.get("speed_by_source", {})
 
     def source_records() -> Iterator[records.Record]:
-        for source, group in by_source(trials).items():
+        for source, group in by_source([*trials, *unfitted]).items():
             yield {
                 "source": source,
                 "runs": len(group),
@@ -69,7 +74,11 @@ def run_validate(arguments: Namespace) -> int:
         }
 
     if trials:
-        show(arguments.format, source_records, lambda: [*validation_view(trials, errors), *left_out_view(left_out)])
+        show(
+            arguments.format,
+            source_records,
+            lambda: [*validation_view(trials, errors), *objectives_view(post_training), *left_out_view(left_out)],
+        )
     return 0 if len(trials) == len(runs) else 2
 
 

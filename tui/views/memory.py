@@ -129,9 +129,7 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
 def remedies_view(planned: Plan, remedies: Sequence[Remedy]) -> list[Block]:
     if planned.prediction is None or planned.prediction.memory.verdict == "fits":
         return []
-    heading = Heading(
-        "Single changes that " + ("give it room" if planned.fitting else "make it fit") + ", least costly first"
-    )
+    heading = Heading("Changes that " + ("give it room" if planned.fitting else "make it fit") + ", least costly first")
     rows = [
         Row(
             [
@@ -148,7 +146,7 @@ def remedies_view(planned: Plan, remedies: Sequence[Remedy]) -> list[Block]:
     table = Table(columns("<Change", "GiB", "Time", "<The run itself?"), rows)
     return [
         heading,
-        table if rows else say("No single change is enough. Try more GPUs together with another framework or method."),
+        table if rows else say("No small change is enough. Try more GPUs together with another framework or method."),
     ]
 
 

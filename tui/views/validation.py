@@ -61,3 +61,14 @@ def validation_view(trials: Sequence[Trial], errors: Mapping[str, Any]) -> list[
     if unscored := sum(bool(trial.run.weak) for trial in trials):
         blocks.append(aside(f"The speed of {unscored:,} of these runs is not scored; their `weak` column says why."))
     return blocks
+
+
+def objectives_view(trials: Sequence[Trial]) -> list[Block]:
+    rows = []
+    for kind, group in by_kind(trials).items():
+        timed, errors = [trial for trial in group if trial.run.is_timed], figures(group)
+        counts = (len(group), len(timed), len({trial.run.lab for trial in timed}))
+        shares = (_share(errors[name]) for name in ("speed_median", "speed_p90", "range_covers"))
+        rows.append(Row([kind, *map(str, counts), *shares]))
+    header = columns("<Objective", "Runs", "Scored", "Labs", "Median error", "90th percentile", "In range")
+    return [Heading("Post-training, by objective"), Table(header, rows)] if rows else []
