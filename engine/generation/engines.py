@@ -74,6 +74,7 @@ class Engines:
         self.job, self.responses, self._fabric = job, responses, Fabric(job)
         self.capacity_bytes = job.cluster.gpu.capacity_gib * GIB
         self._replicas: dict[int, Replica] = {}
+        self._footprints: dict[Rollout, Footprint] = {}
         self._generations: dict[tuple[Rollout, int, float], Generation] = {}
 
     def replica(self, tp: int) -> Replica:
@@ -89,6 +90,11 @@ class Engines:
         return self.responses.rollout_memory or usual
 
     def footprint(self, rollout: Rollout) -> Footprint:
+        if rollout not in self._footprints:
+            self._footprints[rollout] = self._footprint(rollout)
+        return self._footprints[rollout]
+
+    def _footprint(self, rollout: Rollout) -> Footprint:
         """An engine takes its whole share at once, and what its weights leave of that is the cache."""
         replica, responses, share = self.replica(rollout.tp), self.responses, self.usual_share(rollout)
         workspace_bytes = min(WORKSPACE_BYTES, MOST_WORKSPACE_SHARE * self.capacity_bytes)

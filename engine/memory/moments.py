@@ -10,7 +10,7 @@ from llmplan.engine.memory.allocator import fixed_slack_bytes, squeezed, working
 from llmplan.engine.operations.setting import FP32_BYTES, Shard
 from llmplan.engine.step.phase import PlacedPhase, share_of
 from llmplan.engine.step.stages import Stage, micro_batches_in_flight
-from llmplan.engine.step.states import BytesPerParam, GpuShare, States, owned_states, resident_states
+from llmplan.engine.step.states import BytesPerParam, GpuShare, States, owned_states, resident_states, resting_bytes
 
 MOMENTS = (
     "the end of the forward pass",
@@ -206,14 +206,13 @@ class PhaseMemory:
         )
 
     def resting_bytes(self, layout: Layout) -> float:
-        """What its model keeps on the fullest stage during the other phases. PyTorch frees its gradients."""
+        """What its model keeps on the fullest stage during the other phases."""
         if self.placed.phase.holding != "resident":
             return 0
         per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
         stages = self.placed.stages.distinct(layout.pp, layout.vpp)
-        held = (self._states(layout, share_of(stage, layout), per_param) for stage in stages)
         return max(
-            each.weights + each.optimizer + (0 if per_param.style == "torch" else each.gradients) for each in held
+            [resting_bytes(self._states(layout, share_of(stage, layout), per_param), per_param) for stage in stages]
         )
 
     def host_bytes(self, layout: Layout, peak: StagePeak) -> float:

@@ -16,7 +16,7 @@ from llmplan.engine.memory.moments import PhaseMemory
 from llmplan.engine.search.space import Space, Split
 from llmplan.engine.step.phase import share_of
 from llmplan.engine.step.stages import LayerParams, Params, Stage
-from llmplan.engine.step.states import gpu_share, resident_states
+from llmplan.engine.step.states import gpu_share, resident_states, resting_bytes
 
 _ROUNDING = 1 - 1e-9  # keeps a bound below the value that it equals on paper
 
@@ -67,7 +67,10 @@ def _least_stage(stages: Sequence[Stage]) -> Stage:
 
 
 class LeastMemory:
-    def __init__(self, memory: PhaseMemory, capacity_bytes: float) -> None:
+    def __init__(self, phases: Sequence[PhaseMemory], capacity_bytes: float) -> None:
+        """The last phase is the policy's update, which the bounds are of."""
+        *others, memory = phases
+        self._residents = [other.placed for other in others if other.placed.phase.holding == "resident"]
         self.memory, self.placed, self.job = memory, memory.placed, memory.job
         self._capacity_bytes = capacity_bytes
         self._stages: dict[int, tuple[Stage, ...]] = {}
@@ -79,7 +82,33 @@ class LeastMemory:
         """Over all the GPUs, when nothing is held twice."""
         whole = self.placed.stages.whole
         share = gpu_share(whole.dense, whole.routed, tp=1, expert_gpus=1, shards=1, expert_shards=1)
-        return sum(resident_states(self.job.recipe, share, self.placed.bytes_per_param(3, 1), 3))
+        own_bytes = sum(resident_states(self.job.recipe, share, self.placed.bytes_per_param(3, 1), 3))
+        return own_bytes + self._beside_bytes(tp=1, pp=1, expert_gpus=1, replicas=1, sharding=(3, 1))
+
+    def _beside_bytes(self, *, tp: int, pp: int, expert_gpus: int, replicas: int, sharding: tuple[int, int]) -> float:
+        """Of the other models that stay on the card, on their mean stage."""
+        (zero, shards), total = sharding, 0.0
+        expert_shards = min(shards, tp * replicas // expert_gpus)
+        for placed in self._residents:
+            whole, per_param = placed.stages.whole, placed.bytes_per_param(zero, tp * pp)
+            share = gpu_share(
+                whole.dense,
+                whole.routed,
+                tp=tp * pp,
+                expert_gpus=expert_gpus * pp,
+                shards=shards,
+                expert_shards=expert_shards,
+            )
+            total += resting_bytes(resident_states(self.job.recipe, share, per_param, zero), per_param)
+        return total
+
+    def _beside(self, split: Split, sharding: tuple[int, int]) -> float:
+        if not self._residents:
+            return 0
+        expert_gpus, replicas = split.ep * split.expert_tp, split.dp * split.cp
+        return self._beside_bytes(
+            tp=split.tp, pp=split.pp, expert_gpus=expert_gpus, replicas=replicas, sharding=sharding
+        )
 
     def _telling_stages(self, space: Space, pp: int) -> tuple[Stage, ...]:
         """The heaviest, the first and the last, each at its least over every interleaving."""
@@ -90,11 +119,11 @@ class LeastMemory:
             self._stages[pp] = tuple(dict.fromkeys(found))
         return self._stages[pp]
 
-    def _fixed(self, layout: Layout, stage: Stage) -> Fixed:
+    def _fixed(self, layout: Layout, stage: Stage, beside_bytes: float) -> Fixed:
         job, share = self.job, share_of(stage, layout)
         per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
         weights, gradients, optimizer = resident_states(job.recipe, share, per_param, layout.zero)
-        held = weights + optimizer + buffers.weight_buffer_bytes(job, layout, stage, share, per_param)
+        held = beside_bytes + weights + optimizer + buffers.weight_buffer_bytes(job, layout, stage, share, per_param)
         # Without accumulation, PyTorch has no gradients until the backward pass.
         may_be_fresh = per_param.style == "torch" and layout.accumulation == 1
         return Fixed(held + (0 if may_be_fresh else gradients), held + gradients)
@@ -120,10 +149,15 @@ class LeastMemory:
                 expert_shards=expert_shards,
             )
             each = (
-                resident_states(self.job.recipe, share, self.placed.bytes_per_param(zero, split.tp * split.pp), zero)
+                sum(
+                    resident_states(
+                        self.job.recipe, share, self.placed.bytes_per_param(zero, split.tp * split.pp), zero
+                    )
+                )
+                + self._beside(split, (zero, replicas))
                 for zero in dict(split.shardings)
             )
-            held_bytes = min(map(sum, each)) + buffers.CONTEXT_BYTES
+            held_bytes = min(each) + buffers.CONTEXT_BYTES
             known = self._state_shares[key] = held_bytes / self._capacity_bytes * _ROUNDING
         return known
 
@@ -135,7 +169,10 @@ class LeastMemory:
         runtime_bytes = buffers.runtime_bytes(layout)
         key = (split.tp, split.pp, split.ep, split.expert_tp, layout.replicas, *sharding, layout.accumulation == 1)
         if (known := self._floors.get(key)) is None:
-            stages = tuple([self._fixed(layout, stage) for stage in self._telling_stages(space, split.pp)])
+            beside_bytes = self._beside(split, sharding)
+            stages = tuple(
+                [self._fixed(layout, stage, beside_bytes) for stage in self._telling_stages(space, split.pp)]
+            )
             known = self._floors[key] = stages, allocator.fixed_slack_bytes(self.job, layout)
         stages, slack_bytes = known
         least_share = self._share(max([stage.at_step for stage in stages]), slack_bytes, runtime_bytes)

@@ -96,8 +96,7 @@ class Searcher:
 
     @cached_property
     def _least_memory(self) -> LeastMemory:
-        """Of the policy's update, which the other phases and models can only add to."""
-        return LeastMemory(self.memory.phases[-1], self.memory.capacity_bytes)
+        return LeastMemory(self.memory.phases, self.memory.capacity_bytes)
 
     def least_state_bytes(self) -> float:
         """Over all the GPUs, when nothing is held twice."""
@@ -124,8 +123,12 @@ class Searcher:
                 if split.micro_batches and split.shardings:
                     yield Place(space, split, rollout)
 
+    def _least_share(self, place: Place) -> float:
+        engine_share = self.engines.footprint(place.rollout).share if self.engines else 0
+        return max(engine_share * _ROUNDING, self._least_memory.state_share(place.space, place.split))
+
     def _floors(self, place: Place, most_share: float) -> list[Floor]:
-        if self._least_memory.state_share(place.space, place.split) > most_share:
+        if self._least_share(place) > most_share:
             return []
         floors = [self._least_memory.floor(place.space, place.split, each) for each in place.split.shardings]
         return [floor for floor in floors if floor.least_share <= most_share]
@@ -198,7 +201,7 @@ class Searcher:
         order = count()
         for place in self._places(spaces):
             considered += (layouts := place.space.count(place.split))
-            if self._least_memory.state_share(place.space, place.split) > most_share:
+            if self._least_share(place) > most_share:
                 too_big += layouts
             else:
                 queue.append((self._least_s_of_place(steps, place), next(order), place))
@@ -231,9 +234,7 @@ class Searcher:
             fitting = self._rank_engines(job, most_share, math.inf).fastest
             return min(fitting, key=itemgetter(2), default=None)
         best = None
-        shares = (
-            (self._least_memory.state_share(*place[:2]), place) for place in self._places(self._spaces(job), most_share)
-        )
+        shares = ((self._least_share(place), place) for place in self._places(self._spaces(job), most_share))
         for least_share, place in sorted(shares, key=itemgetter(0)):
             if least_share > most_share or (best and most_share <= good_enough):
                 break

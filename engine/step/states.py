@@ -92,3 +92,8 @@ def resident_states(recipe: Recipe, share: GpuShare, per_param: BytesPerParam, z
     if recipe.offload == "none":
         return States(weights, gradients, optimizer - per_param.paged * share.owned(zero))
     return States(0 if recipe.offload == "all" else weights, 0 if zero >= 2 else gradients, 0)
+
+
+def resting_bytes(states: States, per_param: BytesPerParam) -> float:
+    """What stays on the card between steps. PyTorch frees its gradients."""
+    return states.weights + states.optimizer + (0 if per_param.style == "torch" else states.gradients)

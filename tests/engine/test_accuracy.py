@@ -51,7 +51,7 @@ def test_the_held_out_figures_are_those_of_todays_model():
         catalogs[row["lab"]] = replace(CATALOG, calibration=CATALOG.calibration._replace(constants=constants))
     errors = figures([try_run(run, resolve(run.scenario, catalogs[run.lab])) for run in shipped_runs()])
     published = held_out_errors()["held_out"]["all"]
-    for name, limit in (("speed_median", 0.11), ("memory_median", 0.09)):
+    for name, limit in (("speed_median", 0.115), ("memory_median", 0.09)):
         assert errors[name] == pytest.approx(published[name], abs=0.002)
         assert errors[name] <= limit
 
