@@ -1,4 +1,4 @@
-"""Measured training runs and whole campaigns, from the shipped tables or a user's CSV."""
+"""Measured training runs, from the shipped tables or a user's CSV."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.names import key_name
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.questions.runs import Campaign, Run
+from llmplan.engine.questions.runs import Run
 
 MAX_RUNS_BYTES = 16 * 2**20
 _MEASURED = {
@@ -156,18 +156,3 @@ def read_table(path: Path, *, skips_bad_rows: bool = False) -> RunTable:
 @cache
 def shipped_runs(name: str = "runs.csv") -> list[Run]:
     return parse_table(data_text(name)).runs
-
-
-@cache
-def shipped_campaigns() -> list[Campaign]:
-    return [
-        Campaign(
-            row["name"],
-            float(row["active_params"] or row["params"]),
-            float(row["tokens"]),
-            row["gpu"],
-            float(row["gpu_hours"] or 24 * float(row["days"]) * float(row["gpus"])),
-            row["source_ref"],
-        )
-        for row in csv.DictReader(io.StringIO(data_text("campaigns.csv")))
-    ]

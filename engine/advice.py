@@ -173,7 +173,8 @@ def _about_limits(job: Job, prediction: Prediction) -> Iterator[str]:
     if budget and prediction.usd and prediction.usd > budget:
         yield f"This is over the budget of {fmt.usd(budget)}."
     if job.job_limit_s and time.jobs > 1:
-        yield f"This is a chain of {time.jobs:,} jobs of {fmt.duration(job.job_limit_s)}; queue time is not counted."
+        queue = "only a schedule counts queue_wait" if job.scenario.queue_wait else "queue time is not counted"
+        yield f"This is a chain of {time.jobs:,} jobs of {fmt.duration(job.job_limit_s)}; {queue}."
         if time.reliability.handover_s >= job.job_limit_s:
             yield "A job would end before it had restarted and written a checkpoint; raise job_limit."
     if time.reliability.useful_share < 0.5:

@@ -1,15 +1,11 @@
 """The `llmplan` command."""
 
+import gc
 import io
 import os
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
-
-from llmplan.engine.errors import InputError, did_you_mean
-from llmplan.tui.cli.arguments import COMMANDS, parse_arguments
-from llmplan.tui.cli.output import tell
 
 # Commands are imported when they run, so that each pays only for its own.
 _MODULES = {
@@ -38,7 +34,22 @@ def _is_c_locale() -> bool:
     return (os.environ.get("LC_ALL") or os.environ.get("LANG")) in ("C", "POSIX")
 
 
-def _run(arguments: Namespace) -> int:
+def _import_engine() -> None:
+    """Quickly, which is why this file imports nothing of ours at its top."""
+    # pydantic would read every installed package's metadata, which is slow on a network file system.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Most of what importing allocates lives for ever, so collecting it is wasted time.
+    gc.disable()
+    import_module("llmplan.catalogs")
+    gc.freeze()
+    gc.enable()
+
+
+def _run(argv: Sequence[str]) -> int:
+    from llmplan.engine.errors import InputError, did_you_mean
+    from llmplan.tui.cli.arguments import COMMANDS, parse_arguments
+
+    arguments = parse_arguments(argv)
     if arguments.version:
         from importlib.metadata import version
 
@@ -58,12 +69,17 @@ def _run(arguments: Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # as the program, and not from someone else's
+        _import_engine()
+    from llmplan.engine.errors import InputError
+    from llmplan.tui.cli.output import tell
+
     encoding = "ascii" if _is_c_locale() else None
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=encoding, errors="replace")
     try:
-        status = _run(parse_arguments(sys.argv[1:] if argv is None else argv))
+        status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except InputError as error:
         tell(f"llmplan: {error}")

@@ -53,7 +53,8 @@ _SEARCHED = "searched"
 
 # fmt: off
 class Keys(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+    # Only Scenario is ever validated, and building this class's validator too would slow every start.
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=(), defer_build=True)
 
     model: Annotated[str | None, Key("Model", kinds.text(4096),
         "A catalog name or hub id, a config.json or its folder, or a size such as 70B or 30B-A3B.",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import ConfigDict, ValidationError, model_validator
 
 from llmplan.engine.errors import InputError, did_you_mean, quoted
 from llmplan.engine.formatting import listed
@@ -24,6 +24,8 @@ def parse_value(name: str, value: object) -> Any:
 
 class Scenario(Keys):
     """Values may be typed as people type them: `Scenario(params="8B", gpus=64)`. None leaves a key unset."""
+
+    model_config = ConfigDict(defer_build=False)
 
     def __init__(self, /, **values: Any) -> None:
         try:

@@ -35,17 +35,6 @@ class Run(NamedTuple):
         return not self.weak and bool(self.tokens_per_s_per_gpu or self.step_s)
 
 
-class Campaign(NamedTuple):
-    """A whole training, restarts and later stages included."""
-
-    name: str
-    active_params: float
-    tokens: float
-    gpu: str
-    gpu_hours: float
-    source_ref: str
-
-
 def _doublings(a: float, b: float) -> float:
     return abs(math.log2(a / b))
 
@@ -72,12 +61,3 @@ def nearest_runs(job: Job, runs: Iterable[tuple[Run, Job]], count: int = 3) -> l
     for run, other in sorted(runs, key=lambda pair: _distance(job, pair[1])):
         nearest.setdefault(run.source, (run, other))
     return list(nearest.values())[:count]
-
-
-def nearest_campaigns(job: Job, campaigns: Iterable[Campaign], count: int = 2) -> list[Campaign]:
-    def distance(campaign: Campaign) -> float:
-        other_gpu = campaign.gpu != job.cluster.gpu.id
-        tokens = _doublings(job.data.tokens, campaign.tokens)
-        return _doublings(job.active_params, campaign.active_params) + tokens / 4 + other_gpu
-
-    return sorted(campaigns, key=distance)[:count]

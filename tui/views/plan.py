@@ -11,6 +11,7 @@ from llmplan.tui.views.evidence import evidence_view
 from llmplan.tui.views.fields import understood
 from llmplan.tui.views.memory import memory_view
 from llmplan.tui.views.money.cost import calendar_view
+from llmplan.tui.views.money.request import request_view
 from llmplan.tui.views.speed import step_view
 from llmplan.tui.views.speedups import speedups_view
 from llmplan.tui.views.timeline import placements_view, timeline_view
@@ -69,5 +70,6 @@ def plan_view(planned: Plan, title: str) -> list[Block]:
         *step_view(job, prediction),
         *speedups_view(speedups(planned)),
         *calendar_view(prediction),
+        *(request_view(job, prediction) if planned.fitting else ()),
         *evidence_view(job),
     ]
