@@ -43,11 +43,8 @@ bench: $(VENV)/.dev
 fit: $(VENV)/.dev
 	$(BIN)/pip install -q -e '.[fit]'
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python scripts/fit.py
-<<<<<<< ours
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python scripts/fit_site.py
-=======
 	$(BIN)/python scripts/fit_campaigns.py
->>>>>>> theirs
 
 snapshots: $(VENV)/.dev
 	$(BIN)/pytest tests/tui/test_snapshots.py --snapshot-update
