@@ -8,10 +8,10 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.counts import Counts
 from llmplan.engine.money.deadline import fewest_in_time, roughly_fewest
 from llmplan.engine.money.limits import Limits
+from llmplan.engine.money.serving import Serving
 from llmplan.engine.money.sizing import Sizes
 from llmplan.engine.money.spending import Purchase, after_serving, most_tokens, roomier_counts
 from llmplan.engine.planning import Plan, plan_job, replanned
-from llmplan.engine.prediction import Prediction
 
 _LATE = 1e30  # ranks a plan that misses the time limit behind any that only misses the budget
 
@@ -22,7 +22,7 @@ class Answer(NamedTuple):
     binding: str  # budget, deadline, duration, memory or gpus
     meets_limits: bool
     score: float  # lower is better
-    serving: Prediction | None = None  # of inference_tokens, which the budget pays for too
+    serving: Serving | None = None  # of inference_tokens, which the budget pays for too
 
 
 def _within_budget(counts: Counts, limits: Limits, fewest: Plan) -> Plan:
@@ -43,17 +43,17 @@ def _within_budget(counts: Counts, limits: Limits, fewest: Plan) -> Plan:
 
 def _memory_binds(counts: Counts, planned: Plan) -> bool:
     gpus = planned.job.cluster.gpus
-    return not any(other for count, other in counts.plans.items() if count < gpus) and gpus == planned.min_gpus
+    return gpus == min(counts.plans) and gpus == planned.min_gpus
 
 
-def gpus_answer(counts: Counts, limits: Limits, *, is_rough: bool = False) -> Answer | None:
-    """A rough answer takes a round count, and doesn't ask whether it is memory that binds."""
-    job, is_fixed = counts.job, counts.job.scenario.has("gpus")
-    if (training := after_serving(job, limits)) is None:
+def gpus_answer(counts: Counts, start: Plan, limits: Limits, *, is_rough: bool = False) -> Answer | None:
+    """From a plan that fits. A rough answer takes a round count, and doesn't ask whether it is memory that binds."""
+    is_fixed = counts.job.scenario.has("gpus")
+    if (training := after_serving(counts.job, limits)) is None:
         return None
     limits, search = training.limits, roughly_fewest if is_rough else fewest_in_time
-    fewest = counts.plan_on(job.cluster.gpus) if is_fixed else search(counts, limits)
-    if fewest is None or fewest.prediction is None:
+    fewest = start if is_fixed else search(counts, limits, start)
+    if fewest.prediction is None:
         return None
     if not limits.is_in_time(fewest.prediction):
         score = _LATE * fewest.prediction.time.seconds
@@ -66,7 +66,8 @@ def gpus_answer(counts: Counts, limits: Limits, *, is_rough: bool = False) -> An
         binding = "gpus"
     else:
         binding = "memory" if not is_rough and _memory_binds(counts, planned) else limits.time_key
-    score = sum(each.usd or each.time.gpu_hours for each in (prediction, training.serving) if each)
+    gpu_hours = prediction.time.gpu_hours + (training.serving.gpu_hours if training.serving else 0)
+    score = counts.job.rent_usd(gpu_hours) or gpu_hours
     return Answer(planned, _placed(planned), binding, limits.is_affordable(prediction), score, training.serving)
 
 

@@ -11,13 +11,29 @@ from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import predict
 from llmplan.engine.rules import rule_of
 from llmplan.engine.search.counts import round_counts
-from llmplan.engine.search.searcher import Searcher, simplest_near_tie
+from llmplan.engine.search.searcher import NEAR_TIE, Candidate, Searcher, simplest_near_tie
+
+
+def _fastest(searcher: Searcher, job: Job) -> list[Candidate]:
+    """Those that `plan_job` chooses from, without its long look for the least memory when none fits."""
+    return searcher.rank(job, most_share=FITS_BELOW).fastest or searcher.rank(job, most_share=1).fastest
+
+
+def _fastest_within(searcher: Searcher, job: Job, step_s: float) -> list[Candidate]:
+    """The same, or none if no layout has so short a step. That mostly takes one search, which bounds cut short."""
+    fastest = searcher.rank(job, most_share=1, slowest_s=step_s * (1 + NEAR_TIE)).fastest
+    if not fastest or fastest[0].step_s > step_s:
+        return []
+    if fastest[0].share_of_capacity > FITS_BELOW:  # one that plainly fits is taken first, however slow it is
+        return _fastest(searcher, job)
+    return [candidate for candidate in fastest if candidate.share_of_capacity <= FITS_BELOW]
 
 
 class Counts:
     def __init__(self, job: Job) -> None:
         self.job, self.searcher = job, Searcher(job)
-        self.plans: dict[int, Plan | None] = {}  # None where it doesn't fit
+        self.plans: dict[int, Plan] = {}
+        self._refused_at_s: dict[int, float] = {}
         self._jobs: dict[int, Job | None] = {}
 
     def ladder(self, start: float, stop: float, *, per_doubling: int) -> Iterator[int]:
@@ -38,20 +54,24 @@ class Counts:
                 self._jobs[gpus] = None
         return self._jobs[gpus]
 
-    def searcher_for(self, job: Job) -> Searcher:
+    def _searcher_for(self, job: Job) -> Searcher:
         """The default framework may change with the count, and a searcher's results then don't carry over."""
         return self.searcher if job.work == self.job.work else Searcher(job)
 
-    def _searched(self, job: Job) -> Plan | None:
-        """The layout that `plan_job` takes, without its long look for the least memory when none fits."""
-        searcher = self.searcher_for(job)
-        for most_share in (FITS_BELOW, 1):
-            if fastest := searcher.rank(job, most_share=most_share).fastest:
-                return Plan(job, rule_of(job), predict(job, simplest_near_tie(fastest).layout, searcher), searcher)
-        return None
+    def _searched(self, job: Job, longest_step_s: float) -> Plan | None:
+        searcher = self._searcher_for(job)
+        fastest = (
+            _fastest(searcher, job) if longest_step_s == math.inf else _fastest_within(searcher, job, longest_step_s)
+        )
+        if not fastest:
+            return None
+        return Plan(job, rule_of(job), predict(job, simplest_near_tie(fastest).layout, searcher), searcher)
 
-    def plan_on(self, gpus: int) -> Plan | None:
-        if gpus not in self.plans:
-            job = self.job_on(gpus)
-            self.plans[gpus] = self._searched(job) if job else None
-        return self.plans[gpus]
+    def plan_on(self, gpus: int, longest_step_s: float = math.inf) -> Plan | None:
+        """None where it doesn't fit. With a bound, the search may also give up on a count whose step is longer."""
+        if gpus not in self.plans and longest_step_s > self._refused_at_s.get(gpus, 0):
+            if (job := self.job_on(gpus)) and (planned := self._searched(job, longest_step_s)):
+                self.plans[gpus] = planned
+            else:
+                self._refused_at_s[gpus] = longest_step_s
+        return self.plans.get(gpus)

@@ -14,46 +14,55 @@ from llmplan.engine.money.limits import Limits
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.search.counts import fewest_for_states
+from llmplan.engine.search.searcher import Searcher
 from llmplan.engine.speed.evidence import evidence_for, log_widths
 from llmplan.engine.speed.site import most_speed_factor
 
 _MOST_GPUS = 2**17
-_ROUGH_PER_DOUBLING = 8
-_FINE_PER_DOUBLING = 16
+_ROUGH_PER_DOUBLING = 4
+_FINE_PER_DOUBLING = 32
+_FINE_PER_DOUBLING_WITH_EXPERTS = 8  # each search is several times the work, and only round counts divide well
 _EVERY_COUNT_UP_TO_NODES = 32  # an answer this small is the fewest there is
 _EVERY_NEAR_COUNT_UP_TO_NODES = 128
 _LUCKY_COUNT = 1.2  # no count is taken to use its GPUs this much better than the best of those planned near it
+_CLIMB_POWER = 1.3  # twice the GPUs seldom halve the time, so the climb adds more than the lateness asks for
 _MOST_MISFITS = 8  # round counts in a row, before the climb goes by doublings
 
 
-def _least_gpus(counts: Counts, limits: Limits) -> float:
-    """To hold the states, and to be in time at the best speed that a layer reaches, with nothing lost between them."""
-    job, scenario = counts.job, counts.job.scenario
-    if measured := scenario.measured_tokens_per_s_per_gpu:
-        gpu_s = job.data.steps * job.data.processed_per_step(scenario.micro_batch or 1) / measured
-    else:
-        gpu_s = job.data.tokens / (counts.searcher.top_speed(job) * most_speed_factor(job))
-    return max(1, fewest_for_states(counts.searcher), min(gpu_s / limits.seconds, _MOST_GPUS / 2))
-
-
-def first_that_fits(counts: Counts, limits: Limits) -> Plan | None:
-    """By doublings, from the fewest that could be in time. Failing those, from the fewest that could hold it."""
-    least = _least_gpus(counts, limits)
-    upwards = counts.ladder(least, _MOST_GPUS, per_doubling=1)
-    downwards = reversed(list(counts.ladder(fewest_for_states(counts.searcher), least, per_doubling=1)))
-    return next(filter(None, map(counts.plan_on, (*upwards, *downwards))), None)
+def _least_gpu_s(job: Job, searcher: Searcher) -> float:
+    """At the best speed that a layer reaches in any layout, with nothing lost between layers."""
+    if measured := job.scenario.measured_tokens_per_s_per_gpu:
+        return job.data.steps * job.data.processed_per_step(job.scenario.micro_batch or 1) / measured
+    return job.data.tokens / (searcher.top_speed(job) * most_speed_factor(job))
 
 
 def _seconds(planned: Plan, limits: Limits) -> float:
     return limits.seconds_of(planned.prediction) if planned.prediction else math.inf
 
 
+def _least_gpus(counts: Counts, limits: Limits, like: Plan | None = None) -> float:
+    """To hold the states, and to be in time. With `like` it is a guess: that as much is lost as in that plan."""
+    gpu_s = _least_gpu_s(counts.job, counts.searcher)
+    if like:
+        gpu_s *= like.job.cluster.gpus * _seconds(like, limits) / _least_gpu_s(like.job, like.searcher)
+    return max(1, fewest_for_states(counts.searcher), min(gpu_s / limits.seconds, _MOST_GPUS / 2))
+
+
+def first_that_fits(counts: Counts, limits: Limits, like: Plan | None = None) -> Plan | None:
+    """By doublings, from about the fewest that could be in time. Failing those, from there downwards."""
+    start = _least_gpus(counts, limits, like)
+    nearest = islice(counts.ladder(start, _MOST_GPUS, per_doubling=_ROUGH_PER_DOUBLING), 1 if like else 0)
+    upwards = counts.ladder(start, _MOST_GPUS, per_doubling=1)
+    downwards = reversed(list(counts.ladder(fewest_for_states(counts.searcher), start, per_doubling=1)))
+    return next(filter(None, map(counts.plan_on, (*nearest, *upwards, *downwards))), None)
+
+
 def _climb(counts: Counts, limits: Limits, start: Plan) -> Plan:
-    """Adds GPUs in proportion to the lateness, until a plan is in time or more of them no longer help."""
+    """Adds GPUs for the lateness, until a plan is in time or more of them no longer help."""
     latest = fastest = start
     while (seconds := _seconds(latest, limits)) > limits.seconds and latest.job.cluster.gpus < _MOST_GPUS:
         gpus = latest.job.cluster.gpus
-        wanted = min(gpus * seconds / limits.seconds, 8 * gpus, _MOST_GPUS)
+        wanted = min(gpus * math.pow(seconds / limits.seconds, _CLIMB_POWER), 16 * gpus, _MOST_GPUS)
         near = islice(counts.ladder(wanted, _MOST_GPUS, per_doubling=_ROUGH_PER_DOUBLING), _MOST_MISFITS)
         tried = (*near, *counts.ladder(gpus + 1, _MOST_GPUS, per_doubling=1))
         if (larger := next(filter(None, map(counts.plan_on, tried)), None)) is None:
@@ -79,34 +88,33 @@ def _is_in_time(counts: Counts, limits: Limits, gpus: int, like: Plan) -> bool:
     """Most counts are refused by the search's bounds alone, once it knows how short a step must be."""
     if (job := counts.job_on(gpus)) is None:
         return False
-    is_predicted = not job.scenario.measured_tokens_per_s_per_gpu
-    known = like.prediction if is_predicted and gpus not in counts.plans else None
-    if known and not counts.searcher_for(job).has_faster(job, _longest_step_s(job, limits, known)):
-        return False
-    planned = counts.plan_on(gpus)
+    step_s = math.inf
+    if like.prediction and not job.scenario.measured_tokens_per_s_per_gpu:
+        step_s = _longest_step_s(job, limits, like.prediction)
+    planned = counts.plan_on(gpus, step_s)
     return planned is not None and _seconds(planned, limits) <= limits.seconds
 
 
 def _gpus_needed(counts: Counts, limits: Limits, near: int) -> float:
     """If they were used as well as on the best of the counts planned within a doubling of this one."""
-    plans = ((gpus, each) for gpus, each in counts.plans.items() if each and near / 2 <= gpus <= 2 * near)
+    plans = ((gpus, each) for gpus, each in counts.plans.items() if near / 2 <= gpus <= 2 * near)
     return min(gpus * _seconds(each, limits) for gpus, each in plans) / limits.seconds
 
 
 def _fewer(counts: Counts, limits: Limits, enough: Plan, *, start: float, per_doubling: int) -> Plan:
     fewer = counts.ladder(start, enough.job.cluster.gpus - 1, per_doubling=per_doubling)
-    return next((counts.plans[n] for n in fewer if _is_in_time(counts, limits, n, enough)), None) or enough
+    return next((counts.plans[n] for n in fewer if _is_in_time(counts, limits, n, enough)), enough)
 
 
-def roughly_fewest(counts: Counts, limits: Limits) -> Plan | None:
-    """A round count that is in time, near the fewest; failing that, the fastest plan found. None if nothing fits."""
-    if (start := first_that_fits(counts, limits)) is None:
-        return None
-    found = _climb(counts, limits, start)
-    if _seconds(found, limits) > limits.seconds:
-        return found
-    least = max(_least_gpus(counts, limits), _gpus_needed(counts, limits, found.job.cluster.gpus))
-    return _fewer(counts, limits, found, start=least, per_doubling=_ROUGH_PER_DOUBLING)
+def roughly_fewest(counts: Counts, limits: Limits, start: Plan) -> Plan:
+    """A round count that is in time, near the fewest; failing that, the fastest plan found."""
+    found, least = _climb(counts, limits, start), _least_gpus(counts, limits)
+    while _seconds(found, limits) <= limits.seconds:
+        needed = max(least, _gpus_needed(counts, limits, found.job.cluster.gpus))
+        if (fewer := _fewer(counts, limits, found, start=needed, per_doubling=_ROUGH_PER_DOUBLING)) is found:
+            break
+        found = fewer
+    return found
 
 
 def _fastest_of_doublings(counts: Counts, limits: Limits, fastest: Plan) -> Plan:
@@ -116,10 +124,9 @@ def _fastest_of_doublings(counts: Counts, limits: Limits, fastest: Plan) -> Plan
     return min((fastest, *filter(None, others)), key=lambda planned: _seconds(planned, limits))
 
 
-def fewest_in_time(counts: Counts, limits: Limits) -> Plan | None:
+def fewest_in_time(counts: Counts, limits: Limits, start: Plan) -> Plan:
     """As `roughly_fewest`, but with the counts between the round ones searched too."""
-    if (found := roughly_fewest(counts, limits)) is None:
-        return None
+    found = roughly_fewest(counts, limits, start)
     if _seconds(found, limits) > limits.seconds:
         found = _fastest_of_doublings(counts, limits, found)
         if _seconds(found, limits) > limits.seconds:
@@ -129,9 +136,10 @@ def fewest_in_time(counts: Counts, limits: Limits) -> Plan | None:
         least = max(least, _gpus_needed(counts, limits, found.job.cluster.gpus) / _LUCKY_COUNT)
     if nodes <= _EVERY_NEAR_COUNT_UP_TO_NODES:
         return _fewer(counts, limits, found, start=least, per_doubling=_EVERY_NEAR_COUNT_UP_TO_NODES)
-    found = _fewer(counts, limits, found, start=least, per_doubling=_FINE_PER_DOUBLING)
+    per_doubling = _FINE_PER_DOUBLING_WITH_EXPERTS if counts.job.counts.is_sparse else _FINE_PER_DOUBLING
+    found = _fewer(counts, limits, found, start=least, per_doubling=per_doubling)
     while True:  # until one node fewer is late
-        start = found.job.cluster.gpus - found.job.cluster.gpus_per_node
-        if (fewer := _fewer(counts, limits, found, start=start, per_doubling=_MOST_GPUS)) is found:
+        next_below = found.job.cluster.gpus - found.job.cluster.gpus_per_node
+        if (fewer := _fewer(counts, limits, found, start=next_below, per_doubling=_MOST_GPUS)) is found:
             return found
         found = fewer

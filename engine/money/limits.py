@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.cost import tokens_within
+from llmplan.engine.money.serving import Serving
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.units import HOUR_S
 
@@ -20,8 +21,8 @@ class Limits(NamedTuple):
     def seconds_of(self, prediction: Prediction) -> float:
         return prediction.time.high if self.is_safe else prediction.time.seconds
 
-    def usd_of(self, prediction: Prediction) -> float | None:
-        return prediction.usd_high if self.is_safe else prediction.usd
+    def usd_of(self, work: Prediction | Serving) -> float | None:
+        return work.usd_high if self.is_safe else work.usd
 
     def is_in_time(self, prediction: Prediction) -> bool:
         return self.seconds_of(prediction) <= self.seconds
@@ -29,7 +30,7 @@ class Limits(NamedTuple):
     def is_affordable(self, prediction: Prediction) -> bool:
         return (self.usd_of(prediction) or 0) <= self.usd
 
-    def less(self, spent: Prediction | None) -> "Limits":
+    def less(self, spent: Serving | None) -> "Limits":
         """With what is left of the budget."""
         return self._replace(usd=self.usd - (self.usd_of(spent) or 0)) if spent else self
 

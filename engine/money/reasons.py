@@ -10,6 +10,8 @@ from llmplan.engine.money.limits import Limits
 from llmplan.engine.money.spending import after_serving
 from llmplan.engine.planning import plan_job
 
+NOTHING_SAFE = "Nothing on this type of GPU meets the limits at the slow end of the range."
+
 
 def passed_deadline(job: Job) -> str | None:
     deadline, today = job.scenario.deadline, job.catalog.today
@@ -27,8 +29,10 @@ def why_none(job: Job, limits: Limits, *, has_model: bool) -> str:
     if has_model and (training := after_serving(job, limits)) and training.serving and training.limits.usd <= 0:
         usd = fmt.usd(limits.usd_of(training.serving))
         return f"No answer: serving inference_tokens on the {job.cluster.gpu.label} costs {usd}, before any training."
-    bought = "one step and the serving" if job.scenario.inference_tokens else "one step"
-    return f"No answer: nothing fits in memory, or the limits don't buy {bought}. Unpin a key, or raise a limit."
+    if not has_model and (served := job.scenario.inference_tokens):
+        per_million = fmt.usd(limits.usd / served * 1e6)
+        return f"No answer: no size can be trained and then serve inference_tokens, at {per_million} a million in all."
+    return "No answer: nothing fits in memory, or the limits don't buy one step. Unpin a key, or raise a limit."
 
 
 def why(job: Job, limits: Limits, answer: Answer, *, has_model: bool) -> str:
@@ -50,4 +54,4 @@ def why(job: Job, limits: Limits, answer: Answer, *, has_model: bool) -> str:
     if answer.binding == "budget":
         within = f", within the {limits.time_key} of {limit}" if limit else "; set a deadline to choose the pace"
         return f"The budget binds: {usd} is spent in {took}{within}.{serving}"
-    return f"The {limits.time_key} binds: of the {limit}, this takes {took}.{serving}"
+    return f"The {limits.time_key} of {limit} binds: this takes {took}.{serving}"

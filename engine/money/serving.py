@@ -1,10 +1,11 @@
 """What it costs to serve `inference_tokens`, by the same model of generation that plans it as an objective."""
 
+from typing import NamedTuple
+
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import SHAPE_KEYS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import plan_job
-from llmplan.engine.prediction import Prediction
 
 # The model, the GPU and the lengths of a request. How it was trained has no bearing on how it is served.
 _KEPT_KEYS = (
@@ -13,17 +14,42 @@ _KEPT_KEYS = (
     *("prompt_tokens", "response_tokens", "max_response_tokens"),
 )
 _NODES_TRIED = (1, 2, 4, 8, 16)
+_QUEUED_PER_GPU = 2**14  # a server takes a new request whenever one ends, so it never waits for a round's longest
 
 
-def serving_of(job: Job) -> Prediction | None:
-    """On the job's type of GPU, always busy, at the cheapest size of server. None where no server holds the model.
+class Serving(NamedTuple):
+    gpu_hours: float
+    usd: float | None
+    usd_low: float | None
+    usd_high: float | None
+    tp: int  # the GPUs that share a copy of the model
 
-    Only its cost and GPU-hours mean anything: the tokens are served over the model's life, on any number of servers.
-    """
+
+def _server(job: Job, gpus: int) -> Job:
+    dropped = dict.fromkeys(key for key in job.scenario.given() if key not in _KEPT_KEYS)
+    return job.changed(**dropped | {"objective": "generate", "gpus": gpus, "prompts_per_step": _QUEUED_PER_GPU * gpus})
+
+
+def _serving_on(server: Job, tokens: int) -> Serving | None:
+    """The tokens are those of prompts and responses together, as in Sardana et al. 2024."""
+    if (fitting := plan_job(server).fitting) is None:
+        return None
+    time, responses = fitting.time, server.objective.responses
+    written_share = responses.response_tokens / server.data.mean_example if responses else 1
+    gpu_hours = time.gpu_hours * tokens * written_share / server.data.tokens
+    ends = (server.rent_usd(gpu_hours * end_s / time.seconds) for end_s in (time.low, time.high))
+    return Serving(gpu_hours, server.rent_usd(gpu_hours), *ends, fitting.layout.tp)
+
+
+def serving_of(job: Job, tokens: int) -> Serving | None:
+    """On the job's type of GPU, always busy. None where no server holds the model."""
     if not job.shape.causal:
         raise InputError(f"{job.model.name} is an encoder, and generates no tokens to pay for", "inference_tokens")
-    dropped = dict.fromkeys(key for key in job.scenario.given() if key not in _KEPT_KEYS)
-    changes = dropped | {"objective": "generate", "tokens": job.scenario.inference_tokens}
-    servers = (job.changed(**changes | {"gpus": nodes * job.cluster.gpus_per_node}) for nodes in _NODES_TRIED)
-    fitting = filter(None, (plan_job(server).fitting for server in servers))
-    return min(fitting, key=lambda prediction: prediction.time.gpu_hours, default=None)
+    found = []
+    for nodes in _NODES_TRIED:
+        gpus = nodes * job.cluster.gpus_per_node
+        if serving := _serving_on(_server(job, gpus), tokens):
+            found.append(serving)
+            if serving.tp < gpus:  # more GPUs would only hold more copies
+                break
+    return min(found, key=lambda serving: serving.gpu_hours, default=None)

@@ -28,7 +28,7 @@ QUESTIONS = {
     "model": "The best model size within the limits",
 }
 SPARSITIES = (1, 4, 8, 16, 32)  # experts for each one that a token visits
-FAR_DEARER = 3  # times the best answer's cost: a type of GPU that starts so far behind is not searched further
+FAR_DEARER = 2  # times the best answer's cost: a type of GPU that starts so far behind is not searched further
 _AMOUNT_KEYS = ("tokens", "tokens_per_param", "examples", "steps")
 _MODEL_KEYS = ("model", "params", *SHAPE_KEYS)
 
@@ -95,7 +95,7 @@ def _jobs(job: Job, question: str, everything: bool) -> list[Job]:
             raise InputError(f"a budget needs a price, and the {job.cluster.gpu.label} has none", "usd_per_gpu_hour")
         return [job]
     jobs = []
-    for name in comparable_gpus(job, everything=everything):
+    for name in dict.fromkeys((job.cluster.gpu.id, *comparable_gpus(job, everything=everything))):
         try:
             jobs.append(job.on_gpu(name))
         except InputError:  # it lacks the precision
@@ -116,18 +116,19 @@ def _rank(pair: tuple[Answer, Solver]) -> tuple[bool, float]:
 def _fewest_of_each(
     jobs: Sequence[Job], limits: Limits, most_times_dearer: float
 ) -> tuple[list[tuple[Answer, Solver]], list[str]]:
-    """Every type gets a rough answer, cheapest first. Whichever leads is searched finely, until one stays ahead."""
-    started, too_dear = [], []
-    for counts in map(Counts, _announced(jobs)):
-        first = None if counts.job.scenario.has("gpus") else first_that_fits(counts, limits)
-        started.append((first.prediction.usd or 0 if first and first.prediction else 0, counts))
+    """Every type gets a rough answer. Whichever leads is then searched finely, until one stays ahead."""
     found: list[tuple[Answer, Solver]] = []
-    for first_usd, counts in sorted(started, key=lambda pair: pair[0]):
-        best_usd = min((answer.score for answer, _ in found if answer.meets_limits), default=math.inf)
-        if first_usd > most_times_dearer * best_usd:
-            too_dear.append(counts.job.cluster.gpu.label)
-        elif answer := gpus_answer(counts, limits, is_rough=True):
-            found.append((answer, partial(gpus_answer, counts)))
+    too_dear = []
+    for job in _announced(jobs):
+        counts, in_time = Counts(job), [answer for answer, _ in found if answer.meets_limits]
+        like = in_time[0].plan if in_time else None
+        start = counts.plan_on(job.cluster.gpus) if job.scenario.has("gpus") else first_that_fits(counts, limits, like)
+        if start is None or start.prediction is None:
+            continue
+        if (start.prediction.usd or 0) > most_times_dearer * min((each.score for each in in_time), default=math.inf):
+            too_dear.append(job.cluster.gpu.label)
+        elif answer := gpus_answer(counts, start, limits, is_rough=True):
+            found.append((answer, partial(gpus_answer, counts, start)))
     refined = []
     while found and (solver := min(found, key=_rank)[1]) not in refined:
         refined.append(solver)
@@ -142,6 +143,14 @@ def _spending_on_each(jobs: Sequence[Job], limits: Limits, question: str) -> lis
         if answer := solver(limits):
             found.append((answer, solver))
     return found
+
+
+def _with_other_end(solution: Solution, solver: Solver, held: dict[str, object]) -> Solution:
+    limits = solution.limits._replace(is_safe=not solution.limits.is_safe)
+    heartbeat("safe answer" if limits.is_safe else "expected answer")
+    if (beside := solver(limits)) is None:
+        return solution._replace(reason=f"{solution.reason} {reasons.NOTHING_SAFE}")
+    return solution._replace(beside=beside._replace(changes=beside.changes | held))
 
 
 def _designs(job: Job, limits: Limits) -> Iterator[Answer]:
@@ -169,9 +178,7 @@ def solve_in_steps(job: Job, *, everything: bool = False) -> Iterator[Solution]:
         reason = reasons.why(job, limits, answers[0], has_model=has_model)
         yield (solution := Solution(question, limits, answers, reason, answers[0].binding, too_dear))
         if answers[0].meets_limits or limits.is_safe:
-            heartbeat("expected answer" if limits.is_safe else "safe answer")
-            beside = found[0][1](limits._replace(is_safe=not limits.is_safe))
-            yield (solution := solution._replace(beside=beside and beside._replace(changes=beside.changes | held)))
+            yield (solution := _with_other_end(solution, found[0][1], held))
     else:
         yield (solution := Solution(question, limits, [], reasons.why_none(job, limits, has_model=has_model), "memory"))
     has_cluster = scenario.has("budget", "gpus") and not scenario.measured_tokens_per_s_per_gpu

@@ -9,9 +9,8 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.counts import Counts
 from llmplan.engine.money.deadline import first_that_fits
 from llmplan.engine.money.limits import Limits
-from llmplan.engine.money.serving import serving_of
+from llmplan.engine.money.serving import Serving, serving_of
 from llmplan.engine.planning import Plan
-from llmplan.engine.prediction import Prediction
 from llmplan.engine.units import HOUR_S, MONTH_S
 
 LEAST_TOKENS = 1000
@@ -22,21 +21,21 @@ _NEARLY_ALL = 0.99  # of the tokens: a smaller cluster that buys this much is pr
 class Purchase(NamedTuple):
     plan: Plan  # of the model on its cluster, with other tokens than these
     tokens: int
-    serving: Prediction | None
+    serving: Serving | None
 
 
 class Training(NamedTuple):
     """The limits that are left for it."""
 
     limits: Limits
-    serving: Prediction | None
+    serving: Serving | None
 
 
 def after_serving(job: Job, limits: Limits) -> Training | None:
     """None where the model can't be served on this type of GPU."""
     if not job.scenario.inference_tokens:
         return Training(limits, None)
-    serving = serving_of(job)
+    serving = serving_of(job, job.scenario.inference_tokens)
     return Training(limits.less(serving), serving) if serving else None
 
 

@@ -1,6 +1,7 @@
 """Dense and sparse models for the same limits, side by side."""
 
 from collections.abc import Sequence
+from string import ascii_lowercase
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.money import sparse_law
@@ -23,7 +24,7 @@ def _experts(design: Answer) -> str:
     return f"{job.shape.experts_per_token} of {job.shape.experts}" if job.counts.is_sparse else "dense"
 
 
-def _row(design: Answer, prediction: Prediction, *, is_best: bool) -> Row:
+def _row(design: Answer, prediction: Prediction, hotkey: str, *, is_best: bool) -> Row:
     job = design.plan.job
     cells: list[str | Span] = [
         _experts(design),
@@ -37,7 +38,7 @@ def _row(design: Answer, prediction: Prediction, *, is_best: bool) -> Row:
         fmt.size(_WEIGHT_BYTES * job.params),
         *([fmt.usd(design.serving.usd)] if design.serving else []),
     ]
-    return Row(cells, Apply(design.changes), style="bold" if is_best else "")
+    return Row(cells, Apply(design.changes), style="bold" if is_best else "", hotkey=hotkey)
 
 
 def _verdict(designs: Sequence[Answer], best: Answer) -> str:
@@ -57,7 +58,11 @@ def designs_view(designs: Sequence[Answer]) -> list[Block]:
         return []
     best = min(designs, key=lambda design: design.score)
     job, furthest = best.plan.job, sparse_law.beyond_the_fit(best.plan.job)
-    rows = [_row(each, each.plan.prediction, is_best=each is best) for each in designs if each.plan.prediction]
+    rows = [
+        _row(design, design.plan.prediction, hotkey, is_best=design is best)
+        for design, hotkey in zip(designs, ascii_lowercase, strict=False)
+        if design.plan.prediction
+    ]
     names = ["<Experts", "Size", "Active", "Tokens", "Loss ", "GPUs?", "GiB", "MFU?", "Weights?"]
     extrapolated = []
     if any(sparse_law.beyond_the_fit(design.plan.job) > 1 for design in designs):

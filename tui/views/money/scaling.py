@@ -7,7 +7,8 @@ from llmplan.engine.inputs.keys import MAX_TOKENS, SHAPE_KEYS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money import scaling_laws as laws
 from llmplan.engine.money.scaling_laws import LAWS, Law, Sizing
-from llmplan.tui.views.blocks import Apply, Block, GoTo, Heading, Plot, Row, Series, Table, columns, say
+from llmplan.engine.money.sparse_law import beyond_the_fit, joint_law, sparsity_of
+from llmplan.tui.views.blocks import Apply, Block, GoTo, Heading, Plot, Row, Series, Table, aside, columns, say
 
 _SIZE_RATIOS = (0.1, 1 / 3, 1, 3, 10)
 
@@ -51,6 +52,26 @@ def flatness_view(law: Law, flops: float) -> list[Block]:
         say(
             f"A model a third the size, on three times the tokens, loses {lost:.4f} ({fmt.percent(lost / loss_at(1))})."
         ),
+    ]
+
+
+def _experts_view(job: Job, plan: Sizing) -> list[Block]:
+    def row(name: str, law: Law, sizing: Sizing) -> Row:
+        return Row([name, fmt.compact(sizing.params), fmt.compact(sizing.tokens), f"{law.loss(*sizing):.4f}"])
+
+    sparse, dense = joint_law(sparsity_of(job)), joint_law(1)
+    rows = [
+        row("This plan", sparse, plan)._replace(is_marked=True),
+        row("The optimum at this sparsity", sparse, sparse.optimum(plan.flops)),
+        row("The dense optimum", dense, dense.optimum(plan.flops)),
+    ]
+    beyond = (
+        f" This model is {fmt.figure(times)} times beyond those fitted." if (times := beyond_the_fit(job)) > 1 else ""
+    )
+    return [
+        Heading(f"With experts, at the same FLOPs ({sparse.name})"),
+        Table(columns("<", "Active", "Tokens", "Loss"), rows),
+        aside(f"Experts run at a lower MFU, which solve counts and this doesn't.{beyond}"),
     ]
 
 
@@ -104,8 +125,8 @@ def scaling_laws_view(job: Job) -> list[Block]:
         f"The price of {kind}: {fmt.percent(max(0, plan.flops / cheapest.flops - 1))} more compute than the "
         "cheapest way to this loss"
     )
-    limits = " The fits are of dense models trained from scratch, which this is not."
-    is_beyond = bool(job.shape.experts or job.recipe.is_lora or job.scenario.examples)
+    limits = " These fits are of dense models trained from scratch, which this is not."
+    is_beyond = job.counts.is_sparse or not laws.is_pretraining(job.scenario)
     return [
         Heading(f"{fmt.scientific(plan.flops)} FLOPs, by {law.name}"),
         _sizings(rows),
@@ -115,6 +136,7 @@ def scaling_laws_view(job: Job) -> list[Block]:
             "dim",
             GoTo("scaling_law"),
         ),
+        *(_experts_view(job, plan) if job.counts.is_sparse else ()),
         *flatness_view(law, plan.flops),
         *_lifetime_view(job, law, plan),
         *_repeats_view(job, plan),
@@ -128,6 +150,8 @@ def scaling_record(job: Job) -> dict[str, object]:
     return {
         "flops": plan.flops,
         "loss": loss,
+        "joint_loss": joint_law(sparsity_of(job)).loss(*plan),
+        "joint_loss_extrapolated": beyond_the_fit(job) > 1,
         "optimum": best._asdict() | {"loss": law.loss(*best)},
         "compute_over_cheapest": plan.flops / law.cheapest_for(loss).flops,
         "lifetime_optimum": lifetime and lifetime._asdict(),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.money.reasons import NOTHING_SAFE
 from llmplan.engine.money.scaling_laws import LAWS
 from llmplan.engine.money.solve import FAR_DEARER, QUESTIONS, Answer, Solution
 from llmplan.engine.prediction import Prediction
@@ -25,7 +26,10 @@ from llmplan.tui.views.blocks import (
 from llmplan.tui.views.money.designs import designs_view
 from llmplan.tui.views.money.scaling import flatness_view
 
-_SIZE_REMARK = " Sizes differ, as each cluster runs some better than others; losses within 0.01 are near-ties."
+_REMARKS = {
+    "model": " Sizes differ, as each cluster runs some better than others; losses within 0.01 are near-ties.",
+    "gpus": " Rows below the first have round counts; set gpu to find the fewest of another type.",
+}
 
 
 def how_to_ask() -> list[Block]:
@@ -93,14 +97,14 @@ def _beside_view(solution: Solution) -> list[Block]:
     if safe.changes == expected.changes and safe.meets_limits:
         return [say("It meets the limits even at the slow end of the range.", "good")]
     rows = [
-        _row(solution, answer, answer.plan.fitting, name)
+        _row(solution, answer, answer.plan.fitting, name, hotkey="1" if answer is best else "0")
         for name, answer in (("Expected", expected), ("Safe", safe))
         if answer.plan.fitting
     ]
     meaning = "The safe answer meets the limits at the slow end of the range."
     if not safe.meets_limits:
-        meaning = "Nothing on this type of GPU meets the limits at the slow end of the range."
-    other = "Unset safe to rank the GPUs as expected." if is_safe else "Set safe to rank every GPU that way."
+        meaning = NOTHING_SAFE
+    other = "Unset safe to solve at the predicted speed." if is_safe else "Set safe to solve for that throughout."
     table = Table(columns("<", *_names(solution, (expected, safe))), rows)
     return [table, say(f"{meaning} {other}", "dim", GoTo("safe"))]
 
@@ -122,9 +126,11 @@ def _ranking_view(solution: Solution) -> list[Block]:
         for number, answer in enumerate(solution.answers, 1)
         if answer.plan.fitting
     ]
+    is_fixed = len({answer.changes["gpus"] for answer in solution.answers}) == 1
+    remark = _REMARKS.get(solution.question, "") if len(rows) > 1 and not is_fixed else ""
     blocks: list[Block] = [
         Table(columns(*_names(solution, solution.answers), "$/GPU-h?"), rows),
-        aside("Choose a row to make it the scenario." + _SIZE_REMARK * (solution.question == "model")),
+        aside(f"Choose a row to make it the scenario.{remark}"),
         *(_ties(solution) if solution.answers[0].meets_limits else []),
     ]
     if solution.too_dear:
@@ -138,8 +144,8 @@ def _serving_view(best: Answer) -> list[Block]:
     served = fmt.compact(best.plan.job.scenario.inference_tokens or 0)
     return [
         say(
-            f"Serving {served} generated tokens, with their prompts, takes {fmt.amount(serving.time.gpu_hours)} "
-            f"GPU-hours on GPUs that are always busy: {headline.cost_range(serving)}."
+            f"Serving {served} tokens of prompts and responses takes {fmt.amount(serving.gpu_hours)} GPU-hours on "
+            f"GPUs that are always busy: {headline.usd_range(serving.usd, serving.usd_low, serving.usd_high)}."
         )
     ]
 
