@@ -53,7 +53,7 @@ def gpus_answer(counts: Counts, start: Plan, limits: Limits, *, is_rough: bool =
         return None
     limits, search = training.limits, roughly_fewest if is_rough else fewest_in_time
     fewest = start if is_fixed else search(counts, limits, start)
-    if fewest.prediction is None:
+    if fewest is None or fewest.prediction is None:
         return None
     if not limits.is_in_time(fewest.prediction):
         score = _LATE * fewest.prediction.time.seconds

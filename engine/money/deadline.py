@@ -106,8 +106,10 @@ def _fewer(counts: Counts, limits: Limits, enough: Plan, *, start: float, per_do
     return next((counts.plans[n] for n in fewer if _is_in_time(counts, limits, n, enough)), enough)
 
 
-def roughly_fewest(counts: Counts, limits: Limits, start: Plan) -> Plan:
-    """A round count that is in time, near the fewest; failing that, the fastest plan found."""
+def roughly_fewest(counts: Counts, limits: Limits, start: Plan | None = None) -> Plan | None:
+    """A round count that is in time, near the fewest; failing that, the fastest plan found. None if nothing fits."""
+    if (start := start or first_that_fits(counts, limits)) is None:
+        return None
     found, least = _climb(counts, limits, start), _least_gpus(counts, limits)
     while _seconds(found, limits) <= limits.seconds:
         needed = max(least, _gpus_needed(counts, limits, found.job.cluster.gpus))
@@ -126,7 +128,7 @@ def _fastest_of_doublings(counts: Counts, limits: Limits, fastest: Plan) -> Plan
 
 def fewest_in_time(counts: Counts, limits: Limits, start: Plan) -> Plan:
     """As `roughly_fewest`, but with the counts between the round ones searched too."""
-    found = roughly_fewest(counts, limits, start)
+    found = roughly_fewest(counts, limits, start) or start
     if _seconds(found, limits) > limits.seconds:
         found = _fastest_of_doublings(counts, limits, found)
         if _seconds(found, limits) > limits.seconds:

@@ -10,7 +10,7 @@ from llmplan.engine.money.limits import Limits
 from llmplan.engine.money.spending import after_serving
 from llmplan.engine.planning import plan_job
 
-NOTHING_SAFE = "Nothing on this type of GPU meets the limits at the slow end of the range."
+NOTHING_SAFE = "At the slow end of the range, this type of GPU has no answer."
 
 
 def passed_deadline(job: Job) -> str | None:

@@ -37,8 +37,8 @@ def _serving_on(server: Job, tokens: int) -> Serving | None:
     time, responses = fitting.time, server.objective.responses
     written_share = responses.response_tokens / server.data.mean_example if responses else 1
     gpu_hours = time.gpu_hours * tokens * written_share / server.data.tokens
-    ends = (server.rent_usd(gpu_hours * end_s / time.seconds) for end_s in (time.low, time.high))
-    return Serving(gpu_hours, server.rent_usd(gpu_hours), *ends, fitting.layout.tp)
+    usd_low, usd_high = (server.rent_usd(gpu_hours * end_s / time.seconds) for end_s in (time.low, time.high))
+    return Serving(gpu_hours, server.rent_usd(gpu_hours), usd_low, usd_high, fitting.layout.tp)
 
 
 def serving_of(job: Job, tokens: int) -> Serving | None:

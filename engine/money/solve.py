@@ -148,9 +148,10 @@ def _spending_on_each(jobs: Sequence[Job], limits: Limits, question: str) -> lis
 def _with_other_end(solution: Solution, solver: Solver, held: dict[str, object]) -> Solution:
     limits = solution.limits._replace(is_safe=not solution.limits.is_safe)
     heartbeat("safe answer" if limits.is_safe else "expected answer")
-    if (beside := solver(limits)) is None:
-        return solution._replace(reason=f"{solution.reason} {reasons.NOTHING_SAFE}")
-    return solution._replace(beside=beside._replace(changes=beside.changes | held))
+    beside = solver(limits)
+    if limits.is_safe and not (beside and beside.meets_limits):
+        solution = solution._replace(reason=f"{solution.reason} {reasons.NOTHING_SAFE}")
+    return solution._replace(beside=beside and beside._replace(changes=beside.changes | held))
 
 
 def _designs(job: Job, limits: Limits) -> Iterator[Answer]:

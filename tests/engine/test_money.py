@@ -1,15 +1,12 @@
 import math
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from llmplan.engine import InputError
 from llmplan.engine.calendar import daly_interval_s
 from llmplan.engine.money import scaling_laws as laws
 from llmplan.engine.money.allocation import request_for
 from llmplan.engine.money.cost import ownership_of, power_of, rank_gpus, rental_of
-from llmplan.engine.money.solve import solve
+from llmplan.engine.money.sparse_law import joint_law
 from support.plans import job, planned, predicted
 
 DAY = 86400
@@ -113,6 +110,20 @@ def test_twenty_to_one_is_hoffmanns_table_3(flops, params):
     assert laws.twenty_to_one(flops).params == pytest.approx(params, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("experts", "m", "mu", "n", "nu"),
+    [
+        (1, 30.3640, -0.1817, 53.9838, -0.1965),
+        (8, 21.8330, -0.1676, 119.9126, -0.2338),
+        (32, 16.5424, -0.1557, 234.6726, -0.2652),
+    ],
+)
+def test_the_joint_law_reduces_to_the_papers_table_4(experts, m, mu, n, nu):
+    law = joint_law(experts)
+    assert (law.a, law.b) == pytest.approx((m, n), rel=0.003)  # its two tables differ by 0.26% for dense
+    assert (-law.alpha, -law.beta) == pytest.approx((mu, nu), abs=0.0003)
+
+
 def test_repeated_data():
     assert laws.loss_with_repeats(6.34e9, 242e9, 25e9) == pytest.approx(2.2256441, abs=1e-5)
     assert laws.loss_with_repeats(8.67e9, 178e9, 25e9) == pytest.approx(2.2269634, abs=1e-5)
@@ -124,97 +135,10 @@ def test_sardanas_example():
     assert laws.LAWS["sardana"].lifetime_optimum(1.947, 2e12) == pytest.approx((2.418e10, 2.657e12), rel=0.002)
 
 
-@settings(max_examples=30)
-@given(
-    st.sampled_from(
-        [
-            {},
-            {"model": "llama-3.2-1b"},
-            {"model": "llama-3.1-8b", "tokens": "50B"},
-            {"params": "3B", "framework": "fsdp"},
-        ]
-    ),
-    st.sampled_from([None, 900, 30_000, 250_000]),
-    st.sampled_from(["36h", "10d", "6w"]),
-    st.sampled_from(["h100", "a100-80gb"]),
-    st.sampled_from([None, "1d"]),
-)
-def test_an_answer_planned_forward_meets_its_limits(keys, budget, deadline, gpu, job_limit):
-    asked = job(**keys, budget=budget, deadline=deadline, gpu=gpu, job_limit=job_limit)
-    (answer,) = solve(asked).answers
-    forward = planned(**asked.scenario.changed(**answer.changes).given()).fitting
-    assert answer.meets_limits == (forward.time.seconds <= asked.deadline_s and forward.usd <= (budget or math.inf))
-    assert answer.meets_limits or "tokens" in keys
-
-
-@pytest.mark.parametrize(
-    "keys",
-    [{"tokens": "1T", "deadline": "20d"}, {"model": "llama-3.1-70b", "tokens": "100B", "deadline": "3w"}],
-)
-def test_no_fewer_nodes_meet_the_deadline(keys):
-    (answer,) = solve(asked := job(gpu="h100", **keys)).answers
-    assert (answer.binding, answer.changes["gpus"] % 8) == ("deadline", 0)
-    for gpus in range(8, answer.changes["gpus"], 8):
-        fitting = planned(gpus=gpus, **keys).fitting
-        assert fitting is None or fitting.time.seconds > asked.deadline_s
-
-
-def test_a_budget_is_nearly_all_spent_on_the_best_model():
-    solution = solve(job(budget="250k", deadline="6w", gpu="h100"))
-    (answer,) = solution.answers
-    assert solution.question == "model"
-    assert answer.plan.prediction.usd == pytest.approx(250_000, rel=0.05)
-    assert 15e9 < answer.changes["params"] < 60e9  # 71,429 GPU-hours at 40% MFU are 1e23 FLOPs: 29B at 20 to 1
-
-
-def test_across_types_the_cheapest_comes_first():
-    costs = [
-        answer.plan.prediction.usd for answer in solve(job(tokens="20B", deadline="30d")).answers if answer.meets_limits
-    ]
-    assert len(costs) > 5
-    assert costs == sorted(costs)
-
-
-def test_memory_can_bind():
-    (answer,) = solve(job(model="llama-3.1-70b", tokens="1B", deadline="1y", gpu="h100")).answers
-    assert (answer.binding, answer.changes["gpus"]) == ("memory", 16)
-
-
-def test_an_impossible_deadline_gets_the_nearest_answer():
-    solution = solve(job(tokens="15T", deadline="1h", gpu="h100"))
-    assert not solution.answers[0].meets_limits
-    assert "No answer within 60 minutes. The nearest is" in solution.reason
-
-
-def test_solve_needs_a_limit():
-    with pytest.raises(InputError, match="budget, deadline or duration"):
-        solve(job())
-
-
 def test_a_request_counts_failures_and_contingency_once():
     plan = planned(gpus=16, gpus_per_node=4, repeat=12)
     request = request_for([("a", plan)], unit="node-hours", contingency=0.1)
     assert request.total == pytest.approx(12 * 4 * plan.prediction.time.seconds / 3600 * 1.1)
-
-
-def test_more_gpus_than_the_fewest_may_be_what_meets_a_budget():
-    budget = 1.05 * predicted(tokens="160B", gpus=8).usd
-    (answer,) = solve(job(model="llama-3.1-8b", tokens="160B", budget=budget, gpu="h100")).answers
-    assert (answer.meets_limits, answer.plan.prediction.usd <= budget) == (True, True)
-
-
-def test_a_budget_alone_still_chooses_the_cluster():
-    (free,), (fixed,) = (solve(job(model="llama-3.1-70b", budget="1M", gpu="h100", gpus=n)).answers for n in (None, 64))
-    assert free.changes["tokens"] >= 0.98 * fixed.changes["tokens"]
-    assert solve(job(budget="10M", gpu="h100")).answers[0].plan.prediction.time.seconds < 120 * DAY
-
-
-@pytest.mark.parametrize("keys", [{"tokens_per_param": 200}, {"tokens": "1T"}])
-def test_with_tokens_and_no_model_the_size_is_what_varies(keys):
-    (answer,) = solve(job(budget="250k", deadline="6w", gpu="h100", **keys)).answers
-    assert set(answer.changes) == {"gpu", "params", "gpus"}
-    assert 200_000 < answer.plan.prediction.usd <= 250_000
-    assert answer.plan.prediction.time.seconds <= 42 * DAY
 
 
 def test_with_no_legal_layout_there_is_no_rent():

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.money.reasons import NOTHING_SAFE
 from llmplan.engine.money.scaling_laws import LAWS
 from llmplan.engine.money.solve import FAR_DEARER, QUESTIONS, Answer, Solution
 from llmplan.engine.prediction import Prediction
@@ -91,7 +90,7 @@ def _names(solution: Solution, shown: Sequence[Answer]) -> list[str]:
 def _beside_view(solution: Solution) -> list[Block]:
     """The expected answer and the safe one, on the best type of GPU."""
     best, beside, is_safe = solution.answers[0], solution.beside, solution.limits.is_safe
-    if beside is None:
+    if beside is None or not beside.meets_limits:
         return []
     expected, safe = (beside, best) if is_safe else (best, beside)
     if safe.changes == expected.changes and safe.meets_limits:
@@ -101,12 +100,10 @@ def _beside_view(solution: Solution) -> list[Block]:
         for name, answer in (("Expected", expected), ("Safe", safe))
         if answer.plan.fitting
     ]
-    meaning = "The safe answer meets the limits at the slow end of the range."
-    if not safe.meets_limits:
-        meaning = NOTHING_SAFE
+    meaning = "The safe answer meets the limits at the slow end of the range. " if safe.meets_limits else ""
     other = "Unset safe to solve at the predicted speed." if is_safe else "Set safe to solve for that throughout."
     table = Table(columns("<", *_names(solution, (expected, safe))), rows)
-    return [table, say(f"{meaning} {other}", "dim", GoTo("safe"))]
+    return [table, say(meaning + other, "dim", GoTo("safe"))]
 
 
 def _ties(solution: Solution) -> list[Block]:
