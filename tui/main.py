@@ -10,6 +10,7 @@ from importlib import import_module
 # Commands are imported when they run, so that each pays only for its own.
 _MODULES = {
     **dict.fromkeys(("cluster", "export"), "cluster"),
+    **dict.fromkeys(("schedule", "report", "compare", "solve"), "stages"),
     "track": "track",
     "data": "data",
     "import": "importing",
@@ -62,7 +63,7 @@ def _run(argv: Sequence[str]) -> int:
         if _has_terminal() and not arguments.format:
             from llmplan.tui.app.launch import run_app
 
-            return run_app(arguments.files, arguments.flags)
+            return run_app(arguments.files, arguments.flags, only_stage(arguments))
     command = arguments.command or "plan"
     module = import_module(f"llmplan.tui.cli.{_MODULES.get(command, 'planning')}")
     return getattr(module, f"run_{command}")(arguments) or 0

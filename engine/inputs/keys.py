@@ -22,6 +22,7 @@ FRAMEWORKS = ("megatron", "megatron-deepspeed", "torchtitan", "fsdp", "deepspeed
               "verl", "nemo-rl", "generic")  # fmt: skip
 SOFTWARE_YEAR = 2026  # of the frameworks that this release describes
 OBJECTIVES = ("train", "dpo", "distill", "grpo", "ppo", "generate")
+REPORT_UNITS = ("gpu-hours", "node-hours", "site")
 RECOMPUTE_MODES = ("none", "selective", "full")
 
 # Keys in one group say the same thing in different ways, so only one of them can be set.
@@ -232,6 +233,11 @@ class Keys(BaseModel):
         "The share of the time that owned GPUs are busy.")] = 1
     repeat: Annotated[int, Key("Money", count(1, 10**6),
         "How many such runs, as for ablations, a report or a schedule counts.")] = 1
+    report_unit: Annotated[str | None, Key("Money", choice(*REPORT_UNITS),
+        "The unit of an allocation request.", "the site's, if it has one; otherwise gpu-hours")] = None
+    contingency: Annotated[float | None, Key("Money", share(0, 10),
+        "A share that a request adds to its subtotal, in place of the margins that published runs needed.",
+        "those margins")] = None
     pue: Annotated[float, Key("Money", number(1, 5),
         "The building's power over the servers'. 1.54 is Uptime Institute's 2025 average.")] = 1.54
     grid_kg_co2_per_kwh: Annotated[float, Key("Money", number(0, 5),

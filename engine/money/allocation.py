@@ -1,4 +1,4 @@
-"""An allocation request: each scenario times its repeats, in the unit that the site bills in."""
+"""An allocation request: each scenario or stage times its repeats, in the unit that the site bills in."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,9 +6,6 @@ from typing import NamedTuple
 from llmplan.engine.errors import InputError
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
-
-UNITS = ("gpu-hours", "node-hours", "site")
-USUAL_CONTINGENCY = 0.15
 
 
 class Item(NamedTuple):
@@ -19,6 +16,7 @@ class Item(NamedTuple):
     prediction: Prediction
     training: float
     failures: float  # checkpoints, failures and restarts
+    margins: dict[str, float]  # what published campaigns needed beyond those two
     storage_bytes: float
 
     @property
@@ -29,14 +27,20 @@ class Item(NamedTuple):
 class Request(NamedTuple):
     unit: str
     items: list[Item]
-    contingency_share: float
+    contingency_share: float | None  # the user's own, which replaces the margins and never adds to them
 
     @property
     def subtotal(self) -> float:
         return sum(item.total for item in self.items)
 
     @property
+    def margins(self) -> dict[str, float]:
+        return {part: sum(item.margins[part] for item in self.items) for part in self.items[0].margins}
+
+    @property
     def contingency(self) -> float:
+        if self.contingency_share is None:
+            return sum(self.margins.values())
         return self.subtotal * self.contingency_share
 
     @property
@@ -66,10 +70,23 @@ def _item(name: str, planned: Plan, unit: str) -> Item:
     repeat, time = planned.job.scenario.repeat, prediction.time
     total = repeat * amount_of(planned, prediction, unit)
     training = total * time.training_s / time.seconds
-    return Item(name, planned, prediction, training, total - training, repeat * time.reliability.storage_bytes)
+    margins = {part: total * gpu_hours / time.gpu_hours for part, gpu_hours in time.margins._asdict().items()}
+    return Item(name, planned, prediction, training, total - training, margins, repeat * time.reliability.storage_bytes)
 
 
-def request_for(plans: Sequence[tuple[str, Plan]], *, unit: str | None, contingency: float) -> Request:
+def _agreed(plans: Sequence[tuple[str, Plan]], key: str) -> object:
+    """A request has one unit and one contingency, whichever of its items sets them."""
+    values = {getattr(planned.job.scenario, key) for _, planned in plans} - {None}
+    if len(values) > 1:
+        raise InputError("differs between the items, and a request has only one; set it once", key)
+    return next(iter(values), None)
+
+
+def request_for(
+    plans: Sequence[tuple[str, Plan]], *, unit: str | None = None, contingency: float | None = None
+) -> Request:
     site = plans[0][1].job.catalog.site
-    unit = unit or ("site" if site.billing_unit else "gpu-hours")
-    return Request(unit, [_item(name, planned, unit) for name, planned in plans], contingency)
+    unit = unit or str(_agreed(plans, "report_unit") or ("site" if site.billing_unit else "gpu-hours"))
+    share = _agreed(plans, "contingency") if contingency is None else contingency
+    items = [_item(name, planned, unit) for name, planned in plans]
+    return Request(unit, items, share if isinstance(share, int | float) else None)

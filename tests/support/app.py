@@ -15,7 +15,7 @@ def app_with(**keys):
 
 async def settle(pilot):
     await pilot.pause()
-    while pilot.app.answers.is_working or isinstance(pilot.app.dialog, Waiting):
+    while pilot.app.answers.is_working or pilot.app.totals.is_working or isinstance(pilot.app.dialog, Waiting):
         await pilot.pause(0.02)
     await pilot.pause()
 

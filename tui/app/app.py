@@ -16,18 +16,20 @@ from llmplan.tui.app.commands.files import Files
 from llmplan.tui.app.commands.importing import Importing
 from llmplan.tui.app.commands.measuring import Measuring
 from llmplan.tui.app.commands.navigation import Navigation
+from llmplan.tui.app.commands.stages import Stages
 from llmplan.tui.app.commands.tools import Tools
 from llmplan.tui.app.dialogs import Dialog
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.keymap import COMMAND_OF_KEY, TABS
 from llmplan.tui.app.pages import Extras
+from llmplan.tui.app.totals import Totals
 from llmplan.tui.app.widgets import bars
 from llmplan.tui.app.widgets.form import Form
 from llmplan.tui.app.widgets.lines import Lines
 from llmplan.tui.app.widgets.overlay import Overlay
 from llmplan.tui.app.widgets.page import Page
 from llmplan.tui.render.spans import wrapped
-from llmplan.tui.views.blocks import Span
+from llmplan.tui.views.blocks import Block, Span
 
 # These agree with app.tcss. Below WIDE_COLUMNS the fields go above the results, not beside them.
 WIDE_COLUMNS = 110
@@ -46,6 +48,7 @@ class Planner(App[None], inherit_bindings=False):
         self.set_class(is_ascii, "ascii", update=False)
         self.document = document or Document(load_catalog())
         self.answers, self.extras, self.tab = Answers(self), Extras(), TABS[0]
+        self.totals = Totals(self)
         self.dialog: Dialog | None = None
         self.is_in_results = False
         self.message = Span("")
@@ -57,7 +60,7 @@ class Planner(App[None], inherit_bindings=False):
             Navigation(self),
             Tools(self),
         )
-        others = (Exporting(self), Importing(self), Measuring(self))
+        others = (Exporting(self), Importing(self), Measuring(self), Stages(self))
         self._groups = (self.editing, self.files, self.navigation, self.tools, *others)
         self._is_redraw_due = False
         self._arranged = (0, 0, 0)
@@ -77,6 +80,7 @@ class Planner(App[None], inherit_bindings=False):
 
     def on_unmount(self) -> None:
         self.answers.stop()
+        self.totals.stop()
 
     def on_computed(self, message: Computed) -> None:
         if not message.stale.is_set():
@@ -98,7 +102,16 @@ class Planner(App[None], inherit_bindings=False):
         return ("\n" if is_in_notes else " ").join(text.splitlines()).strip()
 
     def run_command(self, name: str) -> None:
-        next(getattr(group, f"do_{name}") for group in self._groups if hasattr(group, f"do_{name}"))()
+        """Any words after the name are the command's arguments."""
+        method, *words = f"do_{name}".split()
+        next(getattr(group, method) for group in self._groups if hasattr(group, method))(*words)
+
+    def reuse_stage_plan(self) -> None:
+        """The schedule has searched every stage already, so that switching between them waits for nothing."""
+        schedule, stage = self.totals.schedule, self.document.stage
+        is_known = schedule and self.totals.is_current and schedule.programme == self.document.programme
+        if schedule and is_known and stage is not None:
+            self.answers.plan = schedule.stages[stage].plan
 
     def _handle_in_dialog(self, dialog: Dialog, key: str, typed: str) -> None:
         dialog.error = dialog.remark = ""
@@ -148,7 +161,31 @@ class Planner(App[None], inherit_bindings=False):
             return [Span(f"{self.answers.news}… ", "warn"), Span("Esc stops it", "dim")]
         if self.is_in_results and not self.document.problem:
             return [Span(f"{self.tab.name}: ", "bold"), Span(self.tab.about, "dim")]
-        return bars.field_status(self.document, self.form.cursor)
+        status, key = bars.field_status(self.document, self.form.cursor), self.form.cursor.key
+        if key and self.document.stage is not None and not self.document.problem:
+            from llmplan.tui.app.widgets.stage_bars import whose
+
+            status.insert(1, Span(f"{whose(self.document, key)} ", "accent"))
+        return status
+
+    def _stage_lines(self, width: int) -> list[list[Span]]:
+        if self.document.stage is None:
+            return []
+        from llmplan.tui.app.widgets.stage_bars import edit_line, stage_line, total_line
+
+        document, totals = self.document, self.totals
+        return [total_line(document, totals, width), edit_line(document, totals), stage_line(document, width)]
+
+    def _ask(self) -> None:
+        document = self.document
+        if (self.extras.source, self.extras.stage) != (document.source, document.stage):
+            self.extras = self.extras._replace(source=document.source, stage=document.stage)
+        self.answers.ask(document.job, self.tab.name, self.extras)
+        self.totals.ask(document)
+
+    def _page_blocks(self) -> list[Block]:
+        blocks = self.answers.blocks if self.document.has_answer else []
+        return self.totals.overview(self.document, blocks) if self.tab == TABS[0] else blocks
 
     def _headline(self, waiting: str, width: int) -> list[list[Span]]:
         if not self.document.has_answer:
@@ -181,9 +218,10 @@ class Planner(App[None], inherit_bindings=False):
             return
         document, answers, (width, height) = self.document, self.answers, self.size
         waiting = self.tools.read_cluster_if_needed(document)
-        answers.ask(document.job, self.tab.name, self.extras)
+        self._ask()
         is_wide = width >= WIDE_COLUMNS
-        top = [bars.title_line(document, self.tab, width), *self._headline(waiting, width), *self._config_lines()]
+        top = [bars.title_line(document, self.tab, width), *self._stage_lines(width)]
+        top += [*self._headline(waiting, width), *self._config_lines()]
         top += [[]] * (height >= 30)
         status = self._status()
         is_vital = bool(self.message.text or (document.problem and not is_wide))
@@ -203,7 +241,7 @@ class Planner(App[None], inherit_bindings=False):
             is_active=is_free and not self.is_in_results,
             is_grid=not is_wide,
         )
-        self.page.lay_out(answers.blocks if document.has_answer else [], page_size)
+        self.page.lay_out(self._page_blocks(), page_size)
         is_stale = bool(document.problem or waiting) or answers.is_page_old(document.job)
         self.page.draw(is_active=is_free and self.is_in_results, is_stale=is_stale)
         self._bottom.show([*status_lines, bars.hint_line(self._hints(), width) if is_free else []], width)

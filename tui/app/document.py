@@ -4,53 +4,61 @@ import zlib
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from llmplan.catalogs import with_model_of
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import KEYS, rivals_of
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.inputs.stages import NOT_INHERITED, OF_THE_WHOLE, Programme, StageError
 from llmplan.engine.jobs.job import Job, resolve
 from llmplan.engine.planning import Plan
-from llmplan.tui.files.scenarios import ScenarioFile, save_scenario, with_model_moved
+from llmplan.tui.app.sheets import Sheets, Texts, merged
+from llmplan.tui.files.programmes import Resolver, Source
+from llmplan.tui.files.scenarios import ScenarioFile, save_programme
 
 UNDO_STEPS = 200
 
-Texts = dict[str, str]
 
+class _Step(NamedTuple):
+    """A state to undo to, with where the change was made, so that undoing it shows it."""
 
-def texts_of(values: Mapping[str, object]) -> Texts:
-    return {key: KEYS[key].kind.text(value) for key, value in values.items()}
-
-
-def _with(texts: Texts, changes: Mapping[str, str]) -> Texts:
-    """Empty text unsets a key. Any other clears its rivals."""
-    gone = {*changes, *(rival for key, text in changes.items() if text for rival in rivals_of(key))}
-    return {key: text for key, text in texts.items() if key not in gone} | {
-        key: text for key, text in changes.items() if text
-    }
+    sheets: Sheets
+    stage: int | None
+    edits_shared: bool
 
 
 class Document:
     def __init__(self, catalog: Catalog, file: ScenarioFile | None = None) -> None:
         self.catalog, self.file = catalog, file
         self.imported = file.imported if file else None  # it outlasts saving as a scenario
-        self.opened = texts_of(file.scenario.given()) if file else {}  # what the edits started from
-        self.texts = self.opened
+        self.opened = Sheets.of(file.programme) if file else Sheets({})  # what the edits started from
+        self.sheets = self.opened
+        self.before_edit: Sheets | None = None
+        self.stage: int | None = 0 if self.sheets.stages else None  # the one whose answer is shown
+        self.edits_shared = False  # the fields hold the shared keys, and not that stage's
         self.job: Job = resolve(Scenario(), catalog)
         self.has_answer = False  # until then, the job is only the default one
-        self.scenario: Scenario | None = None  # None while some field can't be read
+        self.programme: Programme | None = None  # None while some field can't be read
+        self.scenario: Scenario | None = None  # of the stage that is shown
+        self.source: Source | None = None  # the last programme that made sense
         self.problem: InputError | None = None
         self.is_behind_file = False  # the file changed while this was an abandoned draft
-        self._undo: deque[Texts] = deque(maxlen=UNDO_STEPS)
-        self._redo: list[Texts] = []
+        self._undo: deque[_Step] = deque(maxlen=UNDO_STEPS)
+        self._redo: list[_Step] = []
         self._typing_in: str | None = None
-        self._models: tuple[tuple[object, ...], Catalog] | None = None
+        self._resolver = Resolver(catalog, self.folder)
         self.evaluate()
 
     @property
     def folder(self) -> Path:
         return self.file.folder if self.file else Path()
+
+    @property
+    def resolver(self) -> Resolver:
+        if self._resolver.catalog is not self.catalog or self._resolver.folder != self.folder:
+            self._resolver = Resolver(self.catalog, self.folder)
+        return self._resolver
 
     @property
     def file_digest(self) -> str:
@@ -59,44 +67,90 @@ class Document:
     @property
     def awaits_cluster(self) -> bool:
         """Until Slurm has answered, the job is on the default GPU and not the partition's."""
-        return "partition" in self.texts and self.catalog.partitions is None
+        tables = (self.sheets.shared, *self.sheets.stages)
+        return self.catalog.partitions is None and any("partition" in texts for texts in tables)
 
     @property
     def is_modified(self) -> bool:
-        saved = self.file.scenario.given() if self.file else {}
-        return self.scenario is None or self.scenario.given() != saved
+        return self.programme != (self.file.programme if self.file else Programme(Scenario()))
 
-    def _catalog_for(self, scenario: Scenario) -> Catalog:
-        """Kept, so that a config.json is not read again at each key."""
-        key = (scenario.model, self.folder, id(self.catalog))
-        if self._models is None or self._models[0] != key:
-            catalog = with_model_of(scenario, self.catalog, self.folder)
-            if scenario.model and not catalog.outside_models and not catalog.has_model(scenario.model):
-                return catalog  # the file may yet appear
-            self._models = key, catalog
-        return self._models[1]
+    @property
+    def edited(self) -> int | None:
+        """The stage whose keys are in the fields. None for the shared keys, which are all of a plain scenario."""
+        return None if self.edits_shared else self.stage
+
+    def _home_of(self, key: str) -> int | None:
+        """Where a change to this key goes. A budget, say, is the whole's, unless the stage has one of its own."""
+        return None if key in OF_THE_WHOLE and key not in self.sheets.table(self.edited) else self.edited
+
+    @property
+    def texts(self) -> Texts:
+        """What the fields hold."""
+        if self.edited is None:
+            return self.sheets.shared
+        of_whole = {key: text for key, text in self.sheets.shared.items() if key in OF_THE_WHOLE}
+        return of_whole | self.sheets.stages[self.edited]
+
+    def is_own(self, key: str) -> bool:
+        return self.edited is not None and key in self.sheets.stages[self.edited]
+
+    def inherited(self, key: str) -> str:
+        """The shared value, where the stage in the fields takes it."""
+        if self.edited is None or key in NOT_INHERITED or any(map(self.is_own, (key, *rivals_of(key)))):
+            return ""
+        return self.sheets.shared.get(key, "")
+
+    def overriders(self, key: str) -> list[int]:
+        """The stages that set this key or a rival."""
+        keys = () if key in NOT_INHERITED else (key, *rivals_of(key))
+        return [index for index, texts in enumerate(self.sheets.stages) if not texts.keys().isdisjoint(keys)]
 
     def evaluate(self) -> None:
         """Wrong text leaves the last good job in place, with the reason beside it."""
-        self.scenario = self.problem = None
+        self.programme = self.scenario = self.problem = None
         try:
-            self.scenario = Scenario(**self.texts)
-            self.job = resolve(self.scenario, self._catalog_for(self.scenario))
-            self.has_answer = True
+            self.programme = programme = self.sheets.programme()
+            self.scenario = programme.scenario(self.stage)
+            programme.check()
+            self.job = self.resolver.job(programme, self.stage)
         except InputError as error:
-            self.problem = error
+            self.problem = self._placed(error)
+            return
+        self.has_answer = True
+        if not self.source or self.source.programme != programme or self.source.resolver is not self.resolver:
+            self.source = Source(programme, self.resolver)
 
-    def _become(self, texts: Texts) -> None:
-        self.texts = texts
+    def _placed(self, error: InputError) -> InputError:
+        """A fault points at a field only if the fields hold the table that it is in."""
+        if isinstance(error, StageError):
+            return error.fault if error.index == self.edited else error
+        if self.edited is not None and error.key and self._home_of(error.key) is not None:
+            return InputError(f"the shared keys: {error}")
+        return error
+
+    def show(self, stage: int | None, *, edits_shared: bool = False) -> None:
+        count = len(self.sheets.stages)
+        self.end_typing()
+        self.stage = max(0, min(stage or 0, count - 1)) if count else None
+        self.edits_shared = edits_shared and count > 0
         self.evaluate()
+
+    def _here(self) -> _Step:
+        return _Step(self.sheets, self.stage, self.edits_shared)
+
+    def _go_to(self, step: _Step) -> None:
+        self.before_edit, self.sheets = self.sheets, step.sheets
+        self.show(step.stage, edits_shared=step.edits_shared)
 
     def type(self, key: str, text: str) -> None:
         """A run of typing in one field is one step to undo, and emptying the field brings its rivals back."""
         if self._typing_in != key:
-            self._undo.append(self.texts)
+            self._undo.append(self._here())
             self._redo.clear()
             self._typing_in = key
-        self._become(_with(self._undo[-1], {key: text}))
+        self.before_edit = self.sheets = self._undo[-1].sheets
+        self.sheets = self.sheets.changed(self._home_of(key), {key: text})
+        self.evaluate()
 
     @property
     def is_typing(self) -> bool:
@@ -105,38 +159,42 @@ class Document:
     def end_typing(self) -> None:
         self._typing_in = None
 
-    def replace(self, texts: Texts) -> None:
+    def replace(self, sheets: Sheets, stage: int | None = None) -> None:
+        """One step to undo. With `stage`, the fields then hold that one."""
         self.end_typing()
-        if texts != self.texts:
-            self._undo.append(self.texts)
+        if sheets != self.sheets:
+            self._undo.append(self._here())
             self._redo.clear()
-            self._become(texts)
+            self._go_to(self._here()._replace(sheets=sheets) if stage is None else _Step(sheets, stage, False))
 
     def apply(self, changes: Mapping[str, object]) -> None:
-        typed = {
-            key: "" if value is None else value if isinstance(value, str) else KEYS[key].kind.text(value)
-            for key, value in changes.items()
-        }
-        self.replace(_with(self.texts, typed))
+        by_home: dict[int | None, Texts] = {}
+        for key, value in changes.items():
+            text = "" if value is None else value if isinstance(value, str) else KEYS[key].kind.text(value)
+            by_home.setdefault(self._home_of(key), {})[key] = text
+        sheets = self.sheets
+        for home, texts in by_home.items():
+            sheets = sheets.changed(home, texts)
+        self.replace(sheets)
 
     def undo(self) -> bool:
         self.end_typing()
         if has_step := bool(self._undo):
-            self._redo.append(self.texts)
-            self._become(self._undo.pop())
+            self._redo.append(self._undo[-1]._replace(sheets=self.sheets))
+            self._go_to(self._undo.pop())
         return has_step
 
     def redo(self) -> bool:
         self.end_typing()
         if has_step := bool(self._redo):
-            self._undo.append(self.texts)
-            self._become(self._redo.pop())
+            self._undo.append(self._redo[-1]._replace(sheets=self.sheets))
+            self._go_to(self._redo.pop())
         return has_step
 
     @property
-    def settled_texts(self) -> Texts:
+    def settled_sheets(self) -> Sheets:
         """Spelt as a file's would be, so that 2k and 2000 don't differ."""
-        return self.texts if self.scenario is None else texts_of(self.scenario.given())
+        return self.sheets if self.programme is None else Sheets.of(self.programme)
 
     def config_changes(self, planned: Plan | None) -> tuple[str, ...]:
         """What to change in the trainer's config, once `planned` is the plan on screen."""
@@ -148,19 +206,19 @@ class Document:
 
     def merge(self, on_disk: ScenarioFile) -> None:
         """Takes up the file as it now is, with the edits made here on top."""
-        mine = self.settled_texts
-        edits = {key: mine.get(key, "") for key in self.opened | mine if mine.get(key) != self.opened.get(key)}
-        self.file, self.opened, self.is_behind_file = on_disk, texts_of(on_disk.scenario.given()), False
-        self.replace(_with(self.opened, edits))
+        theirs = Sheets.of(on_disk.programme)
+        both = merged(self.opened, theirs, self.settled_sheets)
+        self.file, self.opened, self.is_behind_file = on_disk, theirs, False
+        self.replace(both)
 
     def save(self, path: Path) -> None:
         """Raises InputError and changes nothing if it can't."""
-        if self.problem or self.scenario is None:
+        if self.problem or self.programme is None:
             raise InputError(f"put this right first: {self.problem}")
-        scenario = self.scenario
-        if scenario.model in self.job.catalog.outside_models:
-            scenario = with_model_moved(scenario, self.folder, path.parent)
-        self.file, self.is_behind_file = save_scenario(path, scenario, self.file), False
-        self.opened = texts_of(scenario.given())
+        programme = self.resolver.moved(self.programme, path.parent)
+        self.file, self.is_behind_file = save_programme(path, programme, self.file), False
+        self.opened = Sheets.of(programme)
+        if programme != self.programme:  # a model's path has changed with the folder
+            self.sheets, self.before_edit = self.opened, None
         self.end_typing()
-        self._become(self.texts | ({"model": scenario.model} if scenario.model else {}))
+        self.evaluate()

@@ -37,6 +37,16 @@ COMMANDS = (
     Command("find_field", ("ctrl+f",), "Go to a field"),
     Command("switch", ("ctrl+t",), "Switch between the fields and the results"),
     Command("next_tab", ("ctrl+n",), "Next tab"),
+    Command("stages", ("f12",), "Stages: add, remove, reorder or choose one"),
+    Command("next_stage", ("shift+down",), "Next stage"),
+    Command("previous_stage", ("shift+up",), "Previous stage, or the shared keys"),
+    Command("add_stage", (), "Add a stage after this one"),
+    Command("copy_stage", (), "Copy this stage"),
+    Command("rename_stage", (), "Rename this stage"),
+    Command("remove_stage", (), "Remove this stage"),
+    Command("move_stage_up", (), "Move this stage up"),
+    Command("move_stage_down", (), "Move this stage down"),
+    Command("share_key", (), "Share this key between the stages, or make it this stage's own"),
     Command("pin", ("ctrl+l",), "Pin this scenario to compare with, or unpin it"),
     Command("compare_file", (), "Compare with a file"),
     Command("clear_comparison", (), "Clear the comparison and the sweep"),
@@ -72,4 +82,4 @@ COMMAND_OF_KEY = {key: command.name for command in COMMANDS for key in command.k
 
 
 def key_label(key: str) -> str:
-    return key.upper().replace("CTRL+", "^")
+    return key.upper().replace("CTRL+", "^").replace("SHIFT+UP", "Shift+↑").replace("SHIFT+DOWN", "Shift+↓")

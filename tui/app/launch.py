@@ -10,11 +10,15 @@ from pathlib import Path
 
 from llmplan.catalogs import load_catalog
 from llmplan.catalogs.text import in_file
+from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.kinds import FLAG
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.inputs.stages import Programme, StageError
 from llmplan.engine.planning import Plan
+from llmplan.engine.programme.schedule import Schedule
 from llmplan.tui.app.document import Document
+from llmplan.tui.app.sheets import Sheets
 from llmplan.tui.cli.arguments import flag_of
 from llmplan.tui.cli.output import print_spans
 from llmplan.tui.files import state
@@ -24,7 +28,7 @@ from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Span
 
 
-def _open(files: Sequence[str], flags: Mapping[str, object]) -> Document:
+def _open(files: Sequence[str], flags: Mapping[str, object], stage: str | None) -> Document:
     """A .toml file that doesn't exist yet is a new scenario of that name. Flags are unsaved edits."""
     file, changes, catalog = None, Scenario(**flags).given(), load_catalog()
     for path in map(Path, files):
@@ -33,13 +37,32 @@ def _open(files: Sequence[str], flags: Mapping[str, object]) -> Document:
     document = Document(catalog, file)
     if "model" in changes and not document.catalog.has_model(changes["model"]):
         changes["model"] = moved_model_path(changes["model"], Path(), document.folder)
-    document.apply(changes)
+    index = None if stage is None else (file.programme if file else Programme(Scenario())).index(stage)
+    if file and file.stages:
+        document.show(index)
+        flagged = Scenario(**flags).changed(model=changes.get("model"))
+        document.replace(Sheets.of(file.programme.overridden_by(flagged, index)))
+    else:
+        document.apply(changes)
     # What a trainer's config leaves open, or names in a way that is unknown here, is put right in the app.
     if (problem := document.problem) and (problem.key in changes or not document.imported):
+        problem = problem if document.stage is None else _with_its_stage(problem, document)
         raise in_file(file.path, problem) if file and problem.key not in changes else problem
     if file and file.content is not None:
         state.remember(file.path)
     return document
+
+
+def _with_its_stage(problem: InputError, document: Document) -> InputError:
+    """The document leaves out the name of the stage that is in its fields."""
+    index = document.stage or 0
+    return StageError(index, document.sheets.name(index), problem) if problem.key else problem
+
+
+def _as_file(sheets: Sheets) -> list[str]:
+    from llmplan.tui.files.writing import toml_lines
+
+    return "[[stage]]\n".join(map(toml_lines, (sheets.shared, *sheets.stages))).splitlines()
 
 
 def _as_command(document: Document) -> str:
@@ -50,17 +73,26 @@ def _as_command(document: Document) -> str:
     return shlex.join(words)
 
 
-def _summary(document: Document, planned: Plan | None, is_drafted: bool) -> list[list[Span]]:
+def _summary(document: Document, planned: Plan | None, whole: Schedule | None, is_drafted: bool) -> list[list[Span]]:
     job, lines = document.job, []
     if not document.problem:
         # Quitting waits for no search.
         predicted = headline.prediction_lines(planned) if planned and planned.job is job else []
         lines = [[Span(job.model.name, "bold")], *filter(None, predicted), headline.rule_line(job)]
+        if document.stage is not None:
+            lines[0].insert(0, Span(f"Stage {document.sheets.name(document.stage)}: "))
+    if whole and whole.programme == document.programme:
+        from llmplan.tui.views.schedule import total_text
+
+        lines.append([Span("In all: ", "bold"), Span(total_text(whole.total))])
     if (changes := document.config_changes(planned)) and document.imported:
         lines.append([Span(f"To run this plan, in {document.imported.path}:", "bold")])
         lines += [[Span(f"  {change}")] for change in changes]
     if document.is_modified:
         fate = "Not saved; the next start will offer it back." if is_drafted else "Not saved."
+        if document.stage is not None:  # no command line holds stages
+            text = [] if is_drafted else ["To get it again, put this in a file:", *_as_file(document.sheets)]
+            return [*lines, [Span(fate, "warn")], *([Span(line)] for line in text)]
         return [*lines, [Span(f"{fate} To get it again: ", "warn"), Span(_as_command(document))]]
     if (file := document.file) and file.content and not file.is_template:
         lines.append([Span(f"Saved in {file.path}", "dim")])
@@ -74,8 +106,8 @@ def _invitation() -> str:
     return "Type over a field, or press ^O for the examples."
 
 
-def run_app(files: Sequence[str], flags: Mapping[str, object]) -> int:
-    document = _open(files, flags)
+def run_app(files: Sequence[str], flags: Mapping[str, object], stage: str | None = None) -> int:
+    document = _open(files, flags, stage)
     # The kitty keyboard protocol has been seen to stay on after exit.
     os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
     # Most of what start-up allocates lives for ever, so collecting it is wasted time.
@@ -99,10 +131,11 @@ def run_app(files: Sequence[str], flags: Mapping[str, object]) -> int:
             await app.run_async(mouse=False)
         finally:
             app.answers.stop()
+            app.totals.stop()
 
     try:
         asyncio.run(run())
     finally:
         is_drafted = app.files.keep_draft()
-    print_spans(_summary(app.document, app.answers.plan, is_drafted))
+    print_spans(_summary(app.document, app.answers.plan, app.totals.schedule, is_drafted))
     return app.return_code or 0

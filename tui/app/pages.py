@@ -7,6 +7,8 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.sweep import Sweep
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
+from llmplan.engine.programme.schedule import Searches
+from llmplan.tui.files.programmes import Source
 from llmplan.tui.views import tables
 from llmplan.tui.views.blocks import Block, Do, Heading, marked_old, notes, say
 from llmplan.tui.views.timeline import timeline_view
@@ -21,9 +23,12 @@ class Extras(NamedTuple):
     """What the user has set up beside the scenario."""
 
     pinned: Plan | None = None
-    files: tuple[tuple[str, Job], ...] = ()
+    files: tuple[tuple[str, Source], ...] = ()
     sweep: Sweep | None = None
     measure: Measure | None = None
+    pinned_source: Source | None = None
+    source: Source | None = None  # the whole of what is open, of which the plan is for this stage
+    stage: int | None = None
 
 
 # Views are imported when their tab is first opened, to keep the start quick.
@@ -91,6 +96,17 @@ def _swept(job: Job, key: str, value: object) -> Plan | InputError:
         return error
 
 
+def _compared_wholes(planned: Plan, extras: Extras) -> list[Block]:
+    """Where some side has stages."""
+    from llmplan.tui.views.schedule import compare_schedules_view
+
+    sides = [("pinned", extras.pinned_source), *extras.files, ("now", extras.source)]
+    named, searches = [(name, source) for name, source in sides if source], Searches([planned])
+    if len(named) < 2 or not any(source.programme.stages for _, source in named):
+        return []
+    return compare_schedules_view([(name, source.schedule(searches)) for name, source in named])
+
+
 def _compare(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
     from llmplan.tui.views.money.compare import compare_view, sweep_view
 
@@ -108,8 +124,9 @@ def _compare(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
         blocks.append(say("Clear", "accent", Do("clear_comparison")))
     others = [
         *([("pinned", extras.pinned)] if extras.pinned else []),
-        *((name, plan_job(job)) for name, job in extras.files),
+        *((name, plan_job(source.jobs()[0])) for name, source in extras.files if not source.programme.stages),
     ]
+    blocks += _compared_wholes(planned, extras)
     if others:
         blocks += compare_view([*others, ("now", planned)])
     if sweep := extras.sweep:
@@ -117,11 +134,23 @@ def _compare(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
     yield blocks
 
 
+def _sized(planned: Plan, source: Source, stage: int) -> list[Block]:
+    from llmplan.engine.programme.sizing import size_stage
+    from llmplan.tui.views.sizing import how_to_size, sizing_view
+
+    if not source.programme.shared.has("budget", "deadline", "duration"):
+        return how_to_size()
+    return [*sizing_view(size_stage(source.schedule(Searches([planned])), stage)), *how_to_size()]
+
+
 def _solve(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
     from llmplan.engine.money.solve import solve
     from llmplan.tui.views.money.solve import how_to_ask, solve_view
 
     has_limit = planned.job.scenario.has("budget", "deadline", "duration")
+    if extras.source and extras.stage is not None:
+        yield _sized(planned, extras.source, extras.stage)
+        return
     yield [*(solve_view(solve(planned.job)) if has_limit else []), *how_to_ask()]
 
 
@@ -137,6 +166,7 @@ def _run(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
         say("Measure a data file", "accent", Do("measure_data")),
         say("Choose a Slurm partition", "accent", Do("choose_partition")),
         say("Export a job script or a framework's settings", "accent", Do("export")),
+        say("Plan a programme of stages (F12)", "accent", Do("stages")),
         say("Write an allocation request", "accent", Do("allocation_request")),
         Heading("During the run"),
         say("Read a log, or a folder of them", "accent", Do("track_log")),

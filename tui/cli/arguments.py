@@ -1,7 +1,7 @@
 """The command line's grammar. Scenario flags come from the keys' declarations."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from llmplan.engine.errors import InputError, did_you_mean, quoted
@@ -20,9 +20,11 @@ class Command(NamedTuple):
     options: tuple[Option, ...] = ()
     files: str | int | None = "?"  # how many scenario files, as argparse's nargs; None for no scenario at all
     has_formats: bool = True
+    listed_keys: tuple[str, ...] = ()  # scenario keys that its help lists
 
 
 _ABOUT_FILES = "a scenario or a trainer's config; flags override it"
+_ABOUT_STAGE = "in a file of stages: this one, by name or number; flags then change it alone"
 _ALL_GPUS = switch("--all", "every GPU in the catalog, not only the usual ones")
 # fmt: off
 COMMANDS = {
@@ -47,16 +49,22 @@ COMMANDS = {
         "cost --gpus 8 --duration 30d", "cost --gpus 64 --utilization 60%"), (_ALL_GPUS,)),
     "solve": Command("from a budget or a deadline to a run; it varies only keys that are not set", (
         "solve --budget 250k --deadline 6w", "solve --model llama-3.1-70b --tokens 1.4T --deadline 30d",
-        "solve --model llama-3.1-8b --gpu h100 --budget 20k"), (_ALL_GPUS,)),
+        "solve --model llama-3.1-8b --gpu h100 --budget 20k", "solve programme.toml --stage pretraining --budget 2M"),
+        (_ALL_GPUS,), listed_keys=("budget", "deadline", "duration", "safe")),
+    "schedule": Command("a file's stages on a calendar, with totals and what to ask for", (
+        "schedule programme.toml", "schedule programme.toml --max-gpus 256 --queue-wait 4h --start 2027-03-01"),
+        files=1, listed_keys=("max_gpus", "queue_wait", "start")),
     "scaling": Command("scaling laws for the job's compute", (
         "scaling --params 8B --tokens 15T --inference-tokens 50T",)),
     "sweep": Command("one key varied", ("sweep 70b.toml --vary gpus=64,128,256",),
         (value("--vary", "KEY=A,B,C", "the key and its values", required=True, action="append"),)),
-    "compare": Command("scenarios side by side", ("compare h100.toml b200.toml",), files="+"),
+    "compare": Command("scenarios side by side", (
+        "compare h100.toml b200.toml", "compare programme.toml --stage sft --stage dpo"), files="+"),
     "report": Command("an allocation request, in Markdown or CSV", (
-        "report main.toml ablations.toml --unit node-hours",), (
+        "report main.toml ablations.toml --unit node-hours", "report main.toml ablations.toml --save request.toml"), (
         value("--unit", "UNIT", "gpu-hours, node-hours or site (default: the site's, if it has one)"),
-        value("--contingency", "SHARE", "added once, to the subtotal (default 15%%)")), files="*"),
+        value("--save", "FILE", "keep the request as one file of stages, which report and the app reopen")),
+        files="*", listed_keys=("repeat", "contingency")),
     "data": Command("a data set's lengths, what seq_len cuts, and what packing saves", (
         "data train.jsonl --seq-len 2048", "data train.parquet --save fine-tune.toml"), (
         value("data", "DATA", "a JSONL, JSON, CSV or Parquet file"),
@@ -66,7 +74,8 @@ COMMANDS = {
         switch("--all", "measure every example, however large the file"))),
     "cluster": Command("the partitions that Slurm offers", ("cluster",), files=None),
     "export": Command("a job script or a framework's settings", (
-        "export sbatch 70b.toml --partition gpu > job.sbatch", "export megatron 70b.toml"),
+        "export sbatch 70b.toml --partition gpu > job.sbatch", "export megatron 70b.toml",
+        "export sbatch programme.toml --stage sft", "export sbatch programme.toml | bash"),
         (value("kind", "KIND", ", ".join(EXPORT_KINDS), choices=EXPORT_KINDS),), has_formats=False),
     "track": Command("a run under way, from its log", TRACK_EXAMPLES, TRACK_OPTIONS),
     "completion": Command("a script that completes llmplan in a shell", ('completion bash >> ~/.bash_completion',),
@@ -86,7 +95,7 @@ def flag_of(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def _add_scenario_flags(parser: argparse.ArgumentParser, *, listed: bool) -> None:
+def _add_scenario_flags(parser: argparse.ArgumentParser, *, listed: Container[str]) -> None:
     for panel in PANELS:
         group = parser.add_argument_group(f"{panel} keys")
         for name in keys_in(panel):
@@ -95,7 +104,7 @@ def _add_scenario_flags(parser: argparse.ArgumentParser, *, listed: bool) -> Non
             options: dict[str, Any] = (
                 {"action": argparse.BooleanOptionalAction} if KEYS[name].kind is FLAG else {"metavar": "X"}
             )
-            group.add_argument(flag_of(name), dest=name, help=text if listed else argparse.SUPPRESS, **options)
+            group.add_argument(flag_of(name), dest=name, help=text if name in listed else argparse.SUPPRESS, **options)
 
 
 def fill(parser: argparse.ArgumentParser, command: Command, *, list_keys: bool = True) -> None:
@@ -103,6 +112,8 @@ def fill(parser: argparse.ArgumentParser, command: Command, *, list_keys: bool =
         parser.add_argument(name, **options)
     if command.files:
         parser.add_argument("files", metavar="FILE", nargs=command.files, help=_ABOUT_FILES)
+    if command.files and command.files != 1:
+        parser.add_argument("--stage", metavar="NAME", action="append", help=_ABOUT_STAGE)
     if command.has_formats:
         formats = parser.add_mutually_exclusive_group()
         for name, text in (
@@ -112,7 +123,7 @@ def fill(parser: argparse.ArgumentParser, command: Command, *, list_keys: bool =
         ):
             formats.add_argument(f"--{name}", dest="format", action="store_const", const=name, help=text)
     if command.files:
-        _add_scenario_flags(parser, listed=list_keys)
+        _add_scenario_flags(parser, listed=KEYS if list_keys else command.listed_keys)
 
 
 def _parser(name: str | None) -> Parser:
@@ -136,6 +147,12 @@ def _parser(name: str | None) -> Parser:
     return parser
 
 
+def only_stage(arguments: argparse.Namespace) -> str | None:
+    if len(arguments.stage) > 1:
+        raise InputError("give --stage once; only compare takes several")
+    return next(iter(arguments.stage), None)
+
+
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     """Only the chosen command's parser is built: all of them would slow every start."""
     name = argv[0] if argv and argv[0] in COMMANDS else None
@@ -152,5 +169,6 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     files = getattr(arguments, "files", None)
     arguments.files = [files] if isinstance(files, str) else files or []
     arguments.command, arguments.format = name, getattr(arguments, "format", None)
+    arguments.stage = getattr(arguments, "stage", None) or []
     arguments.flags = {key: given for key in KEYS if (given := getattr(arguments, key, None)) is not None}
     return arguments

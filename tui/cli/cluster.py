@@ -5,8 +5,11 @@ from argparse import Namespace
 from llmplan.catalogs import load_catalog
 from llmplan.catalogs.cluster.discovery import discover
 from llmplan.engine.exports.kinds import export
+from llmplan.engine.programme.bundle import export_stages
+from llmplan.tui.cli.arguments import only_stage
+from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, tell, write
-from llmplan.tui.cli.planning import only_job
+from llmplan.tui.cli.planning import only_file
 from llmplan.tui.views import records
 from llmplan.tui.views.listings import cluster_view
 
@@ -20,7 +23,12 @@ def run_cluster(arguments: Namespace) -> None:
 
 
 def run_export(arguments: Namespace) -> None:
-    result = export(only_job(arguments), arguments.kind)
+    inputs, file = Inputs(arguments.flags, only_stage(arguments)), only_file(arguments)
+    if inputs.is_whole(file):
+        result = export_stages(inputs.programme(file), inputs.jobs(file), arguments.kind)
+        tell("Note: This script writes each stage's file when bash runs it. --stage NAME prints one stage's.")
+    else:
+        result = export(inputs.job(file), arguments.kind)
     write(result.text)
     for note in result.notes:
         tell(f"Note: {note}")

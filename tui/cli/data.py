@@ -8,27 +8,30 @@ from llmplan.catalogs.datasets.measuring import UnknownShapeError
 from llmplan.catalogs.datasets.tokens import counter_for
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.questions.data_set import DataSet
+from llmplan.tui.cli.arguments import only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.measuring import measured
 from llmplan.tui.cli.output import show, tell
-from llmplan.tui.files.scenarios import read_scenario, save_scenario, with_model_moved
+from llmplan.tui.files.scenarios import read_scenario, save_programme, with_model_moved
 from llmplan.tui.views.blocks import Heading
 from llmplan.tui.views.data_set import data_record, data_view, data_warnings
 from llmplan.tui.views.fields import changes_text
 
 
-def _save(path: Path, data: DataSet, planned: Scenario, folder: Path, most_examples: int | None) -> None:
+def _save(path: Path, data: DataSet, planned: Scenario, inputs: Inputs, file: str | None) -> None:
     """A file that exists gets only what was measured. A new one gets the whole scenario."""
-    old = read_scenario(path) if os.path.lexists(path) else None
-    scenario = old.scenario if old else with_model_moved(planned, folder, path.parent)
-    keys = data.keys_for(scenario, most_examples)
-    save_scenario(path, scenario.changed(**keys), old)
+    old, imported = read_scenario(path) if os.path.lexists(path) else None, inputs.imported(file)
+    programme = old.programme if old else Programme(with_model_moved(planned, inputs.model_folder(file), path.parent))
+    index = inputs.index(str(path)) if programme.stages else None
+    keys = data.keys_for(programme.scenario(index), imported.max_examples if imported else None)
+    save_programme(path, programme.changed(index, keys), old)
     tell(f"Saved {changes_text(keys) or 'no new keys'} in {path}.")
 
 
 def run_data(arguments: Namespace) -> None:
-    inputs, save = Inputs(arguments.flags), arguments.save
+    inputs, save = Inputs(arguments.flags, only_stage(arguments)), arguments.save
     file = next(iter(arguments.files), save if save and os.path.lexists(save) else None)
     job, folder, imported = inputs.unmeasured_job(file), inputs.model_folder(file), inputs.imported(file)
     counter = counter_for(job.scenario.model, folder, Path(arguments.tokenizer) if arguments.tokenizer else None)
@@ -47,6 +50,6 @@ def run_data(arguments: Namespace) -> None:
         for warning in data_warnings(data):
             tell(f"Note: {warning}")
     if save:
-        _save(Path(save), data, job.scenario, folder, most_examples)
+        _save(Path(save), data, job.scenario, inputs, file)
     elif keys and not arguments.format:
         tell(f"Add --save SCENARIO to keep {changes_text(keys)}.")

@@ -1,6 +1,7 @@
 """From a command's files and flags to jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +13,11 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import rivals_of
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job, resolve
 from llmplan.tui.cli.output import tell
-from llmplan.tui.files.scenarios import ScenarioFile, read_scenario
+from llmplan.tui.files.programmes import Resolver, Source
+from llmplan.tui.files.scenarios import ScenarioFile, read_scenario, with_model_moved
 
 if TYPE_CHECKING:
     from llmplan.catalogs.trainers import Imported
@@ -26,13 +29,22 @@ _DATA_KEYS = ("tokens", "tokens_per_param", "tokens_per_example")
 class Inputs:
     """The catalog is loaded once, each file read once, and Slurm asked at most once."""
 
-    def __init__(self, flags: Mapping[str, object], *, data: str | None = None, explains_configs: bool = True) -> None:
+    def __init__(
+        self,
+        flags: Mapping[str, object],
+        stage: str | None = None,
+        *,
+        data: str | None = None,
+        explains_configs: bool = True,
+    ) -> None:
         """`data` is a file to measure, in place of any that a trainer's config names."""
-        self._flagged = Scenario(**flags)
-        self.flags = self._flagged.given()
+        self.stage = stage
+        self.flagged = Scenario(**flags)
+        self.flags = self.flagged.given()
         self.catalog = load_catalog()
         self._data, self._explains_configs = data, explains_configs
         self._files: dict[str, ScenarioFile] = {}
+        self._programmes: dict[str, Programme] = {}
         self._measured: dict[str | None, dict[str, object]] = {}
 
     @cached_property
@@ -49,23 +61,81 @@ class Inputs:
     def imported(self, file: str | None) -> "Imported | None":
         return None if file is None else self._read(file).imported
 
-    def model_folder(self, file: str | None) -> Path:
-        """A model's path is relative to the file that names it; one in a flag, to the working folder."""
-        return Path() if file is None or "model" in self.flags else self._read(file).folder
+    def has_stages(self, file: str | None) -> bool:
+        return file is not None and bool(self._read(file).stages)
 
-    def unmeasured_job(self, file: str | None, /, **changes: object) -> Job:
-        scenario = self._read(file).scenario if file is not None else Scenario()
-        folder = Path() if "model" in changes else self.model_folder(file)
+    def is_whole(self, file: str | None) -> bool:
+        """Whether the file has stages, and none was chosen."""
+        return self.stage is None and self.has_stages(file)
+
+    @contextmanager
+    def naming(self, file: str | None) -> Iterator[None]:
+        """Errors inside it name the file, unless a flag is at fault."""
         try:
-            scenario = scenario.overridden_by(self._flagged).changed(**changes)
-            catalog = self._catalog_with_cluster if scenario.partition else self.catalog
-            return resolve(scenario, with_model_of(scenario, catalog, folder))
+            yield
         except InputError as error:
             raise (error if file is None or error.key in self.flags else in_file(file, error)) from None
 
+    def index(self, file: str | None) -> int | None:
+        """Of the stage that was chosen. None for a file that has no stages."""
+        written = self._read(file).programme if file is not None else Programme(Scenario())
+        with self.naming(file):
+            if self.stage is not None:
+                return written.index(self.stage)
+            if len(written.stages) > 1:
+                raise InputError(f"this takes one stage, so add --stage NAME; the stages are {written.some_names}")
+        return 0 if written.stages else None
+
+    def programme(self, file: str | None) -> Programme:
+        """With the flags, and checked. A file that has no stages is a programme of none."""
+        if file is None or not self.has_stages(file):
+            return Programme(self.job(file).scenario)
+        if file not in self._programmes:
+            flagged = with_model_moved(self.flagged, Path(), self._read(file).folder)
+            index = None if self.stage is None else self.index(file)
+            with self.naming(file):
+                programme = self._read(file).programme.overridden_by(flagged, index)
+                programme.check()
+            self._programmes[file] = programme
+        return self._programmes[file]
+
+    def _resolver(self, file: str | None) -> Resolver:
+        programme = self.programme(file)
+        needs_cluster = any(scenario.partition for scenario in (programme.shared, *programme.stages))
+        return Resolver(self._catalog_with_cluster if needs_cluster else self.catalog, self.model_folder(file))
+
+    def source(self, file: str | None) -> Source:
+        self.jobs(file)  # so that what is wrong with one is said with the file's name
+        return Source(self.programme(file), self._resolver(file))
+
+    def jobs(self, file: str | None) -> list[Job]:
+        """Of every stage, whichever was chosen."""
+        if not self.has_stages(file):
+            return [self.job(file)]
+        programme, resolver = self.programme(file), self._resolver(file)
+        with self.naming(file):
+            return resolver.jobs(programme)
+
+    def model_folder(self, file: str | None) -> Path:
+        """A model's path is relative to the file that names it; one in a flag, to the working folder."""
+        is_flagged = "model" in self.flags and not self.has_stages(file)  # for stages, the flag's path is moved
+        return Path() if file is None or is_flagged else self._read(file).folder
+
+    def unmeasured_job(self, file: str | None, /, **changes: object) -> Job:
+        if (index := self.index(file)) is None:
+            written = self._read(file).scenario if file is not None else Scenario()
+            programme = Programme(written.overridden_by(self.flagged))
+        else:
+            programme = self.programme(file)
+        folder = Path() if "model" in changes else self.model_folder(file)
+        with self.naming(file), programme.naming(index):
+            scenario = programme.scenario(index).changed(**changes)
+            catalog = self._catalog_with_cluster if scenario.partition else self.catalog
+            return resolve(scenario, with_model_of(scenario, catalog, folder))
+
     def _measure(self, file: str | None, job: Job) -> dict[str, object]:
         imported = self.imported(file)
-        named = imported.data_files if imported and not self._flagged.has(*_DATA_KEYS) else ()
+        named = imported.data_files if imported and not self.flagged.has(*_DATA_KEYS) else ()
         if not (paths := (Path(self._data),) if self._data else named):
             return {}
         from llmplan.tui.cli.measuring import measured_keys
@@ -77,7 +147,7 @@ class Inputs:
                 raise
             tell(f"Note: The data was not measured. {error}")
             return {}
-        return {key: value for key, value in keys.items() if not self._flagged.has(key, *rivals_of(key))}
+        return {key: value for key, value in keys.items() if not self.flagged.has(key, *rivals_of(key))}
 
     def job(self, file: str | None, /, **changes: object) -> Job:
         """Flags override what was measured, which overrides the file."""
@@ -94,6 +164,14 @@ class Inputs:
                 tell(f"Note: {note}")
         return job
 
+    def named_jobs(self, file: str | None) -> list[tuple[str, Job]]:
+        """Each stage of the file, or the one that was chosen, or the file's one scenario."""
+        if self.is_whole(file):
+            if self._data:
+                raise InputError("--data is for one stage; add --stage NAME")
+            return list(zip(self.programme(file).names, self.jobs(file), strict=True))
+        job, index = self.job(file), self.index(file)
+        return [(self.title(file) if index is None else self.programme(file).names[index], job)]
 
-def title_of(job: Job, file: str | None) -> str:
-    return job.scenario.name or (Path(file).stem if file else job.model.name)
+    def title(self, file: str | None) -> str:
+        return self.programme(file).shared.name or (Path(file).stem if file else self.job(file).model.name)

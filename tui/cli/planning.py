@@ -1,7 +1,7 @@
 """The commands that answer a question about scenarios."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from llmplan.engine.errors import InputError
@@ -9,27 +9,26 @@ from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.sweep import read_sweep
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.money import allocation
 from llmplan.engine.money.cost import rank_gpus
-from llmplan.engine.money.solve import solve
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
-from llmplan.engine.progress import watching
+from llmplan.engine.programme.schedule import Searches
 from llmplan.engine.rules import chinchilla_table, per_gpu_table
 from llmplan.engine.search.counts import fewest_on
-from llmplan.tui.cli.inputs import Inputs, title_of
-from llmplan.tui.cli.output import show, status_line, tell
-from llmplan.tui.views import records, speed, tables
-from llmplan.tui.views.blocks import Block, notes
-from llmplan.tui.views.money.compare import compare_view, sweep_view
+from llmplan.tui.cli.arguments import only_stage
+from llmplan.tui.cli.inputs import Inputs
+from llmplan.tui.cli.output import show, tell
+from llmplan.tui.views import headline, records, speed, tables
+from llmplan.tui.views.blocks import Block, Heading, Text, aside, bullets, notes
+from llmplan.tui.views.money.compare import sweep_view
 from llmplan.tui.views.money.cost import cost_view, offers_view
-from llmplan.tui.views.money.report import report_records, report_view
 from llmplan.tui.views.money.scaling import scaling_laws_view, scaling_record
-from llmplan.tui.views.money.solve import solve_view
 from llmplan.tui.views.peak import peak_record, peak_view
-from llmplan.tui.views.plan import plan_view
+from llmplan.tui.views.plan import plan_view, recipe_text
 
 if TYPE_CHECKING:
     from llmplan.catalogs.trainers import Imported
+
+_MORE_ON_STAGES = "Add --stage NAME for a stage in full. llmplan schedule gives the calendar and the totals."
 
 
 def only_file(arguments: Namespace) -> str | None:
@@ -37,7 +36,17 @@ def only_file(arguments: Namespace) -> str | None:
 
 
 def only_job(arguments: Namespace) -> Job:
-    return Inputs(arguments.flags).job(only_file(arguments))
+    return Inputs(arguments.flags, only_stage(arguments)).job(only_file(arguments))
+
+
+def _stage_view(name: str, planned: Plan) -> list[Block]:
+    runs = planned.job.scenario.repeat
+    return [
+        Heading(f"{name}: each of {runs:,} runs" if runs > 1 else name),
+        aside(f"{planned.job.model.name}; {recipe_text(planned.job)}"),
+        *(Text(line) for line in headline.prediction_lines(planned) if line),
+        *bullets(planned.warnings),
+    ]
 
 
 def _config_changes(imported: "Imported", planned: Plan) -> tuple[str, ...]:
@@ -52,34 +61,47 @@ def _config_view(imported: "Imported", planned: Plan) -> list[Block]:
     return reading_view(imported, planned.job) + changes_view(imported, _config_changes(imported, planned))
 
 
-def run_plan(arguments: Namespace) -> int:
+def _outcomes(inputs: Inputs, files: Sequence[str | None]) -> Iterator[tuple[str | None, str, Plan | InputError]]:
     """With several files, a bad one is reported in its place and the rest are still planned."""
-    is_table = arguments.format in ("json", "csv")
-    inputs = Inputs(arguments.flags, data=getattr(arguments, "data", None), explains_configs=is_table)
+    for file in files:
+        try:
+            searches = Searches()
+            for name, job in inputs.named_jobs(file):
+                yield file, name, searches.plan(job)
+        except InputError as error:
+            if len(files) == 1:
+                raise
+            tell(f"llmplan: {error}")
+            yield file, "", error
+
+
+def run_plan(arguments: Namespace) -> int:
+    is_table, data = arguments.format in ("json", "csv"), getattr(arguments, "data", None)
+    inputs = Inputs(arguments.flags, only_stage(arguments), data=data, explains_configs=is_table)
     files, failures = arguments.files or [None], []
 
-    def outcomes() -> Iterator[tuple[str | None, Plan | InputError]]:
-        for file in files:
-            try:
-                yield file, plan_job(inputs.job(file))
-            except InputError as error:
-                if len(files) == 1:
-                    raise
-                failures.append(file)
-                tell(f"llmplan: {error}")
-                yield file, error
-
     def plan_records() -> Iterator[records.Record]:
-        for file, outcome in outcomes():
-            record = {**({} if file is None else {"file": file}), **records.outcome_record(outcome)}
+        for file, name, outcome in _outcomes(inputs, files):
+            record: records.Record = {} if file is None else {"file": file}
+            if isinstance(outcome, InputError):
+                failures.append(file)
+            elif inputs.has_stages(file):
+                record["stage"] = name
+            record |= records.outcome_record(outcome)
             if isinstance(outcome, Plan) and (imported := inputs.imported(file)):
                 record["config_changes"] = _config_changes(imported, outcome)
             yield record
 
     def plan_blocks() -> Iterator[Block]:
-        for file, outcome in outcomes():
-            if isinstance(outcome, Plan):
-                yield from plan_view(outcome, title_of(outcome.job, file))
+        for file, name, outcome in _outcomes(inputs, files):
+            if isinstance(outcome, InputError):
+                failures.append(file)
+            elif inputs.is_whole(file):
+                yield from _stage_view(name, outcome)
+                if name == inputs.programme(file).names[-1]:
+                    yield from (Heading("More"), aside(_MORE_ON_STAGES))
+            else:
+                yield from plan_view(outcome, name)
                 if imported := inputs.imported(file):
                     yield from _config_view(imported, outcome)
 
@@ -151,16 +173,10 @@ def run_cost(arguments: Namespace) -> None:
     )
 
 
-def run_solve(arguments: Namespace) -> None:
-    with status_line() as update, watching(lambda news: update(news and f"Solving for the {news}")):
-        solution = solve(only_job(arguments), everything=arguments.all)
-    show(arguments.format, lambda: [records.solve_record(solution)], lambda: solve_view(solution))
-
-
 def run_sweep(arguments: Namespace) -> None:
     if len(arguments.vary) > 1:
         raise InputError("a sweep varies one key; give --vary once")
-    inputs, sweep = Inputs(arguments.flags), read_sweep(arguments.vary[0])
+    inputs, sweep = Inputs(arguments.flags, only_stage(arguments)), read_sweep(arguments.vary[0])
     outcomes: list[Plan | InputError] = []
     for value in sweep.values:
         try:
@@ -176,30 +192,3 @@ def run_sweep(arguments: Namespace) -> None:
             yield {"key": sweep.key, "value": shown, **records.outcome_record(outcome)}
 
     show(arguments.format, sweep_records, lambda: sweep_view(sweep, outcomes))
-
-
-def _named_plans(arguments: Namespace) -> list[tuple[str, Plan]]:
-    inputs = Inputs(arguments.flags)
-    jobs = [(file, inputs.job(file)) for file in arguments.files or [None]]
-    return [(title_of(job, file), plan_job(job)) for file, job in jobs]
-
-
-def run_compare(arguments: Namespace) -> None:
-    if len(arguments.files) < 2:
-        raise InputError("compare needs two or more scenario files")
-    named = _named_plans(arguments)
-    pairs = list(zip(arguments.files, named, strict=True))
-    show(
-        arguments.format,
-        lambda: ({"file": file, "name": name} | records.plan_record(planned) for file, (name, planned) in pairs),
-        lambda: compare_view(named),
-    )
-
-
-def run_report(arguments: Namespace) -> None:
-    unit = arguments.unit and kinds.choice(*allocation.UNITS).parse(arguments.unit, "--unit")
-    contingency = allocation.USUAL_CONTINGENCY
-    if arguments.contingency is not None:
-        contingency = kinds.share(0, 10).parse(arguments.contingency, "--contingency")
-    request = allocation.request_for(_named_plans(arguments), unit=unit, contingency=contingency)
-    show(arguments.format or "markdown", lambda: report_records(request), lambda: report_view(request))

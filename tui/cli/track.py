@@ -14,14 +14,19 @@ from typing import cast
 
 from llmplan.catalogs.logs.files import LogFiles, OnProgress
 from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.planning import plan_job
 from llmplan.engine.questions.tracking.progress import Progress, correction, progress_of
+from llmplan.tui.cli.arguments import only_stage
+from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, status_line, tell
-from llmplan.tui.cli.planning import only_file, only_job
+from llmplan.tui.cli.planning import only_file
 from llmplan.tui.files import logs
 from llmplan.tui.files.logs import Measured, poll_interval_s
 from llmplan.tui.files.remembered import remember
-from llmplan.tui.files.scenarios import read_scenario, save_scenario
+from llmplan.tui.files.scenarios import read_scenario, save_programme
 from llmplan.tui.render.spans import progress_bar
 from llmplan.tui.views.blocks import say
 from llmplan.tui.views.fields import changes_text
@@ -31,6 +36,7 @@ _MOST_WAIT_S = 300
 _FINAL_ENDINGS = ("oom", "host_oom", "time_limit", "cancelled")
 # A speed_factor carries over to other counts and layouts, but not to another of these.
 _MEASURED_ON = ("gpu", "tflops", "model", "params", "framework", "precision", "method")
+_STEPS_TOLERANCE = 0.02  # a data set's last batch, or a rounded count of tokens, moves the total a little
 _SCENARIO_SUFFIXES = (".toml", ".yaml", ".yml")
 
 
@@ -46,7 +52,7 @@ def _log_names(arguments: Namespace) -> list[str]:
 
 def _reads_as_scenario(name: str) -> bool:
     with suppress(InputError):
-        return Path(name).is_file() and bool(read_scenario(Path(name)).scenario.given())
+        return Path(name).is_file() and read_scenario(Path(name)).programme != Programme(Scenario())
     return False
 
 
@@ -142,10 +148,35 @@ def _follow(form: str | None, job: Job, files: LogFiles) -> tuple[Measured, Prog
     return measured, progress
 
 
-def _save(progress: Progress, file: str) -> None:
+def _save(progress: Progress, file: str, index: int | None) -> None:
     old, changes = read_scenario(Path(file)), correction(progress)
-    save_scenario(old.path, old.scenario.changed(**changes), old)
-    tell(f"Saved {changes_text(changes)} in {file}.")
+    save_programme(old.path, old.programme.changed(index, changes), old)
+    place = file if index is None else f"stage {old.programme.names[index]} of {file}"
+    tell(f"Saved {changes_text(changes)} in {place}.")
+
+
+def _stage_of_log(inputs: Inputs, file: str | None, names: list[str]) -> str | None:
+    """The stage that has the log's number of steps, if exactly one has."""
+    if not names or "-" in names:
+        return None
+    named = inputs.named_jobs(file)
+    history = _from_files(named[0][1], LogFiles([Path(name) for name in names])).measurement.history
+    steps = history.stated.get("total_steps") if history else None
+    matches = [name for name, job in named if steps and math.isclose(job.data.steps, steps, rel_tol=_STEPS_TOLERANCE)]
+    if len(matches) != 1:
+        return None
+    tell(f"Note: Taken for {matches[0]}, the only stage of about {steps:,.0f} steps. --stage names another.")
+    return matches[0]
+
+
+def _tell_of_whole(inputs: Inputs, file: str | None, index: int, progress: Progress) -> None:
+    from llmplan.tui.cli.stages import scheduled
+    from llmplan.tui.views.schedule import difference_text, time_text
+
+    with suppress(InputError):  # the run has no speed to trust, or another stage can't be planned
+        changes, before = correction(progress), scheduled(inputs, file)
+        total = before.with_plan(index, plan_job(before.stages[index].plan.job.changed(**changes))).total
+        tell(f"At this speed, the whole takes {time_text(total)}: {difference_text(total, before.total)}.")
 
 
 def _check(arguments: Namespace, names: list[str]) -> None:
@@ -165,17 +196,22 @@ def _check(arguments: Namespace, names: list[str]) -> None:
 def run_track(arguments: Namespace) -> None:
     names = _log_names(arguments)
     _check(arguments, names)
-    file, job = only_file(arguments), only_job(arguments)
+    file, inputs = only_file(arguments), Inputs(arguments.flags, only_stage(arguments))
+    if inputs.is_whole(file):
+        inputs = Inputs(arguments.flags, _stage_of_log(inputs, file, names))
+    job, index = inputs.job(file), inputs.index(file)
     if arguments.follow:
         measured, progress = _follow(arguments.format, job, LogFiles([Path(name) for name in names]))
     else:
         measured = _measured(job, arguments, names)
         progress = _report(arguments.format, job, measured)
+    if index is not None and not arguments.format:
+        _tell_of_whole(inputs, file, index, progress)
     if arguments.remember:
         path = remember(progress, measured, read_scenario(Path(file)).folder if file else Path())
         tell(f"Remembered in {path}. It now corrects plans for like hardware and software.")
     if arguments.save and file:
-        _save(progress, file)
+        _save(progress, file, index)
     elif file and not arguments.format and not arguments.remember:
         with suppress(InputError):
             tell(f"Add --save to keep {changes_text(correction(progress))} in {file}, or --remember for all plans.")

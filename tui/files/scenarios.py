@@ -1,15 +1,16 @@
-"""Scenario files: flat TOML that holds only what the user set."""
+"""Scenario files: TOML that holds only what the user set, flat but for any [[stage]] tables at its end."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from llmplan.catalogs.text import FORMAT, decode, in_file, parse_toml, read_bytes, without_format
+from llmplan.catalogs.text import decode, in_file, parse_toml, read_bytes, without_format
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.names import key_name
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.inputs.stages import Programme, read_stages
 from llmplan.tui.files.atomic import write_atomically
 
 if TYPE_CHECKING:
@@ -24,9 +25,14 @@ class ScenarioFile(NamedTuple):
 
     path: Path
     content: bytes | None  # None: it didn't exist
-    scenario: Scenario
+    scenario: Scenario  # with stages, the keys that they share
     is_template: bool = False  # never written: saving makes a new file
     imported: "Imported | None" = None  # if it is a trainer's config
+    stages: tuple[Scenario, ...] = ()
+
+    @property
+    def programme(self) -> Programme:
+        return Programme(self.scenario, self.stages)
 
     @property
     def folder(self) -> Path:
@@ -40,12 +46,27 @@ class ScenarioFile(NamedTuple):
             return True
 
 
-def parse_scenario(text: str) -> Scenario:
+def _stage_tables(values: dict[str, Any]) -> list[dict[str, Any]]:
+    """Takes them out of `values`."""
+    spellings = [key for key in values if key_name(key) == "stage"]
+    if len(spellings) > 1:
+        raise InputError(f"spell [[stage]] one way, not both {quoted(spellings[0])} and {quoted(spellings[1])}")
+    tables = values.pop(spellings[0]) if spellings else []
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise InputError("each stage starts with the line [[stage]], in double brackets, and has its name under it")
+    return tables
+
+
+def parse_programme(text: str) -> Programme:
     values = without_format(parse_toml(text))
-    for key, value in values.items():
-        if isinstance(value, dict):
-            raise InputError(f"a scenario is flat, but {quoted(key)} is a section; put its keys at the top")
-    return Scenario(**values)
+    tables = _stage_tables(values)
+    for table in (values, *tables):
+        for key, value in table.items():
+            if key_name(key) == "stages":
+                raise InputError("each stage starts with the line [[stage]], not [[stages]]")
+            if isinstance(value, dict):
+                raise InputError(f"a scenario is flat, but {quoted(key)} is a section; put its keys at the top")
+    return Programme(Scenario(**values), read_stages(tables))
 
 
 def _is_config(path: Path) -> bool:
@@ -69,7 +90,8 @@ def read_scenario(path: Path, catalog: Catalog | None = None) -> ScenarioFile:
     content = None
     try:
         content = read_bytes(path)
-        return ScenarioFile(path, content, parse_scenario(decode(content)))
+        programme = parse_programme(decode(content))
+        return ScenarioFile(path, content, programme.shared, stages=programme.stages)
     except InputError as error:
         if content is not None and _is_config(path):
             return _read_config(path, catalog)
@@ -79,54 +101,37 @@ def read_scenario(path: Path, catalog: Catalog | None = None) -> ScenarioFile:
 def _refuse_a_config(path: Path) -> None:
     if _is_config(path):
         try:
-            parse_scenario(decode(read_bytes(path)))
+            parse_programme(decode(read_bytes(path)))
         except InputError:
             raise InputError(
                 f"{path} is a trainer's config, which llmplan never writes to; save a scenario under another name"
             ) from None
 
 
-def _toml_values(scenario: Scenario) -> dict[str, Any]:
-    return {key: KEYS[key].kind.write(value) for key, value in scenario.given().items()}
+def scenario_text(scenario: Scenario, old: ScenarioFile | None = None, stages: Sequence[Scenario] = ()) -> str:
+    from llmplan.tui.files.writing import edited_text, fresh_text  # only saving needs them
 
-
-def _edited(old: ScenarioFile, scenario: Scenario) -> str:
-    """Changes only the lines whose values changed, so comments, order and spelling survive."""
-    import tomlkit  # slow to import, and needed only here
-
-    text = decode(old.content or b"")
-    document = tomlkit.parse(text if text.endswith("\n") else text + "\n")
-    spelling = {key_name(key): key for key in document}
-    before, values = old.scenario.given(), _toml_values(scenario)
-    for key in before.keys() - values.keys():
-        comment = cast(Any, document.item(spelling[key])).trivia.comment
-        del document[spelling[key]]
-        if comment:
-            document.add(tomlkit.comment(f"{key} (unset): {comment.lstrip('# ')}"))
-    for key, value in values.items():
-        if key not in before or before[key] != getattr(scenario, key):
-            document[spelling.get(key, key)] = value
-    return ("" if "format" in spelling else f"format = {FORMAT}\n") + tomlkit.dumps(document)
-
-
-def scenario_text(scenario: Scenario, old: ScenarioFile | None = None) -> str:
-    import tomli_w
-
+    programme = Programme(scenario, tuple(stages))
     if old and old.content:
-        text = _edited(old, scenario)
+        text = edited_text(decode(old.content), old.programme, programme)
         try:
-            if parse_scenario(text).given() == scenario.given():
+            if parse_programme(text) == programme:
                 return text.replace("\n", "\r\n") if b"\r\n" in old.content else text
         except InputError:  # tomlkit may write newer TOML than Python reads; the values matter more than comments
             pass
-    return tomli_w.dumps({"format": FORMAT, **_toml_values(scenario)})
+    return fresh_text(programme)
+
+
+def save_programme(path: Path, programme: Programme, old: ScenarioFile | None = None) -> ScenarioFile:
+    _refuse_a_config(path)
+    content = scenario_text(programme.shared, old, programme.stages).encode()
+    write_atomically(path, content)
+    return ScenarioFile(path, content, programme.shared, stages=programme.stages)
 
 
 def save_scenario(path: Path, scenario: Scenario, old: ScenarioFile | None = None) -> ScenarioFile:
-    _refuse_a_config(path)
-    content = scenario_text(scenario, old).encode()
-    write_atomically(path, content)
-    return ScenarioFile(path, content, scenario)
+    """Any stages of the old file stay."""
+    return save_programme(path, Programme(scenario, old.stages if old else ()), old)
 
 
 def moved_model_path(model: str, from_folder: Path, to_folder: Path) -> str:
@@ -141,4 +146,5 @@ def moved_model_path(model: str, from_folder: Path, to_folder: Path) -> str:
 
 
 def with_model_moved(scenario: Scenario, from_folder: Path, to_folder: Path) -> Scenario:
-    return scenario.changed(model=scenario.model and moved_model_path(scenario.model, from_folder, to_folder))
+    named = {key: name for key in ("model", "teacher") if (name := getattr(scenario, key))}
+    return scenario.changed(**{key: moved_model_path(name, from_folder, to_folder) for key, name in named.items()})

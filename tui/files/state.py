@@ -6,7 +6,7 @@ None of it is essential, so a read-only or full home only switches it off.
 import fcntl
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -51,6 +51,8 @@ class Draft(NamedTuple):
     file_digest: str  # of that file when it was opened
     modified: float
     opened: dict[str, str]  # that file's values then; empty in the drafts of release 1.0
+    stages: tuple[dict[str, str], ...] = ()  # with these, `texts` and `opened` are the shared keys
+    opened_stages: tuple[dict[str, str], ...] = ()
 
 
 def _is_in_use(draft: Path) -> bool:
@@ -74,7 +76,9 @@ def _read_draft(location: Path) -> Draft | None:
         document = parse_toml(decode(read_bytes(location)))
         texts, opened = _texts(document["fields"]), _texts(document.get("opened", {}))
         file = Path(document["file"]) if "file" in document else None
-        return Draft(location, texts, file, str(document.get("file_digest", "")), location.stat().st_mtime, opened)
+        digest, modified = str(document.get("file_digest", "")), location.stat().st_mtime
+        stages, opened_stages = (tuple(map(_texts, document.get(key, ()))) for key in ("stages", "opened_stages"))
+        return Draft(location, texts, file, digest, modified, opened, stages, opened_stages)
     return None
 
 
@@ -107,9 +111,19 @@ class DraftKeeper:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def keep(
-        self, texts: Mapping[str, str], file: Path | None, file_digest: str, opened: Mapping[str, str] | None = None
+        self,
+        texts: Mapping[str, str],
+        file: Path | None,
+        file_digest: str,
+        opened: Mapping[str, str] | None = None,
+        *,
+        stages: Sequence[Mapping[str, str]] = (),
+        opened_stages: Sequence[Mapping[str, str]] = (),
     ) -> bool:
-        about = {"file": str(file.absolute()), "file_digest": file_digest, "opened": dict(opened or {})} if file else {}
+        about: dict[str, object] = {"stages": stages} if stages else {}
+        if file:
+            about |= {"file": str(file.absolute()), "file_digest": file_digest, "opened": dict(opened or {})}
+            about |= {"opened_stages": opened_stages} if opened_stages else {}
         try:
             if self._lock is None:
                 self._take_lock()

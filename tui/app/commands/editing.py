@@ -6,7 +6,7 @@ from functools import partial
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.models import as_models
-from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.keys import KEYS, rivals_of
 from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.inputs.names import looks_like_size
 from llmplan.engine.inputs.scenario import parse_value
@@ -22,7 +22,15 @@ class Editing(Group):
         return key is not None and (key in ("model", "gpu", "partition") or bool(KEYS[key].kind.choices))
 
     def apply(self, changes: Mapping[str, object]) -> None:
-        self.document.apply(changes)
+        """What a page of results offers is for the stage that it is about."""
+        document = self.document
+        if self.app.is_in_results and document.edits_shared:
+            document.show(document.stage)
+        shared = document.sheets.shared if document.edited is not None else {}
+        replaced = {rival for key, value in changes.items() if value is not None for rival in rivals_of(key)}
+        if stuck := [key for key, value in changes.items() if value is None and key in shared.keys() - replaced]:
+            raise InputError("is a shared key, which one stage can't unset; Shift+↑ leads to the shared keys", stuck[0])
+        document.apply(changes)
         self.app.form.load(self.document)
 
     def handle_key(self, key: str, typed: str) -> None:
@@ -49,7 +57,8 @@ class Editing(Group):
     def _confirm(self, field: str) -> None:
         """A size typed as the model moves to the keys that hold it, where it can be changed."""
         resolved = self.document.job.scenario
-        if field == "model" and resolved.params and "model" in self.document.texts:
+        is_in_use = not (self.document.edits_shared and self.document.stage in self.document.overriders("model"))
+        if field == "model" and resolved.params and "model" in self.document.texts and is_in_use:
             self.document.apply({"params": resolved.params, "active_params": resolved.active_params})
         self.app.form.load(self.document)
 
@@ -64,7 +73,8 @@ class Editing(Group):
 
     def _step(self, field: str, *, up: bool) -> None:
         if names := self._names(field):
-            current = value_in_use(self.document.job, field) or self._in_use(field)
+            shared = self.document.texts.get(field) if self.document.edits_shared else None
+            current = shared or value_in_use(self.document.job, field) or self._in_use(field)
             at = names.index(current) + (-1 if up else 1) if current in names else 0
             self.apply({field: names[at % len(names)]})
             return

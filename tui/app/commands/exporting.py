@@ -8,55 +8,68 @@ from functools import partial
 from pathlib import Path
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.jobs.job import Job
-from llmplan.engine.planning import plan_job
+from llmplan.engine.inputs.scenario import Scenario
 from llmplan.tui.app.background import in_background
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker, Prompt, Viewer
+from llmplan.tui.files import state
 from llmplan.tui.files.atomic import user_path, write_atomically
 from llmplan.tui.files.paths import nearby
-from llmplan.tui.files.scenarios import read_scenario
+from llmplan.tui.files.programmes import Source, joined, request_items
+from llmplan.tui.files.scenarios import read_scenario, save_programme
 from llmplan.tui.render.documents import as_csv, as_markdown
 from llmplan.tui.views.blocks import Block, Heading, aside, notes, say
 
 
 class Exporting(Group):
     _item_files: tuple[Path, ...] = ()
+    _unit: str | None = None  # of the last request that was written
 
-    def _save(self, text: str, filename: str) -> None:
-        def write(path: Path) -> None:
-            write_atomically(path, text.encode())
-            self.app.tell(f"Saved {path}.")
+    def _save_as(self, write: Callable[[Path], object], filename: str, afterword: str = "") -> None:
+        def save(path: Path) -> None:
+            write(path)
+            self.app.tell(f"Saved {path}. {afterword}".strip())
 
         def accept(name: str) -> None:
             if os.path.exists(path := user_path(name)):  # noqa: PTH110 (never raises)
-                again = partial(self._save, text, filename)
-                self.app.files.confirm_overwrite(f"{path} already exists.", partial(write, path), again)
+                again = partial(self._save_as, write, filename, afterword)
+                self.app.files.confirm_overwrite(f"{path} already exists.", partial(save, path), again)
             else:
-                write(path)
+                save(path)
 
         self.app.dialog = Prompt("Save as", "A file name.", accept, filename, is_path=True)
 
     def _preview(self, blocks: list[Block], text: str, filename: str) -> None:
         actions: dict[str, tuple[str, Callable[[], object]]] = {
-            "s": ("save", partial(self._save, text, filename)),
+            "s": ("save", partial(self._save_as, lambda path: write_atomically(path, text.encode()), filename)),
             "c": ("copy", partial(self.copy, text)),
         }
         self.app.dialog = Viewer(filename, blocks, actions)
 
-    def _export(self, kind: str) -> None:
+    def _export(self, kind: str, *, is_whole: bool = False) -> None:
         from llmplan.engine.exports.kinds import export
+        from llmplan.engine.programme.bundle import export_stages
 
         def preview(exported: tuple[str, str, Sequence[str]]) -> None:
             text, filename, remarks = exported
             self._preview([*notes(remarks), Heading(filename), *map(say, text.splitlines())], text, filename)
 
-        in_background(self.app, f"Export: {kind}", partial(export, self.job, kind), preview)
+        job, source = self.job, self.source
+
+        def work() -> tuple[str, str, Sequence[str]]:
+            return export_stages(source.programme, source.jobs(), kind) if is_whole else export(job, kind)
+
+        in_background(self.app, f"Export: {kind}", work, preview)
 
     def do_export(self) -> None:
         from llmplan.engine.exports.kinds import EXPORTS
 
         options = [Option(name, kind.about, partial(self._export, name)) for name, kind in EXPORTS.items()]
+        if self.document.stage is not None:
+            options += [
+                Option(f"{name}, all stages", "a script that writes each", partial(self._export, name, is_whole=True))
+                for name in EXPORTS
+            ]
         options.append(Option("report", "an allocation request", self.do_allocation_request))
         if imported := self.document.imported:
             about = f"the lines to change in {imported.path.name}, and what was assumed"
@@ -70,27 +83,38 @@ class Exporting(Group):
             by_real_path.pop(os.path.realpath(self.document.file.path), None)
         return list(by_real_path.values())
 
-    def _items(self) -> list[tuple[str, Job]]:
-        file, job = self.document.file, self.job
-        own = job.scenario.name or (file.path.stem if file else "This scenario")
-        return [(own, job), *map(self.app.files.named_job, self._other_files())]
+    def _items(self) -> list[tuple[str, Source]]:
+        file, source = self.document.file, self.source
+        own = source.programme.shared.name or (file.path.stem if file else "This scenario")
+        return [(own, source), *map(self.app.files.named_source, self._other_files())]
 
     def _request(self, unit: str, *, is_csv: bool) -> None:
-        from llmplan.engine.money.allocation import USUAL_CONTINGENCY, request_for
+        from llmplan.engine.money.allocation import request_for
         from llmplan.tui.views.money.report import report_records, report_view
 
-        items = self._items()
+        sources = self._items()
+        self._unit = unit
         files = [self.document.file.path if self.document.file else "THIS.toml", *self._other_files()]
         again = aside("To write it again: " + shlex.join(["llmplan", "report", *map(str, files), "--unit", unit]))
 
         def write() -> tuple[list[Block], str, str]:
-            plans = [(name, plan_job(job)) for name, job in items]
-            request = request_for(plans, unit=unit, contingency=USUAL_CONTINGENCY)
-            blocks = report_view(request)
-            text = as_csv(report_records(request)) if is_csv else as_markdown(blocks)
+            items, calendars = request_items(sources)
+            request = request_for(items, unit=unit)
+            blocks = report_view(request, calendars)
+            text = as_csv(report_records(request, calendars)) if is_csv else as_markdown(blocks)
             return [*blocks[:2], again, *blocks[2:]], text, "request.csv" if is_csv else "request.md"
 
         in_background(self.app, "Allocation request", write, lambda written: self._preview(*written))
+
+    def _keep_request(self) -> None:
+        sources, unit = self._items(), self._unit
+
+        def write(path: Path) -> None:
+            programme = joined(sources, path.parent)
+            save_programme(path, programme.overridden_by(Scenario(report_unit=unit)))
+            state.remember(path)
+
+        self._save_as(write, "request.toml", "^O opens it, with a stage for each item.")
 
     def _add(self, path: Path) -> None:
         read_scenario(path)  # what else may be wrong with it is said when the request is written
@@ -110,6 +134,8 @@ class Exporting(Group):
     def do_allocation_request(self) -> None:
         site_unit = self.document.catalog.site.billing_unit
         units = {**({"site": site_unit} if site_unit else {}), "node-hours": "node-hours", "gpu-hours": "GPU-hours"}
+        if (saved := self.document.job.scenario.report_unit) in units:
+            units = {saved: units[saved]} | units
         options = [
             Option(
                 f"Write it in {name}",
@@ -123,6 +149,7 @@ class Exporting(Group):
         options += [
             Option("Add an item", "a saved scenario; its repeat says how many runs", pick),
             Option("Add every scenario in this folder", "", self._add_folder),
+            Option("Save the items as one file", "of stages, to reopen and edit", self._keep_request),
             *[Option("Remove the added items", "", self._remove_files)] * bool(self._item_files),
         ]
         names = ", ".join(["this scenario", *(path.stem for path in self._other_files())])

@@ -12,17 +12,18 @@ from llmplan.catalogs.text import in_file
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.jobs.job import Job
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Outcome, Picker, Prompt, Viewer
-from llmplan.tui.app.document import Document, texts_of
+from llmplan.tui.app.document import Document
 from llmplan.tui.app.host import Host
 from llmplan.tui.app.pages import Extras
+from llmplan.tui.app.sheets import Sheets, merged, stage_versions
 from llmplan.tui.files import state
 from llmplan.tui.files.atomic import user_path
 from llmplan.tui.files.paths import examples, nearby
+from llmplan.tui.files.programmes import Source
 from llmplan.tui.files.scenarios import OPENABLE_SUFFIXES, ScenarioFile, read_scenario
-from llmplan.tui.views.blocks import say
+from llmplan.tui.views.blocks import Block, Heading, say
 from llmplan.tui.views.difference import difference_view
 
 DRAFT_DELAY_S = 0.5
@@ -30,6 +31,22 @@ DRAFT_DELAY_S = 0.5
 
 def _nothing() -> None:
     pass
+
+
+def _differences(opened: Sheets, theirs: Sheets, mine: Sheets) -> list[Block]:
+    shared = difference_view(opened=opened.shared, on_disk=theirs.shared, yours=mine.shared)
+    if theirs.stages == mine.stages:
+        return shared
+    blocks = [Heading("The shared keys"), *shared[:1]] if theirs.shared != mine.shared else []
+    for was, on_disk, here in stage_versions(opened, theirs, mine):
+        name = (here or on_disk or {}).get("name", "A stage with no name")
+        if on_disk is None or here is None:
+            blocks.append(say(f"{name} is only {'here' if on_disk is None else 'on disk'}."))
+        elif on_disk != here:
+            blocks += [Heading(name), *difference_view(opened=was or {}, on_disk=on_disk, yours=here)[:1]]
+    both = merged(opened, theirs, mine)
+    names = ", ".join(map(both.name, range(len(both.stages)))) or "none"
+    return [*blocks, say(f"Keeping both gives these stages: {names}. Where both changed a key, yours wins.", "dim")]
 
 
 class Files(Group):
@@ -42,7 +59,7 @@ class Files(Group):
         self.is_discarded = False
 
     def note_edit(self) -> None:
-        if self.document.texts is not self._drafted and not self._is_draft_due:
+        if self.document.sheets is not self._drafted and not self._is_draft_due:
             self._is_draft_due = True
             self.app.set_timer(DRAFT_DELAY_S, self.keep_draft)
 
@@ -50,12 +67,15 @@ class Files(Group):
         """Whether there is unsaved work, and it is now on disk."""
         with self._lock:
             document = self.document
-            self._is_draft_due, self._drafted = False, document.texts
+            self._is_draft_due, self._drafted = False, document.sheets
             if self.is_discarded or not document.is_modified:
                 self._keeper.clear()
                 return False
             path = document.file.path if document.file else None
-            return self._keeper.keep(document.texts, path, document.file_digest, document.opened)
+            (shared, stages), opened = document.sheets, document.opened
+            return self._keeper.keep(
+                shared, path, document.file_digest, opened.shared, stages=stages, opened_stages=opened.stages
+            )
 
     def _read(self, path: Path) -> ScenarioFile:
         file = read_scenario(path, self.document.catalog)
@@ -67,8 +87,8 @@ class Files(Group):
             file = self._read(draft.file) if draft.file else None
         document = Document(self.document.catalog, file)
         if file and file.content is not None and document.file_digest != draft.file_digest:
-            document.is_behind_file, document.opened = True, draft.opened
-        document.replace(draft.texts)
+            document.is_behind_file, document.opened = True, Sheets(draft.opened, draft.opened_stages)
+        document.replace(Sheets(draft.texts, draft.stages))
         self._switch_to(document)
         if self.keep_draft() or not document.is_modified:
             state.discard(draft.location)
@@ -80,6 +100,7 @@ class Files(Group):
             draft = drafts[0]
             age = fmt.duration(max(1, time.time() - draft.modified))
             settings = ", ".join(f"{key} = {text[:40]}" for key, text in draft.texts.items())
+            settings += f"{'; ' * bool(settings)}{fmt.counted(len(draft.stages), 'stage')}" * bool(draft.stages)
             more = [say(f"{len(drafts) - 1} older: ^P, Recover unsaved work.", "dim")] * (len(drafts) > 1)
             restore = partial(self._after_asking, partial(self._restore, draft))
             self.app.dialog = Viewer(
@@ -137,10 +158,9 @@ class Files(Group):
             self.app.form.load(document)
             self._save_to(path, then)
 
-        theirs = texts_of(on_disk.scenario.given())
         self.app.dialog = Viewer(
             "Keep both sides' changes?",
-            [say(why), *difference_view(opened=document.opened, on_disk=theirs, yours=document.settled_texts)],
+            [say(why), *_differences(document.opened, Sheets.of(on_disk.programme), document.settled_sheets)],
             {"b": ("keep both", keep_both), "y": ("overwrite", overwrite), "n": ("use another name", rename)},
         )
 
@@ -162,7 +182,8 @@ class Files(Group):
     def _suggested_name(self) -> str:
         """Saving needs no answer, so it doesn't wait for Slurm."""
         if (file := self.document.file) is None:
-            return f"{self.checked_document.job.model.id or 'scenario'}.toml"
+            document = self.checked_document
+            return "programme.toml" if document.sheets.stages else f"{document.job.model.id or 'scenario'}.toml"
         if file.imported and file.path.suffix == ".toml":
             return f"{file.path.stem}-plan.toml"
         return f"{file.path.stem}.toml" if file.is_template else str(file.path)
@@ -210,11 +231,11 @@ class Files(Group):
             empty=lambda: "Nothing matches. Type a path.",
         )
 
-    def named_job(self, path: Path) -> tuple[str, Job]:
+    def named_source(self, path: Path) -> tuple[str, Source]:
         document = Document(self.document.catalog, self._read(path))
         if document.problem:
             raise in_file(path, document.problem)
-        return document.job.scenario.name or path.stem, self.settled_job(document)
+        return document.sheets.shared.get("name") or path.stem, self.settled_source(document)
 
     def _open(self, path: Path) -> None:
         def switch() -> None:  # read after any save, which may be to this very file

@@ -24,6 +24,7 @@ def _names(paths: Sequence[Path]) -> str:
 
 class Measuring(Group):
     def _apply(self, keys: dict[str, object]) -> None:
+        self.document.show(self.document.stage)  # the data is one stage's, even from among the shared keys
         self.app.editing.apply(keys)
         self.app.tell(f"Applied {changes_text(keys)}. ^Z undoes it.")
 

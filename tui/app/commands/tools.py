@@ -42,18 +42,18 @@ class Tools(Group):
     def do_pin(self) -> None:
         app = self.app
         if app.extras.pinned:
-            app.extras = app.extras._replace(pinned=None)
+            app.extras = app.extras._replace(pinned=None, pinned_source=None)
             return
         with_plan(app, self.job, self._pin)
 
     def _pin(self, planned: Plan) -> None:
-        self.app.extras = self.app.extras._replace(pinned=planned)
+        self.app.extras = self.app.extras._replace(pinned=planned, pinned_source=self.document.source)
         self.app.tell("Pinned. Each change now shows as a difference; F7 has them side by side, and ^L unpins.")
 
     def do_compare_file(self) -> None:
         def add(path: Path) -> None:
             extras = self.app.extras
-            self._show("Compare", extras._replace(files=(*extras.files, self.app.files.named_job(path))))
+            self._show("Compare", extras._replace(files=(*extras.files, self.app.files.named_source(path))))
 
         self.app.files.pick_scenario("Compare with", add)
 

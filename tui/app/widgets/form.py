@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import KEYS, PANELS, keys_in
+from llmplan.engine.inputs.stages import NOT_INHERITED
 from llmplan.engine.jobs.layout import Layout
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.editor import Editor
@@ -13,6 +14,7 @@ from llmplan.tui.views.blocks import Span
 from llmplan.tui.views.fields import applies, value_in_use
 
 ALWAYS_OPEN = PANELS[:3]
+OWN_MARK, SHARED_MARK = "•", "="
 _LABEL_WIDTH = 19
 _KEYS_OF = {panel: keys_in(panel) for panel in PANELS}
 
@@ -20,6 +22,14 @@ _KEYS_OF = {panel: keys_in(panel) for panel in PANELS}
 class Entry(NamedTuple):
     panel: str
     key: str | None = None  # None for the panel's own row
+
+
+def _default_text(document: Document, key: str, layout: Layout | None) -> str:
+    if document.edits_shared and (key in NOT_INHERITED or document.overriders(key)):
+        return "–" if key in NOT_INHERITED else "by stage"
+    if key == "after" and document.edited:
+        return document.sheets.name(document.edited - 1)
+    return value_in_use(document.job, key, layout) or "–"
 
 
 class Form(Lines):
@@ -35,19 +45,17 @@ class Form(Lines):
         entries = []
         at_fault = document.problem.key if document.problem else None
         unfolded = self._unfolded | ({"Objective"} if document.job.objective.name != "train" else set())
+        is_set = {*document.texts, *filter(document.inherited, document.sheets.shared)}
         for panel, keys in _KEYS_OF.items():
-            if (
-                panel == "Schedule"
-                and not {self.cursor.key, *document.texts} & set(keys)
-                and self.cursor.panel != panel
-            ):
+            is_wanted = document.stage is not None or self.cursor.panel == panel or not is_set.isdisjoint(keys)
+            if panel == "Schedule" and not is_wanted:
                 continue
             entries += [] if panel in ALWAYS_OPEN else [Entry(panel)]
             shown = (
                 key
                 for key in keys
                 if (panel in unfolded and applies(document.job, key))
-                or key in document.texts
+                or key in is_set
                 or key in (self.cursor.key, at_fault)
             )
             entries += [Entry(panel, key) for key in shown]
@@ -84,13 +92,16 @@ class Form(Lines):
             (KEYS[key].label or key).ljust(_LABEL_WIDTH - 1) + " ",
             "bad" if is_wrong else "accent" if is_here else "",
         )
-        if is_wrong and not is_here:
-            mark = Span("! ", "bad")
-        if key in document.texts and not is_here:
-            return [mark, label, Span(document.texts[key][:width], "bold")]
-        default = "" if key in document.texts else value_in_use(document.job, key, layout) or "–"
+        texts, inherited = document.texts, document.inherited(key)
+        is_shared = document.stage is not None and (inherited or key in texts)
+        whose = OWN_MARK if document.is_own(key) else SHARED_MARK if is_shared else " "
+        mark = Span("! ", "bad") if is_wrong and not is_here else Span(mark.text[0] + whose, "accent")
+        if key in texts and not is_here:
+            return [mark, label, Span(texts[key][:width], "bold")]
+        default = "" if key in texts else inherited[:width] or _default_text(document, key, layout)
         room = width - width_of([mark, label])
-        return [mark, label, *(self.editor.spans(room, default) if is_here else [Span(default, "dim")])]
+        style = "" if inherited else "dim"
+        return [mark, label, *(self.editor.spans(room, default) if is_here else [Span(default, style)])]
 
     def _column(
         self, document: Document, layout: Layout | None, width: int, height: int, is_active: bool

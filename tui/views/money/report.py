@@ -1,19 +1,30 @@
 """An allocation request, to paste into an application."""
 
+from collections.abc import Sequence
+
 from llmplan.engine import formatting as fmt
 from llmplan.engine.money.allocation import Item, Request
 from llmplan.engine.planning import Plan, scaling
+from llmplan.engine.programme.schedule import Schedule
 from llmplan.engine.units import GB
 from llmplan.tui.views import headline
-from llmplan.tui.views.blocks import Block, Column, Heading, Row, Span, Table, Text, columns
+from llmplan.tui.views.blocks import Block, Column, Heading, Row, Span, Table, Text, bullets, columns
+from llmplan.tui.views.money.request import PART_LABELS, coverage_text
 from llmplan.tui.views.plan import recipe_text
 from llmplan.tui.views.records import Record
+from llmplan.tui.views.schedule import calendar_view, month_records, months_view, time_text
 from llmplan.tui.views.speed import scaling_table
+
+Calendars = Sequence[tuple[str, Schedule]]  # of the files that put their stages in some order
 
 
 def _unit_name(request: Request) -> str:
     site = request.items[0].plan.job.catalog.site
     return {"gpu-hours": "GPU-hours", "node-hours": "node-hours"}.get(request.unit) or site.billing_unit or "units"
+
+
+def _amount(amount: float) -> str:
+    return fmt.figure(amount) if amount >= 0.01 else "<0.01"
 
 
 def _three_sizes(request: Request) -> tuple[Item, list[Plan]]:
@@ -24,10 +35,18 @@ def _three_sizes(request: Request) -> tuple[Item, list[Plan]]:
     return item, sorted(nearest, key=lambda other: other.job.cluster.gpus)
 
 
+def _about_contingency(request: Request) -> str:
+    if request.contingency_share is None:
+        return f"{coverage_text(request.items[0].plan.job.catalog)} No further contingency is added."
+    needed = fmt.percent(sum(request.margins.values()) / request.subtotal)
+    return f"Contingency is added once, to the subtotal, in place of the {needed} that published trainings suggest."
+
+
 def _assumptions(request: Request) -> list[str]:
     lines = [
         "Times are predicted by llmplan. Each range is meant to hold 80% of real runs.",
-        "Failures covers checkpoint writes, lost work and restarts. Contingency is added once, to the subtotal.",
+        "Failures covers checkpoint writes, lost work and restarts.",
+        _about_contingency(request),
     ]
     for name, planned, prediction, *_ in request.items:
         job, scenario = planned.job, planned.job.scenario
@@ -42,12 +61,27 @@ def _assumptions(request: Request) -> list[str]:
     return lines
 
 
+def _contingency_name(request: Request) -> str:
+    return f"Contingency ({fmt.percent(request.contingency / request.subtotal)})"
+
+
 def _sums(request: Request) -> list[tuple[str, float]]:
-    contingency = f"Contingency ({fmt.percent(request.contingency_share)})"
-    return [("Subtotal", request.subtotal), (contingency, request.contingency), ("Total", request.total)]
+    added = [(PART_LABELS[part], amount) for part, amount in request.margins.items()]
+    if request.contingency_share is not None:
+        added = [(_contingency_name(request), request.contingency)]
+    return [("Subtotal", request.subtotal), *added, ("Total", request.total)]
 
 
-def report_view(request: Request) -> list[Block]:
+def _calendar_view(title: str, schedule: Schedule) -> list[Block]:
+    return [
+        Heading(f"Calendar of {title}: {time_text(schedule.total)}"),
+        *calendar_view(schedule),
+        *months_view(schedule),
+        *bullets(schedule.warnings),
+    ]
+
+
+def report_view(request: Request, calendars: Calendars = ()) -> list[Block]:
     unit = _unit_name(request)
     rows = [
         Row(
@@ -56,7 +90,7 @@ def report_view(request: Request) -> list[Block]:
                 f"{item.plan.job.scenario.repeat:,}",
                 item.plan.job.cluster.label,
                 headline.time_range(item.prediction),
-                *(fmt.figure(amount) for amount in (item.training, item.failures, item.total)),
+                *(_amount(amount) for amount in (item.training, item.failures, item.total)),
                 fmt.size(item.storage_bytes),
             ]
         )
@@ -78,6 +112,7 @@ def report_view(request: Request) -> list[Block]:
     return [
         Heading(f"Allocation request: {fmt.figure(request.total)} {unit}"),
         Table(header, rows),
+        *(block for title, schedule in calendars for block in _calendar_view(title, schedule)),
         Heading(f"Scaling of {largest.name}"),
         scaling_table(plans),
         Heading("Assumptions"),
@@ -85,8 +120,8 @@ def report_view(request: Request) -> list[Block]:
     ]
 
 
-def report_records(request: Request) -> list[Record]:
-    """One flat table. `kind` tells items from the sums, the scaling rows and the assumptions."""
+def report_records(request: Request, calendars: Calendars = ()) -> list[Record]:
+    """One flat table. `kind` tells items from the sums, the months, the scaling rows and the assumptions."""
 
     def size(planned: Plan) -> Record:
         time = planned.prediction.time if planned.prediction else None
@@ -106,9 +141,13 @@ def report_records(request: Request) -> list[Record]:
         for item in request.items
     ]  # fmt: skip
     records += [
-        {"kind": label.split()[0].lower(), "name": label, "unit": unit, "amount": amount}
-        for label, amount in _sums(request)
+        {"kind": "subtotal", "name": "Subtotal", "unit": unit, "amount": request.subtotal},
+        {"kind": "contingency", "name": _contingency_name(request), "unit": unit, "amount": request.contingency},
+        {"kind": "total", "name": "Total", "unit": unit, "amount": request.total},
     ]
+    records[-2] |= request.margins if request.contingency_share is None else {}
     records[-1]["storage_gb"] = request.storage_bytes / GB
+    for title, schedule in calendars:
+        records += [{"kind": "month", "programme": title, **month} for month in month_records(schedule)]
     records += [{"kind": "scaling", "name": largest.name, **size(other)} for other in plans]
     return records + [{"kind": "assumption", "name": line} for line in _assumptions(request)]

@@ -1,0 +1,235 @@
+"""A programme's stages, planned and put on a calendar, with totals."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from llmplan.engine import formatting as fmt
+from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.stages import Programme, check_gpus
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.planning import Plan, plan_job, replanned
+from llmplan.engine.prediction import Prediction
+from llmplan.engine.programme.booking import Booking, Demand, book, critical_path
+from llmplan.engine.progress import heartbeat
+from llmplan.engine.units import DAY_S
+
+_NOTABLE_SHARE = 0.1
+
+Pace = Literal["low", "seconds", "high"]  # the fast end of each stage's range, its prediction, or the slow end
+
+
+class Stage(NamedTuple):
+    name: str
+    plan: Plan
+    prediction: Prediction  # for one run
+
+    @property
+    def runs(self) -> int:
+        return self.plan.job.scenario.repeat
+
+    @property
+    def gpus(self) -> int:
+        return self.plan.job.cluster.gpus
+
+    @property
+    def queue_wait_s(self) -> float:
+        return self.plan.job.scenario.queue_wait
+
+    def run_s(self, pace: Pace) -> float:
+        """With a wait in the queue before each job of its chain."""
+        time, speed = self.prediction.time, self.prediction.speed
+        speed_then = {"low": speed.high, "seconds": speed.tokens_per_s_per_gpu, "high": speed.low}[pace]
+        jobs = time.reliability.jobs(time.training_s * (speed.tokens_per_s_per_gpu / speed_then))
+        return float(getattr(time, pace)) + jobs * self.queue_wait_s
+
+    def gpu_hours(self, pace: Pace = "seconds") -> float:
+        """Of all its runs. A wait in the queue uses none."""
+        time = self.prediction.time
+        return self.runs * time.gpu_hours * (float(getattr(time, pace)) / time.seconds)
+
+    @property
+    def request_gpu_hours(self) -> float:
+        return self.runs * self.prediction.time.request_gpu_hours
+
+    def usd(self, pace: Pace = "seconds") -> float | None:
+        return self.plan.job.rent_usd(self.gpu_hours(pace))
+
+
+class Total(NamedTuple):
+    seconds: float
+    low: float
+    high: float
+    gpu_hours: float
+    gpu_hours_low: float
+    gpu_hours_high: float
+    node_hours: float
+    request_gpu_hours: float
+    usd: float | None  # None, with the next three, unless every stage has a price
+    usd_low: float | None
+    usd_high: float | None
+    request_usd: float | None
+
+
+def _sum_if_known(amounts: Sequence[float | None]) -> float | None:
+    return None if None in amounts else math.fsum(filter(None, amounts))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    programme: Programme
+    stages: tuple[Stage, ...]
+
+    @cached_property
+    def start(self) -> date | None:
+        """None only where the catalog doesn't know the day."""
+        return self.programme.shared.start or self.stages[0].plan.job.catalog.today
+
+    def seconds_until(self, day: date | None) -> float:
+        return (day - self.start).days * DAY_S if day and self.start else 0
+
+    @property
+    def time_limit_s(self) -> float | None:
+        """From the start, by the shared deadline or duration. A date before the start leaves none."""
+        deadline, duration = self.programme.shared.deadline, self.programme.shared.duration
+        if isinstance(deadline, date):
+            deadline = max(0, self.seconds_until(deadline)) if self.start else None
+        return min((limit for limit in (deadline, duration) if limit is not None), default=None)
+
+    def bookings_at(self, pace: Pace) -> list[Booking]:
+        demands = []
+        for stage, waits_for in zip(self.stages, self.programme.waits or [()], strict=True):
+            scenario = stage.plan.job.scenario
+            earliest_s = max(0, self.seconds_until(scenario.start))
+            demands.append(Demand(stage.gpus, stage.runs, stage.run_s(pace), waits_for, earliest_s, scenario.max_gpus))
+        return book(demands, self.programme.shared.max_gpus)
+
+    @cached_property
+    def bookings(self) -> list[Booking]:
+        return self.bookings_at("seconds")
+
+    @cached_property
+    def spans_s(self) -> list[tuple[float, float]]:
+        """For each stage, from when its first run leaves the queue to when its last ends."""
+        spans = [(math.inf, 0.0)] * len(self.stages)
+        for booking in self.bookings:
+            start_s, end_s = spans[booking.stage]
+            running_s = booking.start_s + self.stages[booking.stage].queue_wait_s
+            spans[booking.stage] = min(start_s, running_s), max(end_s, booking.end_s)
+        return spans
+
+    @cached_property
+    def critical_path(self) -> list[int]:
+        return critical_path(self.bookings)
+
+    def end_s(self, pace: Pace) -> float:
+        """Slower stages can happen to pack better, so the ends are held to their side of the prediction."""
+        expected_s = max(booking.end_s for booking in self.bookings)
+        if pace == "seconds":
+            return expected_s
+        end_s = max(booking.end_s for booking in self.bookings_at(pace))
+        return min(end_s, expected_s) if pace == "low" else max(end_s, expected_s)
+
+    def usd(self, pace: Pace) -> float | None:
+        return _sum_if_known([stage.usd(pace) for stage in self.stages])
+
+    @cached_property
+    def total(self) -> Total:
+        """Stages share a cluster and a stack, so they are all slow or all fast together: their ranges add."""
+        stages = self.stages
+        return Total(
+            seconds=self.end_s("seconds"),
+            low=self.end_s("low"),
+            high=self.end_s("high"),
+            gpu_hours=math.fsum(stage.gpu_hours() for stage in stages),
+            gpu_hours_low=math.fsum(stage.gpu_hours("low") for stage in stages),
+            gpu_hours_high=math.fsum(stage.gpu_hours("high") for stage in stages),
+            node_hours=math.fsum(stage.runs * stage.prediction.time.node_hours for stage in stages),
+            request_gpu_hours=math.fsum(stage.request_gpu_hours for stage in stages),
+            usd=self.usd("seconds"),
+            usd_low=self.usd("low"),
+            usd_high=self.usd("high"),
+            request_usd=_sum_if_known([stage.plan.job.rent_usd(stage.request_gpu_hours) for stage in stages]),
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        """About the whole. Each stage's plan has its own."""
+        return [*_about_stages(self.stages), *_about_limits(self)]
+
+    def with_plan(self, index: int, planned: Plan) -> "Schedule":
+        stage = _stage(self.stages[index].name, planned)
+        return Schedule(self.programme, (*self.stages[:index], stage, *self.stages[index + 1 :]))
+
+
+def _about_stages(stages: Sequence[Stage]) -> Iterator[str]:
+    for stage in stages:
+        if not stage.plan.fitting:
+            memory = stage.prediction.memory
+            needed = f"{fmt.figure(memory.peak_gib)} of {fmt.figure(memory.capacity_gib)} GiB"
+            yield f"{stage.name} does not fit ({needed}). The totals count it as if it did."
+    if guessed := [stage for stage in stages if stage.prediction.speed.evidence.level == "none"]:
+        share = sum(map(Stage.gpu_hours, guessed)) / sum(map(Stage.gpu_hours, stages))
+        if share >= _NOTABLE_SHARE:
+            yield f"No measured run backs the speed of {fmt.percent(share)} of the GPU-hours, as in {guessed[0].name}."
+    if unpriced := dict.fromkeys(stage.plan.job.cluster.gpu.label for stage in stages if stage.usd() is None):
+        yield f"There is no total cost, as the {fmt.listed(unpriced, 'and')} has no price; set usd_per_gpu_hour."
+
+
+def _about_limits(schedule: Schedule) -> Iterator[str]:
+    total, shared, limit_s = schedule.total, schedule.programme.shared, schedule.time_limit_s
+    if limit_s is not None and total.seconds > limit_s:
+        yield f"The whole misses its time limit by {fmt.duration(total.seconds - limit_s)}."
+    elif limit_s is not None and total.high > limit_s:
+        yield f"The slow end of the range, {fmt.duration(total.high)}, misses the time limit."
+    if shared.budget and (total.usd or 0) > shared.budget:
+        yield f"The whole is over the budget of {fmt.usd(shared.budget)}."
+    elif shared.budget and (total.usd_high or 0) > shared.budget:
+        yield f"The slow end of the range, {fmt.usd(total.usd_high)}, is over the budget."
+    if (granted := shared.allocation_gpu_hours) and granted < total.request_gpu_hours:
+        yield f"The {fmt.amount(granted)} GPU-hours that were granted are fewer than those to ask for."
+
+
+def _stage(name: str, planned: Plan) -> Stage:
+    if planned.prediction is None:
+        raise InputError(planned.warnings[0])
+    return Stage(name, planned, planned.prediction)
+
+
+class Searches:
+    """Plans whose searches can serve again: jobs that differ only in length or price share one."""
+
+    def __init__(self, earlier: Sequence[Plan] = ()) -> None:
+        self._plans: dict[object, list[Plan]] = {}
+        for planned in earlier:
+            self._alike(planned.job).append(planned)
+
+    def _alike(self, job: Job) -> list[Plan]:
+        """`Job.physics` can't be hashed, so this narrows the plans to compare it with."""
+        key = job.params, job.cluster.gpu.id, job.cluster.gpus, job.data.seq_len, job.data.global_batch, job.pins
+        return self._plans.setdefault(key, [])
+
+    def plan(self, job: Job) -> Plan:
+        alike = self._alike(job)
+        if (planned := next(filter(None, (replanned(other, job) for other in alike)), None)) is None:
+            alike.append(planned := plan_job(job))
+        return planned
+
+    def plans(self, jobs: Sequence[Job]) -> Iterator[Plan]:
+        for number, job in enumerate(jobs, 1):
+            heartbeat(f"stage {number} of {len(jobs)}")
+            yield self.plan(job)
+
+
+def schedule_of(programme: Programme, jobs: Sequence[Job], searches: Searches | None = None) -> Schedule:
+    """`jobs` are the stages, resolved. A programme with no stages has one job, and is one stage."""
+    programme.check()
+    names, stages = programme.names or (jobs[0].scenario.name or jobs[0].model.name,), []
+    for index, (name, planned) in enumerate(zip(names, (searches or Searches()).plans(jobs), strict=True)):
+        with programme.naming(index):
+            check_gpus(planned.job.cluster.gpus, programme.shared.max_gpus)
+            stages.append(_stage(name, planned))
+    return Schedule(programme, tuple(stages))
