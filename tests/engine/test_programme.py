@@ -21,6 +21,7 @@ DAY_S = 86_400
 # A step of 8 sequences of 1,000 tokens takes 8 GPUs a second.
 STEADY = {
     "model": "gpt2",
+    "gpus": 8,
     "seq_len": 1000,
     "global_batch": 8,
     "measured_tokens_per_s_per_gpu": 1000,

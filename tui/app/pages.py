@@ -144,14 +144,16 @@ def _sized(planned: Plan, source: Source, stage: int) -> list[Block]:
 
 
 def _solve(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
-    from llmplan.engine.money.solve import solve
+    from llmplan.engine.money.solve import solve_in_steps
     from llmplan.tui.views.money.solve import how_to_ask, solve_view
 
-    has_limit = planned.job.scenario.has("budget", "deadline", "duration")
     if extras.source and extras.stage is not None:
         yield _sized(planned, extras.source, extras.stage)
-        return
-    yield [*(solve_view(solve(planned.job)) if has_limit else []), *how_to_ask()]
+    elif planned.job.scenario.has("budget", "deadline", "duration"):
+        for solution in solve_in_steps(planned.job):
+            yield [*solve_view(solution), *how_to_ask()]
+    else:
+        yield how_to_ask()
 
 
 def _run(planned: Plan, extras: Extras) -> Iterator[list[Block]]:

@@ -10,6 +10,7 @@ from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.sweep import read_sweep
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.cost import rank_gpus
+from llmplan.engine.money.losses import comparable_losses
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
 from llmplan.engine.programme.schedule import Searches
 from llmplan.engine.rules import chinchilla_table, per_gpu_table
@@ -187,8 +188,8 @@ def run_sweep(arguments: Namespace) -> None:
         raise first
 
     def sweep_records() -> Iterator[records.Record]:
-        for value, outcome in zip(sweep.values, outcomes, strict=True):
+        for value, outcome, loss in zip(sweep.values, outcomes, comparable_losses(outcomes), strict=True):
             shown = value if isinstance(value, int | float | str) else KEYS[sweep.key].kind.write(value)
-            yield {"key": sweep.key, "value": shown, **records.outcome_record(outcome)}
+            yield {"key": sweep.key, "value": shown, **records.loss_record(loss), **records.outcome_record(outcome)}
 
     show(arguments.format, sweep_records, lambda: sweep_view(sweep, outcomes))

@@ -116,7 +116,7 @@ def scenario_text(scenario: Scenario, old: ScenarioFile | None = None, stages: S
         text = edited_text(decode(old.content), old.programme, programme)
         try:
             if parse_programme(text) == programme:
-                return text.replace("\n", "\r\n") if b"\r\n" in old.content else text
+                return text.replace("\n", "\r\n") if b"\r\n" in old.content.replace(b"\0", b"") else text
         except InputError:  # tomlkit may write newer TOML than Python reads; the values matter more than comments
             pass
     return fresh_text(programme)
