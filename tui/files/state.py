@@ -32,8 +32,9 @@ def _write_private(path: Path, document: Mapping[str, object]) -> None:
 
 
 def recent_files() -> list[Path]:
+    """Only llmplan writes the list, so an empty start need not import the reader of other encodings."""
     with suppress(InputError, TypeError):
-        names = parse_toml(decode(read_bytes(state_folder() / "recent"))).get("files", [])
+        names = parse_toml(read_bytes(state_folder() / "recent").decode(errors="replace")).get("files", [])
         return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113 (never raises)
     return []
 
