@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import subprocess
 import tomllib
 from pathlib import Path
@@ -125,6 +126,20 @@ def test_schedule_agrees_with_plan_and_report(llmplan):
     assert total["amount"] == pytest.approx(whole["total"]["request_gpu_hours"])
     rows = csv.DictReader(io.StringIO(llmplan("schedule --csv p.toml").out))
     assert [row["kind"] for row in rows][:5] == ["stage", "stage", "stage", "total", "month"]
+
+
+def test_the_manuals_example_gives_the_manuals_keys(llmplan):
+    page = (ROOT / "docs" / "programme.md").read_text("utf-8")
+    PATH.write_text(re.search(r"(?s)```toml\n(.*?)```", page)[1])
+    whole = llmplan("schedule --json p.toml").record
+    for key, record in (("stages", whole["stages"][0]), ("total", whole["total"]), ("months", whole["months"][0])):
+        assert f"| `{key}` | `{' '.join(record)}` |" in page
+
+
+def test_the_example_fits_on_its_512_gpus(llmplan):
+    whole = llmplan("schedule --json", EXAMPLES / "11-programme.toml").record
+    assert (whole["total"]["peak_gpus"], "no" in {stage["verdict"] for stage in whole["stages"]}) == (512, False)
+    assert "base evaluation" not in whole["critical_path"]
 
 
 def test_a_plain_scenario_is_a_schedule_of_one_stage(llmplan):
