@@ -95,7 +95,9 @@ def test_ranges_and_requests_add_and_do_not_cancel():
     one, total = planned(model="gpt2", tokens="1B").prediction, schedule(*[{}] * 9, model="gpt2", tokens="1B").total
     assert one.time.low < one.time.seconds < one.time.high
     assert (total.low, total.high) == pytest.approx((9 * one.time.low, 9 * one.time.high))
-    assert (total.usd_high, total.request_gpu_hours) == pytest.approx((9 * one.usd_high, 9 * one.time.request_gpu_hours))
+    assert (total.usd_high, total.request_gpu_hours) == pytest.approx(
+        (9 * one.usd_high, 9 * one.time.request_gpu_hours)
+    )
 
 
 def test_a_request_adds_the_margins_or_a_contingency_and_never_both():
@@ -114,7 +116,10 @@ def test_a_schedule_of_aeons_has_no_dates_and_an_unpriced_stage_no_total_cost():
 @pytest.mark.parametrize(
     ("stages", "message"),
     [
-        ([{"name": "a", "after": ["b"]}, {"name": "b"}], "circle: 'a' waits for 'b', which waits for 'a'. A stage with"),
+        (
+            [{"name": "a", "after": ["b"]}, {"name": "b"}],
+            "circle: 'a' waits for 'b', which waits for 'a'. A stage with",
+        ),
         ([{"name": "a", "after": "a"}], "circle: 'a' waits for 'a'"),
         ([{"name": "tune"}, {"after": ["tuen"]}], "stage '2': after: no stage is named 'tuen'; did you mean tune"),
         ([{"name": "a"}, {}, {"name": " A"}], "stages 1 and 3 have the same name"),
@@ -179,7 +184,10 @@ def test_a_stage_is_given_what_the_others_leave(limit, days, binding):
 
 @pytest.mark.parametrize("safe", [False, True])
 def test_gpus_that_are_not_set_are_sized_for_the_date(safe):
-    stages, shared = [{"tokens": "20B", "gpus": 8}, {"tokens": "200B"}], {"params": "1B", "deadline": "3d", "safe": safe}
+    stages, shared = (
+        [{"tokens": "20B", "gpus": 8}, {"tokens": "200B"}],
+        {"params": "1B", "deadline": "3d", "safe": safe},
+    )
     best = size_stage(schedule(*stages, **shared), 1).answers[0]
     on_these, on_half = (schedule(stages[0], stages[1] | {"gpus": best.changes["gpus"] // n}, **shared) for n in (1, 2))
     pace = "high" if safe else "seconds"

@@ -6,6 +6,7 @@ import pytest
 
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.tui.app.keymap import COMMANDS, TABS
+from llmplan.tui.app.sheets import Sheets
 from llmplan.tui.files.state import DraftKeeper
 from support.app import app_with, drive
 from support.plans import DATA, ROOT
@@ -195,7 +196,7 @@ def test_every_field_shows_and_doubles_without_a_crash():
                 keys.app.handle_key(key, "")
             await keys.pilot.pause()
             assert "▶ " + (KEYS[name].label or name)[:18] in keys.screen
-            keys.app.document.replace({})
+            keys.app.document.replace(Sheets({}))
 
     drive(app_with(), script)
 
@@ -254,7 +255,7 @@ def test_another_files_partition_is_read_before_it_is_planned(program):
         while keys.app.document.catalog.partitions is None:
             await keys.pilot.pause(0.02)
         await keys.press("enter")
-        assert keys.app.extras.files[0][1].cluster.gpu.id == "gb200"
+        assert keys.app.extras.files[0][1].jobs()[0].cluster.gpu.id == "gb200"
 
     drive(app_with(), script)
 

@@ -250,7 +250,10 @@ def test_a_plain_scenario_becomes_a_programme_and_is_solved():
 
     drive(app_with(model="gpt2", tokens="1B"), script)
     saved = tomllib.loads(Path("programme.toml").read_text())
-    assert (saved.keys(), saved["stage"][1]) == ({"format", "model", "budget", "stage"}, {"name": "tune", "examples": 1000})
+    assert (saved.keys(), saved["stage"][1]) == (
+        {"format", "model", "budget", "stage"},
+        {"name": "tune", "examples": 1000},
+    )
 
 
 def test_a_circle_or_a_fault_in_another_stage_leaves_no_total_unlabelled():
