@@ -48,7 +48,7 @@ def _import_engine() -> None:
 
 def _run(argv: Sequence[str]) -> int:
     from llmplan.engine.errors import InputError, did_you_mean
-    from llmplan.tui.cli.arguments import COMMANDS, parse_arguments
+    from llmplan.tui.cli.arguments import COMMANDS, only_stage, parse_arguments
 
     arguments = parse_arguments(argv)
     if arguments.version:

@@ -123,7 +123,8 @@ def test_a_layout_is_pinned_with_one_key_and_exported():
 
 def test_solving_and_applying_the_answer():
     async def script(keys):
-        await keys.press("f8", "1")
+        await keys.press("f8")
+        await keys.press("1")
         assert keys.app.answers.plan.prediction.usd <= 250_000
         assert {"params", "tokens", "gpus"} <= set(keys.app.document.texts)
 

@@ -244,7 +244,8 @@ def test_a_plain_scenario_becomes_a_programme_and_is_solved():
         await keys.press("f12", "a", *"tune", "enter")
         await keys.set("examples", "1000")
         await keys.set("budget", "500")
-        await keys.press("shift+up", "f8", "1")
+        await keys.press("shift+up", "f8")
+        await keys.press("1")
         assert 495 < keys.app.totals.schedule.total.usd <= 500
         await keys.press("ctrl+s", "enter")
 

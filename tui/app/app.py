@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-from textual import events
-from textual.app import App, ComposeResult
+from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from llmplan.catalogs import load_catalog
@@ -20,6 +19,7 @@ from llmplan.tui.app.commands.stages import Stages
 from llmplan.tui.app.commands.tools import Tools
 from llmplan.tui.app.dialogs import Dialog
 from llmplan.tui.app.document import Document
+from llmplan.tui.app.internals import KeysInOrder
 from llmplan.tui.app.keymap import COMMAND_OF_KEY, TABS
 from llmplan.tui.app.pages import Extras
 from llmplan.tui.app.totals import Totals
@@ -37,7 +37,7 @@ FORM_COLUMNS = 38
 GRID_ROWS = 4
 
 
-class Planner(App[None], inherit_bindings=False):
+class Planner(KeysInOrder, inherit_bindings=False):
     CSS_PATH = "app.tcss"
     TITLE = "llmplan"
     BINDINGS: ClassVar[list[BindingType]] = []
@@ -87,19 +87,10 @@ class Planner(App[None], inherit_bindings=False):
             message.deliver()
             self.redraw_soon()
 
-    async def on_event(self, event: events.Event) -> None:
-        """Keys are handled here and now, not passed down a queue, so a burst of them keeps its order."""
-        if isinstance(event, events.Paste):
-            self.handle_key("paste", self._pasted(event.text))
-        elif isinstance(event, events.Key):
-            self.handle_key(event.key, event.character if event.character and event.is_printable else "")
-        else:
-            await super().on_event(event)
-
-    def _pasted(self, text: str) -> str:
+    def handle_paste(self, text: str) -> None:
         """Terminals send a line break as a carriage return. Only notes may have several lines."""
         is_in_notes = self.dialog is None and self.form.cursor.key == "notes"
-        return ("\n" if is_in_notes else " ").join(text.splitlines()).strip()
+        self.handle_key("paste", ("\n" if is_in_notes else " ").join(text.splitlines()).strip())
 
     def run_command(self, name: str) -> None:
         """Any words after the name are the command's arguments."""

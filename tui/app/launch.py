@@ -112,7 +112,7 @@ def run_app(files: Sequence[str], flags: Mapping[str, object], stage: str | None
     os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
     # Most of what start-up allocates lives for ever, so collecting it is wasted time.
     gc.disable()
-    from llmplan.tui.app import terminal
+    from llmplan.tui.app import internals, terminal
     from llmplan.tui.app.app import Planner
 
     app = Planner(document, is_ascii=not can_show_unicode(sys.stderr.encoding))
@@ -122,7 +122,7 @@ def run_app(files: Sequence[str], flags: Mapping[str, object], stage: str | None
         app.tell(f"{document.file.path} is a new file.", "warn")
     elif not document.file and not document.texts:
         app.tell(_invitation(), "dim")
-    terminal.clean_input()
+    internals.clean_input()
 
     async def run() -> None:
         terminal.guard(app, asyncio.get_running_loop())

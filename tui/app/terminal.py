@@ -2,44 +2,17 @@
 
 import asyncio
 import atexit
-import codecs
 import os
-import re
 import select
 import signal
 from functools import partial
 from threading import Thread, Timer
 from types import FrameType
 
-from textual.drivers import linux_driver
-
 from llmplan.tui.app.app import Planner
 
 # A terminal that has stopped reading blocks Textual's shut-down for ever.
 EXIT_GRACE_S = 2
-_AFTER_LONE_ESC = re.compile(r"(?<=\x1b)(?=[^\[O\x1b])")
-_HARMLESS_SEQUENCE = "\x1b[I"  # "the window has focus"; its start tells the parser that the Esc stood alone
-
-
-class _KeyDecoder:
-    """Cleans the terminal's bytes before Textual parses them.
-
-    One byte that is not UTF-8, such as a mouse report after tmux reattaches, would end the app. And tmux holds
-    Esc back until the next key, which Textual then reads as one: Esc and Enter would confirm a dialog.
-    """
-
-    def __init__(self) -> None:
-        self._utf8 = codecs.getincrementaldecoder("utf-8")("ignore")
-        self._last = ""
-
-    def decode(self, data: bytes, final: bool = False) -> str:
-        before, text = self._last, self._utf8.decode(data, final)
-        self._last = text[-1:] or before
-        return _AFTER_LONE_ESC.sub(_HARMLESS_SEQUENCE, before + text)[len(before) :]
-
-
-def clean_input() -> None:
-    setattr(linux_driver, "getincrementaldecoder", lambda encoding: _KeyDecoder)  # noqa: B010 (only imported there)
 
 
 def _abandon(app: Planner, status: int) -> None:
