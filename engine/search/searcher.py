@@ -10,7 +10,7 @@ from itertools import count
 from operator import itemgetter
 from typing import NamedTuple
 
-from llmplan.engine.generation.engines import Engines, Rollout
+from llmplan.engine.generation.engines import Engines, Rollout, rollout_of
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
@@ -125,7 +125,7 @@ class Searcher:
 
     def _least_share(self, place: Place) -> float:
         engine_share = self.engines.footprint(place.rollout).share if self.engines else 0
-        return max(engine_share * _ROUNDING, self._least_memory.state_share(place.space, place.split))
+        return max(engine_share, self._least_memory.state_share(place.space, place.split))
 
     def _floors(self, place: Place, most_share: float) -> list[Floor]:
         if self._least_share(place) > most_share:
@@ -176,6 +176,12 @@ class Searcher:
             if self._least_step_s(steps, split, family.rollout, pipeline_s) <= slowest_s:
                 yield from family.layouts(vpp)
 
+    def _near_tie_s(self, steps: StepModel, best: Candidate) -> float:
+        """Ties are in the time that the layout decides. Beside long generation, nearly all would tie otherwise."""
+        if not self.engines:
+            return best.step_s * (1 + NEAR_TIE)
+        return steps.step_with_s(rollout_of(best.layout), steps.timeline(best.layout).training_s * (1 + NEAR_TIE))
+
     def _engine_candidates(self, job: Job) -> list[Candidate]:
         steps, memory = self.steps(job), self.memory
         return sorted(
@@ -223,7 +229,7 @@ class Searcher:
                     continue
                 insort(found, Candidate(step_s, layout, share))
                 if len(found) >= top:
-                    slowest_s = min(slowest_s, max(found[top - 1].step_s, found[0].step_s * (1 + NEAR_TIE)))
+                    slowest_s = min(slowest_s, max(found[top - 1].step_s, self._near_tie_s(steps, found[0])))
         found = [candidate for candidate in found if candidate.step_s <= slowest_s]
         rejected = Counter({"too little memory": too_big, "slower": considered - too_big - len(found)})
         return Ranking(found, sum((space.illegal for space, _ in spaces), +rejected), considered)
@@ -236,11 +242,11 @@ class Searcher:
         best = None
         shares = ((self._least_share(place), place) for place in self._places(self._spaces(job), most_share))
         for least_share, place in sorted(shares, key=itemgetter(0)):
-            if least_share > most_share or (best and most_share <= good_enough):
+            if least_share >= most_share or (best and most_share <= good_enough):
                 break
             heartbeat()
             for family in sorted(self._families(place, self._floors(place, most_share), most_share), key=itemgetter(0)):
-                if family.least_share > most_share or (best and most_share <= good_enough):
+                if max(least_share, family.least_share) >= most_share or (best and most_share <= good_enough):
                     break
                 for layout in (layout for vpp in family.vpps for layout in family.layouts(vpp)):
                     if (share := self.memory.share_of_capacity(layout)) < most_share:

@@ -366,3 +366,12 @@ def test_the_run_tab_settles_a_contradiction_and_keeps_up_with_the_log(monkeypat
         pytest.fail(keys.screen)
 
     drive(app_with(gpus=64, global_batch=256), script)
+
+
+def test_evaluations_in_a_short_log_are_stalls_not_slow_steps(track):
+    """Its clock is to the second, and every stretch long enough to read holds an evaluation of 4 seconds."""
+    times = ((step, step // 2 + 4 * (step // 35)) for step in range(1, 101))
+    log = "".join(f"\r{step:3}%|█▍  | {step}/100 [{s // 60:02}:{s % 60:02}<00:00,  2.00it/s]" for step, s in times)
+    record = track(log)
+    assert record["step_s"] == pytest.approx(0.5)
+    assert record["stall_share"] > 0.1

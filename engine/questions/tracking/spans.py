@@ -13,6 +13,8 @@ STALL_RATIO = 1.25
 _LEAST_COARSE_SPAN_S = 20
 _LEAST_USABLE_SPAN_S = 5
 _MOST_WARM_UP_SPANS = 20
+_LEAST_COMPARED_SPANS = 4
+_LEAST_BAR_RATES = 30
 
 
 class Span(NamedTuple):
@@ -45,6 +47,14 @@ def _by_clock(readings: Sequence[Reading]) -> list[Span]:
     return spans
 
 
+def _without_pauses(spans: list[Span], readings: Sequence[Reading]) -> list[Span]:
+    """Too few spans can't tell an evaluation from slow steps, but the median of a bar's own rates can."""
+    means_s = [reading.mean_step_s for reading in readings if reading.mean_step_s]
+    if len(spans) >= _LEAST_COMPARED_SPANS or len(means_s) < _LEAST_BAR_RATES:
+        return spans
+    return [span._replace(step_s=min(span.step_s, median(means_s))) for span in spans]
+
+
 def _by_timer(timed: Sequence[tuple[Reading, float]]) -> list[Span]:
     """Trainers stop their timers for checkpoints and evaluation, but the date on the line goes on."""
     first, first_step_s = timed[0]
@@ -75,7 +85,7 @@ def spans_of(readings: Sequence[Reading], *, assumed_step_tokens: float, gpus: i
     if timed := [(reading, reading.step_s) for reading in readings if reading.step_s]:
         return _by_timer(timed)
     if spans := _by_clock(readings):
-        return spans
+        return _without_pauses(spans, readings)
     if rates := [(reading, rate) for reading in readings if (rate := _rate(reading, gpus))]:
         return _by_timer([(reading, assumed_step_tokens / gpus / rate) for reading, rate in rates])
     means = [Span(reading, 1, mean_s, mean_s) for reading in readings if (mean_s := reading.mean_step_s)]
