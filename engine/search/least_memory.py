@@ -130,7 +130,8 @@ class LeastMemory:
 
     def _share(self, tensor_bytes: float, slack_bytes: float, runtime_bytes: float) -> float:
         held_bytes = tensor_bytes + runtime_bytes
-        slack_bytes = allocator.squeezed(slack_bytes, room_bytes=self._capacity_bytes - held_bytes)
+        if held_bytes + slack_bytes > self._capacity_bytes:
+            slack_bytes = allocator.squeezed(slack_bytes, room_bytes=self._capacity_bytes - held_bytes)
         return (held_bytes + slack_bytes) / self._capacity_bytes * _ROUNDING
 
     def state_share(self, space: Space, split: Split) -> float:
@@ -196,12 +197,8 @@ class LeastMemory:
 
     def least_share(self, floor: Floor, working: Sequence[Working]) -> float:
         """Of the card."""
-        shares = [
-            self._share(
-                max(fixed.in_passes + added.tensor_bytes, fixed.at_step),
-                floor.slack_bytes + added.slack_bytes,
-                floor.runtime_bytes,
-            )
-            for fixed, added in zip(floor.stages, working, strict=True)
-        ]
-        return max(shares)
+        most = 0.0
+        for (in_passes, at_step), (tensor_bytes, slack_bytes) in zip(floor.stages, working, strict=True):
+            held_bytes = max(in_passes + tensor_bytes, at_step)
+            most = max(most, self._share(held_bytes, floor.slack_bytes + slack_bytes, floor.runtime_bytes))
+        return most

@@ -70,6 +70,7 @@ class Space:
         is_stuck = pins.micro_batch or pins.accumulation or (pins.tp and pins.cp and each % (pins.pp or 1))
         self._is_interleaving_forced = bool(pins.vpp and pins.pp and is_stuck)
         self._row_tokens = math.ceil(job.data.example_tokens) if job.data.filling == "unpadded" else job.data.seq_len
+        self._schedules: dict[tuple[int, int, tuple[int, ...]], int] = {}
         self._vpps: dict[int, tuple[int, ...]] = {}
         self._rules, self._experts = _rules_under_framework(job), expert_count(job.update.rules)
         self._has_joint_rules = any({"pp", "cp"}.intersection(rule.axes) for rule in self._rules)
@@ -161,8 +162,8 @@ class Space:
         return tuple(size for size in divisors(sequences) if size <= most)
 
     def every_vpp(self, pp: int) -> tuple[int, ...]:
-        pins, layers = self.pins, self.job.shape.layers
         if pp not in self._vpps:
+            pins, layers = self.pins, self.job.shape.layers
             slots = layers + END_SLOTS if pins.vpp or layers % pp else layers
             possible = range(2, slots // pp + 1) if pp > 1 else range(0)
             spare = (0, END_SLOTS) if self.framework.single_mesh else range(MOST_EMPTY_SLOTS + 1)
@@ -220,7 +221,10 @@ class Space:
 
     def count(self, split: Split) -> int:
         """Of its layouts."""
-        schedules = sum([len(self.vpps(split.pp, split.sequences // size)) for size in split.micro_batches])
+        key = (split.pp, split.sequences, split.micro_batches)
+        if (schedules := self._schedules.get(key)) is None:
+            schedules = sum(len(self.vpps(split.pp, split.sequences // size)) for size in split.micro_batches)
+            self._schedules[key] = schedules
         return schedules * len(self.recomputes) * len(split.shardings)
 
     def layouts(self) -> Iterator[Layout]:
