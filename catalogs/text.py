@@ -57,7 +57,7 @@ def decode(data: bytes) -> str:
     reading = _reading(data.removeprefix(codecs.BOM_UTF8))
     if reading is None or "\0" in (text := str(reading)):
         raise InputError("this is not a text file")
-    return re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
+    return re.sub(r"(?<!\r)\r++\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
 
 
 def read_bytes(path: Path, limit_bytes: int = MAX_DOCUMENT_BYTES) -> bytes:

@@ -123,7 +123,8 @@ def model_from_json(text: str, name: str, folder: Path | None = None) -> Model:
         caveats.append(f"Only the language model is counted, not its {listed(file.tower_keys)}.")
     family, defaults = (file.family.name, file.family.defaults) if file.family else (file.model_type, {})
     settings = settings_of(file.given, defaults, has_experts=shape.experts > 0)
-    return Model(id=name, name=name, family=family, caveats=tuple(caveats), settings=settings, shape=shape)
+    about = {"id": name, "name": name, "family": family, "caveats": tuple(caveats), "settings": settings}
+    return validated(Model, about | {"shape": shape})
 
 
 def read_config(path: Path, name: str | None = None) -> Model:

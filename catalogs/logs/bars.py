@@ -15,7 +15,7 @@ _BAR = re.compile(
     r"(?:(s/)(?:it|step|batch)|(?:it|steps?|batch)/s)([^\]]*)"
 )
 # What launchers and loggers put before a bar: 127:, [rank0]:, (TaskRunner pid=1), or a printed dict.
-_PREFIX = re.compile(r"^(?:\s*(?:\[[^\]]{0,60}\]:?|\([^)]{0,60}\)|\d{1,6}: |.*\}))*")
+_PREFIX = re.compile(r"^(?:\s*+(?:\[[^\]]{0,60}\]:?|\([^)]{0,60}\)|\d{1,6}: |.*\}))*")
 _TRAINING = re.compile(r"train|epoch|step|iter|loss|tun", re.IGNORECASE)
 _OTHER = re.compile(r"eval|\bval(?!_)|test|sanity|split|dataset|load|token|map|sav", re.IGNORECASE)
 _EPOCH = re.compile(r"epoch:? *\[?(\d{1,6})(?: ?/ ?(\d{1,6}))?", re.IGNORECASE)

@@ -94,6 +94,8 @@ def from_yaml(text: str) -> dict[str, Any]:
         raise InputError(_TOO_DEEP) from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"not valid YAML: {str(error).splitlines()[0][:100]}") from None
+    except (LookupError, AttributeError):  # as PyYAML raises for `!!bool maybe`
+        raise InputError("not valid YAML: a value does not suit the !!tag before it") from None
     if len(documents) != 1:
         raise InputError(f"holds {len(documents)} YAML documents; keep one" if documents else "the file is empty")
     return _with_references(flattened(documents[0]))

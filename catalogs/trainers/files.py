@@ -15,7 +15,7 @@ from llmplan.engine.inputs.scenario import Scenario
 
 _SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm", ".slrm", ".sub", ".job", ".args")
 _DOCUMENTS = (".yaml", ".yml", ".json", ".py")
-_TORCHTITAN_TABLE = re.compile(r"(?m)^\s*\[\s*(model|training|parallelism|job)\s*\]")
+_TORCHTITAN_TABLE = re.compile(r"(?m)^[ \t]*\[\s*(model|training|parallelism|job)\s*\]")
 
 
 def _is_script(path: Path, text: str) -> bool:

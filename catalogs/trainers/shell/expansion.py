@@ -14,8 +14,12 @@ from llmplan.catalogs.trainers.shell.syntax import between, parts, text_of
 from llmplan.engine.errors import InputError
 from llmplan.engine.exports.options.table import is_unresolved
 
+MAX_VARIABLES = 2000  # each command keeps a copy of them
 _EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
 _LONGEST_TRIMMED = 2000  # trying each prefix of a longer value would be slow
+# Variables can double in each statement, so all that is expanded counts against one budget.
+_MOST_EXPANDED_CHARS = 2**25
+_CHARS_OF_A_NODE, _CHARS_OF_A_PREFIX = 256, 16  # what looking at one counts as
 
 
 class Piece(NamedTuple):
@@ -50,10 +54,18 @@ class Variables:
         self.assigned_somewhere: set[str] = set()
         self.defaulted: dict[str, str] = {}  # variables that the caller could have set, and the values taken
         self._output_of = output_of
+        self._expanded_chars = 0
+
+    def _spend(self, chars: int) -> None:
+        self._expanded_chars += chars
+        if self._expanded_chars > _MOST_EXPANDED_CHARS:
+            raise InputError(f"the script expands to more than the limit of {_MOST_EXPANDED_CHARS >> 20} MiB")
 
     def assign(self, name: str, value: str, index: str = "0") -> None:
         if len(value) > MAX_DOCUMENT_BYTES:
             raise InputError(f"${name} grows past the limit of {MAX_DOCUMENT_BYTES // 2**20} MiB")
+        if len(self.arrays) > MAX_VARIABLES:
+            raise InputError(f"the script sets more than the limit of {MAX_VARIABLES:,} variables")
         self.arrays.setdefault(name, {})[index] = value
 
     def items(self, reference: str) -> list[str] | None:
@@ -102,9 +114,12 @@ class Variables:
         if is_unresolved(value):
             return value
         if sign[0] in "#%":
+            self._spend(min(len(value), _LONGEST_TRIMMED) * _CHARS_OF_A_PREFIX)
             return _trimmed(value, sign, "".join(operand))
         if sign in ("/", "//") and operand and not re.search(r"[*?\[]", operand[0]):
-            return value.replace(operand[0], "".join(operand[1:]), 1 if sign == "/" else -1)
+            new, times = "".join(operand[1:]), 1 if sign == "/" else value.count(operand[0])
+            self._spend(times * len(new))
+            return value.replace(operand[0], new, times)
         if sign in (",,", "^^"):
             return value.lower() if sign == ",," else value.upper()
         if sign == ":":
@@ -139,6 +154,7 @@ class Variables:
         return [self._edited(item, sign, texts) for item in self._known_items(reference)], is_list
 
     def _expanded(self, node: Node, *, quoted: bool) -> Iterator[Piece]:
+        self._spend(_CHARS_OF_A_NODE)
         # The parser counts the space before an expansion in quotes as part of it.
         if lead := re.match(r"(\s|\\\n)*", text_of(node)):
             yield Piece(_unescaped(lead[0], "\n"), not quoted)
@@ -151,6 +167,7 @@ class Variables:
                 yield Piece(str(unknown))
         else:
             items, is_list = self._parameter(node)
+            self._spend(sum(map(len, items)) + len(items))
             for position, item in enumerate(items if is_list else [" ".join(items)]):
                 yield Piece(item, not quoted, starts_word=position > 0)
 
@@ -164,6 +181,7 @@ class Variables:
         yield Piece(_unescaped(between(node, at, node.end_byte - margin), '[\n"$`\\\\]'))
 
     def _pieces(self, node: Node) -> Iterator[Piece]:
+        self._spend(_CHARS_OF_A_NODE + node.end_byte - node.start_byte)
         if node.type in _EXPANSIONS:
             yield from self._expanded(node, quoted=False)
         elif node.type in ("string", "heredoc_body"):

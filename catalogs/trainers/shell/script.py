@@ -17,6 +17,7 @@ from llmplan.engine.exports.options.table import is_unresolved
 MAX_STATEMENTS = 20_000
 MAX_DEPTH = 16  # of functions and scripts within each other
 MAX_ITEMS = 100_000
+MAX_CHARS = 2**21  # of a script and those that it starts, counted each time
 _SILENT = ("echo", "printf", "cat", "cp", "mv", "mkdir", "cd", "pip", "set", "trap", "tee", "pkill", "grep", ":")
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 _OTHER_DEVICE = re.compile(r"(?<!!= )(?<!!= \")\b(npu|ascend|xpu)\b")  # scripts test for these, and else use GPUs
@@ -52,14 +53,17 @@ class Script:
         self.faults: list[str] = []
         self._text_at = text_at
         self._functions: dict[str, Node] = {}
-        self._statements = self._depth = 0
+        self._statements = self._depth = self._chars = 0
         self._is_under_srun = False
         for name, value in given.items():
             self.variables.assign(name, value)
 
     def read(self, text: str, arguments: list[str] | None = None) -> None:
+        self._chars += len(text)
+        if self._chars > MAX_CHARS:
+            raise InputError(f"with the scripts that it starts, it is longer than the limit of {MAX_CHARS >> 20} MiB")
         root = parse(text)
-        self.variables.assigned_somewhere.update(_ASSIGNED.findall(re.sub(r"(?m)^\s*#.*", "", text)))
+        self.variables.assigned_somewhere.update(_ASSIGNED.findall(re.sub(r"(?m)^[ \t]*#.*", "", text)))
         self._call(root, arguments or self.variables.arguments)
 
     def _call(self, body: Node, arguments: list[str]) -> None:

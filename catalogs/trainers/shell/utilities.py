@@ -36,7 +36,7 @@ def output_of(words: list[str], given: str, variables: Variables) -> str:
         case ["basename", path, *suffix]:
             return PurePosixPath(path).name.removesuffix("".join(suffix))
         case ["tr", old, new] if len(old) == 1:
-            return given.replace(old, new.replace("\\n", "\n"))
+            return given.replace(old, new.replace("\\n", "\n")[:1])
         case ["wc", "-l" | "-w" as unit]:
             return str(given.count("\n") if unit == "-l" else len(given.split()))
         case ["awk", *rest] if re.fullmatch(r"-F,\{printNF\}", "".join(rest).replace(" ", "")):

@@ -50,7 +50,8 @@ def names_in(value: object) -> list[str]:
 def targets_in(value: object) -> str:
     """As lora_targets has them. The names may be inside a regular expression, such as `(q|v)_proj`."""
     text = " ".join(names_in(value)).lower()
-    text += "".join(f" {name}_proj" for group in re.findall(r"([\w|]+)\)_proj", text) for name in group.split("|"))
+    groups = re.findall(r"(?<![\w|])([\w|]++)\)_proj", text)
+    text += "".join(f" {name}_proj" for group in groups for name in group.split("|"))
     return " ".join({matrix for name in re.findall(r"[\w-]+", text) for matrix in _MATRICES.get(name, ())})
 
 
