@@ -25,7 +25,8 @@ def passed_deadline(job: Job) -> str | None:
 def why_none(job: Job, limits: Limits, *, has_model: bool) -> str:
     if has_model and job.scenario.has("gpus") and not (planned := plan_job(job)).fitting:
         fewest = f" It fits on {planned.min_gpus:,}." if planned.min_gpus else ""
-        return f"No answer: it doesn't fit on {job.cluster.label}.{fewest} Unset gpus to let solve choose."
+        misfit = f"{job.model.name} doesn't fit on {job.cluster.label}."
+        return f"No answer: {misfit}{fewest} Unset gpus to let solve choose."
     if has_model and (training := after_serving(job, limits)) and training.serving and training.limits.usd <= 0:
         usd = fmt.usd(limits.usd_of(training.serving))
         return f"No answer: serving inference_tokens on the {job.cluster.gpu.label} costs {usd}, before any training."

@@ -183,7 +183,7 @@ def solve_in_steps(job: Job, *, everything: bool = False) -> Iterator[Solution]:
     else:
         yield (solution := Solution(question, limits, [], reasons.why_none(job, limits, has_model=has_model), "memory"))
     has_cluster = scenario.has("budget", "gpus") and not scenario.measured_tokens_per_s_per_gpu
-    if _is_model_open(scenario) and has_cluster and question != "gpus":
+    if _is_model_open(scenario) and has_cluster:
         chosen = job.on_gpu(answers[0].plan.job.cluster.gpu.id) if answers else job
         yield solution._replace(designs=list(_designs(chosen, limits)))
 

@@ -200,6 +200,15 @@ def test_each_design_fits_is_in_time_and_has_the_joint_laws_loss():
         assert design.score == pytest.approx(loss, abs=0.003)
 
 
+def test_with_a_ratio_set_each_design_keeps_it_and_nearly_fills_the_time():
+    asked = job(gpu="h200", gpus=256, duration="60d", tokens_per_param=100)
+    designs = solve(asked).designs
+    assert len(designs) == 5
+    for design in designs:
+        assert design.plan.job.data.tokens == pytest.approx(100 * design.plan.job.active_params)
+        assert 40 * DAY < forward(asked, design).time.seconds <= 60 * DAY
+
+
 @pytest.mark.parametrize("keys", [{"model": "llama-3.1-8b"}, {"objective": "dpo"}, {"method": "lora"}])
 def test_only_an_open_pretraining_gets_designs(keys):
     solution = solve(job(gpu="h100", budget="2k", **keys))

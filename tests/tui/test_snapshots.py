@@ -20,6 +20,8 @@ SCREENS = {
         ["ctrl+l", "ctrl+f", *"gpus", "enter", "pageup", "ctrl+p", *"sweep", "enter", "enter"],
     ),
     "solve": ({"budget": "250k", "deadline": "6w"}, ["f8"]),
+    "designs": ({"gpu": "h200", "gpus": 256, "duration": "60d"}, ["f8"]),
+    "rent_or_own": ({"gpus": 64, "duration": "3y", "utilization": "70%"}, ["f5"]),
     "peak": ({"gpu": "a100-80gb"}, ["f10"]),
 }
 

@@ -5,6 +5,7 @@ from string import ascii_lowercase
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.money import sparse_law
+from llmplan.engine.money.scaling_laws import CHINCHILLA_TOKENS_PER_PARAM
 from llmplan.engine.money.solve import Answer
 from llmplan.engine.prediction import Prediction
 from llmplan.tui.views import headline
@@ -53,6 +54,19 @@ def _verdict(designs: Sequence[Answer], best: Answer) -> str:
     return f"{size} has the lowest expected loss{gain}."
 
 
+def _few_tokens(designs: Sequence[Answer]) -> str:
+    """Far beyond its fit, the law's optimum drifts to models much larger than any other fit would train."""
+    job = designs[0].plan.job
+    ratio = job.data.tokens / job.params
+    is_chosen = not job.counts.is_sparse and "tokens" in designs[0].changes
+    if not is_chosen or ratio >= CHINCHILLA_TOKENS_PER_PARAM / 2:
+        return ""
+    return (
+        f" It gives the dense row only {fmt.figure(ratio)} tokens a parameter, against the usual "
+        f"{CHINCHILLA_TOKENS_PER_PARAM} or more; set tokens_per_param to compare at your own."
+    )
+
+
 def designs_view(designs: Sequence[Answer]) -> list[Block]:
     if not designs:
         return []
@@ -67,7 +81,7 @@ def designs_view(designs: Sequence[Answer]) -> list[Block]:
     extrapolated = []
     if any(sparse_law.beyond_the_fit(design.plan.job) > 1 for design in designs):
         beyond = f" The best row is {fmt.figure(furthest)} times beyond that." if furthest > 1 else ""
-        extrapolated = [say(EXTRAPOLATED + beyond, "warn")]
+        extrapolated = [say(EXTRAPOLATED + beyond + _few_tokens(designs), "warn")]
     return [
         Heading(f"Dense or sparse, on the {job.cluster.gpu.label}"),
         say(_verdict(designs, best), "accent"),

@@ -29,8 +29,8 @@ _REASONS = {
 def coverage_text(catalog: Catalog) -> str:
     overrun = catalog.calibration.overrun
     return (
-        f"The request is {overrun.factor:g} times the slow end of the range. Set that way by the other labs, it would "
-        f"have been enough for {overrun.covered} of {overrun.campaigns} published trainings."
+        f"The request is {overrun.factor:g} times the slow end of the range. That was enough for {overrun.covered} of "
+        f"{overrun.campaigns} published trainings, each tested with its own lab left out."
     )
 
 

@@ -150,7 +150,7 @@ def _serving_view(best: Answer) -> list[Block]:
 def _answers_view(solution: Solution) -> list[Block]:
     best = solution.answers[0]
     title = QUESTIONS[solution.question] + (", at the slow end" if solution.limits.is_safe else "")
-    if solution.designs and solution.question == "tokens":
+    if solution.designs and solution.question != "model":
         title += f", for {best.plan.job.model.name}"
     ranking, beside = _ranking_view(solution), _beside_view(solution)
     return [
@@ -181,6 +181,6 @@ def solve_view(solution: Solution) -> list[Block]:
     designs = designs_view(solution.designs)
     if not solution.answers:
         return [*designs, Heading(QUESTIONS[solution.question]), say(solution.reason, "warn")]
-    if designs and solution.question == "tokens":
+    if designs and solution.question != "model":
         return [*designs, *_answers_view(solution)]
     return [*_answers_view(solution), *designs, *_first_view(solution)]
