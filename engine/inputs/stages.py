@@ -14,7 +14,7 @@ from llmplan.engine.inputs.schedule_kinds import MAX_STAGES
 
 # At the top of a file these describe the whole, so no stage takes them over.
 NOT_INHERITED = ("name", "notes")
-# Changes that come without a place, as flags and solve's prompts do, put these at the top.
+# A flag, or a field of the app, puts these at the top, whichever stage is chosen.
 OF_THE_WHOLE = ("max_gpus", "start", "budget", "deadline", "duration", "safe", "report_unit", "contingency")
 _MOST_NAMES_LISTED = 8
 
@@ -184,8 +184,8 @@ def check_gpus(gpus: int, most_gpus: int | None) -> None:
 
 def programme_of(named: Sequence[tuple[str, Scenario]]) -> Programme:
     """Separate scenarios as stages that wait for nothing. Keys on which they all agree are shared."""
-    first = named[0][1].given()
-    agreed = [key for key, value in first.items() if all(other.given().get(key) == value for _, other in named)]
+    first, *others = (scenario.given() for _, scenario in named)
+    agreed = [key for key, value in first.items() if all(other.get(key) == value for other in others)]
     agreed = [key for key in agreed if key not in (*NOT_INHERITED, "after", "repeat")]
     stages, taken = [], set[str]()
     for name, scenario in named:

@@ -11,10 +11,10 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.stages import Programme, check_gpus
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.planning import Plan, plan_job, replanned
+from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.programme.booking import Booking, Demand, book, critical_path
-from llmplan.engine.progress import heartbeat
+from llmplan.engine.programme.searches import Searches
 from llmplan.engine.units import DAY_S
 
 _NOTABLE_SHARE = 0.1
@@ -197,31 +197,6 @@ def _stage(name: str, planned: Plan) -> Stage:
     if planned.prediction is None:
         raise InputError(planned.warnings[0])
     return Stage(name, planned, planned.prediction)
-
-
-class Searches:
-    """Plans whose searches can serve again: jobs that differ only in length or price share one."""
-
-    def __init__(self, earlier: Sequence[Plan] = ()) -> None:
-        self._plans: dict[object, list[Plan]] = {}
-        for planned in earlier:
-            self._alike(planned.job).append(planned)
-
-    def _alike(self, job: Job) -> list[Plan]:
-        """`Job.physics` can't be hashed, so this narrows the plans to compare it with."""
-        key = job.params, job.cluster.gpu.id, job.cluster.gpus, job.data.seq_len, job.data.global_batch, job.pins
-        return self._plans.setdefault(key, [])
-
-    def plan(self, job: Job) -> Plan:
-        alike = self._alike(job)
-        if (planned := next(filter(None, (replanned(other, job) for other in alike)), None)) is None:
-            alike.append(planned := plan_job(job))
-        return planned
-
-    def plans(self, jobs: Sequence[Job]) -> Iterator[Plan]:
-        for number, job in enumerate(jobs, 1):
-            heartbeat(f"stage {number} of {len(jobs)}")
-            yield self.plan(job)
 
 
 def schedule_of(programme: Programme, jobs: Sequence[Job], searches: Searches | None = None) -> Schedule:

@@ -12,7 +12,7 @@ from llmplan.engine.inputs.stages import Programme, read_stages
 from llmplan.engine.jobs.job import resolve
 from llmplan.engine.money.allocation import request_for
 from llmplan.engine.programme import schedule as scheduling
-from llmplan.engine.programme import usage
+from llmplan.engine.programme import searches, usage
 from llmplan.engine.programme.booking import Demand, book, critical_path
 from llmplan.engine.programme.sizing import size_stage
 from support.plans import CATALOG, planned
@@ -134,8 +134,8 @@ def test_faults_are_named(stages, message):
 
 
 def test_stages_that_differ_only_in_length_share_one_search(monkeypatch):
-    searched, plan_job = [], scheduling.plan_job
-    monkeypatch.setattr(scheduling, "plan_job", lambda job: searched.append(job) or plan_job(job))
+    searched, plan_job = [], searches.plan_job
+    monkeypatch.setattr(searches, "plan_job", lambda job: searched.append(job) or plan_job(job))
     made = schedule(*({"steps": steps} for steps in range(1, MAX_STAGES + 1)), **STEADY)
     assert made.total.seconds == pytest.approx(500 * 501 / 2, rel=1e-4)
     assert (len(searched), len(made.critical_path)) == (1, 500)

@@ -201,8 +201,10 @@ def test_a_request_is_saved_and_reopened_as_stages(llmplan):
 
 
 def test_a_saved_request_keeps_the_order_of_a_programme_in_it(llmplan):
+    PATH.write_text(f"max_gpus = 32\n{TEXT}")
     llmplan("report --save request.toml", EXAMPLES / "3-small-ablations.toml", "p.toml")
-    assert read_scenario(Path("request.toml")).programme.waits == ((), (), (1,), (2,))
+    saved = read_scenario(Path("request.toml")).programme
+    assert (saved.waits, saved.shared.max_gpus, saved.stages[1].max_gpus) == (((), (), (1,), (2,)), 32, None)
 
 
 @pytest.mark.parametrize("size", [(120, 40), (80, 24)])

@@ -154,9 +154,9 @@ class Planner(KeysInOrder, inherit_bindings=False):
             return [Span(f"{self.tab.name}: ", "bold"), Span(self.tab.about, "dim")]
         status, key = bars.field_status(self.document, self.form.cursor), self.form.cursor.key
         if key and self.document.stage is not None and not self.document.problem:
-            from llmplan.tui.app.widgets.stage_bars import whose
+            from llmplan.tui.app.widgets.stage_bars import with_whose
 
-            status.insert(1, Span(f"{whose(self.document, key)} ", "accent"))
+            return with_whose(status, self.document, key)
         return status
 
     def _stage_lines(self, width: int) -> list[list[Span]]:

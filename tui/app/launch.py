@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from llmplan.catalogs import load_catalog
 from llmplan.catalogs.text import in_file
@@ -16,7 +17,6 @@ from llmplan.engine.inputs.kinds import FLAG
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme, StageError
 from llmplan.engine.planning import Plan
-from llmplan.engine.programme.schedule import Schedule
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.sheets import Sheets
 from llmplan.tui.cli.arguments import flag_of
@@ -26,6 +26,9 @@ from llmplan.tui.files.scenarios import ScenarioFile, moved_model_path, read_sce
 from llmplan.tui.render.styles import can_show_unicode
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Span
+
+if TYPE_CHECKING:
+    from llmplan.engine.programme.schedule import Schedule
 
 
 def _open(files: Sequence[str], flags: Mapping[str, object], stage: str | None) -> Document:
@@ -73,7 +76,7 @@ def _as_command(document: Document) -> str:
     return shlex.join(words)
 
 
-def _summary(document: Document, planned: Plan | None, whole: Schedule | None, is_drafted: bool) -> list[list[Span]]:
+def _summary(document: Document, planned: Plan | None, whole: "Schedule | None", is_drafted: bool) -> list[list[Span]]:
     job, lines = document.job, []
     if not document.problem:
         # Quitting waits for no search.

@@ -7,7 +7,7 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.sweep import Sweep
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
-from llmplan.engine.programme.schedule import Searches
+from llmplan.engine.programme.searches import Searches
 from llmplan.tui.files.programmes import Source
 from llmplan.tui.views import tables
 from llmplan.tui.views.blocks import Block, Do, Heading, marked_old, notes, say

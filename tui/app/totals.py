@@ -1,15 +1,18 @@
 """The schedule of the whole programme, kept up to date in a thread beside the answer for one stage."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from threading import Event
+from typing import TYPE_CHECKING
 
 from textual.app import App
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.programme.schedule import Schedule, Searches, Total
+from llmplan.engine.programme.searches import Searches
 from llmplan.engine.progress import watching
 from llmplan.tui.app.answers import SEARCH_DELAY_S, Computed
 from llmplan.tui.app.document import Document
@@ -17,6 +20,9 @@ from llmplan.tui.app.sheets import Sheets
 from llmplan.tui.app.watch import UnwantedError, Watch
 from llmplan.tui.files.programmes import Source
 from llmplan.tui.views.blocks import Block, Heading, marked_old, notes
+
+if TYPE_CHECKING:
+    from llmplan.engine.programme.schedule import Schedule, Total
 
 _TOTALS_KEPT = 8
 

@@ -113,7 +113,7 @@ def fill(parser: argparse.ArgumentParser, command: Command, *, list_keys: bool =
         parser.add_argument(name, **options)
     if command.files:
         parser.add_argument("files", metavar="FILE", nargs=command.files, help=_ABOUT_FILES)
-    if command.files and command.files != 1:
+    if command.files and command.files != 1:  # import and schedule take their one file whole
         parser.add_argument("--stage", metavar="NAME", action="append", help=_ABOUT_STAGE)
     if command.has_formats:
         formats = parser.add_mutually_exclusive_group()

@@ -45,6 +45,7 @@ class Inputs:
         self._data, self._explains_configs = data, explains_configs
         self._files: dict[str, ScenarioFile] = {}
         self._programmes: dict[str, Programme] = {}
+        self._jobs: dict[str | None, Job] = {}
         self._measured: dict[str | None, dict[str, object]] = {}
 
     @cached_property
@@ -151,6 +152,8 @@ class Inputs:
 
     def job(self, file: str | None, /, **changes: object) -> Job:
         """Flags override what was measured, which overrides the file."""
+        if not changes and file in self._jobs:
+            return self._jobs[file]
         job = self.unmeasured_job(file, **changes)
         is_first = file not in self._measured
         if is_first:
@@ -162,6 +165,8 @@ class Inputs:
 
             for note in (*gaps(imported, job), *reading_notes(imported)):
                 tell(f"Note: {note}")
+        if not changes:
+            self._jobs[file] = job
         return job
 
     def named_jobs(self, file: str | None) -> list[tuple[str, Job]]:

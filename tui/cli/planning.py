@@ -12,7 +12,7 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.cost import rank_gpus
 from llmplan.engine.money.losses import comparable_losses
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
-from llmplan.engine.programme.schedule import Searches
+from llmplan.engine.programme.searches import Searches
 from llmplan.engine.rules import chinchilla_table, per_gpu_table
 from llmplan.engine.search.counts import fewest_on
 from llmplan.tui.cli.arguments import only_stage

@@ -11,7 +11,8 @@ from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.money.allocation import request_for
 from llmplan.engine.money.solve import solve
 from llmplan.engine.planning import Plan
-from llmplan.engine.programme.schedule import Schedule, Searches, schedule_of
+from llmplan.engine.programme.schedule import Schedule, schedule_of
+from llmplan.engine.programme.searches import Searches
 from llmplan.engine.programme.sizing import costliest, size_stage
 from llmplan.engine.progress import watching
 from llmplan.tui.cli.arguments import only_stage

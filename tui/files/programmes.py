@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from llmplan.catalogs import with_model_of
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.inputs.stages import NOT_INHERITED, Programme, programme_of
+from llmplan.engine.inputs.stages import NOT_INHERITED, OF_THE_WHOLE, Programme, programme_of
 from llmplan.engine.jobs.job import Job, resolve
 from llmplan.engine.planning import Plan
-from llmplan.engine.programme.schedule import Schedule, Searches, schedule_of
+from llmplan.engine.programme.searches import Searches
 from llmplan.engine.progress import heartbeat
 from llmplan.tui.files.scenarios import moved_model_path
+
+if TYPE_CHECKING:
+    from llmplan.engine.programme.schedule import Schedule
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +73,9 @@ class Source(NamedTuple):
     def jobs(self) -> list[Job]:
         return self.resolver.jobs(self.programme)
 
-    def schedule(self, searches: Searches | None = None) -> Schedule:
+    def schedule(self, searches: Searches | None = None) -> "Schedule":
+        from llmplan.engine.programme.schedule import schedule_of  # a plain scenario's start doesn't pay for it
+
         return schedule_of(self.programme, self.jobs(), searches)
 
 
@@ -85,7 +90,7 @@ def _as_items(title: str, programme: Programme, *, is_alone: bool) -> list[tuple
     ]
 
 
-def request_items(titled: Sequence[tuple[str, Source]]) -> tuple[list[tuple[str, Plan]], list[tuple[str, Schedule]]]:
+def request_items(titled: Sequence[tuple[str, Source]]) -> tuple[list[tuple[str, Plan]], list[tuple[str, "Schedule"]]]:
     """An allocation request's items, one for each scenario or stage, and the calendars that go with them."""
     items: list[tuple[str, Plan]] = []
     calendars, searches = [], Searches()
@@ -94,7 +99,7 @@ def request_items(titled: Sequence[tuple[str, Source]]) -> tuple[list[tuple[str,
         names = [f"{title}: {name}" if len(titled) > 1 else name for name in programme.names] or [title]
         items += zip(names, searches.plans(jobs), strict=True)
         if programme.has_calendar:
-            calendars.append((title, schedule_of(programme, jobs, searches)))
+            calendars.append((title, source.schedule(searches)))
     return items, calendars
 
 
@@ -106,5 +111,16 @@ def joined(sources: Sequence[tuple[str, Source]], folder: Path) -> Programme:
     staged = [programme for _, programme in titled if programme.stages]
     items = [item for title, programme in titled for item in _as_items(title, programme, is_alone=len(staged) == 1)]
     programme = programme_of(items)
-    about = {key: getattr(staged[0].shared, key) for key in NOT_INHERITED} if len(staged) == 1 else {}
-    return programme.changed(None, about)
+    return _under_limits_of(staged[0].shared, programme) if len(staged) == 1 else programme
+
+
+def _under_limits_of(top: Scenario, programme: Programme) -> Programme:
+    """What one file said of its whole stays at the top, where its stages had each been given a copy."""
+    whole = {key: value for key, value in top.given().items() if key in (*NOT_INHERITED, *OF_THE_WHOLE)}
+    if top.max_gpus and any(programme.scenario(index).gpus > top.max_gpus for index in programme.indices):
+        del whole["max_gpus"]
+    stages = (
+        stage.changed(**{key: None for key in OF_THE_WHOLE if key in whole and getattr(stage, key) == whole[key]})
+        for stage in programme.stages
+    )
+    return Programme(programme.shared.overridden_by(Scenario.model_construct(**whole)), tuple(stages))

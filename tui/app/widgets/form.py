@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmplan.engine.inputs.keys import KEYS, PANELS, keys_in
+from llmplan.engine.inputs.keys import KEYS, PANELS, Keys, keys_in
 from llmplan.engine.inputs.stages import NOT_INHERITED
 from llmplan.engine.jobs.layout import Layout
 from llmplan.tui.app.document import Document
@@ -25,11 +25,13 @@ class Entry(NamedTuple):
 
 
 def _default_text(document: Document, key: str, layout: Layout | None) -> str:
-    if document.edits_shared and (key in NOT_INHERITED or document.overriders(key)):
-        return "–" if key in NOT_INHERITED else "by stage"
+    if document.edits_shared and key in NOT_INHERITED:
+        return "–"
     if key == "after" and document.edited:
         return document.sheets.name(document.edited - 1)
-    return value_in_use(document.job, key, layout) or "–"
+    in_use = value_in_use(document.job, key, layout)
+    is_derived = bool(in_use) and Keys.model_fields[key].default is None  # from the open stage's other keys
+    return "by stage" if document.edits_shared and (is_derived or document.overriders(key)) else in_use or "–"
 
 
 class Form(Lines):

@@ -31,11 +31,11 @@ def total_line(document: Document, totals: Totals, width: int) -> list[Span]:
     is_current = totals.is_current and not document.problem
     head = [label] if is_current else [Span(OLD_ANSWER, "warn")]
     figures = _fitted(
-        [Span(time_text(total), "accent"), _DOT, Span(f"{fmt.amount(total.gpu_hours)} GPU-hours", "bold")],
+        [Span(time_text(total), "accent"), _DOT, Span(f"{fmt.compact(total.gpu_hours)} GPU-h", "bold")],
         [
             [_DOT, Span(f"! {fmt.counted(count, 'note')} (F2)", "warn")] if count else [],
             [_DOT, Span(cost_text(total))],
-            [_DOT, Span(f"ask for {fmt.amount(total.request_gpu_hours)}")],
+            [_DOT, Span(f"ask for {fmt.compact(total.request_gpu_hours)}")],
         ],
         width - width_of(head),
     )
@@ -64,8 +64,13 @@ def stage_line(document: Document, width: int) -> list[Span]:
     return _fitted(line, [legend, *keys], width)
 
 
-def whose(document: Document, key: str) -> str:
-    """For the status line."""
+def with_whose(status: list[Span], document: Document, key: str) -> list[Span]:
+    """A field's status. How its value was understood is said of the open stage, so not among the shared keys."""
+    label, understood, help_text = status
+    return [label, Span(f"{_whose(document, key)} ", "accent"), *[understood] * (not document.edits_shared), help_text]
+
+
+def _whose(document: Document, key: str) -> str:
     shared = document.sheets.shared.get(key)
     if key in NOT_INHERITED:
         return "The whole's." if document.edited is None else "This stage's."
