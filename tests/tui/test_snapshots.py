@@ -3,10 +3,13 @@ import pytest
 from llmplan.catalogs.runs import shipped_runs
 from llmplan.engine.jobs.job import resolve
 from llmplan.engine.questions.validation import try_run
+from llmplan.tui.app.app import Planner
+from llmplan.tui.app.document import Document
+from llmplan.tui.files.scenarios import read_scenario
 from llmplan.tui.render.lines import lines_of
 from llmplan.tui.views.tables import chinchilla_view, per_gpu_view
 from support.app import app_with, settle
-from support.plans import CATALOG, FINE_TUNE, job
+from support.plans import CATALOG, FINE_TUNE, ROOT, job
 from support.snapshots import locked
 
 SCREENS = {
@@ -37,6 +40,23 @@ def test_screen(snap_compare, name, size):
         await settle(pilot)
 
     assert snap_compare(app_with(**keys), terminal_size=size, run_before=prepare)
+
+
+@pytest.mark.parametrize("size", [(120, 40), (80, 24)], ids=["120x40", "80x24"])
+@pytest.mark.parametrize("presses", [["shift+down"] * 3 + ["down", "down", "pageup"], ["f12"]], ids=["edit", "list"])
+def test_programme(snap_compare, presses, size):
+    async def prepare(pilot):
+        await settle(pilot)
+        await pilot.press(*presses)
+        await settle(pilot)
+
+    app = Planner(Document(CATALOG, read_scenario(ROOT / "examples" / "11-programme.toml")))
+    assert snap_compare(app, terminal_size=size, run_before=prepare)
+
+
+def test_the_programmes_schedule(llmplan, request):
+    text = llmplan("schedule", ROOT / "examples" / "11-programme.toml").out
+    assert text == locked("schedule.txt", text, request)
 
 
 @pytest.mark.parametrize("name", ["per_gpu", "chinchilla"])

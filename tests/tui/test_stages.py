@@ -16,7 +16,7 @@ from llmplan.tui.app.document import Document
 from llmplan.tui.app.sheets import Sheets, merged
 from llmplan.tui.files import state
 from llmplan.tui.files.scenarios import read_scenario, save_programme
-from support.app import app_with, drive, settle
+from support.app import app_with, drive
 from support.plans import CATALOG, ROOT
 
 PATH = Path("p.toml")
@@ -308,14 +308,3 @@ def test_the_app_saves_a_request_and_reopens_it():
         assert "Stage 1 of 4" in keys.screen
 
     drive(app_with(), script)
-
-
-@pytest.mark.parametrize("size", [(120, 40), (80, 24)], ids=["120x40", "80x24"])
-@pytest.mark.parametrize("presses", [["shift+down"] * 3 + ["down", "down", "pageup"], ["f12"]], ids=["edit", "list"])
-def test_screen(snap_compare, presses, size):
-    async def prepare(pilot):
-        await settle(pilot)
-        await pilot.press(*presses)
-        await settle(pilot)
-
-    assert snap_compare(opened(EXAMPLES / "11-programme.toml"), terminal_size=size, run_before=prepare)

@@ -94,7 +94,7 @@ def _total_facts(schedule: Schedule) -> Iterator[tuple[str, str]]:
     yield "Cost", cost_text(total)
     price = f" ({fmt.usd(total.request_usd)})" if total.request_usd else ""
     times = f"{total.request_gpu_hours / total.gpu_hours:.1f}× the prediction"
-    yield "Ask for", f"{fmt.amount(total.request_gpu_hours)} GPU-hours{price}, {times}; report itemises it"
+    yield "Ask for", f"{fmt.amount(total.request_gpu_hours)} GPU-hours{price}, {times}"
     limit = f" of {most_gpus:,}" if most_gpus else "; max_gpus is not set"
     yield "GPUs at once", f"{usage.peak_gpus(schedule):,}{limit}"
     yield "Storage", f"{fmt.size(usage.peak_storage_bytes(schedule))} of checkpoints at the fullest"
