@@ -73,8 +73,19 @@ def step_view(job: Job, prediction: Prediction) -> list[Block]:
     ]
 
 
+def is_chosen(planned: Plan, other: Prediction) -> bool:
+    return planned.prediction is not None and other.layout == planned.prediction.layout
+
+
+def with_chosen(planned: Plan, fastest: Sequence[Prediction]) -> list[Prediction]:
+    """The plan takes the simplest near-tie, which need not be among the fastest few."""
+    if planned.prediction is None or any(is_chosen(planned, other) for other in fastest):
+        return list(fastest)
+    return [*fastest, planned.prediction]
+
+
 def _layout_row(planned: Plan, other: Prediction, best: Prediction, hotkey: str) -> Row:
-    is_chosen = planned.prediction is not None and other.layout == planned.prediction.layout
+    is_planned = is_chosen(planned, other)
     is_tie = best.speed.step_s <= other.speed.step_s <= best.speed.step_s * (1 + NEAR_TIE)
     speed = other.speed.tokens_per_s_per_gpu
     against = (
@@ -88,21 +99,19 @@ def _layout_row(planned: Plan, other: Prediction, best: Prediction, hotkey: str)
         other.layout.split_label,
         other.layout.recompute,
         fmt.figure(speed),
-        "chosen" if is_chosen else against,
+        "chosen" if is_planned else against,
         headline.memory_cell(other.memory),
         fmt.percent(other.speed.mfu),
         fmt.duration(other.time.seconds),
     ]
-    return Row(cells, Apply(pinned_to(planned.job, other.layout)), is_chosen, hotkey=hotkey)
+    return Row(cells, Apply(pinned_to(planned.job, other.layout)), is_planned, hotkey=hotkey)
 
 
 def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
     job = planned.job
     if not layouts.fastest:
         return [say(planned.warnings[0], "warn")]
-    shown = list(layouts.fastest)
-    if planned.prediction and planned.prediction.layout not in (other.layout for other in shown):
-        shown.append(planned.prediction)
+    shown = with_chosen(planned, layouts.fastest)
     shown += [layouts.faster_but_tight] if layouts.faster_but_tight else []
     rows = [_layout_row(planned, other, shown[0], str(n) if n < 10 else "") for n, other in enumerate(shown, 1)]
     rejected = "; ".join(f"{count:,} {reason}" for reason, count in layouts.rejected.items())
