@@ -21,7 +21,8 @@ import asyncio, importlib, pkgutil
 import llmplan
 
 for module in pkgutil.walk_packages(llmplan.__path__, "llmplan."):
-    importlib.import_module(module.name)
+    if module.name != "llmplan.catalogs.datasets.parquet":  # it needs the data extra
+        importlib.import_module(module.name)
 
 async def start():
     async with llmplan.tui.app.app.Planner().run_test() as pilot:
