@@ -18,6 +18,7 @@ from llmplan.engine.inputs.names import key_name
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.questions.runs import Run
 
+MAX_COLUMNS = 2000
 MAX_RUNS_BYTES = 16 * 2**20
 _MEASURED = {
     "tokens_per_s_per_gpu": kinds.number(0.001, 1e9),
@@ -79,6 +80,8 @@ def _rows(lines: list[str], start: int, delimiter: str) -> tuple[list[str], list
     rows = []
     try:
         header = [key_name(name) for name in next(reader)]
+        if sum(map(bool, header)) > MAX_COLUMNS:
+            raise InputError(f"more than the limit of {MAX_COLUMNS:,} columns")
         for cells in reader:
             named = zip(header, map(str.strip, cells), strict=False)
             row = {name: cell for name, cell in named if cell.lower() not in _BLANKS}

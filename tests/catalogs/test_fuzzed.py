@@ -26,6 +26,7 @@ CASES = {
     "empty strings in a loop": ("import", "a.sh", "for i in $(seq 999); do y=" + '""' * 9999 + "; done", 2, "expands"),
     "variables": ("import", "a.sh", "".join(f"v{n}=1; run\n" for n in range(9000)), 2, "limit of 2,000 variables"),
     "a tag": ("import", "a.yaml", "base_model: !!bool maybe", 2, "does not suit the !!tag"),
+    "columns": ("validate", "a.csv", "gpus,step_s" + ",remark" * 100_000 + "\n8,1\n", 2, "limit of 2,000 columns"),
     "half a character": (
         "plan --model",
         "a.json",

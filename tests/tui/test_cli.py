@@ -159,3 +159,10 @@ def test_each_example_runs_the_commands_in_its_comments(llmplan, path, monkeypat
     for command in commands:
         result = llmplan(command)
         assert (result.status, bool(result.out)) == (0, True), result.err
+
+
+@pytest.mark.parametrize("top", [1, 10])
+def test_the_chosen_layout_is_among_the_rows_and_marked(llmplan, top):
+    flags = "--json --model phi-4 --gpus 64"
+    marked = [row["layout"] for row in llmplan(f"layouts {flags} --top {top}").records if row["chosen"]]
+    assert marked == [llmplan(f"plan {flags}").record["layout"]]

@@ -64,7 +64,7 @@ class Sheets(NamedTuple):
         return cls(texts_of(programme.shared.given()), tuple(texts_of(stage.given()) for stage in programme.stages))
 
     def programme(self) -> Programme:
-        shared, stages = _scenario_of(tuple(self.shared.items())), []
+        shared, stages = Scenario(**self.shared), []
         for index, texts in enumerate(self.stages):
             with in_stage(index, texts.get("name")):
                 stages.append(_scenario_of(tuple(texts.items())))

@@ -18,6 +18,7 @@ from llmplan.engine.search.counts import fewest_on
 from llmplan.tui.cli.arguments import only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, tell
+from llmplan.tui.render.documents import Record
 from llmplan.tui.views import headline, records, speed, tables
 from llmplan.tui.views.blocks import Block, Heading, Text, aside, bullets, notes
 from llmplan.tui.views.money.compare import sweep_view
@@ -81,7 +82,7 @@ def run_plan(arguments: Namespace) -> int:
     inputs = Inputs(arguments.flags, only_stage(arguments), data=data, explains_configs=is_table)
     files, failures = arguments.files or [None], []
 
-    def plan_records() -> Iterator[records.Record]:
+    def plan_records() -> Iterator[Record]:
         for file, name, outcome in _outcomes(inputs, files):
             record: records.Record = {} if file is None else {"file": file}
             if isinstance(outcome, InputError):
@@ -154,11 +155,11 @@ def run_layouts(arguments: Namespace) -> None:
             yield from speed.scaling_view(scaling(planned))
             yield from notes(planned.warnings)
 
-    show(
-        arguments.format,
-        lambda: (records.layout_record(each, planned.min_gpus) for each in layouts.fastest),
-        blocks,
-    )
+    def rows() -> Iterator[records.Record]:
+        for each in speed.with_chosen(planned, layouts.fastest):
+            yield {**records.layout_record(each, planned.min_gpus), "chosen": speed.is_chosen(planned, each)}
+
+    show(arguments.format, rows, blocks)
 
 
 def run_cost(arguments: Namespace) -> None:
