@@ -60,8 +60,8 @@ class Layout(NamedTuple):
         if self.zero:
             words.append(f"zero{self.zero}" + (f"/{self.shard_size}" if self.is_hybrid else ""))
         words.append(f"mb{self.micro_batch}")
-        if self.rollout_tp:
-            words.append(f"gen{self.rollout_gpus or ''}-tp{self.rollout_tp}")
+        if self.rollout_gpus:
+            words.append(f"+{self.rollout_gpus} generating")
         return " ".join(words)
 
     def pins(self) -> dict[str, object]:

@@ -10,12 +10,16 @@ from llmplan.engine.search.placements import rollout_gpu_counts
 class Placement(NamedTuple):
     changes: dict[str, object]
     prediction: Prediction
+    other_batch: int | None  # where the training GPUs can't share the job's own
 
 
 def _placement(planned: Plan, rollout_gpus: int, *, asynchronous: bool) -> Placement | None:
     changes: dict[str, object] = {"rollout_gpus": rollout_gpus, "asynchronous": asynchronous}
     other = plan_changed(planned.job, **changes)
-    return Placement(changes, other.fitting) if other and other.fitting else None
+    if other is None or other.fitting is None:
+        return None
+    batch = other.job.data.global_batch
+    return Placement(changes, other.fitting, None if batch == planned.job.data.global_batch else batch)
 
 
 def _seconds(placement: Placement) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.calendar import checkpoint_gb_per_s
+from llmplan.engine.generation.engines import OWN_CARD_SHARE
 from llmplan.engine.inputs.keys import KEYS, SHAPE_KEYS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
@@ -39,6 +40,7 @@ def _resolved(job: Job, key: str) -> object:
     }
     if responses := job.objective.responses:
         derived |= responses._asdict()
+        derived["rollout_memory"] = job.recipe.framework.engine_share if job.objective.trains else OWN_CARD_SHARE
         derived["prompts_per_step"] = math.ceil(data.sequences_per_step / responses.samples_per_prompt)
     if key in derived:
         return derived[key]

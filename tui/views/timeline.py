@@ -100,7 +100,7 @@ def _placement_row(placement: Placement, now: Prediction) -> Row:
         where = f"{layout.rollout_gpus:,} generate, {layout.gpus:,} train, {how}"
     is_now = (layout.rollout_gpus, timeline.overlaps) == (now.layout.rollout_gpus, now.speed.timeline.overlaps)
     cells: list[str | Span] = [
-        where,
+        where + (" *" if placement.other_batch else ""),
         "now" if is_now else headline.change(other.speed.tokens_per_s_per_gpu, now.speed.tokens_per_s_per_gpu),
         fmt.duration(other.time.seconds),
         headline.memory_cell(other.memory),
@@ -113,8 +113,11 @@ def placements_view(planned: Plan, placements: Sequence[Placement]) -> list[Bloc
     if not placements or planned.prediction is None:
         return []
     rows = [_placement_row(placement, planned.prediction) for placement in placements]
+    remark = "Overlap trains on samples that are a step old, so the plan uses it only with asynchronous = true."
+    if any(placement.other_batch for placement in placements):
+        remark += " * These need another batch, so the plan doesn't choose them by itself."
     return [
         Heading("Would separate GPUs for generation pay?"),
         Table(columns("<Placement", "Speed", "Time", "GiB?", "<Slower side?"), rows),
-        aside("Overlap trains on samples that are a step old, so the plan uses it only with asynchronous = true."),
+        aside(remark),
     ]
