@@ -30,6 +30,14 @@ class Plan:
         return fewest_gpus(self.searcher)
 
     @cached_property
+    def least_gib(self) -> float | None:
+        """The peak in the leanest layout. The chosen one spends spare memory on speed."""
+        leanest = self.searcher.smallest(self.job)
+        if leanest is None or self.prediction is None:
+            return None
+        return leanest.share_of_capacity * self.prediction.memory.capacity_gib
+
+    @cached_property
     def fits_only_in_pure_bf16(self) -> bool:
         """Many trainers keep no FP32 states unless told to, so a "no" may not be about the user's own recipe."""
         recipe = self.job.recipe

@@ -9,7 +9,7 @@ import shlex
 import subprocess
 from collections.abc import Iterable, Sequence
 from contextlib import chdir, redirect_stderr, redirect_stdout
-from io import StringIO
+from io import BytesIO, StringIO, TextIOWrapper
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,9 +34,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def output_of(command: str) -> str:
-    with redirect_stdout(text := StringIO()), redirect_stderr(StringIO()):
+    with redirect_stdout(text := TextIOWrapper(BytesIO(), "utf-8")), redirect_stderr(StringIO()):
         main(shlex.split(command))
-    return text.getvalue()
+    text.seek(0)
+    return text.read()
 
 
 def scenario_keys() -> str:
@@ -136,7 +137,7 @@ async def screenshot() -> str:
 
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:  # keeps your own drafts and catalogs out of the pages
-        os.environ.update(XDG_STATE_HOME=scratch, XDG_CONFIG_HOME=scratch, LLMPLAN_CATALOG="")
+        os.environ.update(XDG_STATE_HOME=scratch, XDG_CONFIG_HOME=scratch, LLMPLAN_CATALOG="", LC_ALL="C.UTF-8")
         for path, text in pages().items():
             path.write_text(text, "utf-8")
         (DOCS / "screenshot.svg").write_text(asyncio.run(screenshot()), "utf-8")

@@ -11,7 +11,8 @@ from support.cli import Result
 
 SNAPSHOTS = Path(__file__).parent.parent / "snapshots"
 
-os.environ.pop("NO_COLOR", None)
+for name in ("NO_COLOR", "LC_ALL", "LANG"):  # each changes what is drawn
+    os.environ.pop(name, None)
 SVGImageExtension.dirname = staticmethod(lambda *, test_location: str(SNAPSHOTS / test_location.basename))
 settings.register_profile(
     "seeded",

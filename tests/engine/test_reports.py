@@ -23,7 +23,7 @@ def test_a_micro_batch_of_one_has_no_padding():
 def test_the_headline_says_when_pure_bf16_fits(llmplan):
     """ms-swift ran this in 76 GiB."""
     command = "plan --model qwen2.5-7b --gpu a100-80gb --gpus 1 --seq-len 2048 --micro-batch 1 --examples 1500"
-    assert "but does in pure-bf16" in llmplan(f"{command} --recompute full").out.splitlines()[2]
+    assert "; fits in pure-bf16" in llmplan(f"{command} --recompute full").out.splitlines()[2]
     assert "pure-bf16" not in llmplan(f"{command} --gpu a10").out.splitlines()[2]
 
 

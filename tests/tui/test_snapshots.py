@@ -12,6 +12,7 @@ from support.app import app_with, settle
 from support.plans import CATALOG, FINE_TUNE, ROOT, job
 from support.snapshots import locked
 
+GRPO = read_scenario(ROOT / "examples" / "9-grpo.toml").scenario.given()
 SCREENS = {
     "overview": ({}, []),
     "memory": (FINE_TUNE, ["f3"]),
@@ -25,6 +26,8 @@ SCREENS = {
     "solve": ({"budget": "250k", "deadline": "6w"}, ["f8"]),
     "designs": ({"gpu": "h200", "gpus": 256, "duration": "60d"}, ["f8"]),
     "rent_or_own": ({"gpus": 64, "duration": "3y", "utilization": "70%"}, ["f5"]),
+    "grpo": (GRPO, []),
+    "grpo_layouts": (GRPO, ["f4"]),
     "peak": ({"gpu": "a100-80gb"}, ["f10"]),
 }
 

@@ -94,7 +94,7 @@ def _speed_source(job: Job, prediction: Prediction) -> list[Span]:
     return [_DOT, Span("no evidence", "warn")] if prediction.speed.evidence.level == "none" else []
 
 
-def prediction_lines(planned: Plan) -> list[list[Span]]:
+def prediction_lines(planned: Plan, *, with_request: bool = True) -> list[list[Span]]:
     """Always three lines."""
     job, prediction = planned.job, planned.prediction
     if prediction is None:
@@ -108,19 +108,20 @@ def prediction_lines(planned: Plan) -> list[list[Span]]:
     if job.price:
         rate = fmt.usd(job.price.usd_per_gpu_hour)
         cost = [Span(cost_range(prediction), "bold"), Span(f" for {tokens} at {rate} per GPU-hour")]
+    request = f" (ask for {fmt.amount(prediction.time.request_gpu_hours)})"
     return [
         [
             Span(time_range(prediction), "accent" if planned.fitting else "dim"),
             Span(f" on {job.cluster.label}" + (", if it fitted" if memory.verdict == "no" else "")),
             _DOT,
             Span(f"{fmt.amount(prediction.time.gpu_hours)} GPU-hours", "bold"),
+            Span(request if with_request and planned.fitting else "", "dim"),
             *_speed_source(job, prediction),
-            Span(f"  ·  ask for {fmt.amount(prediction.time.request_gpu_hours)}" if planned.fitting else "", "dim"),
         ],
         [
             verdict(memory),
             Span(f": {fmt.figure(memory.peak_gib)} of {fmt.figure(memory.capacity_gib)} GiB"),
-            Span(", but does in pure-bf16" if planned.fits_only_in_pure_bf16 else "", "good"),
+            Span("; fits in pure-bf16" if planned.fits_only_in_pure_bf16 else "", "good"),
             _DOT,
             Span(f"{fmt.percent(prediction.speed.mfu)} MFU"),
             _DOT,

@@ -156,6 +156,7 @@ def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]
             [
                 method,
                 fmt.compact(other.job.trainable_params),
+                fmt.figure(other.least_gib or 0),
                 headline.memory_cell(other.prediction.memory),
                 fmt.duration(other.prediction.time.seconds),
                 f"{other.job.recipe.framework.name}: {other.prediction.layout.label}",
@@ -167,11 +168,14 @@ def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]
         if other and other.prediction
     ]
     job, example = planned.job, planned.job.scenario.tokens_per_example
-    remarks = ["Time follows all the parameters, not the trained ones: every token still passes through the base."]
+    remarks = [
+        "Each takes its fastest layout, so it may use more than the least that it needs.",
+        "Time follows all the parameters, not the trained ones: every token still passes through the base.",
+    ]
     if job.scenario.examples and job.data.filling == "packed" and example and example < job.data.seq_len:
         times = fmt.decimal(job.data.seq_len / example)
         remarks.append(f"These pack the examples; padding each to {job.data.seq_len:,} would take {times}× as long.")
-    table = Table(columns("<Method", "Trained", "GiB", "Time", "<Layout"), rows)
+    table = Table(columns("<Method", "Trained", "Least GiB", "GiB", "Time", "<Layout"), rows)
     return [Heading("Full, LoRA and QLoRA"), table, aside(" ".join(remarks))]
 
 

@@ -145,7 +145,7 @@ class Files(Group):
 
     def _reconcile(self, path: Path, then: Outcome) -> None:
         """Saving over a file that has changed on disk."""
-        document, why = self.document, f"{path} has changed on disk since it was opened."
+        document, why = self.document, f"{path.name} has changed on disk since it was opened."
         overwrite, rename = partial(self._write, path, then), partial(self.do_save_as, then)
         try:
             on_disk = read_scenario(path)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from llmplan.engine.inputs.keys import KEYS, keys_in
+from llmplan.engine import formatting as fmt
 from llmplan.engine.planning import Plan
 from llmplan.tui.app.answers import STOPPED
 from llmplan.tui.app.document import Document
@@ -39,21 +40,23 @@ def title_line(document: Document, current: Tab, width: int) -> list[Span]:
     return [*left, Span(" " * (width - width_of(left + spans()))), *spans()]
 
 
+def _with_note_count(line: list[Span], count: int, width: int) -> list[Span]:
+    notes = f"! {fmt.counted(count, 'note')}"
+    roomy = [*line, Span("  ·  " if line else "", "dim"), Span(f"{notes} (F2, End)", "warn")]
+    return roomy if width_of(roomy) <= width else [*line, Span(f"  {notes}", "warn")]
+
+
 def headline_lines(
     document: Document, planned: Plan | None, pinned: Plan | None, waiting: str, width: int, *, is_working: bool
 ) -> list[list[Span]]:
     """`planned` may be of an earlier job, while the search for this one runs."""
     job, rule = document.job, headline.rule_line(document.job)
     no_plan = Span("Searching for the best layout…", "dim") if is_working else Span(f"No answer. {STOPPED}", "warn")
-    lines = headline.prediction_lines(planned) if planned else [[no_plan], [], []]
+    lines = headline.prediction_lines(planned, with_request=False) if planned else [[no_plan], [], []]
     if width_of(lines[1]) > width:
         lines[1] = lines[1][:-1]
     if planned and planned.job is job and (count := len(planned.warnings)):
-        lines[2] = [
-            *lines[2],
-            Span("  ·  " * bool(lines[2]), "dim"),
-            Span(f"! {count} note{'s' * (count > 1)} (F2, End)", "warn"),
-        ]
+        lines[2] = _with_note_count(lines[2], count, width)
     if is_old := planned is not None and planned.job is not job:
         lines = [dimmed(line) for line in lines]
     while width_of(rule) > width and len(rule) > 3:
