@@ -138,7 +138,7 @@ def test_qlora_needs_less_than_lora_which_needs_less_than_full():
 def test_the_least_memory_keeps_that_order_when_the_layouts_are_searched():
     plans = methods_side_by_side(job(**FINE_TUNE))
     assert plans["qlora"].least_gib < plans["lora"].least_gib < plans["full"].least_gib
-    leanest = predicted(**FINE_TUNE, method="lora", zero=3, micro_batch=1, recompute="full")
+    leanest = predicted(**FINE_TUNE, method="lora", zero=3, sync_each_batch=True, micro_batch=1, recompute="full")
     assert plans["lora"].least_gib == pytest.approx(leanest.memory.peak_gib)
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from llmplan.engine.inputs.keys import KEYS, keys_in
 from llmplan.engine import formatting as fmt
+from llmplan.engine.inputs.keys import KEYS, keys_in
 from llmplan.engine.planning import Plan
 from llmplan.tui.app.answers import STOPPED
 from llmplan.tui.app.document import Document
