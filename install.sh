@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs llmplan from this folder for one user, without root, and leaves the system's Python alone.
+# With --data, it adds the libraries that read Parquet and tokenizers.
 # To remove it, delete the two paths that it prints.
 set -eu
 source=$(cd "$(dirname "$0")" && pwd)
@@ -10,6 +11,12 @@ fail() {
   echo "install.sh: $1" >&2
   exit 1
 }
+
+case "$*" in
+  "") wanted=$source ;;
+  --data) wanted="${source}[data]" ;;
+  *) fail "the only option is --data" ;;
+esac
 
 find_python() {
   for name in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11}; do
@@ -24,7 +31,7 @@ find_python() {
 python=$(find_python)
 if "$python" -c 'import ensurepip' 2>/dev/null; then
   "$python" -m venv --clear "$home"
-  "$home/bin/python" -m pip install --quiet "$source"
+  "$home/bin/python" -m pip install --quiet "$wanted"
 else
   # Debian and Ubuntu ship Python without pip, but any user may download its package, and pip runs from its wheel.
   scratch=$(mktemp -d)
@@ -32,7 +39,7 @@ else
   (cd "$scratch" && apt-get download -qq python3-pip-whl && dpkg-deb --extract ./*.deb .) ||
     fail "this Python has no pip, and apt could not fetch one. Ask for python3-venv, or use: uv tool install ."
   "$python" -m venv --clear --without-pip "$home"
-  "$home/bin/python" "$(echo "$scratch"/usr/share/python-wheels/pip-*.whl)/pip" install --quiet "$source"
+  "$home/bin/python" "$(echo "$scratch"/usr/share/python-wheels/pip-*.whl)/pip" install --quiet "$wanted"
 fi
 
 mkdir -p "$bin"

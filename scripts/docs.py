@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from llmplan.catalogs import load_catalog
+from llmplan.catalogs.calibration import held_out_errors
 from llmplan.engine.facts.hardware import Gpu, Partition
 from llmplan.engine.inputs.keys import KEYS, PANELS, default_text, keys_in
 from llmplan.engine.model.shape import Model, Shape
@@ -71,6 +72,19 @@ def error_tables() -> dict[str, str]:
     return {"errors": f"## All runs{training}".strip().replace("## ", "### "), "post-training": post_training.strip()}
 
 
+def held_out_table() -> str:
+    held_out = held_out_errors()["held_out"]
+    kinds = {
+        "dense": "dense pretraining",
+        "experts": "models with experts",
+        "fine_tuning": "fine-tuning",
+        "all": "all",
+    }
+    figures = ("speed_median", "memory_median", "range_covers")
+    rows = ([label, *(f"{held_out[kind][figure]:.0%}" for figure in figures)] for kind, label in kinds.items())
+    return table(["kind of run", "error in speed", "error in memory", "runs within the range"], rows)
+
+
 def generated() -> dict[str, dict[str, str]]:
     keys = [(" ".join(map(keymap.key_label, each.keys)), each.title) for each in keymap.COMMANDS if each.keys]
     fields = {"gpus": [*Gpu.model_fields], "models": [*Model.model_fields, *Shape.model_fields]}
@@ -79,6 +93,7 @@ def generated() -> dict[str, dict[str, str]]:
         for name, each in fields.items()
     )
     return {
+        "README.md": {"held-out": held_out_table()},
         "app.md": {
             "keys": table(["key", "does"], [*keymap.MOVES, *keys]),
             "tabs": table(["key", "tab", "shows"], ((tab.key.upper(), tab.name, tab.about) for tab in keymap.TABS)),
@@ -116,7 +131,7 @@ def _session(block: re.Match[str]) -> str:
 
 def pages() -> dict[Path, str]:
     texts, parts_of = {}, generated()
-    for path in sorted(DOCS.glob("*.md")):
+    for path in [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]:
         text = re.sub(r"(?s)```console\n(.*?)```", _session, path.read_text("utf-8"))
         for part, body in parts_of.get(path.name, {}).items():
             before, after = re.split(rf"(?s)(?<=<!-- {part} -->).*(?=<!-- /{part} -->)", text)

@@ -17,7 +17,7 @@ try:
     import pyarrow.compute
     import pyarrow.parquet
 except ImportError:
-    raise InputError("reading Parquet needs pyarrow: install llmplan with its data extra, or pyarrow itself") from None
+    raise InputError("reading Parquet needs pyarrow: install llmplan with its data extra (install.sh --data)") from None
 
 _BYTES_PER_NUMBER = 4
 _ROWS_PER_BATCH = (16, 4096)

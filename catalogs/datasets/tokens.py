@@ -72,7 +72,9 @@ def _exact(path: Path) -> TokenCounter:
     try:
         encode = _encoder(path)
     except ImportError:
-        raise InputError(f"reading {path} needs tokenizers: install llmplan with its data extra") from None
+        raise InputError(
+            f"reading {path} needs tokenizers: install llmplan with its data extra (install.sh --data)"
+        ) from None
     except Exception as error:  # the library raises nothing narrower
         raise InputError(f"{path} is not a tokenizer.json that can be read ({str(error)[:200]})") from None
 
