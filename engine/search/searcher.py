@@ -3,7 +3,7 @@
 import math
 from bisect import insort
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from heapq import heapify, heappop, heappush
 from itertools import count
@@ -17,7 +17,8 @@ from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory.peak import FITS_BELOW, MemoryModel
 from llmplan.engine.operations.setting import Shard
 from llmplan.engine.progress import heartbeat
-from llmplan.engine.search.least_memory import Floor, LeastMemory
+from llmplan.engine.search.least_memory import LeastMemory
+from llmplan.engine.search.nodes import Branch, Family, Node, Place
 from llmplan.engine.search.placements import engine_layouts, placements, trainer_of
 from llmplan.engine.search.space import MOST_MICRO_BATCH, Space, Split
 from llmplan.engine.speed.phase import Slice, straggler_share
@@ -34,36 +35,6 @@ class Candidate(NamedTuple):
     step_s: float
     layout: Layout
     share_of_capacity: float
-
-
-class Family(NamedTuple):
-    """Layouts that differ only in interleaving and sharding, and may fit."""
-
-    least_share: float  # of the card's memory
-    split: Split
-    micro_batch: int
-    recompute: str
-    vpps: tuple[int, ...]
-    shardings: list[tuple[int, int]]
-    rollout: Rollout
-
-    @property
-    def slice(self) -> Slice:
-        return Slice(self.split.shard, self.split.cp, self.micro_batch, self.recompute)
-
-    def layouts(self, vpp: int) -> list[Layout]:
-        layouts = [self.split.layout(vpp, each, self.micro_batch, self.recompute) for each in self.shardings]
-        if not self.rollout.tp:
-            return layouts
-        return [each._replace(rollout_gpus=self.rollout.gpus, rollout_tp=self.rollout.tp) for each in layouts]
-
-
-class Place(NamedTuple):
-    """A split, with where it comes from."""
-
-    space: Space
-    split: Split
-    rollout: Rollout
 
 
 class Ranking(NamedTuple):
@@ -127,40 +98,61 @@ class Searcher:
         engine_share = self.engines.footprint(place.rollout).share if self.engines else 0
         return max(engine_share, self._least_memory.state_share(place.space, place.split))
 
-    def _floors(self, place: Place, most_share: float) -> list[Floor]:
-        if self._least_share(place) > most_share:
-            return []
-        floors = [self._least_memory.floor(place.space, place.split, each) for each in place.split.shardings]
-        return [floor for floor in floors if floor.least_share <= most_share]
+    def _branches(self, place: Place, most_share: float) -> list[Branch]:
+        space, split, _ = place
+        floors = (self._least_memory.floor(space, split, sharding) for sharding in split.shardings)
+        within = [floor for floor in floors if floor.least_share <= most_share]
+        sizes = tuple([size for size in split.micro_batches if space.vpps(split.pp, split.sequences // size)])
+        return [Branch(place, recompute, sizes, within) for recompute in space.recomputes] if within and sizes else []
 
-    def _families(self, place: Place, floors: list[Floor], most_share: float) -> Iterator[Family]:
-        if not floors:
-            return
-        (space, split, rollout), least = place, self._least_memory
+    def _advance(self, branch: Branch, most_share: float) -> tuple[Family | None, Branch | None]:
+        """The family of its smallest micro-batch, and the rest of the branch. Each is None if it can't fit."""
+        (space, split, rollout), least = branch.place, self._least_memory
+        micro_batch, larger = branch.micro_batches[0], branch.micro_batches[1:]
+        working = least.working(space, split, micro_batch, branch.recompute)
+        shares = [least.least_share(floor, working) for floor in branch.floors]
+        within = [floor for floor, share in zip(branch.floors, shares, strict=True) if share <= most_share]
+        family = None
+        if within:
+            vpps = space.vpps(split.pp, split.sequences // micro_batch)
+            shardings = [floor.sharding for floor in within]
+            family = Family(min(shares), split, micro_batch, branch.recompute, vpps, shardings, rollout)
         # Each unpadded micro-batch in flight may hold the longest example, so fewer and larger ones can hold less.
         only_grows = split.pp == 1 or self.job.data.filling != "unpadded"
-        for recompute in space.recomputes:
-            left = floors
-            for micro_batch in split.micro_batches:
-                working = least.working(space, split, micro_batch, recompute)
-                shares = [least.least_share(floor, working) for floor in left]
-                within = [floor for floor, share in zip(left, shares, strict=True) if share <= most_share]
-                if within and (vpps := space.vpps(split.pp, split.sequences // micro_batch)):
-                    shardings = [floor.sharding for floor in within]
-                    yield Family(min(shares), split, micro_batch, recompute, vpps, shardings, rollout)
-                if only_grows and not (left := within):
-                    break
+        left = within if only_grows else branch.floors
+        return family, Branch(branch.place, branch.recompute, larger, left) if larger and left else None
+
+    def _families(self, place: Place, most_share: float) -> Iterator[Family]:
+        rest: Branch | None
+        for rest in self._branches(place, most_share):
+            while rest:
+                family, rest = self._advance(rest, most_share)
+                if family:
+                    yield family
 
     def _least_step_s(self, steps: StepModel, split: Split, rollout: Rollout, pipeline_s: float) -> float:
         """With no traffic between stages or replicas."""
         stretch = 1 + straggler_share(self.job, split.tp * split.pp * split.cp * split.dp)
         return steps.step_with_s(rollout, pipeline_s * stretch * _ROUNDING)
 
-    def _least_s_of_place(self, steps: StepModel, place: Place) -> float:
+    def _least_s_from(self, steps: StepModel, place: Place, micro_batch: int, recompute: str) -> float:
+        """With this micro-batch or a larger one."""
         space, split, rollout = place
-        in_bubble = split.micro_batches[0] * (split.pp - 1) / max(space.every_vpp(split.pp), default=1)
-        example_s = steps.least_example_s(split.shard, split.cp)
+        in_bubble = micro_batch * (split.pp - 1) / max(space.every_vpp(split.pp), default=1)
+        example_s = steps.least_example_s(split.shard, split.cp, recompute)
         return self._least_step_s(steps, split, rollout, (split.sequences + in_bubble) * example_s / split.pp)
+
+    def _least_s(self, steps: StepModel, node: Node) -> float:
+        if isinstance(node, Place):
+            return self._least_s_from(steps, node, node.split.micro_batches[0], "none")
+        if isinstance(node, Branch):
+            return self._least_s_from(steps, node.place, node.micro_batches[0], node.recompute)
+        return self._least_s_of_family(steps, node)
+
+    def _opened(self, node: Place | Branch, most_share: float) -> Sequence[Branch | Family]:
+        if isinstance(node, Place):
+            return self._branches(node, most_share)
+        return [each for each in self._advance(node, most_share) if each]
 
     def _least_s_of_family(self, steps: StepModel, family: Family) -> float:
         split = family.split
@@ -201,37 +193,35 @@ class Searcher:
         if not self._placed:
             return self._rank_engines(job, most_share, slowest_s)
         spaces, steps = self._spaces(job), self.steps(job)
-        considered = too_big = 0
-        # Best first: a place is opened into its families, and a family into its layouts, only when its bound comes up.
-        queue: list[tuple[float, int, Place | Family]] = []
+        considered = may_fit = 0
+        # Best first: a place, a branch or a family is opened only when its bound comes up.
+        queue: list[tuple[float, int, Node]] = []
         order = count()
         for place in self._places(spaces):
-            considered += (layouts := place.space.count(place.split))
-            if self._least_share(place) > most_share:
-                too_big += layouts
-            else:
-                queue.append((self._least_s_of_place(steps, place), next(order), place))
+            considered += place.size()
+            if self._least_share(place) <= most_share:
+                queue.append((self._least_s(steps, place), next(order), place))
         heapify(queue)
         found: list[Candidate] = []
         while queue and queue[0][0] <= slowest_s:
             heartbeat()
-            if isinstance(opened := heappop(queue)[2], Place):
-                too_big += opened.space.count(opened.split)
-                for family in self._families(opened, self._floors(opened, most_share), most_share):
-                    too_big -= len(family.vpps) * len(family.shardings)
-                    heappush(queue, (self._least_s_of_family(steps, family), next(order), family))
+            if not isinstance(opened := heappop(queue)[2], Family):
+                for node in self._opened(opened, most_share):
+                    heappush(queue, (self._least_s(steps, node), next(order), node))
                 continue
+            may_fit += opened.size()
             for layout in self._promising(steps, opened, slowest_s):
                 if (step_s := steps.step_s(layout)) > slowest_s:
                     continue
                 if (share := self.memory.share_of_capacity(layout)) > most_share:
-                    too_big += 1
+                    may_fit -= 1
                     continue
                 insort(found, Candidate(step_s, layout, share))
                 if len(found) >= top:
                     slowest_s = min(slowest_s, max(found[top - 1].step_s, self._near_tie_s(steps, found[0])))
         found = [candidate for candidate in found if candidate.step_s <= slowest_s]
-        rejected = Counter({"too little memory": too_big, "slower": considered - too_big - len(found)})
+        may_fit += sum([node.size() for _, _, node in queue])
+        rejected = Counter({"too little memory": considered - may_fit, "slower": may_fit - len(found)})
         return Ranking(found, sum((space.illegal for space, _ in spaces), +rejected), considered)
 
     def smallest(self, job: Job, *, most_share: float = math.inf, good_enough: float = 0) -> Candidate | None:
@@ -245,7 +235,7 @@ class Searcher:
             if least_share >= most_share or (best and most_share <= good_enough):
                 break
             heartbeat()
-            for family in sorted(self._families(place, self._floors(place, most_share), most_share), key=itemgetter(0)):
+            for family in sorted(self._families(place, most_share), key=itemgetter(0)):
                 if max(least_share, family.least_share) >= most_share or (best and most_share <= good_enough):
                     break
                 for layout in (layout for vpp in family.vpps for layout in family.layouts(vpp)):

@@ -97,9 +97,9 @@ class PhaseTimer:
         time = self._timed(shard, cp, recompute, self._length(micro_batch), self._tokens(micro_batch))
         return self._times.setdefault(part, time)
 
-    def least_example_s(self, shard: Shard, cp: int) -> float:
+    def least_example_s(self, shard: Shard, cp: int, recompute: str) -> float:
         """Through every layer, in a micro-batch so large that nothing is left of its fixed costs, and unpadded."""
-        return self._timed(shard, cp, "none", self._length(1), _ENDLESS * self._tokens(1)).model_s / _ENDLESS
+        return self._timed(shard, cp, recompute, self._length(1), _ENDLESS * self._tokens(1)).model_s / _ENDLESS
 
     def slowest_stage(self, time: SliceTime, pp: int, vpp: int) -> tuple[float, Stage]:
         seconds, stages = time.seconds, self.placed.stages.distinct(pp, vpp)

@@ -20,7 +20,7 @@ class StepModel:
         batches = job.data.updates_per_step * (IN_ROUND_FACTOR if engines else 1)
         # Each with how many global batches pass through it in a step.
         self._phases = [(PhaseTimer(each.job, each, fabric), batches * each.phase.epochs) for each in placed]
-        self._least: dict[tuple[Shard, int], float] = {}
+        self._least: dict[tuple[Shard, int, str], float] = {}
 
     def _timeline(self, rollout: Rollout, score_s: float, update_s: float) -> Timeline:
         if self.engines is None:
@@ -45,11 +45,11 @@ class StepModel:
     def pipeline_s(self, part: Slice, pp: int, vpp: int, accumulation: int) -> float:
         return sum([batches * phase.pipeline_s(part, pp, vpp, accumulation) for phase, batches in self._phases])
 
-    def least_example_s(self, shard: Shard, cp: int) -> float:
-        """As micro_batch_s, for each example: no micro-batch or recomputation makes it less."""
-        if (known := self._least.get((shard, cp))) is None:
-            known = sum([batches * phase.least_example_s(shard, cp) for phase, batches in self._phases])
-            self._least[shard, cp] = known
+    def least_example_s(self, shard: Shard, cp: int, recompute: str) -> float:
+        """As micro_batch_s, for each example: no micro-batch, and no more recomputation, makes it less."""
+        if (known := self._least.get((shard, cp, recompute))) is None:
+            known = sum([batches * phase.least_example_s(shard, cp, recompute) for phase, batches in self._phases])
+            self._least[shard, cp, recompute] = known
         return known
 
     def timeline(self, layout: Layout) -> Timeline:
