@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 from llmplan.catalogs.datasets.rows import Batch, batches_of
@@ -49,7 +50,8 @@ class _Tally:
         self.shapes: dict[str, None] = {}
         self.columns: dict[str, None] = {}
         self.bad: list[BadRow] = []
-        self.largest: list[tuple[int, int, object]] = []
+        self.largest: list[tuple[int, int, object]] = []  # a heap of size, serial number and row
+        self._serial_numbers = count()  # they settle ties, as rows can't be compared
         self._offset = 0.5
 
     def _lengths(self, parsed: object) -> list[int]:
@@ -86,12 +88,12 @@ class _Tally:
         for at in rows[-_LARGEST_KEPT:]:
             if len(self.largest) < _LARGEST_KEPT or batch.sizes[at] > self.largest[0][0]:
                 with suppress(InputError):
-                    heapq.heappush(self.largest, (batch.sizes[at], self.rows + at, batch.parse(at)))
+                    heapq.heappush(self.largest, (batch.sizes[at], next(self._serial_numbers), batch.parse(at)))
                 if len(self.largest) > _LARGEST_KEPT:
                     heapq.heappop(self.largest)
-        count = max(1, round(share * len(rows)))
+        picks = max(1, round(share * len(rows)))
         self._offset = (self._offset + _GOLDEN_STEP) % 1
-        return [rows[int((pick + self._offset) * len(rows) / count)] for pick in range(count)]
+        return [rows[int((pick + self._offset) * len(rows) / picks)] for pick in range(picks)]
 
     def add(self, batch: Batch) -> None:
         blank, problems = set(batch.blank), {}

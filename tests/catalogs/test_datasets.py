@@ -215,3 +215,11 @@ def test_without_the_tokenizer_it_estimates_and_says_why(monkeypatch):
 ])  # fmt: skip
 def test_the_estimate_is_within_a_quarter(text, llama_3_tokens):
     assert estimated_tokens(text) == pytest.approx(llama_3_tokens, rel=0.25)
+
+
+@pytest.mark.parametrize("rows_in_a_block", [2.5, 3.5, 9.5])
+def test_long_rows_of_one_size_can_be_sampled(rows_in_a_block):
+    words = int(rows_module.BLOCK_BYTES / rows_in_a_block / 3)
+    path = jsonl({"text": f"{number} " * words} for number in range(80, 120))  # from 100, the rows are longer
+    data = measure_data(path, WORDS._replace(sample_bytes=1000))
+    assert (data.examples, data.longest) == (40, words + 1)
