@@ -10,12 +10,19 @@ from tree_sitter import Node
 from llmplan.catalogs.trainers.shell.syntax import parse, part, parts, text_of
 
 _WORD_BITS = 64
+
+
+def _quotient(left: int, right: int) -> int:
+    """The shell rounds towards zero, and Python down."""
+    return abs(left) // abs(right) * (1 if left * right >= 0 else -1)
+
+
 _BINARY: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "/": lambda left, right: abs(left) // abs(right) * (1 if left * right >= 0 else -1),
-    "%": operator.mod,
+    "/": _quotient,
+    "%": lambda left, right: left - right * _quotient(left, right),
     "**": lambda left, right: pow(left, right, 2**_WORD_BITS),
     "<<": lambda left, right: left << right % _WORD_BITS,
     ">>": lambda left, right: left >> right % _WORD_BITS,
@@ -25,8 +32,6 @@ _BINARY: dict[str, Callable[[int, int], int]] = {
     ">=": operator.ge,
     "==": operator.eq,
     "!=": operator.ne,
-    "&&": lambda left, right: bool(left and right),
-    "||": lambda left, right: bool(left or right),
 }
 
 
@@ -69,6 +74,10 @@ def _operand(text: str, variables: Variables) -> int:
 
 def _binary(node: Node, variables: Variables) -> int:
     sign, left, right = text_of(part(node, "operator")), *parts(node)
+    if sign == "&&":
+        return int(bool(number(left, variables) and number(right, variables)))
+    if sign == "||":
+        return int(bool(number(left, variables) or number(right, variables)))
     is_assignment = sign.endswith("=") and sign not in _BINARY
     try:
         value = number(right, variables)
@@ -98,7 +107,9 @@ def number(node: Node, variables: Variables) -> int:
         case "unary_expression" | "postfix_expression":
             sign, value = text_of(part(node, "operator")), number(inner[-1], variables)
             if sign in ("++", "--"):
-                variables.assign(text_of(inner[-1]), str(_BINARY[sign[0]](value, 1)))
+                stepped = value + 1 if sign == "++" else value - 1
+                variables.assign(text_of(inner[-1]), str(stepped))
+                return value if node.type == "postfix_expression" else stepped
             return {"-": -value, "!": int(not value)}.get(sign, value)
         case "variable_name" | "word" if not text_of(node)[:1].isdigit():
             return _operand(variables.value(text_of(node)), variables)
