@@ -15,7 +15,8 @@ from llmplan.engine.units import DAY_S
 FORMAT = "%N|%P|%G|%f|%l|%t|%a|%c|%m|%s|%B"
 _WORKING = ("idle", "mix", "alloc", "comp", "plnd", "cloud", "pow_up", "pow_dn")
 _MULTIPLES = {"": 1, "K": 2**10, "M": 2**20}
-_COUNT = re.compile(r"[0-9]{1,4}")
+_COUNT = re.compile(r"[0-9]{1,7}")
+_MOST_GPUS_PER_NODE = 1024
 
 
 class _Kind(NamedTuple):
@@ -26,12 +27,12 @@ class _Kind(NamedTuple):
     constraint: str
 
 
-def gpus_in(gres: str) -> Iterator[tuple[str, int]]:
+def gpus_in(gres: str, nodes: int = 1) -> Iterator[tuple[str, int]]:
     """Type and count from `name[:type][:no_consume]:count(S:sockets)`. Shards and MPS are not more GPUs."""
     for item in re.sub(r"\([^()]*\)", "", gres).split(","):
         name, *parts = item.strip().replace(":no_consume", "").split(":")
         count = int(parts.pop()) if parts and _COUNT.fullmatch(parts[-1]) else 1
-        if name.lower() == "gpu" and 0 < count <= 1024:
+        if name.lower() == "gpu" and 0 < count <= nodes * _MOST_GPUS_PER_NODE:
             yield (parts[0] if parts else ""), count
 
 

@@ -47,18 +47,24 @@ def _limit_s(text: str) -> float:
     return float(int(days or 0) * DAY_S + sum(number * unit for number, unit in zip(numbers, units, strict=False)))
 
 
+def _type_and_gpus_per_node(options: dict[str, str], nodes: int, tasks_per_node: int) -> tuple[str, int]:
+    """By the first of the four ways of asking that the script uses."""
+    for gres_type, count in gpus_in(f"{options.get('gres', '')},gpu:{options.get('gpus-per-node', 0)}"):
+        return gres_type, count
+    for gres_type, count in gpus_in(f"gpu:{options.get('gpus-per-task', 0)}"):
+        return gres_type, count * tasks_per_node
+    for gres_type, count in gpus_in(f"gpu:{options.get('gpus', 0)}", nodes):
+        return gres_type, count // nodes
+    return "", 0
+
+
 def request_in(text: str, catalog: Catalog) -> Request:
     lines = re.findall(r"(?m)^#SBATCH([^#\n]*)", text)
     options = {name or _SHORT.get(short, ""): value for line in lines for name, short, value in _OPTION.findall(line)}
     if not options:
         return Request()
     nodes = _count(options.get("nodes", "1"))
-    spelt = [
-        options.get("gres", ""),
-        *(f"gpu:{options.get(name, 0)}" for name in ("gpus-per-node", "gpus-per-task", "gpus")),
-    ]
-    at, gres_type, count = next(((at, *found) for at, gres in enumerate(spelt) for found in gpus_in(gres)), (0, "", 0))
     tasks = _count(options.get("ntasks-per-node", ""))
-    per_node = (count, count, count * max(1, tasks), count // max(1, nodes))[at]
+    gres_type, per_node = _type_and_gpus_per_node(options, max(1, nodes), max(1, tasks))
     gpus = candidates(catalog, (gres_type, options.get("constraint", "")))
     return Request(nodes, per_node, gpus, _limit_s(options.get("time", "")), tasks)
