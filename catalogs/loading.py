@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from llmplan.catalogs.builtin import builtin_catalog, model_entry
-from llmplan.catalogs.text import decode, in_file, parse_toml, read_bytes, without_format
+from llmplan.catalogs.text import decode, naming_file, parse_toml, read_bytes, without_format
 from llmplan.engine.errors import InputError, did_you_mean, quoted
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.hardware import Gpu
@@ -165,8 +165,6 @@ def load_catalog(paths: Iterable[Path] | None = None) -> Catalog:
     catalog = replace(builtin_catalog(), today=date.today())
     files = [Path(path) for path in (catalog_files() if paths is None else paths)]
     for path in files:
-        try:
+        with naming_file(path):
             catalog = catalog if _holds_runs(path) else _with_document(catalog, parse_toml(decode(read_bytes(path))))
-        except InputError as error:
-            raise in_file(path, error) from None
     return with_runs_read(catalog, files)

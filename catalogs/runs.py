@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmplan.catalogs.text import data_text, decode, in_file, read_bytes
+from llmplan.catalogs.text import data_text, decode, naming_file, read_bytes
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs import kinds
@@ -150,10 +150,8 @@ def parse_table(text: str, *, skips_bad_rows: bool = False) -> RunTable:
 
 
 def read_table(path: Path, *, skips_bad_rows: bool = False) -> RunTable:
-    try:
+    with naming_file(path):
         return parse_table(decode(read_bytes(path, MAX_RUNS_BYTES)), skips_bad_rows=skips_bad_rows)
-    except InputError as error:
-        raise in_file(path, error) from None
 
 
 @cache

@@ -5,6 +5,8 @@ import math
 import re
 import stat
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -118,3 +120,12 @@ def without_format(document: dict[str, Any]) -> dict[str, Any]:
 
 def in_file(path: Path | str, error: InputError) -> InputError:
     return InputError(f"{path}: {error}")
+
+
+@contextmanager
+def naming_file(path: Path | str) -> Iterator[None]:
+    """Errors inside it say which file they are in."""
+    try:
+        yield
+    except InputError as error:
+        raise in_file(path, error) from None

@@ -11,7 +11,7 @@ from llmplan.catalogs.huggingface.towers import towers_of
 from llmplan.catalogs.huggingface.unknown import estimated_fields
 from llmplan.catalogs.huggingface.values import Config, Fields, is_on, json_object, respelt, table
 from llmplan.catalogs.huggingface.weights import fields_from_tensors, tower_fields
-from llmplan.catalogs.text import decode, in_file, read_bytes
+from llmplan.catalogs.text import decode, naming_file, read_bytes
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.entries import validated
@@ -130,9 +130,7 @@ def model_from_json(text: str, name: str, folder: Path | None = None) -> Model:
 def read_config(path: Path, name: str | None = None) -> Model:
     """The model that a Hugging Face config.json describes."""
     is_usual_name = path.name == "config.json"  # the weights beside a file of another name may be anyone's
-    try:
+    with naming_file(path):
         own_name = (path.absolute().parent.name if is_usual_name else path.stem).encode(errors="replace").decode()
         text = decode(read_bytes(path, MAX_CONFIG_BYTES))
         return model_from_json(text, name or own_name, path.parent if is_usual_name else None)
-    except InputError as error:
-        raise in_file(path, error) from None

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from llmplan.catalogs.builtin import builtin_catalog
-from llmplan.catalogs.text import decode, in_file, read_bytes
+from llmplan.catalogs.text import decode, naming_file, read_bytes
 from llmplan.catalogs.trainers.reading import Imported, Reading
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
@@ -92,7 +92,7 @@ def read_config(path: Path, catalog: Catalog | None = None) -> Imported:
     from llmplan.catalogs.trainers.tools.documents import read_document
 
     reading = Reading(path, catalog or builtin_catalog())
-    try:
+    with naming_file(path):
         text = decode(read_bytes(path))
         if not text.strip():
             raise InputError("the file is empty")
@@ -103,5 +103,3 @@ def read_config(path: Path, catalog: Catalog | None = None) -> Imported:
         else:
             read_document(reading, text, path.suffix.lower())
         return _imported(reading)
-    except InputError as error:
-        raise in_file(path, error) from None

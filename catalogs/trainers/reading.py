@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
 
-from llmplan.catalogs.text import decode, in_file, read_bytes
+from llmplan.catalogs.text import decode, in_file, naming_file, read_bytes
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.exports.options.table import Means, Settings, Table, Values, is_left_open, is_on, is_unresolved
@@ -168,10 +168,13 @@ class Reading:
             return self.written_files[str(named)]
         if (path := self.find(named)) is None or not path.is_file():
             return None
-        try:
+        with naming_file(path):
             return decode(read_bytes(path))
-        except InputError as error:
-            raise in_file(path, error) from None
+
+    def needed_text_at(self, named: object) -> str:
+        if (text := self.text_at(named)) is None:
+            raise InputError(f"it names {named}, which can't be opened from here")
+        return text
 
     def add_data(self, *names: object) -> None:
         paths = (self.find(name) for name in names if re.search(r"\.(jsonl?|csv|tsv|parquet|txt)(\.gz)?$", str(name)))

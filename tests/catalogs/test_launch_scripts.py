@@ -32,6 +32,8 @@ from support.plans import CATALOG
         "C=\"show --a 'b c' $((2*3))\"; eval $C",
         "D=0,1,2; show $(echo $D | tr ',' '\\n' | wc -l) $(echo $D | awk -F, '{print NF}')",
         "show --a 1 \\\n  `# a comment` \\\n  --b=2 +c.d=['e'] 2>&1 | cat",
+        "A=-7; N=4; show $((A % 2)) $((7 % -2)) $((++N)) $((N++)) $((--N)) $((N--)) $N",
+        "A=0; B=1; show $((A && B++)) $((B || A++)) $((A != 0 && 8 / A)) $A $B",
         "A=1; A=2 true; export B=$A; O=$(cat <<EOF\n--a $B\n--b\nEOF\n); show $O",
     ],
 )
@@ -195,3 +197,25 @@ def test_each_of_slurms_tasks_is_a_gpu_and_a_blank_to_fill_in_hides_nothing():
 def test_a_device_that_only_running_would_tell_is_a_gpu():
     script = "D=$(probe)\ncase $D in npu) N=16;; gpu) N=4;; esac\nif [ $D = npu ]; then N=2; fi\n"
     assert_reads(imported("a.sh", script + "python -m verl.trainer.main_ppo trainer.n_gpus_per_node=$N"), gpus=4)
+
+
+@pytest.mark.parametrize(("nodes", "gres"), [(256, "2048"), (2048, "h100:16384")])
+def test_slurms_count_of_gpus_is_for_the_whole_job(nodes, gres):
+    script = f"#SBATCH --nodes={nodes} --gpus={gres}\nsrun python pretrain_gpt.py --num-layers 2"
+    assert_reads(imported("a.sh", script), gpus=8 * nodes, gpus_per_node=8)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("swift sft --config job.yaml", "job.yaml"),
+        ("trl sft --config job.yaml", "job.yaml"),
+        ("axolotl train job.yaml", "job.yaml"),
+        ("torchrun -m torchtitan.train --job.config_file job.toml", "job.toml"),
+        ("torchrun -m torchtitan.train --module job", "job.py"),
+    ],
+)
+def test_a_fault_in_a_file_that_a_script_names_is_said_to_be_there(command, name):
+    Path(name).write_text("a: [")
+    with pytest.raises(InputError, match=f"run.sh: {name}: line 1"):
+        imported("run.sh", command)

@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
-from llmplan.catalogs.text import in_file
+from llmplan.catalogs.text import naming_file
 from llmplan.catalogs.trainers.documents import from_flags, from_json, from_overrides, from_toml, from_yaml
 from llmplan.catalogs.trainers.reading import Reading, Syntax
 from llmplan.catalogs.trainers.tools import axolotl, llamafactory, sharding, torchtitan, torchtune, trainer, trl
@@ -73,9 +73,7 @@ def read_command(reading: Reading, words: list[str]) -> None:
     named = str(named[0] if isinstance(named, list) else named)
     if (text := reading.text_at(named) or reading.text_at(f"{named}.yaml")) is None:
         raise InputError(f"it names {named}, which can't be opened from here")
-    try:
+    with naming_file(named):
         settings = from_yaml(text) | from_overrides(words) | flags
-    except InputError as error:
-        raise in_file(named, error) from None
     program = " ".join(words) if words[0].endswith("tune") else PurePosixPath(words[0]).name
     _read_settings(reading, settings, "yaml", text, PurePosixPath(named).name, program)

@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
-from llmplan.catalogs.text import in_file
+from llmplan.catalogs.text import naming_file
 from llmplan.catalogs.trainers.documents import from_flags, from_json, from_yaml
 from llmplan.catalogs.trainers.reading import Reading, Source
 from llmplan.engine.errors import InputError
@@ -57,11 +57,9 @@ def follow_deepspeed(reading: Reading, source: Source, option: str) -> None:
     if not inline and text is None:
         _guess_from_name(reading, source, option)
         return
-    try:
+    with naming_file(file):
         # A here-document may hold variables that are not known, which are not JSON unless quoted.
         settings = inline or from_json(re.sub(r"(?<=:)\s*(\$[{(][^,}\n)]*[})])", r'"\1"', text or ""))
-    except InputError as error:
-        raise in_file(file, error) from None
     read_deepspeed(reading, settings, file)
 
 
@@ -99,10 +97,8 @@ def follow_launcher(reading: Reading) -> None:
     flags = _launch_flags_as_yaml(reading.launcher)
     if named and (text := reading.text_at(named)) is not None:
         name = PurePosixPath(str(named)).name
-        try:
+        with naming_file(name):
             settings = from_yaml(text)
-        except InputError as error:
-            raise in_file(name, error) from None
         read_accelerate(reading, settings | flags, name)
     elif named:
         stage = re.search(r"(?:zero|z)[-_]?([123])|fsdp", PurePosixPath(str(named).lower()).name)

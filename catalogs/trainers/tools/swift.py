@@ -2,6 +2,7 @@
 
 import math
 
+from llmplan.catalogs.text import naming_file
 from llmplan.catalogs.trainers.documents import from_flags, from_yaml
 from llmplan.catalogs.trainers.reading import Reading, Source
 from llmplan.catalogs.trainers.tools import trainer
@@ -95,7 +96,9 @@ def _take(reading: Reading, table: Table, words: list[str]) -> Source:
     text = reading.text_at(named) if named else None
     if named and text is None:
         reading.ignored.append(f"{named} can't be opened from here.")
-    source = reading.take(table, (from_yaml(text) if text else {}) | flags, "flags")
+    with naming_file(str(named)):
+        settings = from_yaml(text) if text else {}
+    source = reading.take(table, settings | flags, "flags")
     values, subcommand = reading.values, " ".join(words[:2])
     if "rlhf" not in subcommand:
         values["objective"] = "train"

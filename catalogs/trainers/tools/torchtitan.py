@@ -2,7 +2,9 @@
 
 import math
 import re
+from contextlib import nullcontext
 
+from llmplan.catalogs.text import naming_file
 from llmplan.catalogs.trainers.documents import from_flags, from_recipe, from_toml
 from llmplan.catalogs.trainers.reading import Reading, Source, Syntax
 from llmplan.catalogs.trainers.tools.models import built_model, known_model
@@ -73,7 +75,8 @@ def read(reading: Reading, settings: Settings, syntax: Syntax, file: str = "") -
 
 
 def read_recipe(reading: Reading, text: str, file: str = "") -> None:
-    settings = from_recipe(text)
+    with naming_file(file) if file else nullcontext():
+        settings = from_recipe(text)
     source = reading.take(options.TORCHTITAN_RECIPE, settings, "python", file)
     reading.understood.add("model.parallelism")
     family = re.search(r"(?m)^from torchtitan\.models\.(\w+) import .*build_model_config", text)
@@ -94,7 +97,9 @@ def read_command(reading: Reading, words: list[str]) -> None:
             raise InputError(f"it names the recipe {file}, which can't be opened from here")
         read_recipe(reading, text, file)
         return
-    named = flags.get("job.config_file") or reading.environment.get("CONFIG_FILE")
-    if named and (text := reading.text_at(named)) is None:
-        raise InputError(f"it names {named}, which can't be opened from here")
-    read(reading, (from_toml(text or "") if named else {}) | flags, "flags")
+    settings = {}
+    if named := flags.get("job.config_file") or reading.environment.get("CONFIG_FILE"):
+        text = reading.needed_text_at(named)
+        with naming_file(named):
+            settings = from_toml(text)
+    read(reading, settings | flags, "flags")

@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from llmplan.catalogs.text import in_file
+from llmplan.catalogs.text import naming_file
 from llmplan.catalogs.trainers.documents import from_json, from_yaml
 from llmplan.catalogs.trainers.reading import Reading, Source
 from llmplan.catalogs.trainers.tools.sharding import follow_deepspeed, follow_launcher
-from llmplan.engine.errors import InputError
 from llmplan.engine.exports.options.sharding import fsdp_rows
 from llmplan.engine.exports.options.table import (
     Derived,
@@ -96,10 +95,8 @@ def _read_fsdp(reading: Reading, source: Source) -> None:
     named, file = settings.get("fsdp_config"), "`fsdp_config`"
     if isinstance(named, str) and (text := named if named.startswith("{") else reading.text_at(named)):
         file = file if text == named else named
-        try:
+        with naming_file(file):
             inline = from_json(text) if text.lstrip().startswith("{") else from_yaml(text)
-        except InputError as error:
-            raise in_file(file, error) from None
     spellings = {name: name.removeprefix("fsdp_") for name in inline}
     reading.take(replace(_FSDP_FILE, spellings=spellings), inline, "yaml", file)
     words = " ".join(names_in(settings.get("fsdp"))).lower()

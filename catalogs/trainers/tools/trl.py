@@ -4,11 +4,10 @@ import re
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from llmplan.catalogs.text import in_file
+from llmplan.catalogs.text import naming_file
 from llmplan.catalogs.trainers.documents import from_flags, from_yaml
 from llmplan.catalogs.trainers.reading import Reading, Source, Syntax
 from llmplan.catalogs.trainers.tools import trainer
-from llmplan.engine.errors import InputError
 from llmplan.engine.exports.options import trainer as hf
 from llmplan.engine.exports.options.table import Holds, Like, Means, Settings, Table, is_on, matches, switch, whole
 
@@ -155,10 +154,7 @@ def read_command(reading: Reading, words: list[str]) -> None:
     if "config" not in flags:
         read(reading, flags, "flags", program=program)
         return
-    if (text := reading.text_at(flags["config"])) is None:
-        raise InputError(f"it names {flags['config']}, which can't be opened from here")
-    try:
+    text = reading.needed_text_at(flags["config"])
+    with naming_file(flags["config"]):
         settings = from_yaml(text)
-    except InputError as error:
-        raise in_file(flags["config"], error) from None
     read(reading, settings | flags, "yaml", PurePosixPath(str(flags["config"])).name, program)
