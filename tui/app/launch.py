@@ -22,7 +22,7 @@ from llmplan.tui.app.sheets import Sheets
 from llmplan.tui.cli.arguments import flag_of
 from llmplan.tui.cli.output import print_spans
 from llmplan.tui.files import state
-from llmplan.tui.files.scenarios import ScenarioFile, moved_model_path, read_scenario
+from llmplan.tui.files.scenarios import MODEL_KEYS, ScenarioFile, moved_model_path, read_scenario
 from llmplan.tui.render.styles import can_show_unicode
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Span
@@ -38,12 +38,16 @@ def _open(files: Sequence[str], flags: Mapping[str, object], stage: str | None) 
         is_new = path.suffix == ".toml" and not os.path.lexists(path) and os.path.isdir(path.parent)  # noqa: PTH112
         file = ScenarioFile(path, None, Scenario()) if is_new else read_scenario(path, catalog)
     document = Document(catalog, file)
-    if "model" in changes and not document.catalog.has_model(changes["model"]):
-        changes["model"] = moved_model_path(changes["model"], Path(), document.folder)
+    paths = {
+        key: moved_model_path(changes[key], Path(), document.folder)
+        for key in MODEL_KEYS
+        if key in changes and not catalog.has_model(changes[key])
+    }
+    changes |= paths
     index = None if stage is None else (file.programme if file else Programme(Scenario())).index(stage)
     if file and file.stages:
         document.show(index)
-        flagged = Scenario(**flags).changed(model=changes.get("model"))
+        flagged = Scenario(**flags).changed(**paths)
         document.replace(Sheets.of(file.programme.overridden_by(flagged, index)))
     else:
         document.apply(changes)

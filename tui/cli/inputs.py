@@ -17,7 +17,7 @@ from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job, resolve
 from llmplan.tui.cli.output import tell
 from llmplan.tui.files.programmes import Resolver, Source
-from llmplan.tui.files.scenarios import ScenarioFile, read_scenario, with_model_moved
+from llmplan.tui.files.scenarios import ScenarioFile, moved_model_path, read_scenario, with_model_moved
 
 if TYPE_CHECKING:
     from llmplan.catalogs.trainers import Imported
@@ -117,10 +117,14 @@ class Inputs:
         with self.naming(file):
             return resolver.jobs(programme)
 
-    def model_folder(self, file: str | None) -> Path:
-        """A model's path is relative to the file that names it; one in a flag, to the working folder."""
-        is_flagged = "model" in self.flags and not self.has_stages(file)  # for stages, the flag's path is moved
+    def _folder_of(self, key: str, file: str | None) -> Path:
+        """A path is relative to the file that names it; one in a flag, to the working folder."""
+        is_flagged = key in self.flags and not self.has_stages(file)  # for stages, the flag's path is moved
         return Path() if file is None or is_flagged else self._read(file).folder
+
+    def model_folder(self, file: str | None) -> Path:
+        """What a job's model is relative to. Its teacher's path is made to start there too."""
+        return self._folder_of("model", file)
 
     def unmeasured_job(self, file: str | None, /, **changes: object) -> Job:
         if (index := self.index(file)) is None:
@@ -129,8 +133,11 @@ class Inputs:
         else:
             programme = self.programme(file)
         folder = Path() if "model" in changes else self.model_folder(file)
+        teacher_folder = Path() if "teacher" in changes else self._folder_of("teacher", file)
         with self.naming(file), programme.naming(index):
             scenario = programme.scenario(index).changed(**changes)
+            if scenario.teacher and not self.catalog.has_model(scenario.teacher):
+                scenario = scenario.changed(teacher=moved_model_path(scenario.teacher, teacher_folder, folder))
             catalog = self._catalog_with_cluster if scenario.partition else self.catalog
             return resolve(scenario, with_model_of(scenario, catalog, folder))
 

@@ -208,7 +208,7 @@ def run_track(arguments: Namespace) -> None:
     if index is not None and not arguments.format:
         _tell_of_whole(inputs, file, index, progress)
     if arguments.remember:
-        path = remember(progress, measured, read_scenario(Path(file)).folder if file else Path())
+        path = remember(progress, measured, inputs.model_folder(file))
         tell(f"Remembered in {path}. It now corrects plans for like hardware and software.")
     if arguments.save and file:
         _save(progress, file, index)

@@ -13,7 +13,7 @@ from llmplan.engine.jobs.job import Job, resolve
 from llmplan.engine.planning import Plan
 from llmplan.engine.programme.searches import Searches
 from llmplan.engine.progress import heartbeat
-from llmplan.tui.files.scenarios import moved_model_path
+from llmplan.tui.files.scenarios import MODEL_KEYS, moved_model_path
 
 if TYPE_CHECKING:
     from llmplan.engine.programme.schedule import Schedule
@@ -53,7 +53,7 @@ class Resolver:
         def moved(scenario: Scenario) -> Scenario:
             paths = {
                 key: moved_model_path(name, self.folder, to_folder)
-                for key in ("model", "teacher")
+                for key in MODEL_KEYS
                 if (name := getattr(scenario, key)) and self._is_outside(key, name)
             }
             return scenario.changed(**paths) if paths else scenario

@@ -11,13 +11,14 @@ from pathlib import Path
 
 from llmplan.catalogs.loading import user_folder
 from llmplan.catalogs.runs import MAX_RUNS_BYTES
-from llmplan.catalogs.text import decode, in_file, read_bytes
+from llmplan.catalogs.text import decode, naming_file, read_bytes
 from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import printable
 from llmplan.engine.questions.tracking.progress import Progress
 from llmplan.engine.questions.tracking.remembering import row_of
 from llmplan.tui.files.atomic import user_path, write_atomically
 from llmplan.tui.files.logs import Measured
+from llmplan.tui.files.scenarios import MODEL_KEYS
 
 FILE_NAME = "remembered.csv"
 _MEASURED = ("tokens_per_s_per_gpu", "memory_gib", "memory_kind")
@@ -63,7 +64,7 @@ def _plain(text: str) -> str:
 def remember(progress: Progress, measured: Measured, folder: Path) -> Path:
     """`folder` is what the scenario's model is relative to. Remembering a log again updates its row."""
     row, job = row_of(progress), progress.job
-    for key in row.keys() & {"model", "teacher"}:
+    for key in row.keys() & MODEL_KEYS:
         if row[key] in job.catalog.outside_models and (model := folder / user_path(row[key])).exists():
             row[key] = str(model.resolve())
     same_run = [measured.origin or row["tokens_per_s_per_gpu"], *(row[key] for key in row if key not in _MEASURED)]
@@ -74,9 +75,7 @@ def remember(progress: Progress, measured: Measured, folder: Path) -> Path:
     }
     path = user_folder() / FILE_NAME
     with _locked(path.parent):
-        try:
+        with naming_file(path):
             text = _with_row(decode(read_bytes(path, MAX_RUNS_BYTES)) if path.exists() else "", about | row)
-        except InputError as error:
-            raise in_file(path, error) from None
         write_atomically(path, text.encode())
     return path

@@ -16,6 +16,7 @@ from llmplan.tui.files.atomic import write_atomically
 if TYPE_CHECKING:
     from llmplan.catalogs.trainers import Imported
 
+MODEL_KEYS = ("model", "teacher")  # each may hold a path
 # Those that file pickers list.
 OPENABLE_SUFFIXES = (".toml", ".yaml", ".yml", ".sh", ".sbatch", ".slurm")
 
@@ -146,5 +147,5 @@ def moved_model_path(model: str, from_folder: Path, to_folder: Path) -> str:
 
 
 def with_model_moved(scenario: Scenario, from_folder: Path, to_folder: Path) -> Scenario:
-    named = {key: name for key in ("model", "teacher") if (name := getattr(scenario, key))}
+    named = {key: name for key in MODEL_KEYS if (name := getattr(scenario, key))}
     return scenario.changed(**{key: moved_model_path(name, from_folder, to_folder) for key, name in named.items()})
