@@ -190,7 +190,10 @@ class PhaseMemory:
         if gradients.before_embedding + held.rebuilt > gradients.at_end:
             at_end = Moment(weights, gradients.before_embedding, optimizer, held.rebuilt, 0, busy)
         stepping_gradients = whole_gradients + self._step_copy_bytes(layout, share, per_param)
-        moments = (at_loss, going_back, at_end, Moment(weights, stepping_gradients, optimizer, 0, 0, working))
+        # FSDP has let go of what it gathered by then.
+        is_fsdp = per_param.style == "torch" and layout.zero >= per_param.weights_shard_from
+        stepping = Moment(weights, stepping_gradients, optimizer, 0, 0, 0 if is_fsdp else working)
+        moments = (at_loss, going_back, at_end, stepping)
         tensor_bytes = max(map(sum, moments))
         slack = working_slack_bytes(job, layout, max(at_loss.activations, going_back.activations), held.logits)
         slack += fixed_slack_bytes(job, layout)

@@ -118,6 +118,9 @@ class StateTimer:
         if recipe.offload == "none":  # a paged state is taken to go down and come up in every step
             return 2 * per_param.paged * owned / cluster.gpu.host_bytes_per_s
         gradient_trips = layout.accumulation if layout.zero >= 2 else 1
+        if per_param.style == "deepspeed":
+            # It adds on the card, so the running sum comes back up for each later micro-batch (zero/stage3.py).
+            gradient_trips += gradient_trips - 1
         moved_bytes = recipe.value_bytes * owned * (gradient_trips + 1)
         if recipe.offload == "all":
             moved_bytes += 2 * layout.accumulation * (per_param.weight * share.trained_shard + share.frozen_shard_bytes)

@@ -160,3 +160,11 @@ def test_the_first_stage_is_judged_not_the_mean():
 @pytest.mark.parametrize("keys", [{"lora_rank": 8}, {"epochs": 2}, {"zero": 3, "gpus": 1}])
 def test_an_input_with_no_effect_is_said_so(keys):
     assert any(warning.startswith(f"{next(iter(keys))} has no effect") for warning in planned(**keys).warnings)
+
+
+def test_fsdp_holds_no_gathered_weights_at_the_optimizer_step():
+    """IBM measured 33.74 GiB, which is five bf16 copies of 7.24B parameters over two GPUs."""
+    keys = {"model": "mistral-7b-v0.1", "gpu": "a100-80gb", "gpus": 2, "framework": "hf", "software_year": 2024}
+    layout = {"zero": 3, "micro_batch": 2, "global_batch": 4, "seq_len": 4096, "recompute": "full"}
+    memory = predicted(**keys, **layout, precision="pure-bf16").memory
+    assert memory.allocated_gib == pytest.approx(33.74, rel=0.01)

@@ -74,3 +74,11 @@ def test_two_nodes_on_a_slow_network_are_slower_than_one():
 def test_corrections():
     assert speed(speed_factor=0.8) == pytest.approx(0.8 * speed())
     assert speed(measured_tokens_per_s_per_gpu=5000) == 5000
+
+
+def test_deepspeed_moves_offloaded_gradients_both_ways_while_it_accumulates():
+    keys = {"model": "qwen3-4b", "gpus": 1, "framework": "deepspeed", "zero": 2, "offload": "optimizer"}
+    one, two = (predicted(**keys, micro_batch=1, global_batch=batch).speed.causes_s["offload"] for batch in (1, 2))
+    work = job(**keys)
+    trip_s = 2 * work.counts.total / work.cluster.gpu.host_bytes_per_s
+    assert two - one == pytest.approx(2 * trip_s, rel=0.001)
