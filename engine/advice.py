@@ -28,6 +28,7 @@ _KEYS_OF_EXPERTS = (
     "expert_dispatch",
     "lora_experts",
 )
+_FEW_STEPS = 50  # a judgement, with no source
 _BATCH_BOUND_SHARE = 0.05  # of a step, from which the default batch is worth a word
 
 
@@ -94,6 +95,11 @@ def _about_data(job: Job) -> Iterator[str]:
     if not scenario.has("global_batch", "accumulation") and data.global_batch >= 2 * data.usual_batch:
         times = fmt.decimal(data.global_batch / data.usual_batch)
         yield f"The GPUs outgrow the batch: it was raised to {times}× the usual size, which may train worse."
+    if data.steps < _FEW_STEPS and not scenario.has("global_batch", "accumulation", "steps"):
+        yield (
+            f"The whole run is only {fmt.counted(data.steps, 'step')}, as the default batch takes "
+            f"{fmt.compact(data.tokens_per_step)} tokens. That is too few to learn much: set a smaller global_batch."
+        )
 
 
 def _about_partition(job: Job) -> Iterator[str]:
@@ -149,7 +155,7 @@ def about_inputs(job: Job) -> Iterator[str]:
     if job.recipe.method == "qlora" and job.counts.is_sparse and not job.recipe.framework.quantises_experts:
         yield (
             "transformers 5 fuses the experts, and bitsandbytes leaves those in 16 bits, so QLoRA saves little here. "
-            "software_year = 2025 plans for transformers 4, or any loader that quantises them."
+            "Unsloth quantises them. So does transformers 4, which software_year = 2025 plans for."
         )
 
 
@@ -193,8 +199,10 @@ def _about_batches(job: Job, prediction: Prediction) -> Iterator[str]:
     is_default = not job.scenario.has("global_batch", "accumulation")
     if waiting > 0.3 and job.cluster.gpus > 1 and layout.accumulation <= 2 * layout.pp:
         each = fmt.compact(data.positions_per_step / job.cluster.gpus)
+        advice = " That is the default batch; set global_batch to the one that you will use." if is_default else ""
         yield (
             f"The GPUs outgrow the batch: each gets {each} tokens a step and waits {fmt.percent(waiting)} of the time."
+            + advice
         )
     elif is_default and job.cluster.nodes > 1 and layout.zero < 2 and once_a_step > _BATCH_BOUND_SHARE:
         yield (

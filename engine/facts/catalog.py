@@ -59,7 +59,10 @@ class _Index:
 
     def guesses(self, text: str) -> list[str]:
         by_id = [key for key in self._ids if may_mean(text, key)]
-        return by_id or [key for key, names in self._names.items() if any(may_mean(text, name) for name in names)]
+        spelt_so = [key for key in by_id if folded(text) in folded(key)]
+        if by_id:
+            return spelt_so or by_id
+        return [key for key, names in self._names.items() if any(may_mean(text, name) for name in names)]
 
     def with_one_digit_less(self, text: str) -> list[str]:
         """`h1000` is a slip, as no H card has four digits. `a1000` may be a card, as the A4000 is."""
@@ -111,9 +114,8 @@ class Catalog:
         bare = re.sub(r"(?i)^\W*(nvidia|amd|intel)", "", text)
         if ids := self._gpu_index.matches(text) or self._gpu_index.matches(bare):
             return self.gpus[_only(ids, text, "gpu")]
-        advice = _advice(
-            self._gpu_index.guesses(bare) or self._gpu_index.with_one_digit_less(bare), "llmplan gpus --all lists them"
-        )
+        guesses = self._gpu_index.guesses(bare) or self._gpu_index.with_one_digit_less(bare)
+        advice = _advice(guesses, "llmplan gpus --all lists them, and docs/site.md says how to add your own")
         raise InputError(f"unknown gpu {quoted(text)}; {advice}", "gpu")
 
     def has_model(self, text: str) -> bool:

@@ -9,6 +9,8 @@ from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.lengths import Length, longest_of, mean_when_cut
 from llmplan.engine.jobs.recipe import Recipe
+from llmplan.engine.model.architecture import architecture_of
+from llmplan.engine.model.shape import Shape
 
 USUAL_SEQ_LEN = 4096
 FINE_TUNE_BATCH = 64
@@ -17,6 +19,8 @@ POST_TRAINING_STEPS = 1000  # where nothing says how long to run
 _USUAL_BATCH_TOKENS = ((6e9, 2**22), (2.5e9, 2**21), (1e9, 2**20), (0, 2**19))
 # With fewer tokens than this for each GPU in a step, no way of splitting the model keeps them busy.
 _LEAST_TOKENS_PER_GPU = 1024
+LEAST_TOKENS_PER_CP_RANK = 2048
+_USUAL_GPUS_PER_REPLICA = 8  # that tp and pp can be counted on to use, whatever the model
 
 # How a row is filled: with more examples, or with padding up to the micro-batch's longest or to seq_len.
 # Unpadded examples are joined end to end, and shared out so that every GPU gets about as many tokens.
@@ -119,26 +123,36 @@ def _suited_batch(usual: int, gpus: int, seq_len: int, can_split: bool) -> int:
     return min((n for n in divisors(gpus) if n >= least), key=lambda n: abs(math.log(n / usual)))
 
 
-def _default_batch(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, seq_len: int) -> int:
+def _default_batch(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, seq_len: int, most_cp: int) -> int:
     """It ignores the pins unless they make it illegal, so pinning a searched layout keeps its batch."""
     pinned = {axis: getattr(scenario, axis) for axis in ("tp", "pp", "cp")}
     batch = _suited_batch(usual, gpus, seq_len, can_split=bool(recipe.framework.axes))
     most_dp = max(1, gpus // math.prod(degree or 1 for degree in pinned.values()))
     micro_batch = scenario.micro_batch or 1
     has_free_axis = any(degree is None and axis in recipe.framework.axes for axis, degree in pinned.items())
-    if has_free_axis and batch % micro_batch == 0 and most_dp <= 8 * (batch // micro_batch):
+    cp = math.gcd(most_cp, most_dp // math.gcd(most_dp, batch))
+    if has_free_axis and batch % micro_batch == 0 and most_dp <= _USUAL_GPUS_PER_REPLICA * cp * (batch // micro_batch):
         return batch
     unit = micro_batch * most_dp
     return unit * max(1, round(batch / unit))
 
 
-def global_batch_of(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, seq_len: int) -> int:
+def _most_cp(scenario: Scenario, recipe: Recipe, seq_len: int) -> int:
+    """The largest that the search can be counted on to add to tp and pp."""
+    framework = recipe.framework
+    if scenario.cp or framework.single_mesh or not {"tp", "pp", "cp"}.issubset(framework.axes):
+        return 1
+    power_of_two = 1 << (max(1, seq_len // LEAST_TOKENS_PER_CP_RANK).bit_length() - 1)
+    return math.gcd(power_of_two, max(1, seq_len // (2 * _USUAL_GPUS_PER_REPLICA)))
+
+
+def global_batch_of(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, seq_len: int, most_cp: int = 1) -> int:
     if scenario.accumulation:
         dp = max(1, gpus // ((scenario.tp or 1) * (scenario.pp or 1) * (scenario.cp or 1)))
         return scenario.accumulation * (scenario.micro_batch or 1) * dp
     if isinstance(scenario.global_batch, BatchTokens):
         return max(1, round(scenario.global_batch.tokens / seq_len))
-    return scenario.global_batch or _default_batch(scenario, recipe, usual, gpus, seq_len)
+    return scenario.global_batch or _default_batch(scenario, recipe, usual, gpus, seq_len, most_cp)
 
 
 def _filling(scenario: Scenario, recipe: Recipe) -> Filling:
@@ -150,10 +164,8 @@ def _filling(scenario: Scenario, recipe: Recipe) -> Filling:
     return "unpadded" if scenario.objective == "dpo" and recipe.framework.removes_padding else "longest"
 
 
-def data_of(
-    scenario: Scenario, recipe: Recipe, *, params: int, active_params: int, max_seq_len: int, gpus: int
-) -> Data:
-    seq_len = scenario.seq_len or min(USUAL_SEQ_LEN, max_seq_len or USUAL_SEQ_LEN)
+def data_of(scenario: Scenario, recipe: Recipe, shape: Shape, *, params: int, active_params: int, gpus: int) -> Data:
+    seq_len = scenario.seq_len or min(USUAL_SEQ_LEN, shape.max_seq_len or USUAL_SEQ_LEN)
     given_mean, given_longest = scenario.tokens_per_example, scenario.longest_example
     if given_mean and given_longest and given_mean > given_longest:
         raise InputError(f"is less than the mean, tokens_per_example ({given_mean:,.0f})", "longest_example")
@@ -164,7 +176,8 @@ def data_of(
     rows, filling = 2 if scenario.objective == "dpo" else 1, _filling(scenario, recipe)
     tokens_per_sequence = seq_len if filling == "packed" else rows * mean
     usual = _usual_batch(scenario, params, seq_len)
-    batch = global_batch_of(scenario, recipe, usual, gpus, seq_len)
+    most_cp = _most_cp(scenario, recipe, seq_len) if architecture_of(shape).allows_any_pp_and_cp else 1
+    batch = global_batch_of(scenario, recipe, usual, gpus, seq_len, most_cp)
     if scenario.examples:
         # Packing splits an example that is too long for a row, and padding cuts it short.
         kept = (given_mean or mean) if filling == "packed" else tokens_per_sequence

@@ -98,7 +98,11 @@ class Job:
     def flops_per_token(self) -> float:
         """Forward and backward, as MFU counts them: without norms, activations or recomputation."""
         length = self.data.mean_length(self.scenario.micro_batch or 1)
-        return sum(phase.flops_per_token(self.recipe.kernels(), length) for phase in self.phases)
+        flops = sum(phase.flops_per_token(self.recipe.kernels(), length) for phase in self.phases)
+        if (responses := self.objective.responses) and not self.objective.trains:
+            # Only responses count as tokens there, so each carries its share of reading the prompt.
+            flops *= 1 + responses.prompt_tokens / (responses.samples_per_prompt * responses.response_tokens)
+        return flops
 
     @property
     def price(self) -> Price | None:
@@ -153,9 +157,7 @@ def _data(scenario: Scenario, objective: Objective, recipe: Recipe, shape: Shape
     active = active_params_of(scenario, counts)
     if objective.responses:
         return round_data(scenario, recipe, objective.responses, active_params=active, gpus=gpus)
-    return data_of(
-        scenario, recipe, params=counts.total, active_params=active, max_seq_len=shape.max_seq_len, gpus=gpus
-    )
+    return data_of(scenario, recipe, shape, params=counts.total, active_params=active, gpus=gpus)
 
 
 def _cluster(scenario: Scenario, gpu: Gpu, partition: Partition | None) -> Cluster:

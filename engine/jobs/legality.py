@@ -52,7 +52,8 @@ def _check_against_blocks(pins: Scenario, rules: Sequence[Divides]) -> None:
             others = "".join(f"times {other} " for other in rule.axes if other != axis and rule.size > 1)
             sizes = {n for each in binding if axis in each.axes for n in divisors(each.size)}
             legal = sorted(n for n in sizes if not broken_rule(binding, degrees | {axis: n}))
-            _require(axis, value, legal.__contains__, legal, others + rule_text(rule))
+            sharing_gpus = [n for n in legal if pins.gpus % n == 0]
+            _require(axis, value, legal.__contains__, sharing_gpus, others + rule_text(rule))
     if (pins.ep or 1) > expert_count(rules):
         raise InputError(f"{pins.ep} needs a model with experts; try 1", "ep")
 
@@ -67,12 +68,13 @@ def _check_against_model(pins: Scenario, layers: int, seq_len: int, *, pads_rows
     _require("vpp", pins.vpp, lambda vpp: vpp <= max(1, most_vpp), range(1, most_vpp + 1), rule)
 
 
-def _check_against_gpus(pins: Scenario) -> int:
+def _check_against_gpus(pins: Scenario, rules: Sequence[Divides]) -> int:
     """Returns the GPUs left for dp and the axes that are not pinned."""
-    left, used = pins.gpus, "gpus"
+    left, used, binding = pins.gpus, "gpus", [rule for rule in rules if rule.binds_pins]
     for axis in ("tp", "pp", "cp"):
         degree, shares = getattr(pins, axis), divisors(left)
-        _require(axis, degree, shares.__contains__, shares, f"must divide {used} ({left:,})")
+        suiting_model = (n for n in shares if not broken_rule(binding, {axis: n}))
+        _require(axis, degree, shares.__contains__, suiting_model, f"must divide {used} ({left:,})")
         if degree and degree > 1:
             left, used = left // degree, f"{used}/{axis}"
     per_stage = divisors(pins.gpus // (pins.pp or 1))
@@ -105,6 +107,6 @@ def _check_against_batch(pins: Scenario, recipe: Recipe, batch: int, most_dp: in
 def check_pins(pins: Scenario, rules: Sequence[Divides], layers: int, recipe: Recipe, data: Data) -> None:
     _check_against_blocks(pins, rules)
     _check_against_model(pins, layers, data.seq_len, pads_rows=recipe.framework.pads_for_cp)
-    _check_against_batch(pins, recipe, data.global_batch, _check_against_gpus(pins))
+    _check_against_batch(pins, recipe, data.global_batch, _check_against_gpus(pins, rules))
     if recipe.offload == "all" and pins.zero not in (None, 3):
         raise InputError("all needs zero = 3; use that, or offload = optimizer", "offload")

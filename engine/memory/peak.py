@@ -159,7 +159,7 @@ class MemoryModel:
             peak_gib=peak_gib,
             capacity_gib=self.capacity_bytes / self._gib,
             verdict=verdict_of(self.share_of_capacity(layout)),
-            moment="generation" if name == "generate" else _moment(peaks[-1]),
+            moment="the peak of generation" if name == "generate" else _moment(peaks[-1]),
             host_gib_per_node=min(layout.gpus, self.job.cluster.gpus_per_node) * self._host_bytes(layout, peaks) / GIB,
             checkpoint_bytes=self._checkpoint_bytes(peaks),
             worst=peaks[-1].stage if peaks else None,

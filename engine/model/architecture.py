@@ -87,6 +87,10 @@ class Architecture:
         """Of its blocks."""
         return tuple(dict.fromkeys(block.kind for layer in self.layers for block in layer.blocks if block.kind))
 
+    @cached_property
+    def allows_any_pp_and_cp(self) -> bool:
+        return all({"pp", "cp"}.isdisjoint(rule.axes) for rule in rules_of(self.layers))
+
 
 class _Builder:
     """Builds each distinct block and layer of a stack once."""

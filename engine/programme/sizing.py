@@ -163,4 +163,9 @@ def size_stage(schedule: Schedule, index: int) -> Sizing:
         missed = _missed(_with_least(schedule, index), pace) or "memory"
         return Sizing(index, schedule, answers, _why_not(schedule, index, pace), missed)
     others = [answer for answer in answers if answer is not best]
-    return Sizing(index, schedule, [best, *others], _reason(best, stage.name))
+    reason = _reason(best, stage.name)
+    if not _missed(schedule, "high"):
+        reason += " The plan as it stands already meets its limits, even at the slow end."
+    elif not _missed(schedule, "seconds"):
+        reason += " The plan as it stands meets its limits too, though not at the slow end."
+    return Sizing(index, schedule, [best, *others], reason)

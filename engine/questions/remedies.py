@@ -1,6 +1,7 @@
 """The changes that would make a job fit, least costly first."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
@@ -20,11 +21,15 @@ from llmplan.engine.search.searcher import Searcher
 SAME_TRAINING, MORE_HARDWARE, OTHER_NUMERICS, OTHER_TRAINING = range(4)
 _LEAST_SEQ_LEN = 512
 _MOST_CP_TRIES = 6
-_NOT_COMBINED = {"framework", "gpus", "offload", "cp", "seq_len", "reference"}  # each is a decision of its own
+_SHARING_COUNTS = (2, 4, 8)
+_LAST_YEAR_OF_SEPARATE_EXPERTS = 2025  # transformers 4, whose experts bitsandbytes can quantise
+# Each is a decision of its own.
+_NOT_COMBINED = {"framework", "gpus", "offload", "cp", "seq_len", "reference", "software_year"}
 _ENGINE_SHARES = (0.4, 0.2)
 
 
 Changes = dict[str, object]
+Options = Sequence[tuple[int, list[Changes]]]
 
 
 class Remedy(NamedTuple):
@@ -71,24 +76,36 @@ def _post_training_options(job: Job) -> Iterator[tuple[int, list[Changes]]]:
         yield OTHER_NUMERICS, [{"precision": "fp8"}, {"method": "qlora"}]
 
 
+def _other_counts(planned: Plan) -> list[Changes]:
+    job, fewest = planned.job, planned.min_gpus
+    gpus, node = job.cluster.gpus, job.cluster.gpus_per_node
+    if fewest is None:  # one sequence is too much for a card, so more of them help only by sharing it
+        can_share = "cp" in job.recipe.framework.pinned_axes and not job.scenario.has("cp")
+        return [{"gpus": count, "cp": count} for count in _SHARING_COUNTS if can_share and count > gpus]
+    counts = [max(fewest, whole_nodes(gpus + 1, node)), 2 * gpus]
+    if fewest < gpus and not planned.fitting:  # the count is enough, but divides badly
+        counts.insert(0, max(fewest, (gpus - 1) // node * node))
+    return [{"gpus": count} for count in counts]
+
+
 def _options(planned: Plan) -> Iterator[tuple[int, list[Changes]]]:
     """Each a list of ever stronger changes of one key, of which the first that works is offered."""
     job, recipe = planned.job, planned.job.recipe
     yield from _post_training_options(job)
-    for key in ("fused_loss", "flash_attention", "fused_kernels", "compiled", "sync_each_batch", "offload_activations"):
-        if not getattr(recipe, key):
-            yield SAME_TRAINING, [{key: True}]
     for key in (*SEARCHED_KEYS, *ROLLOUT_KEYS, "sequence_parallel"):
         if job.scenario.has(key):
             yield SAME_TRAINING, [unpinned(job, [key])]
+    for key in ("fused_loss", "flash_attention", "fused_kernels", "compiled", "sync_each_batch", "offload_activations"):
+        if not getattr(recipe, key):
+            yield SAME_TRAINING, [{key: True}]
     yield from ((SAME_TRAINING, [changes]) for changes in other_frameworks(job))
     if "cp" in recipe.framework.pinned_axes and not job.scenario.has("cp"):
         yield SAME_TRAINING, [{"cp": cp} for cp in divisors(job.cluster.gpus)[1:_MOST_CP_TRIES]]
     offloads = ("optimizer", "all") if 3 in recipe.framework.zero_stages else ("optimizer",)
     yield SAME_TRAINING, [{"offload": offload} for offload in offloads]
-    if planned.min_gpus:
-        fewest = max(planned.min_gpus, whole_nodes(job.cluster.gpus + 1, job.cluster.gpus_per_node))
-        yield MORE_HARDWARE, [{"gpus": planned.min_gpus}, {"gpus": fewest}, {"gpus": 2 * job.cluster.gpus}]
+    yield MORE_HARDWARE, _other_counts(planned)
+    if recipe.method == "qlora" and job.counts.is_sparse and not recipe.framework.quantises_experts:
+        yield OTHER_NUMERICS, [{"software_year": _LAST_YEAR_OF_SEPARATE_EXPERTS}]
     if recipe.method == "qlora" and recipe.fp32_embeddings:
         yield OTHER_NUMERICS, [{"fp32_embeddings": False}]
     if recipe.optimizer == "adamw" and not recipe.is_lora:
@@ -100,16 +117,15 @@ def _options(planned: Plan) -> Iterator[tuple[int, list[Changes]]]:
     yield OTHER_TRAINING, [{"seq_len": length} for length in shorter if length >= _LEAST_SEQ_LEN]
 
 
-def _searcher_if_cured(planned: Plan, changes: Changes) -> Searcher | None:
-    """A job that is over the card must come within it, and a tight one must get room."""
-    if (job := runnable(planned.job, changes)) is None:
+def _searcher_if_cured(job: Job, changes: Changes, most_share: float) -> Searcher | None:
+    if (changed := runnable(job, changes)) is None:
         return None
-    searcher, most_share = Searcher(job), FITS_BELOW if planned.fitting else 1
-    return searcher if searcher.smallest(job, most_share=most_share, good_enough=most_share) else None
+    searcher = Searcher(changed)
+    return searcher if searcher.smallest(changed, most_share=most_share, good_enough=most_share) else None
 
 
-def _remedy(planned: Plan, effect: int, changes: Changes) -> Remedy | None:
-    searcher = _searcher_if_cured(planned, changes)
+def _remedy(job: Job, effect: int, changes: Changes, most_share: float) -> Remedy | None:
+    searcher = _searcher_if_cured(job, changes, most_share)
     fitting = searcher and plan_job(searcher.job, searcher).fitting
     return Remedy(changes, effect, fitting) if fitting else None
 
@@ -118,33 +134,49 @@ def _merged(steps: Sequence[tuple[int, Changes]]) -> Changes:
     return {key: value for _, changes in steps for key, value in changes.items()}
 
 
-def _combined(planned: Plan, options: Sequence[tuple[int, list[Changes]]]) -> Remedy | None:
+def _combined(job: Job, options: Options, most_share: float) -> Remedy | None:
     """The cheap changes are added one by one until it fits, and then those that it can do without are dropped."""
+    rungs = [(effect, changes) for effect, ladder in options for changes in ladder if _NOT_COMBINED.isdisjoint(changes)]
     steps: list[tuple[int, Changes]] = []
-    for effect, ladder in sorted(options, key=lambda option: option[0]):
-        if ladder and _NOT_COMBINED.isdisjoint(ladder[0]) and runnable(planned.job, _merged(steps) | ladder[0]):
-            steps.append((effect, ladder[0]))
-            if _searcher_if_cured(planned, _merged(steps)):
+    for effect, changes in sorted(rungs, key=lambda rung: rung[0]):
+        if runnable(job, _merged(steps) | changes):
+            steps.append((effect, changes))
+            if _searcher_if_cured(job, _merged(steps), most_share):
                 break
     else:
         return None
     for step in reversed(steps[:-1]):
         fewer = [other for other in steps if other is not step]
-        steps = fewer if _searcher_if_cured(planned, _merged(fewer)) else steps
-    return _remedy(planned, steps[-1][0], _merged(steps)) if len(steps) > 1 else None
+        if _searcher_if_cured(job, _merged(fewer), most_share):
+            steps = fewer
+    return _remedy(job, steps[-1][0], _merged(steps), most_share) if len(steps) > 1 else None
+
+
+def _combinations(job: Job, options: Options, singles: Sequence[Remedy], most_share: float) -> list[Remedy]:
+    """One where no single change leaves the run as it is, and one where none plainly fits without a larger decision."""
+    cheapest = roomy = None
+    if all(single.effect != SAME_TRAINING for single in singles):
+        cheapest = _combined(job, options, most_share)
+    simple = (each for each in (*singles, cheapest) if each and _NOT_COMBINED.isdisjoint(each.changes))
+    if all(each.prediction.memory.verdict != "fits" for each in simple):
+        roomy = _combined(job, options, FITS_BELOW)
+    if cheapest and roomy and cheapest.effect == roomy.effect:
+        return [roomy]
+    return [each for each in (cheapest, roomy) if each]
 
 
 def remedies(planned: Plan) -> list[Remedy]:
-    """Single changes and, where none of those leaves the run as it is, one set of several."""
+    """Single changes, and sets of several where those fall short."""
     if planned.prediction is None or planned.prediction.memory.verdict == "fits":
         return []
-    options = list(_options(planned))
-    tried = (
-        next(filter(None, (_remedy(planned, effect, each) for each in ladder)), None) for effect, ladder in options
-    )
-    found = list(filter(None, tried))
-    if all(remedy.effect != SAME_TRAINING for remedy in found):
-        found += filter(None, [_combined(planned, options)])
+    job, options = planned.job, list(_options(planned))
+    # A job that is over the card must come within it, and a tight one must get room.
+    most_share = FITS_BELOW if planned.fitting else 1
+    found: list[Remedy] = []
+    for effect, ladder in options:
+        tried = (_remedy(job, effect, changes, most_share) for changes in ladder)
+        found += islice(filter(None, tried), 1)
+    found += _combinations(job, options, found, most_share)
     return sorted(found, key=lambda remedy: (remedy.effect, remedy.prediction.time.gpu_hours))
 
 

@@ -1,4 +1,4 @@
-"""The single changes that would make a job faster on the same GPUs, most gain first."""
+"""The single changes that would make a job faster on no more GPUs, most gain first."""
 
 import math
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from llmplan.engine.memory.peak import FITS_BELOW
 from llmplan.engine.planning import Plan, plan_job
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.questions.remedies import (
+    MORE_HARDWARE,
     OTHER_NUMERICS,
     OTHER_TRAINING,
     SAME_TRAINING,
@@ -22,6 +23,8 @@ from llmplan.engine.search.searcher import Searcher
 
 LEAST_GAIN = 0.03  # less than this is within the model's error between two settings
 _LARGER_ENGINE_SHARE = 0.75
+_BATCH_MULTIPLES = (2, 4, 8, 16)
+_WORTH_A_DOUBLING = 0.05
 
 Option = tuple[int, dict[str, object]]
 
@@ -38,10 +41,8 @@ def _kernel_options(job: Job) -> Iterator[Option]:
     switches = ["flash_attention", "fused_loss", "fused_kernels"]
     if recipe.framework.compile_helps:
         switches.append("compiled")
-    if recipe.framework.offers_cuda_graphs and job.data.filling in (
-        "packed",
-        "max",
-    ):  # a graph is recorded for one shape
+    has_one_shape = job.data.filling in ("packed", "max")  # which a graph is recorded for
+    if recipe.framework.offers_cuda_graphs and has_one_shape:
         switches.append("cuda_graphs")
     for key in switches:
         if not getattr(recipe, key):
@@ -70,7 +71,7 @@ def _generation_options(job: Job) -> Iterator[Option]:
     yield OTHER_TRAINING if job.objective.trains else SAME_TRAINING, {"prompts_per_step": 2 * prompts}
 
 
-def _options(job: Job, now: Prediction) -> Iterator[Option]:
+def _options(job: Job) -> Iterator[Option]:
     """Balanced routing is not among them: only a benchmark can have it."""
     scenario, recipe = job.scenario, job.recipe
     yield from _kernel_options(job)
@@ -86,8 +87,8 @@ def _options(job: Job, now: Prediction) -> Iterator[Option]:
         yield SAME_TRAINING, {"padding": "longest"}
     if not scenario.packing:
         yield OTHER_TRAINING, {"packing": True}
-    if now.layout.gpus > 1 and not job.objective.responses:
-        yield OTHER_TRAINING, {"global_batch": 2 * job.data.global_batch}
+    if job.cluster.nodes > 1 and (in_last_node := job.cluster.gpus % job.cluster.gpus_per_node):
+        yield MORE_HARDWARE, {"gpus": job.cluster.gpus - in_last_node}
 
 
 def _tokens_per_s(job: Job, prediction: Prediction) -> float:
@@ -113,10 +114,23 @@ def _tried(planned: Plan, now: Prediction, option: Option) -> Speedup | None:
     return Speedup(changes, effect, other, gain) if gain >= LEAST_GAIN else None
 
 
+def _larger_batch(planned: Plan, now: Prediction) -> Speedup | None:
+    """Doubled for as long as that clearly pays."""
+    job, best = planned.job, None
+    if now.layout.gpus == 1 or job.objective.responses:
+        return None
+    for times in _BATCH_MULTIPLES:
+        tried = _tried(planned, now, (OTHER_TRAINING, {"global_batch": times * job.data.global_batch}))
+        if tried is None or (best and (1 + tried.gain) / (1 + best.gain) < 1 + _WORTH_A_DOUBLING):
+            break
+        best = tried
+    return best
+
+
 def speedups(planned: Plan) -> list[Speedup]:
     """Those that fit as well as the job does. A measured speed says nothing about another setting, so it has none."""
     now = planned.fitting
     if now is None or planned.job.scenario.measured_tokens_per_s_per_gpu:
         return []
-    tried = (_tried(planned, now, option) for option in _options(planned.job, now))
-    return sorted(filter(None, tried), key=lambda speedup: -speedup.gain)
+    tried = [_tried(planned, now, option) for option in _options(planned.job)]
+    return sorted(filter(None, [*tried, _larger_batch(planned, now)]), key=lambda speedup: -speedup.gain)

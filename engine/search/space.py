@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
-from llmplan.engine.jobs.data import divisors
+from llmplan.engine.jobs.data import LEAST_TOKENS_PER_CP_RANK, divisors
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.legality import END_SLOTS, broken_rule, expert_count, rule_text
@@ -17,7 +17,6 @@ from llmplan.engine.operations.setting import Shard
 
 MOST_MICRO_BATCH = 128
 MOST_MICRO_BATCH_TOKENS = 2**16  # beyond this a larger micro-batch gains next to nothing
-LEAST_TOKENS_PER_CP_RANK = 2048
 MOST_EMPTY_SLOTS = 3  # interleaved chunks must be nearly equal: 61 layers go into 64 slots
 _HYBRID_NODES = (1, 4, 16)
 

@@ -41,6 +41,8 @@ def traits_of(job: Job) -> dict[str, str]:
         f"precision {recipe.precision}": f"{recipe.precision} training",
         f"method {recipe.method}": f"the {recipe.method} method",
     }
+    if gpu.link == "pcie" and job.cluster.nodes > 1:
+        traits["nodes of pcie cards"] = "several nodes of cards that have no fast link"
     if recipe.offload != "none":
         traits["offload"] = "offload"
     if job.counts.is_sparse:

@@ -19,7 +19,7 @@ CAUSES = {
     "uneven_routing": "waiting for the busiest experts",
     "tp_traffic": "tensor-parallel traffic",
     "cp_traffic": "context-parallel traffic",
-    "ep_traffic": "expert all-to-all",
+    "ep_traffic": "sending tokens to experts",
     "launch": "waiting for kernel launches",
     "pp_traffic": "pipeline hand-overs",
     "bubble": "pipeline bubble",

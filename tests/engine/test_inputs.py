@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from llmplan.engine import InputError, Scenario
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.scenario import parse_value
-from support.plans import job
+from support.plans import job, planned
 
 DAY = 86400
 
@@ -128,3 +128,24 @@ def test_cutting_long_examples_lowers_their_mean():
     """A log-normal of mean 1,000 and spread 0.7, cut at its mean, keeps 2 × Φ(−0.35) = 72.6% of its tokens."""
     data = job(examples=1000, tokens_per_example=1000, longest_example=100_000, seq_len=1000, packing=False).data
     assert data.tokens == pytest.approx(726_300, rel=0.01)
+
+
+def test_the_default_batch_stays_at_4m_tokens_where_cp_can_use_the_gpus():
+    assert job(model="llama-3.1-70b", gpus=512, seq_len="128k").data.global_batch == 2**22 // 2**17
+
+
+def test_a_run_of_few_steps_is_said_to_be_so():
+    keys = {"method": "lora", "gpus": 1, "examples": 500, "tokens_per_example": 200}
+    assert any("only 1 step" in warning for warning in planned(**keys).warnings)
+    assert not any("only" in warning for warning in planned(**keys, global_batch=1).warnings)
+
+
+@pytest.mark.parametrize("tp", [5, 8, 10])
+def test_a_suggested_pin_suits_both_the_heads_and_the_gpus(tp):
+    with pytest.raises(InputError, match=r"try 4$"):
+        job(model="llama-3.1-70b", gpus=100, tp=tp)
+
+
+def test_generation_counts_the_flops_of_its_prompts():
+    keys = {"model": "qwen3-32b", "objective": "generate", "prompt_tokens": 2000, "response_tokens": 500}
+    assert job(**keys).flops_per_token == pytest.approx(5 * 2 * 32.8e9, rel=0.05)

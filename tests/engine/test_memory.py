@@ -168,3 +168,37 @@ def test_fsdp_holds_no_gathered_weights_at_the_optimizer_step():
     layout = {"zero": 3, "micro_batch": 2, "global_batch": 4, "seq_len": 4096, "recompute": "full"}
     memory = predicted(**keys, **layout, precision="pure-bf16").memory
     assert memory.allocated_gib == pytest.approx(33.74, rel=0.01)
+
+
+def changes_offered(**keys):
+    return [remedy.changes for remedy in remedies(planned(**keys))]
+
+
+def test_a_set_of_changes_may_go_on_to_qlora_and_leaves_room():
+    keys = {"model": "qwen3.5-9b", "gpu": "4090", "gpus": 1, "method": "lora", "micro_batch": 4, "accumulation": 4}
+    found = remedies(planned(**keys, examples=9000, recompute="full"))
+    assert any(each.changes.get("method") == "qlora" and each.prediction.memory.verdict == "fits" for each in found)
+
+
+def test_a_count_that_divides_badly_is_offered_the_whole_nodes_below_it():
+    assert {"gpus": 96} in changes_offered(model="llama-3.1-70b", gpus=97)
+
+
+def test_a_sequence_too_long_for_one_card_is_offered_more_cards_to_share_it():
+    keys = {"model": "qwen2.5-7b", "method": "lora", "seq_len": "32k", "gpu": "a100-80gb", "examples": 1000}
+    assert {"gpus": 2, "cp": 2} in changes_offered(**keys, gpus=1)
+
+
+def test_unsloth_quantises_fused_experts_and_transformers_does_not():
+    keys = {
+        "model": "qwen3-30b-a3b",
+        "method": "qlora",
+        "gpu": "a100-40gb",
+        "gpus": 1,
+        "examples": 1000,
+        "seq_len": 1024,
+    }
+    expert_params = 48 * 128 * 3 * 2048 * 768
+    weights = {name: predicted(**keys, framework=name).memory.parts_gib["weights"] for name in ("unsloth", "hf")}
+    assert weights["unsloth"] < 0.65 * expert_params / GIB and weights["hf"] > 2 * expert_params / GIB
+    assert {"software_year": 2025} in changes_offered(**keys, framework="hf")

@@ -56,7 +56,7 @@ def test_a_quantised_variant_does_not_set_the_precision():
 
 @pytest.mark.parametrize(
     "text",
-    ["qwen3-17b", "qwen2.5-15b", "llama-3.1-7b", "gemma-2-27b", "gpt2-large", "Qwen/Qwen2.5-VL-3B", "DeepSeek-V2"],
+    ["qwen3-17b", "qwen2.5-15b", "llama-3.1-7b", "gemma-2-13b", "gpt2-large", "Qwen/Qwen2.5-VL-3B", "DeepSeek-V2"],
 )
 def test_a_model_of_another_size_is_neither_taken_nor_suggested(text):
     with pytest.raises(InputError) as refusal:
@@ -75,6 +75,7 @@ def test_a_gpu_of_another_class_is_not_suggested(text):
     [
         ("lama-3.1-8b", r"did you mean llama-3.1-8b\?"),
         ("llama-70b", r"did you mean llama-2-70b or llama-3.1-70b\?"),
+        ("mixtral", r"did you mean mixtral-8x22b or mixtral-8x7b\?"),
         ("Qwen/Qwen3-235B-Instruct", r"did you mean qwen3-235b-a22b\?"),
         ("google/flan-t5-base", "is an encoder-decoder"),
         ("meta-llama/Llama-3.2-11B-Vision-Instruct", "cross-attention"),

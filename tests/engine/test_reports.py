@@ -121,3 +121,9 @@ def test_two_harmless_changes_are_offered_together_and_keep_the_batch():
 def test_nothing_is_offered_that_the_launcher_would_refuse():
     assert {"precision": "fp8"} in [each.changes for each in speedups(planned())]
     assert {"precision": "fp8"} not in [each.changes for each in speedups(planned(framework="hf"))]
+
+
+def test_a_part_filled_node_and_a_much_larger_batch_are_offered():
+    assert {"gpus": 128} in [each.changes for each in speedups(planned(model="llama-3.1-70b", gpus=129))]
+    offered = speedups(planned(model="deepseek-v3", gpu="h800", gpus=2048))
+    assert max(each.changes.get("global_batch", 0) for each in offered) >= 8192  # DeepSeek's own was 15,360

@@ -32,7 +32,7 @@ class Settings(NamedTuple):
 
     @property
     def changes(self) -> dict[str, object]:
-        return self.adopted | {each.key: each.value for each in self.contradictions if each.value}
+        return self.adopted | {each.key: each.value for each in self.contradictions if each.value is not None}
 
 
 def _differ(a: float, b: float) -> bool:
@@ -94,6 +94,14 @@ def _times(ratio: float) -> str:
     return next(words, f"{ratio:.3g} times")
 
 
+def _is_unpacked(job: Job, total_steps: int, batch: int) -> bool:
+    """Whether the log has a row for each example, where the scenario packs them only because that is the default."""
+    scenario = job.scenario
+    if not scenario.examples or scenario.has("packing") or job.data.filling != "packed":
+        return False
+    return not _differ(total_steps, scenario.examples * scenario.epochs / batch)
+
+
 def _of_length(job: Job, total_steps: int, batch: int | None) -> Iterator[Contradiction]:
     """With the log's batch unknown, a total that differs is put down to the batch, which is the easier to get wrong."""
     scenario, data = job.scenario, job.data
@@ -104,6 +112,10 @@ def _of_length(job: Job, total_steps: int, batch: int | None) -> Iterator[Contra
     seen = f"The log runs to {total_steps:,} steps and the scenario to {round(steps):,}"
     if scenario.steps:
         yield Contradiction("steps", total_steps, f"{seen}: steps is probably wrong.")
+    elif _is_unpacked(job, total_steps, batch or data.global_batch):
+        yield Contradiction(
+            "packing", False, f"{seen}, but unpacked examples take just so many: packing is probably off."
+        )
     elif batch is None:
         implied = roundest(data.global_batch / ratio)
         other = "examples or epochs" if scenario.examples else "tokens"
