@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmplan.catalogs.text import data_text, decode, naming_file, read_bytes
+from llmplan.catalogs.text import DELIMITERS, MOST_TITLE_LINES, data_text, decode, naming_file, read_bytes
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs import kinds
@@ -35,8 +35,6 @@ _CORRECTIONS = {"measured_tokens_per_s_per_gpu", "speed_factor"}
 _COLUMNS = {*KEYS, *_MEASURED, *_ABOUT} - _CORRECTIONS
 _MISSPELT_FROM = 0.8  # likeness to a column, from which an unknown one is taken for a slip
 _SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|average|avg|mean|median):?", re.IGNORECASE)
-_DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 20
 _BLANKS = ("", "-", "n/a", "na", "null")
 
 
@@ -52,9 +50,9 @@ class _Row(NamedTuple):
 
 
 def _find_header(lines: list[str]) -> tuple[int, str]:
-    """Spreadsheets put titles above the header, and choose their own delimiter."""
-    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
-        for delimiter in _DELIMITERS:
+    """Its index and its delimiter."""
+    for number, line in enumerate(lines[:MOST_TITLE_LINES]):
+        for delimiter in DELIMITERS:
             names = {key_name(cell.strip("\"' ")) for cell in line.split(delimiter)}
             if len(names & _COLUMNS) > 1 and names & {"tokens_per_s_per_gpu", "step_s", "memory_gib", "outcome"}:
                 return number, delimiter

@@ -18,8 +18,12 @@ if TYPE_CHECKING:
 
 MAX_DOCUMENT_BYTES = 2**20
 MAX_NESTING = 32
+TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING}"
 FORMAT = 1
 UTF_8 = "utf_8_sig"  # with or without a byte-order mark
+# Spreadsheets choose their own delimiter, and put titles above the header.
+DELIMITERS = ",;\t|"
+MOST_TITLE_LINES = 20
 
 # Judged on one character, these all score alike, so the first that reads the whole file is taken. On more, the
 # library takes UTF-8 with many symbols for mojibake. It tries UTF-16 and UTF-32 only after a byte-order mark.
@@ -31,9 +35,13 @@ _USUAL: dict[str, Any] = {
 # Any even number of bytes is legal in these, and beside the others they win for one short file in thirty.
 _UNMARKED_UTF_16: dict[str, Any] = {"cp_isolation": ["utf_16_le", "utf_16_be"]}
 _STREAM_SAMPLE_BYTES = 4096
-_TOML_HINTS = (
+# What pasting from a web page or a chat leaves behind.
+PASTE_HINTS = (
     ("[\u00a0\u202f\u3000]", "it has a no-break space; type an ordinary one"),
     ("^```", "remove the Markdown fence"),
+)
+_TOML_HINTS = (
+    *PASTE_HINTS,
     (r"[“”‘’]", 'use straight quotes (")'),
     (r"^\s*[{\"].*:|^\s*[\w-]+\s*:|^\s*\{", "this is not TOML; write key = value"),
     (r'=\s*"[^"]*\\', "put a path with backslashes in single quotes"),
@@ -62,6 +70,11 @@ def decode(data: bytes) -> str:
     return re.sub(r"(?<!\r)\r++\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
 
 
+def reason_of(error: Exception) -> str:
+    """Without the number and the file's name that an OSError's own text has."""
+    return str(getattr(error, "strerror", None) or error)
+
+
 def read_bytes(path: Path, limit_bytes: int = MAX_DOCUMENT_BYTES) -> bytes:
     try:
         if stat.S_ISDIR(path.stat().st_mode):
@@ -69,7 +82,7 @@ def read_bytes(path: Path, limit_bytes: int = MAX_DOCUMENT_BYTES) -> bytes:
         with path.open("rb") as file:
             data = file.read(limit_bytes + 1)
     except (OSError, ValueError) as error:
-        raise InputError(getattr(error, "strerror", None) or str(error)) from None
+        raise InputError(reason_of(error)) from None
     if len(data) > limit_bytes:
         raise InputError(f"larger than the limit of {limit_bytes // 2**20} MiB")
     return data
@@ -83,16 +96,19 @@ def check_nesting(text: str) -> None:
     """Parsers recurse, so depth is checked first. Brackets in strings and comments don't count."""
     depth = 0
     for token in re.finditer(r'"(?:[^"\\\n]|\\.)*+"?|\'[^\'\n]*+\'?|#.*|[\[\]{}]', text):
-        depth = max(0, depth + (token[0] in ("[", "{")) - (token[0] in ("]", "}")))
+        if token[0] in ("[", "{"):
+            depth += 1
+        elif token[0] in ("]", "}"):
+            depth = max(0, depth - 1)
         if depth > MAX_NESTING:
-            raise InputError(f"nested deeper than the limit of {MAX_NESTING}")
+            raise InputError(TOO_DEEP)
 
 
 def parse_toml(text: str) -> dict[str, Any]:
     """Floats stay as they were typed, so that `gpus = 1.024` can be questioned."""
     check_nesting(text)
     if re.search(rf"(?m)^[ \t\[]*+(?:[\w\"' \t-]++\.){{{MAX_NESTING}}}[\w\"' \t.-]*+[=\]]", text):
-        raise InputError(f"nested deeper than the limit of {MAX_NESTING}")
+        raise InputError(TOO_DEEP)
     try:
         return tomllib.loads(text, parse_float=str)
     except tomllib.TOMLDecodeError as error:

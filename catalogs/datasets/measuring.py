@@ -14,6 +14,7 @@ from pathlib import Path
 from llmplan.catalogs.datasets.rows import Batch, batches_of
 from llmplan.catalogs.datasets.shapes import TOKENISED, column_name, has_media, sequences_of, shape_of
 from llmplan.catalogs.datasets.tokens import TokenCounter
+from llmplan.catalogs.text import reason_of
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.formatting import listed
 from llmplan.engine.questions.data_set import BadRow, DataSet
@@ -161,7 +162,7 @@ def _add_file(tally: _Tally, path: Path, on_progress: Callable[[float], None]) -
     except InputError as error:
         raise type(error)(f"{path}: {error}") from None
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        raise InputError(f"{path}: {reason_of(error)}") from None
 
 
 def measure_files(

@@ -14,13 +14,11 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from llmplan.catalogs.datasets.shapes import column_name, shape_of
-from llmplan.catalogs.text import UTF_8, decode, stream_encoding
+from llmplan.catalogs.text import DELIMITERS, MOST_TITLE_LINES, UTF_8, decode, stream_encoding
 from llmplan.engine.errors import InputError
 
 MAX_ROW_BYTES = 2**25
 BLOCK_BYTES = 2**20
-_DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 20
 _WRAPPED_LIST = re.compile(r'\s*\{\s*"(?:data|train|rows|examples|instances|items|records)"\s*:\s*\[')
 _BETWEEN_VALUES = re.compile(r"[ \t\n,]*")
 _OTHER_FORMATS = {
@@ -154,9 +152,9 @@ def _cells(row: str, delimiter: str) -> list[str]:
 def _header(text: _Text, wanted: tuple[str, ...]) -> _Header:
     """The first line that names a known shape, or else the very first, split at its commonest delimiter."""
     headers, length = [], 0
-    for line in text.unread.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES]:
+    for line in text.unread.split("\n", MOST_TITLE_LINES)[:MOST_TITLE_LINES]:
         length += len(line) + 1
-        for delimiter in _DELIMITERS:
+        for delimiter in DELIMITERS:
             with suppress(InputError):
                 if cells := _cells(text.decoded(line), delimiter):
                     headers.append(_Header(tuple(map(column_name, cells)), delimiter, length))

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple, cast
 from llmplan.catalogs.logs import tables
 from llmplan.catalogs.logs.lines import TextReader
 from llmplan.catalogs.logs.tensorboard import EventReader, is_event_file
-from llmplan.catalogs.text import decode, in_file, stream_encoding
+from llmplan.catalogs.text import decode, reason_of, stream_encoding
 from llmplan.engine.errors import InputError
 from llmplan.engine.questions.tracking.readings import Log
 
@@ -151,10 +151,6 @@ def _under(folder: Path, depth: int) -> Iterator[Path]:
             yield from _under(Path(entry.path), depth - 1)
 
 
-def _reason(error: Exception) -> str:
-    return str(getattr(error, "strerror", None) or error)
-
-
 class LogFiles:
     """The files that some paths name. Each reading takes only what is new."""
 
@@ -177,7 +173,7 @@ class LogFiles:
                     seen.add((status.st_dev, status.st_ino))
                     versions[path] = _Version(status.st_ino, status.st_size, status.st_mtime)
         except OSError as error:
-            raise InputError(f"{error.filename}: {_reason(error)}") from None
+            raise InputError(f"{error.filename}: {reason_of(error)}") from None
         if len(versions) > MAX_FILES:
             raise InputError(f"more than the limit of {MAX_FILES:,} logs; name one run's folder or files")
         return versions
@@ -207,7 +203,7 @@ class LogFiles:
                 file.update(versions[file.path], advance)
             except (OSError, EOFError, zlib.error, InputError) as error:
                 del self._files[file.path]  # what it had read may be cut anywhere
-                problem = in_file(file.path, InputError(_reason(error)))
+                problem = InputError(f"{file.path}: {reason_of(error)}")
                 if file.path in self.paths:
                     raise problem from None
                 self.skipped.append(str(problem))

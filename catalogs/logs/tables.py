@@ -9,11 +9,10 @@ from llmplan.catalogs.logs import metrics
 from llmplan.catalogs.logs.formats import LAST_RANK, Format
 from llmplan.catalogs.logs.quantities import Values, reading_of
 from llmplan.catalogs.logs.store import Store
+from llmplan.catalogs.text import DELIMITERS, MOST_TITLE_LINES
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.questions.tracking.readings import Series
 
-_DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 20
 _COUNTS = ("step", "call", "total_steps", "batch", "sequences_done")
 _LARGE = ("clock_s", "time", "step_ms", "gpu_rate", "job_rate")  # as likely to be in thousands as not
 _TIMES = {"step_s", "step_ms", "steps_per_s", "clock_s", "wall_s", "time", "gpu_rate", "job_rate"}
@@ -76,8 +75,8 @@ def _table(header: list[str], delimiter: str) -> Format:
 
 def csv_format(start: str) -> Format | None:
     """From a file's first lines, if one of them is a header with a step column."""
-    for line in start.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES]:
-        for delimiter in _DELIMITERS if "{" not in line else ():
+    for line in start.split("\n", MOST_TITLE_LINES)[:MOST_TITLE_LINES]:
+        for delimiter in DELIMITERS if "{" not in line else ():
             header = _cells(line, delimiter)
             if len(header) > 1 and any(_quantity(column) in ("step", "call") for column in header):
                 return _table(header, delimiter)

@@ -5,18 +5,14 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-from llmplan.catalogs.text import MAX_NESTING, check_nesting, parse_toml
+from llmplan.catalogs.text import MAX_NESTING, PASTE_HINTS, TOO_DEEP, check_nesting, parse_toml
 from llmplan.engine.errors import InputError
 
 MAX_SETTINGS = 100_000  # YAML's aliases can make a small file into a huge tree
-_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING}"
 _NUMBER = re.compile(r"[-+]?[0-9][0-9_]{0,30}(\.[0-9]{0,30})?([eE][-+]?[0-9]{1,2})?")
-_PASTED = (
-    ("[\u00a0\u202f\u3000]", "it has a no-break space; type an ordinary one"),
-    ("^```", "remove the Markdown fence"),
-)
 
 
 def _whole_if_it_is(value: Any) -> Any:
@@ -36,7 +32,7 @@ def scalar(text: str) -> Any:
 def _entries(value: object, name: str, depth: int) -> Iterator[tuple[str, Any]]:
     """A table is True if it holds anything. The tables in a list are numbered, as in datasets.0.path."""
     if depth > MAX_NESTING:
-        raise InputError(_TOO_DEEP)
+        raise InputError(TOO_DEEP)
     if isinstance(value, Mapping):
         yield name, bool(value)
         for key, inner in value.items():
@@ -63,7 +59,7 @@ def refuse_pasted(text: str) -> None:
     """YAML and the shell take these for part of a name or a value, and would go on to misread the file."""
     for number, line in enumerate(text.split("\n"), 1):
         code = re.split("[#\"']", line)[0]
-        if hint := next((hint for pattern, hint in _PASTED if re.search(pattern, code[:80])), None):
+        if hint := next((hint for pattern, hint in PASTE_HINTS if re.search(pattern, code[:80])), None):
             raise InputError(f"line {number} can't be read ({line.strip()[:60]!r}): {hint}")
 
 
@@ -91,7 +87,7 @@ def from_yaml(text: str) -> dict[str, Any]:
         hint = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
         raise InputError(f"line {line} is not valid YAML: {hint}") from None
     except RecursionError:
-        raise InputError(_TOO_DEEP) from None
+        raise InputError(TOO_DEEP) from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"not valid YAML: {str(error).splitlines()[0][:100]}") from None
     except (LookupError, AttributeError):  # as PyYAML raises for `!!bool maybe`
@@ -127,13 +123,13 @@ def from_toml(text: str) -> dict[str, Any]:
     return flattened(parse_toml(text))
 
 
-def _is_literal(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant)
-
-
 def _recipe_entries(node: ast.expr, name: str, names: Mapping[str, ast.expr]) -> Iterator[tuple[str, Any]]:
     """A call is the name of what it makes, and its arguments are nested in it."""
-    if isinstance(node, ast.Name) and node.id in names and ("." not in name or _is_literal(names[node.id])):
+    if (
+        isinstance(node, ast.Name)
+        and node.id in names
+        and ("." not in name or isinstance(names[node.id], ast.Constant))
+    ):
         yield from _recipe_entries(names[node.id], name, {key: names[key] for key in names if key != node.id})
     elif isinstance(node, ast.Call):
         yield name, ast.unparse(node.func)
@@ -152,14 +148,13 @@ def from_recipe(text: str) -> dict[str, Any]:
     except SyntaxError as error:
         raise InputError(f"line {error.lineno} is not valid Python: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError):
-        raise InputError(_TOO_DEEP) from None
+        raise InputError(TOO_DEEP) from None
     for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
         assignments = (node for node in function.body if isinstance(node, ast.Assign))
         names = {ast.unparse(node.targets[0]): node.value for node in reversed(list(assignments))}
         for node in ast.walk(function):
             if isinstance(node, ast.Call) and ast.unparse(node.func) == "Trainer.Config":
-                entries = zip(range(MAX_SETTINGS), _recipe_entries(node, "", names), strict=False)
-                return dict(entry for _, entry in entries)
+                return dict(islice(_recipe_entries(node, "", names), MAX_SETTINGS))
     raise InputError("the only Python that llmplan reads is a torchtitan recipe, and this makes no Trainer.Config")
 
 

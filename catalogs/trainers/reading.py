@@ -18,6 +18,8 @@ from llmplan.engine.inputs.scenario import Scenario
 # How an option is written: `name: 1`, "name": 1, name = 1, --name 1, --na-me 1, name=1 or in Python.
 Syntax = Literal["yaml", "json", "toml", "flags", "hyphens", "overrides", "python"]
 
+USUAL_GPUS = 8  # one node, which the tools' examples take for granted
+
 # An option that no row reads is reported if its name has one of these words, as it may change speed or memory.
 _MATTERS = re.compile(
     r"offload|parallel|quant|[48]bit|fp[48]|float8|checkpointing|recompute|remat|liger|(?<!dif)fus(ed|ion)|overlap|compile"

@@ -1,8 +1,9 @@
 """axolotl (0.21: src/axolotl/utils/schemas)."""
 
+import math
 import re
 
-from llmplan.catalogs.trainers.reading import Reading, Source, Syntax
+from llmplan.catalogs.trainers.reading import USUAL_GPUS, Reading, Source, Syntax
 from llmplan.catalogs.trainers.tools import trainer
 from llmplan.engine.exports.options import trainer as hf
 from llmplan.engine.exports.options.sharding import hybrid_shard_size
@@ -123,11 +124,9 @@ def _read_data(reading: Reading, settings: Settings) -> None:
 
 def _read_mesh(reading: Reading, source: Source) -> None:
     """With dp_shard_size, the degrees multiply out to the GPUs."""
-    settings, gpus = source.settings, 1
-    for name in (*_MESH, "tensor_parallel_size"):
-        gpus *= whole(settings, name, 1)
-    gpus *= whole(settings, "expert_parallel_size", 1)
-    if whole(settings, "dp_shard_size") or gpus > 8:
+    degrees = (*_MESH, "tensor_parallel_size", "expert_parallel_size")
+    gpus = math.prod(whole(source.settings, name, 1) for name in degrees)
+    if whole(source.settings, "dp_shard_size") or gpus > USUAL_GPUS:
         reading.default("gpus", gpus, "the product of the parallel sizes")
 
 
@@ -138,7 +137,7 @@ def read(reading: Reading, settings: Settings, syntax: Syntax, file: str = "") -
     if is_on(settings.get("rl")) and "objective" not in values:
         trainer.planned_as(reading, source, "rl", "dpo" if settings["rl"] == "kto" else "grpo")
     if is_on(settings.get("load_in_8bit")):
-        reading.ignore(source, "load_in_8bit", "is planned as a 16-bit base, which needs more memory")
+        trainer.planned_unquantised(reading, source, "load_in_8bit")
     if matches(settings.get("plugins"), Like(r"\.kd\.|kernels|spectrum|expert_parallel")):
         reading.ignore(source, "plugins", "has a plugin that is not taken into account")
     trainer.read_sharding(reading, source)

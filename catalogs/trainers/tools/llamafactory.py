@@ -5,6 +5,7 @@ from dataclasses import replace
 from llmplan.catalogs.trainers.documents import from_json
 from llmplan.catalogs.trainers.reading import Reading, Source, Syntax
 from llmplan.catalogs.trainers.tools import trainer
+from llmplan.catalogs.trainers.tools.sharding import usual_offload
 from llmplan.engine.errors import InputError
 from llmplan.engine.exports.options import megatron
 from llmplan.engine.exports.options import trainer as hf
@@ -138,7 +139,7 @@ def _read_data(reading: Reading, source: Source) -> None:
 def _read_other_forms(reading: Reading, source: Source) -> None:
     settings, values = source.settings, reading.values
     if stage := whole(settings, "train.ds_stage"):
-        offload = ("all" if stage == 3 else "optimizer") if is_on(settings.get("train.ds_offload")) else "none"
+        offload = usual_offload(stage) if is_on(settings.get("train.ds_offload")) else "none"
         values |= {"framework": "deepspeed", "zero": stage, "offload": offload}
     if "top.model_name" in settings:
         values.setdefault("model", settings["top.model_name"])
@@ -165,7 +166,7 @@ def _read_stage(reading: Reading, source: Source) -> None:
         values["method"] = "full" if settings["finetuning_type"] == "freeze" else values.get("method", "lora")
         reading.ignore(source, "finetuning_type", f"is planned as method = {values['method']}, which needs no less")
     if whole(settings, "quantization_bit") > 4:
-        reading.ignore(source, "quantization_bit", "is planned as a 16-bit base, which needs more memory")
+        trainer.planned_unquantised(reading, source, "quantization_bit")
 
 
 def read(reading: Reading, settings: Settings, syntax: Syntax, file: str = "") -> None:

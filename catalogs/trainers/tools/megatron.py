@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from llmplan.catalogs.trainers.documents import from_flags
-from llmplan.catalogs.trainers.reading import Reading, Source
+from llmplan.catalogs.trainers.reading import USUAL_GPUS, Reading, Source
 from llmplan.catalogs.trainers.tools.models import known_model
 from llmplan.catalogs.trainers.tools.sharding import follow_deepspeed
 from llmplan.engine.exports.options.megatron import MEGATRON
@@ -143,7 +143,7 @@ def _check_gpus(reading: Reading) -> None:
         reading.ignored.append(
             f"The script asks for {values['gpus']:,} GPUs, but its layout needs {least:,}; set gpus."
         )
-    elif least > 8:
+    elif least > USUAL_GPUS:
         reading.default("gpus", least, "the fewest that the layout allows")
     if (groups := values.pop("shard_groups", 0)) and "gpus" in values:
         values["shard_size"] = max(1, values["gpus"] // split * values.get("cp", 1) // groups)

@@ -14,8 +14,12 @@ from llmplan.engine.exports.options.table import Settings, is_on, whole
 LAUNCHER_FLAGS = ("accelerate_config", "num_processes", "num_machines", "nproc_per_node", "nnodes")
 
 
-def _guess_from_name(reading: Reading, source: Source, option: str) -> None:
+def usual_offload(zero: int) -> str:
     """In the tools' own files, offload is of the optimizer at stage 2, and of everything at stage 3."""
+    return "all" if zero == 3 else "optimizer"
+
+
+def _guess_from_name(reading: Reading, source: Source, option: str) -> None:
     name = PurePosixPath(str(source.settings[option]).lower()).name
     stage = re.search(r"(?<![a-z])(?:z|zero|stage|ds)[-_]?(?:stage)?[-_]?([0-3])(?![0-9])", name)
     is_preset = bool(re.fullmatch(r"zero[0-3](_offload)?", name))
@@ -28,7 +32,7 @@ def _guess_from_name(reading: Reading, source: Source, option: str) -> None:
         "is built in" if is_preset else "can't be opened, so this is a guess from its name"
     )
     reading.assume("zero", zero, reason)
-    reading.assume("offload", ("all" if zero == 3 else "optimizer") if offloads else "none", "likewise")
+    reading.assume("offload", usual_offload(zero) if offloads else "none", "likewise")
 
 
 def read_deepspeed(reading: Reading, settings: Settings, file: str = "") -> None:

@@ -9,7 +9,7 @@ from llmplan.catalogs.trainers.tools import trainer
 from llmplan.catalogs.trainers.tools.models import known_model
 from llmplan.engine.exports.options import megatron
 from llmplan.engine.exports.options import trainer as hf
-from llmplan.engine.exports.options.table import Holds, Like, Means, Row, Table, choices, is_on, switch, whole
+from llmplan.engine.exports.options.table import Holds, Like, Means, Row, Table, choices, is_on, switch
 
 _USUAL_BATCH = 16
 _LORA_DEFAULTS = {"lora_rank": 8, "lora_targets": "all"}
@@ -126,12 +126,8 @@ def _finish(reading: Reading, source: Source) -> None:
         samples = 8 if values["objective"] == "grpo" else 1
         reading.fill_defaults("ms-swift", {"samples_per_prompt": samples, "max_response_tokens": 512})
         values["reference"] = is_on(settings.get("beta", 0.04))
-        if batch := whole(settings, "generation_batch_size"):
-            values["prompts_per_step"] = max(1, batch // values.get("samples_per_prompt", 1))
-        if settings.get("vllm_mode") == "server":
-            reading.ignore(source, "vllm_mode", "generates on other GPUs; add them to gpus, and set rollout_gpus")
-        else:
-            values["rollout_gpus"] = 0
+        trainer.read_generation_batch(reading, source)
+        trainer.read_vllm_mode(reading, source)
         trainer.rollouts(reading, values.get("seq_len", 0))
     else:
         for key in ("samples_per_prompt", "max_response_tokens", "rollout_tp", "rollout_memory"):

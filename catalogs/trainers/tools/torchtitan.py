@@ -6,14 +6,13 @@ from contextlib import nullcontext
 
 from llmplan.catalogs.text import naming_file
 from llmplan.catalogs.trainers.documents import from_flags, from_recipe, from_toml
-from llmplan.catalogs.trainers.reading import Reading, Source, Syntax
+from llmplan.catalogs.trainers.reading import USUAL_GPUS, Reading, Source, Syntax
 from llmplan.catalogs.trainers.tools.models import built_model, known_model
 from llmplan.engine.errors import InputError
 from llmplan.engine.exports.options import torchtitan as options
 from llmplan.engine.exports.options.table import Like, Settings, matches, whole
 from llmplan.engine.facts.flavors import FLAVORS, OWN_FAMILY
 
-_USUAL_GPUS = 8  # NGPU, in run_train.sh
 _DEGREES = (options.REPLICATE, options.SHARD, options.TENSOR, options.PIPELINE, options.CONTEXT)
 
 
@@ -47,9 +46,9 @@ def _read_gpus(reading: Reading, settings: Settings) -> None:
         reading.default("gpus", product, "the product of the degrees")
     elif (
         least := max(product, whole(settings, options.EXPERT, 1) * whole(settings, options.PIPELINE, 1))
-    ) > _USUAL_GPUS:
+    ) > USUAL_GPUS:
         reading.default("gpus", least, "the fewest that the degrees allow")
-    replicas, gpus = whole(settings, options.REPLICATE, 1), reading.values.get("gpus", _USUAL_GPUS)
+    replicas, gpus = whole(settings, options.REPLICATE, 1), reading.values.get("gpus", USUAL_GPUS)
     if replicas > 1 and not whole(settings, options.SHARD):
         reading.values["shard_size"] = max(1, gpus // product) * whole(settings, options.CONTEXT, 1)
 

@@ -1,5 +1,6 @@
 """torchtune (0.6.1: recipes/configs)."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,11 +38,8 @@ _OTHER_NAMES = {"phi3_mini": "phi-3-mini-4k", "phi4_14b": "phi-4", "mistral_7b":
 
 
 def _read_targets(settings: Settings) -> Values:
-    named = [
-        *trainer.names_in(settings.get(_ATTENTION)),
-        *(f"{name}_proj" for name in _MLP_TARGETS if is_on(settings.get(_MLP))),
-    ]
-    return trainer.targets_row("named", {}).read({"named": named})
+    mlp = [f"{name}_proj" for name in _MLP_TARGETS] if is_on(settings.get(_MLP)) else []
+    return trainer.targets_in([*trainer.names_in(settings.get(_ATTENTION)), *mlp])
 
 
 def _write_targets(values: Values) -> Settings:
@@ -123,14 +121,10 @@ def _model(reading: Reading, builder: object, folder: object) -> str:
 def _read_launch(reading: Reading, source: Source, text: str, recipe: str) -> None:
     """The recipe and the GPUs are on the command line, which the file shows only in comments."""
     commands = re.findall(r"(?m)^#.*(tune run .*)", text)
-    own = [command for command in commands if re.search(rf"/{re.escape(reading.path.stem)}\b", command)] or commands[
-        -1:
-    ]
-    if not recipe and own:
-        recipe, sizes = own[0], re.findall(r"--(?:nnodes|nproc.per.node)[ =]([0-9]{1,5})", own[0])
-        gpus = 1
-        for size in sizes:
-            gpus *= int(size)
+    own = [command for command in commands if re.search(rf"/{re.escape(reading.path.stem)}\b", command)]
+    if not recipe and commands:
+        recipe = own[0] if own else commands[-1]
+        gpus = math.prod(map(int, re.findall(r"--(?:nnodes|nproc.per.node)[ =]([0-9]{1,5})", recipe)))
         reading.default("gpus", max(1, gpus), "from the `tune run` command in the file's comments")
     if "single_device" in recipe:
         reading.values["zero"] = 0

@@ -19,6 +19,7 @@ from llmplan.engine.exports.options.table import (
     Values,
     is_on,
     is_unresolved,
+    whole,
 )
 from llmplan.engine.inputs.keys import LORA_TARGETS
 
@@ -46,20 +47,20 @@ def names_in(value: object) -> list[str]:
     return re.findall(r"[^\s,\[\]'\"]+", " ".join(map(str, value)) if isinstance(value, list) else str(value or ""))
 
 
-def targets_in(value: object) -> str:
-    """As lora_targets has them. The names may be inside a regular expression, such as `(q|v)_proj`."""
+def targets_in(value: object) -> Values:
+    """lora_targets, if any is known. The names may be inside a regular expression, such as `(q|v)_proj`."""
     text = " ".join(names_in(value)).lower()
     groups = re.findall(r"(?<![\w|])([\w|]++)\)_proj", text)
     text += "".join(f" {name}_proj" for group in groups for name in group.split("|"))
-    return " ".join({matrix for name in re.findall(r"[\w-]+", text) for matrix in _MATRICES.get(name, ())})
+    found = {matrix for name in re.findall(r"[\w-]+", text) for matrix in _MATRICES.get(name, ())}
+    if len(found) == len(LORA_TARGETS):
+        return {"lora_targets": "all"}
+    return {"lora_targets": " ".join(sorted(found, key=LORA_TARGETS.index))} if found else {}
 
 
 def targets_row(name: str, everything: Settings, joined: Callable[[list[str]], object] = list) -> Derived:
     def read(settings: Settings) -> Values:
-        found = targets_in(settings.get(name)).split()
-        if len(found) == len(LORA_TARGETS):
-            return {"lora_targets": "all"}
-        return {"lora_targets": " ".join(sorted(found, key=LORA_TARGETS.index))} if found else {}
+        return targets_in(settings.get(name))
 
     def write(values: Values) -> Settings:
         targets = values["lora_targets"]
@@ -159,6 +160,24 @@ def planned_as(reading: Reading, source: Source, option: str, objective: str) ->
     """For an objective that llmplan lacks, the one that does the most similar work."""
     reading.values["objective"] = objective
     reading.ignore(source, option, f"is planned as objective = {objective}, which does the most similar work")
+
+
+def planned_unquantised(reading: Reading, source: Source, option: str) -> None:
+    """For a base in 8 bits, which llmplan lacks."""
+    reading.ignore(source, option, "is planned as a 16-bit base, which needs more memory")
+
+
+def read_generation_batch(reading: Reading, source: Source) -> None:
+    """It counts responses."""
+    if responses := whole(source.settings, "generation_batch_size"):
+        reading.values["prompts_per_step"] = max(1, responses // reading.values.get("samples_per_prompt", 1))
+
+
+def read_vllm_mode(reading: Reading, source: Source) -> None:
+    if source.settings.get("vllm_mode") == "server":
+        reading.ignore(source, "vllm_mode", "generates on other GPUs; add them to gpus, and set rollout_gpus")
+    else:
+        reading.values["rollout_gpus"] = 0
 
 
 def rollouts(reading: Reading, prompt_tokens: int) -> None:

@@ -101,14 +101,11 @@ def _read_generation(reading: Reading, source: Source) -> None:
     samples = 8 if values["objective"] == "grpo" else 1
     reading.fill_defaults("TRL", {"samples_per_prompt": samples, "max_response_tokens": 512})
     values["reference"] = is_on(settings.get("beta")) or values["objective"] == "ppo"
-    if batch := whole(settings, "generation_batch_size"):
-        values["prompts_per_step"] = max(1, batch // values.get("samples_per_prompt", 1))
+    trainer.read_generation_batch(reading, source)
     if not is_on(settings.get("use_vllm")):
         reading.ignored.append("Without `use_vllm`, transformers generates, which is far slower than is planned here.")
-    elif settings.get("vllm_mode") == "server":
-        reading.ignore(source, "vllm_mode", "generates on other GPUs; add them to gpus, and set rollout_gpus")
     else:
-        values["rollout_gpus"] = 0
+        trainer.read_vllm_mode(reading, source)
     trainer.rollouts(reading, whole(settings, "max_prompt_length"))
 
 
@@ -121,7 +118,7 @@ def read(reading: Reading, settings: Settings, syntax: Syntax, file: str = "", p
     settings, values = source.settings, reading.values
     _read_objective(reading, source, named)
     if is_on(settings.get("load_in_8bit")):
-        reading.ignore(source, "load_in_8bit", "is planned as a 16-bit base, which needs more memory")
+        trainer.planned_unquantised(reading, source, "load_in_8bit")
     if "accelerate_config" in settings:
         reading.launcher = {"accelerate_config": settings["accelerate_config"], **reading.launcher}
     trainer.read_sharding(reading, source)
