@@ -27,6 +27,13 @@ _SYNONYMS = {
     "purchase_usd_per_gpu": "purchase_usd",
     "tflops": "rule_tflops",
 }
+_SCALED_RATES = ("tf32_tflops", "fp8_tflops", "fp4_tflops")
+_FOLLOWS_FROM = {
+    "usd_per_hour": ("price_seller", "price_date"),
+    "memory_gb": ("memory_gib_visible",),
+    "rule_tflops": ("bf16_tflops", "fp16_tflops", "matmul_tflops"),
+    "name": ("short_name",),
+}
 
 Table = dict[str, Any]
 
@@ -56,6 +63,16 @@ def _existing(name: str, entries: Iterable[Gpu | Model]) -> str:
     return matches[0] if len(matches) == 1 else name
 
 
+def _still_true(inherited: Table, name: str, fields: Table) -> Table:
+    """What a GPU inherits, less the figures that follow from one that `fields` changes."""
+    if inherited and "rule_tflops" in fields:  # its other tensor rates move with it
+        changed = validated(Gpu, inherited | {"name": name, "rule_tflops": fields["rule_tflops"]}, f"gpus.{name}")
+        ratio = changed.rule_tflops / inherited["rule_tflops"]
+        inherited = inherited | {key: inherited[key] * ratio for key in _SCALED_RATES if inherited[key]}
+    stale = {key for cause, keys in _FOLLOWS_FROM.items() if cause in fields for key in keys}
+    return {key: value for key, value in inherited.items() if key not in stale}
+
+
 def _with_gpu(catalog: Catalog, name: str, fields: Table) -> Catalog:
     name = _existing(name, catalog.gpus.values())
     if "base" in fields:
@@ -68,23 +85,7 @@ def _with_gpu(catalog: Catalog, name: str, fields: Table) -> Catalog:
     else:
         hint = did_you_mean(name, catalog.gpus, "a new GPU needs rule_tflops, memory_gb and memory_bandwidth_gb_s")
         raise InputError(f"unknown GPU; {hint}", f"gpus.{name}")
-    if inherited and "rule_tflops" in fields:  # its other tensor rates move with it
-        ratio = (
-            validated(Gpu, inherited | {"name": name, "rule_tflops": fields["rule_tflops"]}, f"gpus.{name}").rule_tflops
-            / inherited["rule_tflops"]
-        )
-        inherited |= {
-            key: inherited[key] * ratio for key in ("tf32_tflops", "fp8_tflops", "fp4_tflops") if inherited[key]
-        }
-    # A figure that follows from a changed one must not be inherited.
-    for changed, stale in (
-        ("usd_per_hour", ("price_seller", "price_date")),
-        ("memory_gb", ("memory_gib_visible",)),
-        ("rule_tflops", ("bf16_tflops", "fp16_tflops", "matmul_tflops")),
-        ("name", ("short_name",)),
-    ):
-        if changed in fields:
-            inherited = {key: value for key, value in inherited.items() if key not in stale}
+    inherited = _still_true(inherited, name, fields)
     priced = {"price_seller": "your catalog"} if "usd_per_hour" in fields else {}
     gpu = validated(Gpu, {"name": name} | inherited | priced | fields | {"id": name}, f"gpus.{name}")
     site_priced = catalog.site_priced | ({name} if priced else set())
@@ -165,6 +166,7 @@ def load_catalog(paths: Iterable[Path] | None = None) -> Catalog:
     catalog = replace(builtin_catalog(), today=date.today())
     files = [Path(path) for path in (catalog_files() if paths is None else paths)]
     for path in files:
-        with naming_file(path):
-            catalog = catalog if _holds_runs(path) else _with_document(catalog, parse_toml(decode(read_bytes(path))))
+        if not _holds_runs(path):
+            with naming_file(path):
+                catalog = _with_document(catalog, parse_toml(decode(read_bytes(path))))
     return with_runs_read(catalog, files)

@@ -45,7 +45,9 @@ def _chip(gpu: Gpu) -> str:
 
 
 def _form(gpu: Gpu) -> str:
-    return "nvl" if "nvl" in gpu.id else "pcie" if gpu.link == "pcie" else "sxm"
+    if "nvl" in gpu.id:
+        return "nvl"
+    return "pcie" if gpu.link == "pcie" else "sxm"
 
 
 def is_mig(gres_type: str) -> bool:

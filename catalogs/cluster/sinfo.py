@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from llmplan.catalogs.cluster.gpu_names import candidates, is_mig
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.hardware import Partition
-from llmplan.engine.units import DAY_S
+from llmplan.engine.units import DAY_S, HOUR_S, MINUTE_S
 
 # No widths: with one, sinfo cuts a field silently. %a is needed because a down partition's nodes read idle.
 # %B is MaxCPUsPerNode: a job that asks for more is refused.
@@ -17,6 +18,25 @@ _WORKING = ("idle", "mix", "alloc", "comp", "plnd", "cloud", "pow_up", "pow_dn")
 _MULTIPLES = {"": 1, "K": 2**10, "M": 2**20}
 _COUNT = re.compile(r"[0-9]{1,7}")
 _MOST_GPUS_PER_NODE = 1024
+
+
+class _Node(NamedTuple):
+    """A line, with FORMAT's fields."""
+
+    name: str
+    partition: str  # the default one ends in *
+    gres: str
+    features: str
+    time_limit: str
+    state: str
+    availability: str = ""
+    cpus: str = ""
+    memory_mb: str = ""
+    job_sizes: str = ""
+    most_cpus: str = ""
+
+
+_LEAST_FIELDS = len(_Node._fields) - len(_Node._field_defaults)
 
 
 class _Kind(NamedTuple):
@@ -41,7 +61,7 @@ def limit_s(text: str) -> float | None:
     if not (match := re.fullmatch(r"(?:([0-9]{1,6})-)?(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-9]{2})", text)):
         return None
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
-    return days * DAY_S + hours * 3600 + minutes * 60 + seconds or None
+    return days * DAY_S + hours * HOUR_S + minutes * MINUTE_S + seconds or None
 
 
 def _is_up(state: str) -> bool:
@@ -83,44 +103,41 @@ def _most_nodes(job_sizes: str) -> int | None:
     return round(float(match[1]) * _MULTIPLES[match[2]]) if match else None
 
 
+def _partition(kind: _Kind, nodes: list[_Node]) -> Partition:
+    first = nodes[0]
+    states_up = [node.state.lower() for node in nodes if _is_up(node.state.lower())]
+    return Partition(
+        kind.partition,
+        kind.gres_type,
+        kind.candidates[0] if len(kind.candidates) == 1 else None,
+        kind.candidates,
+        kind.gpus_per_node,
+        nodes=len(nodes),
+        nodes_up=len(states_up),
+        nodes_idle=sum(state.startswith("idle") for state in states_up),
+        limit_s=limit_s(first.time_limit),
+        is_default=first.partition.endswith("*"),
+        is_up=first.availability in ("", "up"),
+        cpus_per_node=_least([cpus for node in nodes for cpus in (node.cpus, node.most_cpus)]),
+        memory_mb_per_node=_least([node.memory_mb for node in nodes]),
+        max_nodes=_most_nodes(first.job_sizes),
+        is_mig=is_mig(kind.gres_type),
+        constraint=kind.constraint,
+    )
+
+
 def parse_sinfo(text: str, catalog: Catalog) -> tuple[Partition, ...]:
-    nodes: dict[_Kind, dict[str, list[str]]] = defaultdict(dict)
-    kinds: dict[tuple[str, str, str], list[_Kind]] = {}
+    @cache  # thousands of nodes are of a few kinds
+    def kinds_of(partition: str, gres: str, features: str) -> list[_Kind]:
+        listed = [] if features == "(null)" else features.split(",")
+        return [_kind(catalog, partition.removesuffix("*"), *gpus, listed) for gpus in gpus_in(gres)]
+
+    nodes: dict[_Kind, dict[str, _Node]] = defaultdict(dict)
     for line in text.splitlines():
         fields = [field.strip() for field in line.split("|")]
-        if len(fields) < 6:
-            continue
-        node, partition, gres, features = fields[:4]
-        if (partition, gres, features) not in kinds:
-            listed = [] if features == "(null)" else features.split(",")
-            kinds[partition, gres, features] = [
-                _kind(catalog, partition.removesuffix("*"), *gpus, listed) for gpus in gpus_in(gres)
-            ]
-        for kind in kinds[partition, gres, features]:
-            nodes[kind][node] = fields + [""] * 5
-    partitions = []
-    for kind, by_name in nodes.items():
-        rows = list(by_name.values())
-        _, name, _, _, limit, _, availability, _, _, size = rows[0][:10]
-        states = [row[5].lower() for row in rows if _is_up(row[5].lower())]
-        partitions.append(
-            Partition(
-                kind.partition,
-                kind.gres_type,
-                kind.candidates[0] if len(kind.candidates) == 1 else None,
-                kind.candidates,
-                kind.gpus_per_node,
-                nodes=len(rows),
-                nodes_up=len(states),
-                nodes_idle=sum(state.startswith("idle") for state in states),
-                limit_s=limit_s(limit),
-                is_default=name.endswith("*"),
-                is_up=availability in ("", "up"),
-                cpus_per_node=_least([row[at] for row in rows for at in (7, 10)]),
-                memory_mb_per_node=_least([row[8] for row in rows]),
-                max_nodes=_most_nodes(size),
-                is_mig=is_mig(kind.gres_type),
-                constraint=kind.constraint,
-            )
-        )
+        if len(fields) >= _LEAST_FIELDS:
+            node = _Node(*fields[: len(_Node._fields)])
+            for kind in kinds_of(node.partition, node.gres, node.features):
+                nodes[kind][node.name] = node
+    partitions = [_partition(kind, list(by_name.values())) for kind, by_name in nodes.items()]
     return tuple(sorted(partitions, key=lambda row: (not row.is_default, row.name)))

@@ -24,6 +24,7 @@ _ROW_COST_BYTES = 300  # parsing a row takes about as long as counting this much
 _LARGEST_KEPT = 16  # rows outside the sample that are measured anyway, to find the longest
 _GOLDEN_STEP = (math.sqrt(5) - 1) / 2  # moves where each batch's sample starts, more evenly than chance would
 _ROWS_BEFORE_GIVING_UP = 1000
+_MOST_COLUMNS_KEPT = 1000
 _MOST_COLUMNS_NAMED = 12
 _ESTIMATE_ERROR = "They may be a quarter off, or more if the vocabulary is small."
 
@@ -46,7 +47,8 @@ class _Tally:
     def __init__(self, counter: TokenCounter, wanted: tuple[str, ...], sample_bytes: float) -> None:
         self.counter, self.wanted, self.sample_bytes = counter, wanted, sample_bytes
         self.rows = self.measured = self.cost_bytes = 0
-        self.examples, self.file_label = 0.0, ""
+        self.examples = 0.0  # each measured row counts for those that it was sampled from
+        self.file_label = ""
         self.weights: dict[int, float] = defaultdict(float)
         self.shapes: dict[str, None] = {}
         self.columns: dict[str, None] = {}
@@ -57,7 +59,7 @@ class _Tally:
 
     def _lengths(self, parsed: object) -> list[int]:
         row = _filled(parsed)
-        if len(self.columns) < _ROWS_BEFORE_GIVING_UP:
+        if len(self.columns) < _MOST_COLUMNS_KEPT:
             self.columns.update(dict.fromkeys(row))
         if (shape := shape_of(tuple(row), self.wanted)) is None:
             raise InputError(f"it has only {listed(list(row)[:4], 'and')}" if row else "it has no text")
@@ -126,7 +128,8 @@ class _Tally:
         for _, _, row in self.largest:
             with suppress(InputError):
                 longest = max(longest, *self._lengths(row))
-        examples, is_tokenised = round(self.examples), set(self.shapes) == {TOKENISED.name}
+        examples = round(self.examples)
+        is_tokenised = set(self.shapes) == {TOKENISED.name}
         caveats = []
         if self.counter.why_estimated and not is_tokenised:
             caveats.append(f"Tokens are estimated, as {self.counter.why_estimated}. {_ESTIMATE_ERROR}")

@@ -45,11 +45,14 @@ class _Text:
         self._file, self._size = file, os.fstat(file.fileno()).st_size
         stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         start = stream.peek(io.DEFAULT_BUFFER_SIZE)
-        stream.read(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
+        if start.startswith(codecs.BOM_UTF8):
+            stream.read(len(codecs.BOM_UTF8))
         encoding = stream_encoding(start)
         self._is_bytes = encoding == UTF_8
         self._reader = io.TextIOWrapper(cast(BinaryIO, stream), "latin-1" if self._is_bytes else encoding, "replace")
-        self.unread, self.is_at_end, self.line = "", False, 1
+        self.unread = ""
+        self.is_at_end = False
+        self.line = 1  # the number of the first that is unread
         self.read_more()
 
     @property
@@ -187,7 +190,8 @@ def _csv_rows(text: _Text, wanted: tuple[str, ...]) -> Iterator[Batch]:
     cell = rf'(?: *+"[^"]*+(?:""[^"]*+)*+"|(?! *"))[^{delimiter}\n]*+'
     whole_row = re.compile(rf"{cell}(?:{delimiter}{cell})*+\n")
     for first_line in text.blocks():
-        block, rows, end = text.unread + "\n" * text.is_at_end, [], 0
+        block = text.unread + "\n" if text.is_at_end else text.unread
+        rows, end = [], 0
         while match := whole_row.match(block, end):
             rows.append(match[0])
             end = match.end()

@@ -31,8 +31,12 @@ _TOKENS_PER_KIND = {
 
 
 def _kind_of(byte: int) -> str:
-    if byte >= 0x80:
-        return "3" if byte >= 0xE0 else "2" if byte >= 0xC0 else "-"
+    if byte >= 0xE0:  # in UTF-8, the first of three or four
+        return "3"
+    if byte >= 0xC0:  # the first of two
+        return "2"
+    if byte >= 0x80:  # one that follows either
+        return "-"
     tests = (("a", str.isalpha), ("0", str.isdigit), (" ", " ".__eq__), ("n", str.isspace))
     return next((kind for kind, applies in tests if applies(chr(byte))), ".")
 

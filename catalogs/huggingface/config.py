@@ -75,9 +75,10 @@ def _known_fields(file: _File, family: Family) -> tuple[Fields, list[str]]:
     config = family.completed(file.given) | file.tie
     fields, caveats = shape_fields(config, family), []
     given = family._replace(defaults={}, ignores=[]).completed(file.given)
-    lists_layers = any(given.get(key) for key in ("layer_types", "hybrid_override_pattern"))
-    absent = [key for key in _MAIN_SIZES if key not in given and key not in family.ignores]
-    if absent := [key for key in absent if not (lists_layers and key == "num_hidden_layers")]:
+    known = {*given, *family.ignores}
+    if given.get("layer_types") or given.get("hybrid_override_pattern"):
+        known.add("num_hidden_layers")
+    if absent := [key for key in _MAIN_SIZES if key not in known]:
         caveats.append(f"The file has no {listed(absent)}, so the family's default is used.")
     if file.outer_family and file.outer_family.tower:
         fields["towers"] = towers_of(file.outer, file.outer_family, fields["hidden"])

@@ -226,7 +226,11 @@ def _gemma4(config: Config) -> Fields:
     """The last layer is always full. Experts run beside the MLP, with three more norms."""
     types = _every_nth_full(config | {"full_attention_interval": _GEMMA4_PERIOD}, "sliding_attention")["layer_types"]
     blocks: dict[str, Fields] = {"wide_mlp": {"kind": "mlp", "ffn": 2 * needed(config, "intermediate_size")}}
-    has_experts, slice_width = size(config, "num_experts") > 0, size(config, "hidden_size_per_layer_input")
+    has_experts = size(config, "num_experts") > 0
+    has_layer_inputs = size(config, "hidden_size_per_layer_input") > 0
+    after_mlp = ["experts"] if has_experts else []
+    if has_layer_inputs:
+        after_mlp.append("layer_input")
     pattern = []
     for layer, kind in enumerate([*types[:-1], "full_attention"]):
         if kind not in ("full_attention", "sliding_attention"):
@@ -234,14 +238,15 @@ def _gemma4(config: Config) -> Fields:
         block = _gemma4_attention(config, layer, is_full=kind == "full_attention")
         name = ("shared_" if "shares_kv" in block else "") + kind.removesuffix("_attention")
         if blocks.setdefault(name, block) != block:
-            blocks[name := f"{name}_{layer}"] = block
+            name = f"{name}_{layer}"
+            blocks[name] = block
         mlp = "wide_mlp" if "shares_kv" in block and is_on(config, "use_double_wide_mlp") else "mlp"
-        pattern.append(" ".join([name, mlp, *["experts"] * has_experts, *["layer_input"] * bool(slice_width)]))
+        pattern.append(" ".join([name, mlp, *after_mlp]))
     return {
         "pattern": shortest_pattern(pattern),
         "blocks": blocks,
         "norms_per_layer": 7 if has_experts else 4,
-        "first_blocks": "layer_embeddings" if slice_width else "",
+        "first_blocks": "layer_embeddings" if has_layer_inputs else "",
         "window": 0,  # each block has its own
         "window_share": 1,
     }

@@ -42,8 +42,11 @@ def _rope(config: Config) -> Config:
 
 
 def settings_of(given: Config, defaults: Config, *, has_experts: bool) -> Fields:
-    config = {"scoring_func": "softmax"} | defaults | respelt(given, _SPELLINGS) | (rope := _rope(given))
+    rope = _rope(given)
+    config = {"scoring_func": "softmax"} | defaults | respelt(given, _SPELLINGS) | rope
     settings = {key: config[key] for key in (SETTING_KEYS if has_experts else _ALWAYS) if _is_plain(config.get(key))}
     if not settings.get("alibi"):
         settings.pop("alibi", None)
-    return settings | {key: rope[key] for key in ("rope_scaling",) if key in rope}
+    if "rope_scaling" in rope:
+        settings["rope_scaling"] = rope["rope_scaling"]
+    return settings

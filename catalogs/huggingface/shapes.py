@@ -107,7 +107,9 @@ def _layers(config: Config, family: Family, layers: int) -> Fields:
 
 def _used_blocks(fields: Fields) -> dict[str, Fields]:
     names = [*fields.get("pattern", ["attention"]), *(fields.get(key, "") for key in _NAME_FIELDS)]
-    used = {*" ".join(names).split(), *["experts"] * ("experts" in fields)}
+    used = set(" ".join(names).split())
+    if "experts" in fields:
+        used.add("experts")
     return {name: block for name, block in fields["blocks"].items() if name in used}
 
 

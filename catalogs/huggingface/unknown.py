@@ -26,6 +26,7 @@ _HARMLESS = re.compile(
 )
 # Flags that add or tie weights, whatever the sizes are.
 _STRUCTURAL = re.compile(r"gat(e|ing)|glu|share|tie_(?!word)|multi_query|conv|lora|cross|recurr|loop|mamba|is_moe")
+_MOST_KEYS_NAMED = 8
 _ACTIVATION_KEYS = ("hidden_act", "hidden_activation", "activation_function")
 
 
@@ -69,17 +70,31 @@ def is_causal(config: Config) -> bool:
 
 
 def estimated_fields(config: Config, model_type: str) -> Fields:
-    mlp, problems = _mlp_fields(config), list(dict.fromkeys(_keys_not_understood(config)))
+    mlp = _mlp_fields(config)
+    problems = list(dict.fromkeys(_keys_not_understood(config)))
     if mlp is None:
         named = next((key for key in _ACTIVATION_KEYS if key in config), "hidden_act")
         problems.append(f"{named} with intermediate_size (is the MLP gated?)")
     if problems or mlp is None:
-        shown = [key[:60] for key in problems[:8]] + [f"{len(problems) - 8} more"] * (len(problems) > 8)
+        shown = [key[:60] for key in problems[:_MOST_KEYS_NAMED]]
+        if len(problems) > len(shown):
+            shown.append(f"{len(problems) - len(shown)} more")
         raise InputError(
             f"the family {quoted(model_type)} is unknown, and these keys are not understood: {listed(shown, 'and')}. "
             "Give the folder that holds its .safetensors files too, or set params"
         )
-    family = Family(model_type, {}, {}, mlp | {"causal": is_causal(config)}, _SWITCHES, {}, {}, {}, [])
+    fixed = mlp | {"causal": is_causal(config)}
+    family = Family(
+        model_type,
+        defaults={},
+        spellings={},
+        fixed=fixed,
+        switches=_SWITCHES,
+        sizes={},
+        blocks={},
+        layers={},
+        ignores=[],
+    )
     # transformers 4 left this key out of a file when it was true.
     is_tied = is_on({"tie_word_embeddings": "transformers_version" in config} | config, "tie_word_embeddings")
     return shape_fields(config | {"tie_word_embeddings": is_tied}, family)

@@ -23,14 +23,18 @@ from llmplan.engine.questions.tracking.readings import Log
 BLOCK_BYTES = 2**18
 MAX_FILES = 2000
 MAX_DOCUMENT_BYTES = 32 * 2**20
-_MOST_ENTRIES, _MOST_DEPTH = 20_000, 3
-# Readings kept for one format: of one file, and of all files together.
-_MOST_READINGS, _MOST_READINGS_IN_ALL, _LEAST_READINGS = 20_000, 60_000, 200
+_MOST_ENTRIES = 20_000  # of one folder
+_MOST_DEPTH = 3
+# Readings kept for one format.
+_MOST_READINGS = 20_000  # of one file
+_LEAST_READINGS = 200  # of one file, however many there are
+_MOST_READINGS_IN_ALL = 60_000
 _LOG_NAME = re.compile(
     r"\.(?:out|err|log|txt|jsonl|csv|tsv|[oe]\d+)(?:\.\d+)?(?:\.gz)?$|tfevents|^trainer_state\.json$"
 )
 _NOT_A_LOG = re.compile(r"^(?:merges|vocab|requirements)\.txt$")
-_LEAST_CONTINUED_BYTES, _COMPARED_BYTES = 4096, 256
+_LEAST_CONTINUED_BYTES = 4096
+_COMPARED_BYTES = 256
 _SETTLED_S = 2  # a file that has not changed for this long has no line half written
 
 # Called with the bytes read so far, and the total if that is known.

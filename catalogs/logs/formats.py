@@ -75,7 +75,7 @@ def _megatron(values: Values, memo: Values) -> None:
 def _batch_from_rate(values: Values, memo: Values) -> None:
     step_s = values.get("step_s") or values.get("step_ms", 0) / 1000
     if "batch" not in values and 0 < (batch := values.get("samples_per_s", 0) * step_s) < 1e9:
-        values["batch"] = roundest(batch, 0.005)
+        values["batch"] = roundest(batch, metrics.THREE_DIGITS)
 
 
 def _nanotron(values: Values, memo: Values) -> None:
@@ -86,7 +86,7 @@ def _nanotron(values: Values, memo: Values) -> None:
     elif size > (tokens / 4 if tokens else 1e5):
         values["step_tokens"] = size
     else:
-        values["batch"] = roundest(size, 0.005) if size >= 1000 else size
+        values["batch"] = roundest(size, metrics.THREE_DIGITS) if size >= 1000 else size
         values["step_tokens"] = tokens
 
 
@@ -184,5 +184,5 @@ _WORSE_THAN_A_BAR = (
 # fmt: on
 FORMATS = (*_BETTER_THAN_A_BAR, *_WORSE_THAN_A_BAR)
 BAR_RANK = len(_BETTER_THAN_A_BAR)
-RANKS = {each.name: at + (at >= BAR_RANK) for at, each in enumerate(FORMATS)}
+RANKS = {each.name: at if at < BAR_RANK else at + 1 for at, each in enumerate(FORMATS)}
 LAST_RANK = len(FORMATS) + 1

@@ -84,7 +84,9 @@ class _Steps:
     def __init__(self, form: Format, most: int) -> None:
         self.form, self.store = form, Store(most)
         self._memo: Values = {}
-        self._lines, self._has_steps, self._has_bare_time = 0, form.has_steps, False
+        self._lines = 0  # those that had no step number, and were counted instead
+        self._has_steps = form.has_steps
+        self._has_bare_time = False
 
     def reading_in(self, text: str, place: int, written: date) -> Reading | None:
         if (values := self.form.read(text, written)) is None:
@@ -123,8 +125,9 @@ class TextReader:
         self._bars, self._written = bars.Bars(most), written
         self._marks: list[Mark] = []
         self._stated: Values = {}
-        self._rest, self._place, self._last_step_place = "", 0, 0
-        self._effort = self._blocks_skimmed = 0
+        self._rest = ""  # the end of the last block, which may be unfinished
+        self._place = self._last_step_place = 0
+        self._chars_read_whole = self._blocks_skimmed = 0
 
     def feed(self, data: bytes) -> None:
         # Bars are redrawn with carriage returns, so those end a line too.
@@ -154,16 +157,18 @@ class TextReader:
         return self._step_lines(text, self._seen() if is_settled else self._steps.values(), _SKIMMED_LINES)
 
     def _take(self, text: str, *, is_short: bool) -> None:
-        has_time = self._effort < 2 * READ_WHOLE_CHARS
+        has_time = self._chars_read_whole < 2 * READ_WHOLE_CHARS
         failures = list(_found(text, marks.FAILURES, _MOST_MARKS_IN_BLOCK if has_time else 1))
-        found, is_whole = [], is_short or self._effort < READ_WHOLE_CHARS
+        found = []
+        is_whole = is_short or self._chars_read_whole < READ_WHOLE_CHARS
         if not is_whole:
             found = self._skimmed(text)
             is_whole = has_time and bool(failures or (found and self._is_surprising(max(found, key=itemgetter(0)))))
         if is_whole:
             found = self._step_lines(text, self._steps.values(), None)
             found += _found(text, marks.HEADERS, _MOST_MARKS_IN_BLOCK)
-            self._effort += 0 if is_short else max(len(text), _LEAST_CHARS_OF_LINE * len(found))
+            if not is_short:
+                self._chars_read_whole += max(len(text), _LEAST_CHARS_OF_LINE * len(found))
         for start, line, kind in sorted([*found, *failures], key=itemgetter(0)):
             self._read(self._place + start, _cleaned(line), kind)
         self._place += len(text)

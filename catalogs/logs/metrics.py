@@ -59,8 +59,10 @@ _QUANTITIES |= {
     for prefix in ("timing", "timing_s")
 }
 _PAIR = re.compile(r"""["']([^"'\n]{1,80})["']\s*:\s*(?:"([^"\n]{0,80})"|'([^'\n]{0,80})'|([^\s,{}\[\]]{1,40}))""")
-_SPREADSHEET_DAYS, _SPREADSHEET_DAY_OF_1970 = (43_000, 50_000), 25_569  # a date as a count of days, from 2017 to 2036
+_SPREADSHEET_DAYS = (43_000, 50_000)  # a date as a count of days, from 2017 to 2036
+_SPREADSHEET_DAY_OF_1970 = 25_569
 _LEAST_DATE_S, _LEAST_DATE_MS = 1e9, 1e12
+THREE_DIGITS = 0.005  # the share by which a figure that is rounded to them may be off
 
 
 @lru_cache(maxsize=4096)
@@ -119,5 +121,5 @@ def values_of(pairs: Iterable[tuple[str, str]], written: date) -> Values:
         _settle_rollout(values)
     batch = values.get("samples_per_s", 0) / (values.get("mean_steps_per_s") or float("inf"))
     if 0 < batch < 1e9 and values["mean_steps_per_s"] >= 0.02:  # the Trainer rounds both to three decimals
-        values["batch"] = roundest(batch, 0.0006 / values["mean_steps_per_s"] + 0.005)
+        values["batch"] = roundest(batch, 0.0006 / values["mean_steps_per_s"] + THREE_DIGITS)
     return values

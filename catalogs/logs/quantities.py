@@ -50,7 +50,8 @@ def stamp_s(text: str, written: date) -> float | None:
             return datetime.fromisoformat(match[0].replace("/", "-")).timestamp()
         if match := _US_STAMP.search(text):
             month, day, year, hour, minute, second = (int(part or 0) for part in match.groups())
-            year = year or written.year - (month > written.month)
+            if not year:
+                year = written.year - 1 if month > written.month else written.year
             return datetime(year, month, day, hour, minute, second).timestamp()
     return None
 

@@ -56,11 +56,13 @@ def _thinned(readings: Sequence[Reading], least_steps: float) -> Iterator[Readin
         is_break = is_surprising(before, reading) or _has_gap(before, reading)
         since_break = 0 if is_break else since_break + 1
         if is_break and group:
-            yield (kept := _one_for(kept, group))
+            kept = _one_for(kept, group)
+            yield kept
             group = []
         group.append(reading)
         if since_break < _KEPT_AFTER_BREAK or reading.step - kept.step >= least_steps or reading is readings[-1]:
-            yield (kept := reading if len(group) == 1 else _one_for(kept, group))
+            kept = reading if len(group) == 1 else _one_for(kept, group)
+            yield kept
             group = []
 
 
@@ -74,7 +76,8 @@ class Store:
         """`rank` is the launcher's label. Where every rank logs, one that lags behind is no restart."""
         last = self.readings[-1] if self.readings else None
         is_first = not self._step_of_rank
-        own_step, self._step_of_rank[rank] = self._step_of_rank.get(rank, -1), reading.step
+        own_step = self._step_of_rank.get(rank, -1)
+        self._step_of_rank[rank] = reading.step
         if last and reading.step == last.step and (reading.clock_s or 0) >= (last.clock_s or 0):
             self.readings[-1] = filled(last, reading)
             return

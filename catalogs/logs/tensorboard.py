@@ -131,6 +131,6 @@ class EventReader:
 
     def log(self, name: str) -> Log:
         readings = [*self._known.readings, *filter(None, [self._open_step()])]
-        return Log(
-            name, [Series("TensorBoard", LAST_RANK, readings if len(readings) > 1 else self._other.readings[:])], (), {}
-        )
+        if len(readings) < 2:
+            readings = self._other.readings[:]
+        return Log(name, [Series("TensorBoard", LAST_RANK, readings)], (), {})

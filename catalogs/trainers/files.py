@@ -57,6 +57,16 @@ def _gpus_from_batch(reading: Reading) -> None:
         reading.default("gpus", gpus, "what the batch sizes multiply out to")
 
 
+def _model_folder(reading: Reading) -> Path:
+    """Where the model's path starts from; the config's own folder if it leads nowhere."""
+    model = reading.values.get("model")
+    if model is not None and (found := reading.find(model)):
+        for start in (Path(), *reading.path.absolute().parents):
+            if start / model == found:
+                return start
+    return reading.path.parent
+
+
 def _imported(reading: Reading) -> Imported:
     _gpus_from_batch(reading)
     values = {key: value for key, value in reading.values.items() if key in KEYS}  # less any sizes on the way to keys
@@ -66,8 +76,6 @@ def _imported(reading: Reading) -> Imported:
         values.pop("epochs", None)
     if values.get("method") == "full":
         values = {key: value for key, value in values.items() if not key.startswith("lora_")}
-    model_at = reading.find(values["model"]) if "model" in values else None
-    starts = (Path(), *reading.path.absolute().parents)
     return Imported(
         tool=reading.tool,
         label=reading.sources[0].table.label,
@@ -76,9 +84,7 @@ def _imported(reading: Reading) -> Imported:
         assumed=tuple(reading.assumed),
         ignored=reading.all_ignored(),
         missing=_missing(reading),
-        folder=next(
-            (start for start in starts if model_at and start / values["model"] == model_at), reading.path.parent
-        ),
+        folder=_model_folder(reading),
         data_files=tuple(reading.data_files),
         max_examples=reading.max_examples,
         sources=tuple(reading.sources),

@@ -32,6 +32,7 @@ _NEVER_MATTERS = re.compile(
     r"_kwargs|^eval_|\.eval_|^export_|quantization_(method|type)|double_quant|bnb_|ckpt|logging"
 )
 _TRUE = re.compile("(?i)true|yes|on|auto|offload.*|legacy|disk|unsloth")
+_DEGREES = ("_size", "_degree", "_dim")  # endings of options for which 1 is off
 _MOST_PARENTS = 6  # of a config's folder, that may be where the trainer is started
 
 
@@ -198,12 +199,8 @@ class Reading:
         for name, value in settings.items():
             matters = name in keys_of or (_MATTERS.search(name) and not _NEVER_MATTERS.search(name))
             is_table = name in tables and (value is True or source.syntax == "python")
-            if (
-                name in self.understood
-                or is_table
-                or not matters
-                or (re.match(table.covered, name) and not is_unresolved(value))
-            ):
+            is_covered = re.match(table.covered, name) and not is_unresolved(value)
+            if name in self.understood or is_table or is_covered or not matters:
                 continue
             if is_unresolved(value) and not (name in keys_of and self.unresolved.isdisjoint(keys_of[name])):
                 yield f"{source.quote(name)} could not be worked out from the text."
@@ -217,9 +214,6 @@ class Reading:
     def all_ignored(self) -> tuple[str, ...]:
         found = (sentence for source in self.sources for sentence in self._not_understood(source))
         return tuple(dict.fromkeys((*self.ignored, *found)))
-
-
-_DEGREES = ("_size", "_degree", "_dim")
 
 
 def _is_overruled(source: Source, name: str) -> bool:

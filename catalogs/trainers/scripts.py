@@ -15,6 +15,7 @@ from llmplan.engine.exports.options.table import Settings, is_unresolved
 from llmplan.engine.units import MINUTE_S
 
 _MOST_NAMED = 8  # variables in a note
+_MOST_STARTS = 8  # words of one command that are tried as its program
 
 
 class Program(NamedTuple):
@@ -56,7 +57,9 @@ _STARTS = re.compile(
 def _program_in(command: Command) -> tuple[Program, int] | None:
     """The program, and the word that names it."""
     words = command.words
-    starts = [at for at, word in enumerate(words) if _STARTS.search(word)][:8] or [0] * words[0].startswith("--")
+    starts = [at for at, word in enumerate(words) if _STARTS.search(word)][:_MOST_STARTS]
+    if not starts and words[0].startswith("--"):  # a file of flags alone
+        starts = [0]
     found = (
         (each, at) for each in _PROGRAMS for at in starts if re.match(each.pattern, " ".join(words[at:]), re.DOTALL)
     )
@@ -69,34 +72,39 @@ def _size(*given: object) -> int:
     return next((int(text) for text in firsts if re.fullmatch("[1-9][0-9]{0,6}", text)), 0)
 
 
+def _visible_gpus(flags: Settings, command: Command) -> int:
+    """0 if they are not listed."""
+    devices = str(flags.get("include") or command.environment.get("CUDA_VISIBLE_DEVICES") or "")
+    return len(devices.split(",")) if re.fullmatch(r"(\w+:)?[0-9,]+", devices) else 0
+
+
+def _is_one_process(training: Training) -> bool:
+    """Whether plain Python starts it. The tools that take a YAML file start their own processes."""
+    launcher = " ".join(training.command.words[: training.at])
+    is_plain = "python" in launcher and not re.search("torchrun|distributed|accelerate|deepspeed", launcher)
+    return is_plain and training.program.read is not documents.read_command
+
+
 def _read_gpus(reading: Reading, training: Training, flags: Settings, request: Request) -> None:
-    command, program, at = training
+    command, program, _ = training
     environment = command.environment
-    per_node_names = [
-        flags.get("nproc_per_node"),
-        flags.get("num_gpus"),
-        *map(environment.get, ("NPROC_PER_NODE", "NGPU")),
-    ]
-    node_names = [flags.get("nnodes"), flags.get("num_nodes"), flags.get("num_machines"), flags.get("nodes")]
-    node_names.append(environment.get("NNODES") if not flags.get("nproc_per_node") else None)
-    devices = str(flags.get("include") or environment.get("CUDA_VISIBLE_DEVICES") or "")
-    visible = len(devices.split(",")) if re.fullmatch(r"(\w+:)?[0-9,]+", devices) else 0
-    launched = " ".join(command.words[:at])
-    is_alone = "python" in launched and not re.search("torchrun|distributed|accelerate|deepspeed", launched)
-    is_alone = is_alone and program.read is not documents.read_command
-    is_asked = any(per_node_names)
+    said_per_node = [*map(flags.get, ("nproc_per_node", "num_gpus")), *map(environment.get, ("NPROC_PER_NODE", "NGPU"))]
+    said_nodes = [flags.get(name) for name in ("nnodes", "num_nodes", "num_machines", "nodes")]
+    if not flags.get("nproc_per_node"):
+        said_nodes.append(environment.get("NNODES"))
+    visible = _visible_gpus(flags, command)
+    is_alone = _is_one_process(training)
+    is_asked = any(said_per_node)
     if is_alone and command.is_under_srun:  # each of Slurm's tasks is a process, on a GPU of its own
-        per_node_names.append(flags.get("ntasks_per_node") or request.tasks_per_node or request.gpus_per_node)
-    per_node = _size(*per_node_names) or (0 if is_asked else program.gpus_per_node or int(is_alone))
-    per_node = per_node or visible or request.gpus_per_node
-    nodes = _size(*node_names) or (request.nodes if any(node_names) or command.is_under_srun else 1)
+        said_per_node.append(flags.get("ntasks_per_node") or request.tasks_per_node or request.gpus_per_node)
+    by_default = 0 if is_asked else program.gpus_per_node or int(is_alone)
+    per_node = _size(*said_per_node) or by_default or visible or request.gpus_per_node
+    nodes = _size(*said_nodes) or (request.nodes if any(said_nodes) or command.is_under_srun else 1)
     if gpus := _size(flags.get("num_processes")) or per_node * nodes:
         reading.values["gpus"] = gpus
     if nodes > 1 and gpus and gpus % nodes == 0:
         reading.values["gpus_per_node"] = gpus // nodes
-    for value in (
-        value for value in (*per_node_names, *node_names, flags.get("num_processes")) if is_unresolved(value)
-    ):
+    for value in filter(is_unresolved, (*said_per_node, *said_nodes, flags.get("num_processes"))):
         taken = f"it is taken to be {gpus:,}" if gpus else "set gpus"
         reading.ignored.append(f"The GPU count depends on {value}, which is not known; {taken}.")
     if program.read is swift.read_command and visible > 1 and not is_asked:
@@ -114,10 +122,8 @@ def _note_variables(reading: Reading, script: Script, words: list[str]) -> None:
         f"${name} = {value}" for name, value in script.variables.defaulted.items() if not isinstance(scalar(value), str)
     ]
     if sizes:
-        more = ["others"] * (len(sizes) > _MOST_NAMED)
-        reading.assumed.append(
-            f"The script's own defaults are taken for {fmt.listed(sizes[:_MOST_NAMED] + more, 'and')}."
-        )
+        named = [*sizes[:_MOST_NAMED], "others"] if len(sizes) > _MOST_NAMED else sizes
+        reading.assumed.append(f"The script's own defaults are taken for {fmt.listed(named, 'and')}.")
     for word in from_flags(words, megatron.SWITCHES)[1]:
         if re.fullmatch(r"\$[{(][^/]*[})]", word):
             reading.ignored.append(f"{word} is not known, and may hold more options.")

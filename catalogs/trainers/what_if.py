@@ -23,13 +23,16 @@ _UNSPLIT = {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "vpp": 1, "zero": 0, "recompute"
 _LOSES_PURE_BF16 = "sharding keeps FP32 states whatever the weights' type, so set precision = bf16 to plan for that"
 
 
+def _is_idle(key: str, wanted: Values) -> bool:
+    if key.startswith("lora_"):
+        return bool(wanted["method"] == "full")
+    return key == "sequence_parallel" and wanted["tp"] == 1
+
+
 def _changed_keys(imported: Imported, planned: Plan, wanted: Values) -> Iterator[str]:
     before, after = imported.scenario.given(), planned.job.scenario
     for key in (key for key in KEYS if key in _OF_THE_CONFIG and wanted[key] is not None):
-        is_idle = (key.startswith("lora_") and wanted["method"] == "full") or (
-            key == "sequence_parallel" and wanted["tp"] == 1
-        )
-        if is_idle or (key in imported.unresolved and not after.has(key)):
+        if _is_idle(key, wanted) or (key in imported.unresolved and not after.has(key)):
             continue
         if key == "framework":
             is_changed = after.framework != before.get(key)
@@ -110,12 +113,8 @@ def changes(imported: Imported, planned: Plan) -> tuple[str, ...]:
                     f"this config has no option for {setting_text(key, getattr(job.scenario, key) or wanted[key])}"
                 )
     is_newly_sharded = wanted["zero"] and not before.zero and job.recipe.framework.launcher == "trainer"
-    if (
-        is_newly_sharded
-        and wanted["precision"] == "pure-bf16"
-        and imported.tool != "torchtune"
-        and not job.recipe.is_lora
-    ):
+    trains_bf16_weights = wanted["precision"] == "pure-bf16" and not job.recipe.is_lora
+    if is_newly_sharded and trains_bf16_weights and imported.tool != "torchtune":
         remarks.append(_LOSES_PURE_BF16)
     lines = (line for source, edited in zip(sources, edits, strict=True) for line in _lines(source, edited))
     return (*lines, *remarks)

@@ -117,7 +117,8 @@ class Variables:
             self._spend(min(len(value), _LONGEST_TRIMMED) * _CHARS_OF_A_PREFIX)
             return _trimmed(value, sign, "".join(operand))
         if sign in ("/", "//") and operand and not re.search(r"[*?\[]", operand[0]):
-            new, times = "".join(operand[1:]), 1 if sign == "/" else value.count(operand[0])
+            new = "".join(operand[1:])
+            times = 1 if sign == "/" else value.count(operand[0])
             self._spend(times * len(new))
             return value.replace(operand[0], new, times)
         if sign in (",,", "^^"):
@@ -196,14 +197,16 @@ class Variables:
 
     def text(self, node: Node | None) -> str:
         """As on the right of an assignment, where nothing is split."""
-        return "".join(" " * piece.starts_word + piece.text for piece in self._pieces(node)) if node else ""
+        pieces = self._pieces(node) if node else ()
+        return "".join(f" {piece.text}" if piece.starts_word else piece.text for piece in pieces)
 
     def words(self, node: Node) -> list[str]:
         """Empty words are left out, as no trainer takes one."""
         words = [""]
         for piece in self._pieces(node):
             first, *rest = re.split(r"\s+", piece.text) if piece.splits else [piece.text]
-            words += [""] * piece.starts_word
+            if piece.starts_word:
+                words.append("")
             words[-1] += first
             words += rest
         return [word for word in words if word]

@@ -35,7 +35,9 @@ class Command(NamedTuple):
 
 def _all(statuses: Iterable[Status]) -> Status:
     found = set(statuses)
-    return False if False in found else None if None in found else True
+    if False in found:
+        return False
+    return None if None in found else True
 
 
 def _not(status: Status) -> Status:
@@ -76,7 +78,11 @@ class Script:
         self.variables.arguments = outer
 
     def _run_all(self, nodes: Iterable[Node]) -> Status:
-        return [None, *map(self._run, nodes)][-1]
+        """The status of the last."""
+        status = None
+        for node in nodes:
+            status = self._run(node)
+        return status
 
     def _run(self, node: Node) -> Status:
         self._statements += 1
@@ -135,7 +141,8 @@ class Script:
         return _all((status, last)) if is_and else last
 
     def _test(self, node: Node) -> Status:
-        inner, sign = [child for child in parts(node) if child.type != "test_operator"], text_of(part(node, "operator"))
+        inner = [child for child in parts(node) if child.type != "test_operator"]
+        sign = text_of(part(node, "operator"))
         if sign in ("&&", "-a"):
             return _all(map(self._test, inner))
         if sign in ("||", "-o"):
@@ -234,7 +241,10 @@ class Script:
         )
         apart = max((count for count, gap in enumerate(gaps, 1) if "\n" in gap.replace("\\\n", "")), default=0)
         self._run_all(assignments[:apart])
-        words, arrays, assignments = self._words(node, more), self.variables.arrays, assignments[apart:]
+        words = self._words(node, more)
+        # The rest hold for this command alone.
+        assignments = assignments[apart:]
+        arrays = self.variables.arrays
         outer = {name: dict(arrays.get(name, ())) for name in (text_of(part(each, "name")) for each in assignments)}
         self._run_all(assignments)
         if words and words[0].startswith("--") and self.commands:
@@ -263,7 +273,8 @@ class Script:
         return None
 
     def _launch(self, words: list[str]) -> None:
-        outer, self._is_under_srun = self._is_under_srun, self._is_under_srun or "srun" in words[:2]
+        outer = self._is_under_srun
+        self._is_under_srun = outer or "srun" in words[:2]
         if not self._follow(words):
             environment = {name: array["0"] for name, array in self.variables.arrays.items() if "0" in array}
             environment |= dict(word.split("=", 1) for word in words if re.match(r"[A-Z_]+=", word))

@@ -85,25 +85,29 @@ def _is_shaped_like(model: Model, values: Settings, settings: Settings) -> bool:
     return all(getattr(shape, key) == value for key, value in given.items())
 
 
+def _read_vocab(reading: Reading, settings: Settings, tokenizer: Model | None) -> None:
+    if padded := whole(settings, "padded_vocab_size") or whole(settings, "pad_vocab_size_to"):
+        reading.values.setdefault("vocab", padded)
+    kind = settings.get("tokenizer_type", "GPT2BPETokenizer" if "merge_file" in settings else "")
+    if vocab := tokenizer.shape.vocab if tokenizer else _VOCABULARIES.get(kind):
+        reading.default("vocab", vocab, "the tokenizer's")
+
+
 def _read_model(reading: Reading, source: Source) -> None:
     """A shape that is a catalog model's gets that model's blocks and vocabulary too."""
     settings, values = source.settings, reading.values
-    if "vocab" not in values and (
-        padded := whole(settings, "padded_vocab_size") or whole(settings, "pad_vocab_size_to")
-    ):
-        values["vocab"] = padded
     tokenizer = known_model(reading.catalog, re.sub(r"/tokenizer\.\w+$", "", str(settings.get("tokenizer_model"))))
-    vocab = _VOCABULARIES.get(settings.get("tokenizer_type", "GPT2BPETokenizer" if "merge_file" in settings else ""))
-    if vocab := tokenizer.shape.vocab if tokenizer else vocab:
-        reading.default("vocab", vocab, "the tokenizer's")
+    _read_vocab(reading, settings, tokenizer)
     alike = [model for model in reading.catalog.models.values() if _is_shaped_like(model, values, settings)]
     base = whole(settings, "rotary_base", 10_000)
     alike.sort(key=lambda model: (model is not tokenizer, model.settings.get("rope_theta", base) != base))
     if alike:
         reading.assume("model", alike[0].id, "it has this shape, and gives what the flags leave out")
         reading.understood.update(filter(_OF_THE_BLOCKS.search, settings))
-        for key in ("dense_layers", "shared_experts", *["head_dim"] * bool(alike[0].shape.kv_lora_rank)):
-            values.pop(key, None)
+        values.pop("dense_layers", None)
+        values.pop("shared_experts", None)
+        if alike[0].shape.kv_lora_rank:
+            values.pop("head_dim", None)
         values["layers"] = alike[0].shape.layers
     else:
         reading.default("vocab", 32_000, "the tokenizer decides it, and is not known here")

@@ -28,10 +28,8 @@ def _guess_from_name(reading: Reading, source: Source, option: str) -> None:
         reading.ignore(source, option, "can't be opened from here, so its ZeRO stage and offload are not known")
         return
     zero, offloads = int(stage[1]), "offload" in name and not re.search("no[-_]?offload", name)
-    reason = f"{source.quote(option)} " + (
-        "is built in" if is_preset else "can't be opened, so this is a guess from its name"
-    )
-    reading.assume("zero", zero, reason)
+    reason = "is built in" if is_preset else "can't be opened, so this is a guess from its name"
+    reading.assume("zero", zero, f"{source.quote(option)} {reason}")
     reading.assume("offload", usual_offload(zero) if offloads else "none", "likewise")
 
 
@@ -56,11 +54,13 @@ def follow_deepspeed(reading: Reading, source: Source, option: str) -> None:
         name[len(option) + 1 :]: value for name, value in source.settings.items() if name.startswith(f"{option}.")
     }
     reading.understood.update(f"{option}.{name}" for name in inline)
-    text = str(named) if str(named).startswith("{") else None if inline else reading.text_at(named)
-    file = f"`{source.option(option)}`" if inline or text == named else PurePosixPath(str(named)).name
+    file = f"`{source.option(option)}`"
+    text = str(named) if str(named).startswith("{") else None
     if not inline and text is None:
-        _guess_from_name(reading, source, option)
-        return
+        file, text = PurePosixPath(str(named)).name, reading.text_at(named)
+        if text is None:
+            _guess_from_name(reading, source, option)
+            return
     with naming_file(file):
         # A here-document may hold variables that are not known, which are not JSON unless quoted.
         settings = inline or from_json(re.sub(r"(?<=:)\s*(\$[{(][^,}\n)]*[})])", r'"\1"', text or ""))

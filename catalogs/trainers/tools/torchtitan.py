@@ -42,11 +42,10 @@ def _read_interleaving(reading: Reading, settings: Settings) -> None:
 
 def _read_gpus(reading: Reading, settings: Settings) -> None:
     product = math.prod(whole(settings, name, 1) for name in _DEGREES)
+    least = max(product, whole(settings, options.EXPERT, 1) * whole(settings, options.PIPELINE, 1))
     if whole(settings, options.SHARD):
         reading.default("gpus", product, "the product of the degrees")
-    elif (
-        least := max(product, whole(settings, options.EXPERT, 1) * whole(settings, options.PIPELINE, 1))
-    ) > USUAL_GPUS:
+    elif least > USUAL_GPUS:
         reading.default("gpus", least, "the fewest that the degrees allow")
     replicas, gpus = whole(settings, options.REPLICATE, 1), reading.values.get("gpus", USUAL_GPUS)
     if replicas > 1 and not whole(settings, options.SHARD):

@@ -88,6 +88,12 @@ def deepspeed_presets(files: Mapping[tuple[int, str], str]) -> tuple[Means, ...]
     )
 
 
+def _zero_of(strategy: str) -> int:
+    if re.search("shard_grad_op|zero2", strategy):
+        return 2
+    return 0 if "no_shard" in strategy else 3
+
+
 def _read_fsdp(reading: Reading, source: Source) -> None:
     settings = source.settings
     reading.values["framework"] = "fsdp"
@@ -101,7 +107,7 @@ def _read_fsdp(reading: Reading, source: Source) -> None:
     spellings = {name: name.removeprefix("fsdp_") for name in inline}
     reading.take(replace(_FSDP_FILE, spellings=spellings), inline, "yaml", file)
     words = " ".join(names_in(settings.get("fsdp"))).lower()
-    reading.values.setdefault("zero", 2 if re.search("shard_grad_op|zero2", words) else 0 if "no_shard" in words else 3)
+    reading.values.setdefault("zero", _zero_of(words))
     reading.values["offload"] = "all" if "offload" in words else reading.values.get("offload", "none")
 
 

@@ -29,7 +29,9 @@ _DEGREES = {
     "cp": "context",
     "ep": "expert_model",
 }
-_USUAL_PROMPT_TOKENS, _USUAL_MINI_BATCH, _USUAL_GPUS_PER_NODE = 512, 256, 8
+_USUAL_PROMPT_TOKENS = 512
+_USUAL_MINI_BATCH = 256
+_USUAL_GPUS_PER_NODE = 8
 
 
 def _model_rows(model: str, megatron: str) -> tuple[Row, ...]:
@@ -143,9 +145,13 @@ def _read_gpus(reading: Reading, source: Source) -> None:
 
 def _read_engine(reading: Reading, source: Source, words: list[str]) -> None:
     settings, values = source.settings, reading.values
-    is_megatron = any(".megatron." in name for name in settings) or any("=" in w and "megatron" in w for w in words[:6])
-    is_megatron = is_megatron or matches(settings.get("engine"), "megatron")
-    values["framework"] = "verl" if source.table is TABLE else "megatron" if is_megatron else "fsdp"
+    is_megatron = (
+        any(".megatron." in name for name in settings)
+        or any("=" in word and "megatron" in word for word in words[:6])  # as in --config-name=ppo_megatron_trainer
+        or matches(settings.get("engine"), "megatron")
+    )
+    sft_framework = "megatron" if is_megatron else "fsdp"
+    values["framework"] = "verl" if source.table is TABLE else sft_framework
     if is_megatron:
         reading.fill_defaults("verl", {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "vpp": 1, "zero": 1})
     else:
