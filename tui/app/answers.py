@@ -33,6 +33,11 @@ class Computed(Message):
         self.stale, self.deliver = stale, deliver
 
 
+def post_computed(app: App[None], stale: Event, deliver: Callable[..., None], *values: object) -> None:
+    """From a thread: has `deliver` called with these values on the keys' thread."""
+    app.post_message(Computed(stale, partial(deliver, *values)))
+
+
 class _Question(NamedTuple):
     job: Job
     tab: str
@@ -142,10 +147,7 @@ class Answers:
 
     def _work(self, stale: Event, asked: _Question, earlier: Plan | None, missing: list[str], delay_s: float) -> None:
         """Runs in a thread, and touches nothing of the app's but through messages."""
-
-        def post(deliver: Callable[..., None], *values: object) -> None:
-            self.app.post_message(Computed(stale, partial(deliver, *values)))
-
+        post = partial(post_computed, self.app, stale)
         job, tab, extras = asked
         planned = None
         watch = Watch(lambda: not stale.is_set(), partial(post, self._got_news), "Searching for the best layout")

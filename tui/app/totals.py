@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from threading import Event
@@ -14,7 +13,7 @@ from textual.app import App
 from llmplan.engine.errors import InputError
 from llmplan.engine.programme.searches import Searches
 from llmplan.engine.progress import watching
-from llmplan.tui.app.answers import SEARCH_DELAY_S, Computed
+from llmplan.tui.app.answers import SEARCH_DELAY_S, post_computed
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.sheets import Sheets
 from llmplan.tui.app.watch import UnwantedError, Watch
@@ -75,9 +74,7 @@ class Totals:
         """Runs in a thread, and touches nothing of the app's but through messages."""
         from llmplan.tui.views.schedule import months_view, totals_view
 
-        def post(deliver: Callable[..., None], *values: object) -> None:
-            self.app.post_message(Computed(stale, partial(deliver, *values)))
-
+        post = partial(post_computed, self.app, stale)
         try:
             with watching(Watch(lambda: not stale.is_set(), partial(post, setattr, self, "news"), "Adding up")):
                 if stale.wait(SEARCH_DELAY_S):

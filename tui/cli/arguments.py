@@ -7,11 +7,21 @@ from typing import Any, NamedTuple, NoReturn
 from llmplan.engine.errors import InputError, did_you_mean, quoted
 from llmplan.engine.inputs.keys import KEYS, PANELS, default_text, keys_in
 from llmplan.engine.inputs.kinds import FLAG
-from llmplan.tui.cli.options import Option, switch, value
-from llmplan.tui.cli.track_options import TRACK_EXAMPLES, TRACK_OPTIONS
 
 EXPORT_KINDS = ("sbatch", "megatron", "torchtitan", "torchtitan-recipe", "deepspeed", "accelerate")
 SHELLS = ("bash", "zsh", "tcsh")
+
+
+# A command's own option, as argparse's arguments.
+Option = tuple[str, dict[str, Any]]
+
+
+def switch(name: str, text: str) -> Option:
+    return name, {"action": "store_true", "help": text}
+
+
+def value(name: str, metavar: str, text: str, **more: Any) -> Option:
+    return name, {"metavar": metavar, "help": text, **more}
 
 
 class Command(NamedTuple):
@@ -78,7 +88,16 @@ COMMANDS = {
         "export sbatch 70b.toml --partition gpu > job.sbatch", "export megatron 70b.toml",
         "export sbatch programme.toml --stage sft", "export sbatch programme.toml | bash"),
         (value("kind", "KIND", ", ".join(EXPORT_KINDS), choices=EXPORT_KINDS),), has_formats=False),
-    "track": Command("a run under way, from its log", TRACK_EXAMPLES, TRACK_OPTIONS),
+    "track": Command("a run under way, from its log", (
+        "track 70b.toml --log slurm-1234.out", "track 70b.toml --log logs/ --follow",
+        "track 70b.toml --step-time 8.1s --save", "track 70b.toml --log slurm-1234.out --remember"), (
+        value("--log", "LOG", "logs or folders of them, in any order, or - for standard input",
+              action="append", nargs="+"),
+        value("--step-time", "TIME", "a measured step time, in place of a log"),
+        value("--speed", "N", "measured tokens/s per GPU, in place of a log"),
+        switch("--follow", "keep reading as the logs grow, until the last step or Ctrl+C"),
+        switch("--save", "write the measurement into FILE as speed_factor"),
+        switch("--remember", "add the run to your own, which correct later plans for like hardware and software"))),
     "completion": Command("a script that completes llmplan in a shell", ('completion bash >> ~/.bash_completion',),
         (value("shell", "SHELL", ", ".join(SHELLS), choices=SHELLS),), files=None, has_formats=False),
 }
@@ -101,11 +120,12 @@ def _add_scenario_flags(parser: argparse.ArgumentParser, *, listed: Container[st
         group = parser.add_argument_group(f"{panel} keys")
         for name in keys_in(panel):
             default = default_text(name)
-            text = f"{KEYS[name].help}{f' Default: {default}.' if default else ''}".replace("%", "%%")
+            text = f"{KEYS[name].help} Default: {default}." if default else KEYS[name].help
+            shown = text.replace("%", "%%") if name in listed else argparse.SUPPRESS
             options: dict[str, Any] = (
                 {"action": argparse.BooleanOptionalAction} if KEYS[name].kind is FLAG else {"metavar": "X"}
             )
-            group.add_argument(flag_of(name), dest=name, help=text if name in listed else argparse.SUPPRESS, **options)
+            group.add_argument(flag_of(name), dest=name, help=shown, **options)
 
 
 def fill(parser: argparse.ArgumentParser, command: Command, *, list_keys: bool = True) -> None:
@@ -131,14 +151,14 @@ def _parser(name: str | None) -> Parser:
     command = COMMANDS[name] if name else APP
     examples = "examples:\n" + "\n".join(f"  llmplan {example}".rstrip() for example in command.examples)
     listing = "commands:\n" + "\n".join(f"  {other:12}{each.about}" for other, each in COMMANDS.items())
-    # Seventy flags would bury a command's own, so only plan lists them.
+    # So many flags would bury a command's own, so only plan lists them.
     keys = "Every scenario key is a flag too, such as --gpus 64; llmplan plan --help lists them."
     positionals = [options["metavar"] for option, options in command.options if option[0] != "-"]
     files = {1: ["FILE"], "?": ["[FILE]"], "*": ["[FILE...]"], "+": ["FILE..."], None: []}[command.files]
     parser = Parser(
         prog=f"llmplan {name}" if name else "llmplan",
         usage=" ".join(["%(prog)s", *(positionals if name else ["[COMMAND]"]), *files, "[options]"]),
-        description="\n\n".join([command.about, *[listing] * (not name), examples]),
+        description="\n\n".join([command.about, examples] if name else [command.about, listing, examples]),
         epilog=keys if command.files and name != "plan" else None,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -146,6 +166,10 @@ def _parser(name: str | None) -> Parser:
     parser.add_argument("--version", action="store_true", help="print the version")
     fill(parser, command, list_keys=name == "plan")
     return parser
+
+
+def only_file(arguments: argparse.Namespace) -> str | None:
+    return next(iter(arguments.files), None)
 
 
 def only_stage(arguments: argparse.Namespace) -> str | None:

@@ -6,10 +6,9 @@ from llmplan.catalogs import load_catalog
 from llmplan.catalogs.cluster.discovery import discover
 from llmplan.engine.exports.kinds import export
 from llmplan.engine.programme.bundle import export_stages
-from llmplan.tui.cli.arguments import only_stage
+from llmplan.tui.cli.arguments import only_file, only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, tell, write
-from llmplan.tui.cli.planning import only_file
 from llmplan.tui.views import records
 from llmplan.tui.views.listings import cluster_view
 

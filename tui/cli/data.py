@@ -13,7 +13,7 @@ from llmplan.engine.questions.data_set import DataSet
 from llmplan.tui.cli.arguments import only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.measuring import measured
-from llmplan.tui.cli.output import show, tell
+from llmplan.tui.cli.output import RECORD_FORMS, show, tell
 from llmplan.tui.files.scenarios import read_scenario, save_programme, with_model_moved
 from llmplan.tui.views.blocks import Heading
 from llmplan.tui.views.data_set import data_record, data_view, data_warnings
@@ -22,10 +22,10 @@ from llmplan.tui.views.fields import changes_text
 
 def _save(path: Path, data: DataSet, planned: Scenario, inputs: Inputs, file: str | None) -> None:
     """A file that exists gets only what was measured. A new one gets the whole scenario."""
-    old, imported = read_scenario(path) if os.path.lexists(path) else None, inputs.imported(file)
+    old = read_scenario(path) if os.path.lexists(path) else None
     programme = old.programme if old else Programme(with_model_moved(planned, inputs.model_folder(file), path.parent))
     index = inputs.index(str(path)) if programme.stages else None
-    keys = data.keys_for(programme.scenario(index), imported.max_examples if imported else None)
+    keys = data.keys_for(programme.scenario(index), inputs.max_examples(file))
     save_programme(path, programme.changed(index, keys), old)
     tell(f"Saved {changes_text(keys) or 'no new keys'} in {path}.")
 
@@ -33,20 +33,20 @@ def _save(path: Path, data: DataSet, planned: Scenario, inputs: Inputs, file: st
 def run_data(arguments: Namespace) -> None:
     inputs, save = Inputs(arguments.flags, only_stage(arguments)), arguments.save
     file = next(iter(arguments.files), save if save and os.path.lexists(save) else None)
-    job, folder, imported = inputs.unmeasured_job(file), inputs.model_folder(file), inputs.imported(file)
-    counter = counter_for(job.scenario.model, folder, Path(arguments.tokenizer) if arguments.tokenizer else None)
+    job = inputs.unmeasured_job(file)
+    tokenizer = Path(arguments.tokenizer) if arguments.tokenizer else None
+    counter = counter_for(job.scenario.model, inputs.model_folder(file), tokenizer)
     try:
         data = measured([Path(arguments.data)], counter, columns=arguments.column or (), everything=arguments.all)
     except UnknownShapeError as error:
         raise InputError(f"{error}; name those that hold the text with --column") from None
-    most_examples = imported.max_examples if imported else None
-    keys = data.keys_for(job.scenario, most_examples)
+    keys = data.keys_for(job.scenario, inputs.max_examples(file))
     show(
         arguments.format,
         lambda: [data_record(data, job.data.seq_len)],
         lambda: [Heading(arguments.data), *data_view(data, job.changed(**keys))],
     )
-    if arguments.format in ("json", "csv"):
+    if arguments.format in RECORD_FORMS:
         for warning in data_warnings(data):
             tell(f"Note: {warning}")
     if save:

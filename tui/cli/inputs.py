@@ -62,6 +62,11 @@ class Inputs:
     def imported(self, file: str | None) -> "Imported | None":
         return None if file is None else self._read(file).imported
 
+    def max_examples(self, file: str | None) -> int | None:
+        """The cap that a trainer's config puts on its data."""
+        imported = self.imported(file)
+        return imported.max_examples if imported else None
+
     def has_stages(self, file: str | None) -> bool:
         return file is not None and bool(self._read(file).stages)
 
@@ -149,7 +154,7 @@ class Inputs:
         from llmplan.tui.cli.measuring import measured_keys
 
         try:
-            keys = measured_keys(paths, job, self.model_folder(file), imported.max_examples if imported else None)
+            keys = measured_keys(paths, job, self.model_folder(file), self.max_examples(file))
         except InputError as error:
             if self._data:
                 raise

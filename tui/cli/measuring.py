@@ -9,7 +9,7 @@ from llmplan.engine.formatting import listed
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.questions.data_set import DataSet
 from llmplan.tui.cli.output import status_line, tell
-from llmplan.tui.render.spans import progress_bar
+from llmplan.tui.render.spans import share_bar
 from llmplan.tui.views.data_set import data_warnings
 from llmplan.tui.views.fields import changes_text
 
@@ -23,7 +23,7 @@ def measured(
             counter,
             columns=columns,
             everything=everything,
-            on_progress=lambda done: update(progress_bar(round(100 * done), 100)),
+            on_progress=lambda done: update(share_bar(done)),
         )
 
 

@@ -12,7 +12,7 @@ from llmplan.tui.render.lines import lines_of
 from llmplan.tui.render.styles import STYLES, as_ascii, can_show_unicode
 from llmplan.tui.views.blocks import Block, Span
 
-_PIPE_WIDTH = 110
+RECORD_FORMS = ("json", "csv")  # these have no place for notes, which go to stderr
 _WIDEST = 110
 
 
@@ -52,7 +52,7 @@ def show(form: str | None, records: Callable[[], Iterable[Record]], blocks: Call
     elif form == "markdown":
         write(as_markdown(blocks()))
     else:
-        width = min(_WIDEST, shutil.get_terminal_size().columns) if sys.stdout.isatty() else _PIPE_WIDTH
+        width = min(_WIDEST, shutil.get_terminal_size().columns) if sys.stdout.isatty() else _WIDEST
         print_spans(line.spans for line in lines_of(blocks(), width))
 
 
@@ -64,12 +64,8 @@ def status_line() -> Iterator[Callable[[str | None], None]]:
     def update(text: str | None) -> None:
         nonlocal shown
         if text is not None and text != shown and sys.stderr.isatty():
-            print(
-                "\r" + _encodable(printable(text), sys.stderr).ljust(len(shown)),
-                end="\r",
-                file=sys.stderr,
-                flush=True,
-            )
+            line = _encodable(printable(text), sys.stderr).ljust(len(shown))
+            print(f"\r{line}", end="\r", file=sys.stderr, flush=True)
             shown = text
 
     try:

@@ -15,9 +15,9 @@ from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
 from llmplan.engine.programme.searches import Searches
 from llmplan.engine.rules import chinchilla_table, per_gpu_table
 from llmplan.engine.search.counts import fewest_on
-from llmplan.tui.cli.arguments import only_stage
+from llmplan.tui.cli.arguments import only_file, only_stage
 from llmplan.tui.cli.inputs import Inputs
-from llmplan.tui.cli.output import show, tell
+from llmplan.tui.cli.output import RECORD_FORMS, show, tell
 from llmplan.tui.render.documents import Record
 from llmplan.tui.views import headline, records, speed, tables
 from llmplan.tui.views.blocks import Block, Heading, Text, aside, bullets, notes
@@ -31,10 +31,6 @@ if TYPE_CHECKING:
     from llmplan.catalogs.trainers import Imported
 
 _MORE_ON_STAGES = "Add --stage NAME for a stage in full. llmplan schedule gives the calendar and the totals."
-
-
-def only_file(arguments: Namespace) -> str | None:
-    return next(iter(arguments.files), None)
 
 
 def only_job(arguments: Namespace) -> Job:
@@ -78,8 +74,10 @@ def _outcomes(inputs: Inputs, files: Sequence[str | None]) -> Iterator[tuple[str
 
 
 def run_plan(arguments: Namespace) -> int:
-    is_table, data = arguments.format in ("json", "csv"), getattr(arguments, "data", None)
-    inputs = Inputs(arguments.flags, only_stage(arguments), data=data, explains_configs=is_table)
+    data = getattr(arguments, "data", None)  # a bare llmplan, with no terminal, has no --data
+    inputs = Inputs(
+        arguments.flags, only_stage(arguments), data=data, explains_configs=arguments.format in RECORD_FORMS
+    )
     files, failures = arguments.files or [None], []
 
     def plan_records() -> Iterator[Record]:
@@ -145,7 +143,7 @@ def run_layouts(arguments: Namespace) -> None:
     top = kinds.count(1, 10**6).parse(arguments.top, "--top")
     planned = plan_job(only_job(arguments))
     layouts = rank_layouts(planned, top)
-    if arguments.format in ("json", "csv") and not layouts.fastest:
+    if arguments.format in RECORD_FORMS and not layouts.fastest:
         tell(planned.warnings[0])
 
     def blocks() -> Iterator[Block]:
@@ -155,7 +153,7 @@ def run_layouts(arguments: Namespace) -> None:
             yield from speed.scaling_view(scaling(planned))
             yield from notes(planned.warnings)
 
-    def rows() -> Iterator[records.Record]:
+    def rows() -> Iterator[Record]:
         for each in speed.with_chosen(planned, layouts.fastest):
             yield {**records.layout_record(each, planned.min_gpus), "chosen": speed.is_chosen(planned, each)}
 
@@ -188,7 +186,7 @@ def run_sweep(arguments: Namespace) -> None:
     if isinstance(first := outcomes[0], InputError) and not any(isinstance(outcome, Plan) for outcome in outcomes):
         raise first
 
-    def sweep_records() -> Iterator[records.Record]:
+    def sweep_records() -> Iterator[Record]:
         for value, outcome, loss in zip(sweep.values, outcomes, comparable_losses(outcomes), strict=True):
             shown = value if isinstance(value, int | float | str) else KEYS[sweep.key].kind.write(value)
             yield {"key": sweep.key, "value": shown, **records.loss_record(loss), **records.outcome_record(outcome)}

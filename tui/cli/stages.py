@@ -15,10 +15,9 @@ from llmplan.engine.programme.schedule import Schedule, schedule_of
 from llmplan.engine.programme.searches import Searches
 from llmplan.engine.programme.sizing import costliest, size_stage
 from llmplan.engine.progress import watching
-from llmplan.tui.cli.arguments import only_stage
+from llmplan.tui.cli.arguments import only_file, only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, status_line, tell
-from llmplan.tui.cli.planning import only_file
 from llmplan.tui.files.programmes import Source, joined, request_items
 from llmplan.tui.files.scenarios import read_scenario, save_programme
 from llmplan.tui.views import records
@@ -98,7 +97,9 @@ def _compare_wholes(form: str | None, inputs: Inputs, files: Sequence[str]) -> N
 
 def run_compare(arguments: Namespace) -> None:
     """Files by their totals, if any has stages; or the stages that are named, or all of one file's."""
-    files, unchosen, searches = arguments.files, Inputs(arguments.flags), Searches()
+    files = arguments.files
+    unchosen = Inputs(arguments.flags)
+    searches = Searches()
     staged = [file for file in files if unchosen.has_stages(file)]
     if staged and len(files) > 1 and not arguments.stage:
         _compare_wholes(arguments.format, unchosen, files)

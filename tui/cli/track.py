@@ -19,10 +19,9 @@ from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import plan_job
 from llmplan.engine.questions.tracking.progress import Progress, correction, progress_of
-from llmplan.tui.cli.arguments import only_stage
+from llmplan.tui.cli.arguments import only_file, only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, status_line, tell
-from llmplan.tui.cli.planning import only_file
 from llmplan.tui.files import logs
 from llmplan.tui.files.logs import Measured, poll_interval_s
 from llmplan.tui.files.remembered import remember
@@ -56,6 +55,10 @@ def _reads_as_scenario(name: str) -> bool:
     return False
 
 
+def _files(names: list[str]) -> LogFiles:
+    return LogFiles([Path(name) for name in names])
+
+
 @contextmanager
 def _reading_bar() -> Iterator[OnProgress]:
     with status_line() as update:
@@ -68,7 +71,7 @@ def _from_standard_input(job: Job, others: list[str]) -> Measured:
     with _reading_bar() as on_progress:
         source = cast(io.BufferedReader, sys.stdin.buffer)
         piped = logs.read_stream(source if hasattr(source, "peek") else io.BufferedReader(source), on_progress)
-        read = LogFiles([Path(name) for name in others]).read(on_progress)
+        read = _files(others).read(on_progress)
     return logs.measure_logs(job, [*read, piped], piped.name)
 
 
@@ -84,7 +87,7 @@ def _measured(job: Job, arguments: Namespace, names: list[str]) -> Measured:
         return logs.typed_speed(arguments.speed or arguments.measured_tokens_per_s_per_gpu)
     if "-" in names:
         return _from_standard_input(job, [name for name in names if name != "-"])
-    return _from_files(job, LogFiles([Path(name) for name in names]))
+    return _from_files(job, _files(names))
 
 
 def _report(form: str | None, job: Job, measured: Measured) -> Progress:
@@ -115,7 +118,8 @@ def _changes(job: Job, files: LogFiles) -> Iterator[Measured]:
             yield _from_files(job, files)
         except InputError as error:
             if str(error) != told:
-                tell(f"Waiting. {(told := str(error))}")
+                told = str(error)
+                tell(f"Waiting. {told}")
         _wait_for_change(files, time.process_time() - began_s)
 
 
@@ -132,9 +136,8 @@ def _follow(form: str | None, job: Job, files: LogFiles) -> tuple[Measured, Prog
     for measured in _changes(job, files):
         progress, now = progress_of(job, measured.measurement), datetime.now()
         history = measured.measurement.history
-        kinds, step = (
-            ([event.kind for event in history.events], history.last and history.last.step) if history else ([], 0)
-        )
+        kinds = [event.kind for event in history.events] if history else []
+        step = history.last.step if history and history.last else None
         news = (progress.verdict, kinds, silence_s(progress, now) is None)
         if (news, step) != (told_news, told_step):
             blocks = (
@@ -160,7 +163,7 @@ def _stage_of_log(inputs: Inputs, file: str | None, names: list[str]) -> str | N
     if not names or "-" in names:
         return None
     named = inputs.named_jobs(file)
-    history = _from_files(named[0][1], LogFiles([Path(name) for name in names])).measurement.history
+    history = _from_files(named[0][1], _files(names)).measurement.history
     steps = history.stated.get("total_steps") if history else None
     matches = [name for name, job in named if steps and math.isclose(job.data.steps, steps, rel_tol=_STEPS_TOLERANCE)]
     if len(matches) != 1:
@@ -201,7 +204,7 @@ def run_track(arguments: Namespace) -> None:
         inputs = Inputs(arguments.flags, _stage_of_log(inputs, file, names))
     job, index = inputs.job(file), inputs.index(file)
     if arguments.follow:
-        measured, progress = _follow(arguments.format, job, LogFiles([Path(name) for name in names]))
+        measured, progress = _follow(arguments.format, job, _files(names))
     else:
         measured = _measured(job, arguments, names)
         progress = _report(arguments.format, job, measured)

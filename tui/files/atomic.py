@@ -9,15 +9,6 @@ from pathlib import Path
 from llmplan.engine.errors import InputError
 
 
-def user_path(text: str) -> Path:
-    try:
-        if "\0" not in text:
-            return Path(text).expanduser()
-    except RuntimeError:  # ~ of no such user
-        return Path(text)
-    raise InputError("a file's name can't hold a NUL character")
-
-
 def write_atomically(path: Path, data: bytes, *, mode: int = 0o666, sync: bool = True) -> None:
     """A link is followed, and an existing file keeps its permissions and group."""
     temporary = None

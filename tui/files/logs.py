@@ -19,7 +19,7 @@ from llmplan.engine.inputs.scenario import parse_value
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.questions.tracking.measurement import Measurement, measure
 from llmplan.engine.questions.tracking.readings import Log
-from llmplan.tui.files.atomic import user_path
+from llmplan.tui.files.paths import user_path
 
 LEAST_POLL_S = 2.0
 _REST_PER_WORK = 20

@@ -1,4 +1,4 @@
-"""Finding files: those nearby, the examples, and the ends of a half-typed path."""
+"""Finding files: a typed path, those nearby, the examples, and the ends of a half-typed path."""
 
 import os
 from contextlib import suppress
@@ -7,9 +7,17 @@ from itertools import islice
 from pathlib import Path
 
 from llmplan.engine.errors import InputError
-from llmplan.tui.files.atomic import user_path
 
 _MOST_FILES_LISTED = 5000  # a folder on a parallel file system may hold millions
+
+
+def user_path(text: str) -> Path:
+    if "\0" in text:
+        raise InputError("a file's name can't hold a NUL character")
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:  # ~ of no such user
+        return Path(text)
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -29,7 +37,8 @@ def completions(typed: str) -> list[str]:
     with suppress(InputError, OSError):
         for entry in _entries(user_path(folder + slash)):
             if entry.name.startswith(start) and (start or not entry.name.startswith(".")):
-                found.append(folder + slash + entry.name + "/" * entry.is_dir())
+                name = f"{entry.name}/" if entry.is_dir() else entry.name
+                found.append(folder + slash + name)
     return found
 
 

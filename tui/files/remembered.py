@@ -16,8 +16,9 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import printable
 from llmplan.engine.questions.tracking.progress import Progress
 from llmplan.engine.questions.tracking.remembering import row_of
-from llmplan.tui.files.atomic import user_path, write_atomically
+from llmplan.tui.files.atomic import write_atomically
 from llmplan.tui.files.logs import Measured
+from llmplan.tui.files.paths import user_path
 from llmplan.tui.files.scenarios import MODEL_KEYS
 
 FILE_NAME = "remembered.csv"

@@ -60,6 +60,10 @@ def wrapped(spans: Sequence[Span], width: int) -> list[list[Span]]:
     return [[Span(line.plain[start:end], str(style)) for start, end, style in line.spans] for line in lines]
 
 
+def share_bar(share: float) -> str:
+    return progress_bar(round(100 * share), 100)
+
+
 def progress_bar(done: int, total: int | None) -> str:
     if not total:
         return f"{done / 2**20:,.0f} MiB read"

@@ -13,8 +13,8 @@ from llmplan.tui.app.background import in_background
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker, Prompt, Viewer
 from llmplan.tui.files import state
-from llmplan.tui.files.atomic import user_path, write_atomically
-from llmplan.tui.files.paths import nearby
+from llmplan.tui.files.atomic import write_atomically
+from llmplan.tui.files.paths import nearby, user_path
 from llmplan.tui.files.programmes import Source, joined, request_items
 from llmplan.tui.files.scenarios import read_scenario, save_programme
 from llmplan.tui.render.documents import as_csv, as_markdown

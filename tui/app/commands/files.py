@@ -19,8 +19,7 @@ from llmplan.tui.app.host import Host
 from llmplan.tui.app.pages import Extras
 from llmplan.tui.app.sheets import Sheets, merged, stage_versions
 from llmplan.tui.files import state
-from llmplan.tui.files.atomic import user_path
-from llmplan.tui.files.paths import examples, nearby
+from llmplan.tui.files.paths import examples, nearby, user_path
 from llmplan.tui.files.programmes import Source
 from llmplan.tui.files.scenarios import OPENABLE_SUFFIXES, ScenarioFile, read_scenario
 from llmplan.tui.views.blocks import Block, Heading, say

@@ -10,9 +10,8 @@ from llmplan.engine.progress import heartbeat
 from llmplan.tui.app.background import in_background
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Dialog, Option, Picker, Prompt, Viewer
-from llmplan.tui.files.atomic import user_path
-from llmplan.tui.files.paths import nearby
-from llmplan.tui.render.spans import progress_bar
+from llmplan.tui.files.paths import nearby, user_path
+from llmplan.tui.render.spans import share_bar
 from llmplan.tui.views.fields import changes_text
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".gz")
@@ -35,7 +34,7 @@ class Measuring(Group):
         from llmplan.tui.views.data_set import data_view
 
         def show_progress(done: float) -> None:
-            heartbeat(progress_bar(round(100 * done), 100))
+            heartbeat(share_bar(done))
 
         imported = self.document.imported
         try:
