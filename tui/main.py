@@ -20,12 +20,8 @@ _MODULES = {
 
 def _has_terminal() -> bool:
     """Textual reads stdin and draws on stderr, and spins for ever if either is not a terminal."""
-    streams = (sys.stdin, sys.stdout, sys.stderr)
-    return all(stream and stream.isatty() for stream in streams) and os.environ.get("TERM", "") not in (
-        "",
-        "dumb",
-        "unknown",
-    )
+    is_attached = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+    return is_attached and os.environ.get("TERM", "") not in ("", "dumb", "unknown")
 
 
 def _is_c_locale() -> bool:

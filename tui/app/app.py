@@ -35,6 +35,8 @@ from llmplan.tui.views.blocks import Block, Span
 WIDE_COLUMNS = 110
 FORM_COLUMNS = 38
 GRID_ROWS = 4
+_ROOMY_ROWS = 30  # from this height, a blank line follows the headline
+_MOST_STATUS_LINES = 3
 
 
 class Planner(KeysInOrder, inherit_bindings=False):
@@ -47,19 +49,19 @@ class Planner(KeysInOrder, inherit_bindings=False):
         super().__init__(ansi_color=True)
         self.set_class(is_ascii, "ascii", update=False)
         self.document = document or Document(load_catalog())
-        self.answers, self.extras, self.tab = Answers(self), Extras(), TABS[0]
+        self.answers = Answers(self)
+        self.extras = Extras()
+        self.tab = TABS[0]
         self.totals = Totals(self)
         self.dialog: Dialog | None = None
         self.is_in_results = False
         self.message = Span("")
         self.form, self.page, self._overlay = Form(), Page(), Overlay()
         self._top, self._bottom = Lines("top"), Lines("bottom")
-        self.editing, self.files, self.navigation, self.tools = (
-            Editing(self),
-            Files(self),
-            Navigation(self),
-            Tools(self),
-        )
+        self.editing = Editing(self)
+        self.files = Files(self)
+        self.navigation = Navigation(self)
+        self.tools = Tools(self)
         others = (Exporting(self), Importing(self), Measuring(self), Stages(self))
         self._groups = (self.editing, self.files, self.navigation, self.tools, *others)
         self._is_redraw_due = False
@@ -152,7 +154,8 @@ class Planner(KeysInOrder, inherit_bindings=False):
             return [Span(f"{self.answers.news}… ", "warn"), Span("Esc stops it", "dim")]
         if self.is_in_results and not self.document.problem:
             return [Span(f"{self.tab.name}: ", "bold"), Span(self.tab.about, "dim")]
-        status, key = bars.field_status(self.document, self.form.cursor), self.form.cursor.key
+        status = bars.field_status(self.document, self.form.cursor)
+        key = self.form.cursor.key
         if key and self.document.stage is not None and not self.document.problem:
             from llmplan.tui.app.widgets.stage_bars import with_whose
 
@@ -207,16 +210,18 @@ class Planner(KeysInOrder, inherit_bindings=False):
         self._is_redraw_due = False
         if not self.is_running or not self.screen_stack:
             return
-        document, answers, (width, height) = self.document, self.answers, self.size
+        document, answers = self.document, self.answers
+        width, height = self.size
         waiting = self.tools.read_cluster_if_needed(document)
         self._ask()
         is_wide = width >= WIDE_COLUMNS
         top = [bars.title_line(document, self.tab, width), *self._stage_lines(width)]
         top += [*self._headline(waiting, width), *self._config_lines()]
-        top += [[]] * (height >= 30)
+        if height >= _ROOMY_ROWS:
+            top.append([])
         status = self._status()
         is_vital = bool(self.message.text or (document.problem and not is_wide))
-        status_lines = wrapped(status, width)[:3] if is_vital else [status]
+        status_lines = wrapped(status, width)[:_MOST_STATUS_LINES] if is_vital else [status]
         self._arrange(is_wide, len(top), len(status_lines) + 1)
         room = max(1, height - len(top) - len(status_lines) - 1)
         form_size = (FORM_COLUMNS - 2, room) if is_wide else (width, GRID_ROWS)

@@ -16,7 +16,16 @@ Drawn = Sequence[Sequence[Span]]
 # What to do as the dialog closes. It may open another, or raise InputError to keep this one open.
 Outcome = Callable[[], object]
 
+LIST_MOVES = {"up": -1, "shift+tab": -1, "down": 1, "tab": 1, "pageup": -10, "pagedown": 10}
 _MOST_COMPLETIONS_SHOWN = 60
+
+
+def list_line(label: Span, label_width: int, detail: str, *, is_here: bool) -> list[Span]:
+    return [
+        Span("▶ " if is_here else "  ", "accent"),
+        Span(padded(label.text, label_width), "cursor" if is_here else label.style),
+        Span(f"  {detail}", "dim"),
+    ]
 
 
 class Dialog:
@@ -52,6 +61,11 @@ class Option(NamedTuple):
     choose: Outcome
 
 
+def _distance(label: str, typed: str) -> tuple[bool, bool, bool]:
+    """The label that is the text comes first, then those that start with it, then those that hold it."""
+    return label != typed, not label.startswith(typed), typed not in label
+
+
 class Picker(_Typed):
     """A list that typing filters. `other` offers the typed text itself, as a path or a size, and Tab completes it."""
 
@@ -76,27 +90,21 @@ class Picker(_Typed):
             option for option in self.options() if all(word in folded(option.label + option.detail) for word in words)
         ]
         if whole:
-            matches.sort(
-                key=lambda o: (
-                    folded(o.label) != whole,
-                    not folded(o.label).startswith(whole),
-                    whole not in folded(o.label),
-                )
-            )
+            matches.sort(key=lambda option: _distance(folded(option.label), whole))
         others = list(self.other(text)) if text else []
         is_path_or_size = "/" in text or looks_like_size(text)
         return others + matches if is_path_or_size else matches + others
 
     def handle(self, key: str, typed: str) -> Outcome | None:
         matches = self._matches()
-        moves = {"up": -1, "shift+tab": -1, "down": 1, "tab": 1, "pageup": -10, "pagedown": 10}
+        is_idle_slash = typed == "/" and not self.editor.text and not self._takes_paths  # a habit from other lists
         if key == "enter" and matches:
             return matches[min(self.index, len(matches) - 1)].choose
         if key == "tab" and self._takes_paths and self.editor.text and self._complete_path():
             self.index = 0
-        elif key in moves:
-            self.index = max(0, min(self.index + moves[key], len(matches) - 1))
-        elif not (typed == "/" and not self.editor.text and not self._takes_paths) and self.editor.handle(key, typed):
+        elif key in LIST_MOVES:
+            self.index = max(0, min(self.index + LIST_MOVES[key], len(matches) - 1))
+        elif not is_idle_slash and self.editor.handle(key, typed):
             self.index = 0
         return None
 
@@ -107,10 +115,9 @@ class Picker(_Typed):
         label_width = min(max((len(option.label) for option in matches), default=0), 2 * width // 3)
         lines: list[Sequence[Span]] = [[Span("Filter: ", "dim"), *self.editor.spans(width - 8)]]
         for at, option in enumerate(matches[top : top + rows], top):
-            is_here = at == self.index
-            label = Span(padded(option.label, label_width), "cursor" if is_here else "")
-            lines.append([Span("▶ " if is_here else "  ", "accent"), label, Span(f"  {option.detail}", "dim")])
-        lines += [] if matches else wrapped([Span(self.empty(), "dim")], width)
+            lines.append(list_line(Span(option.label), label_width, option.detail, is_here=at == self.index))
+        if not matches:
+            lines += wrapped([Span(self.empty(), "dim")], width)
         return lines + [[]] * (rows + 1 - len(lines))
 
 
@@ -164,7 +171,8 @@ class Viewer(Dialog):
     def __init__(
         self, title: str, blocks: Sequence[Block], actions: Mapping[str, tuple[str, Outcome]] | None = None
     ) -> None:
-        self.title, self.blocks, self.actions, self.scroller = title, blocks, actions or {}, Scroller()
+        self.title, self.blocks, self.actions = title, blocks, actions or {}
+        self.scroller = Scroller()
         self._width = 0
 
     def handle(self, key: str, typed: str) -> Outcome | None:
@@ -183,5 +191,7 @@ class Viewer(Dialog):
         offered = [
             f"{key.capitalize() if len(key) > 1 else key} {label}" for key, (label, _) in self.actions.items() if label
         ]
-        self.hints = "  ".join([*offered, *["↑↓ scroll"] * (len(self.scroller.lines) > most_height), "Esc back"])
+        if len(self.scroller.lines) > most_height:
+            offered.append("↑↓ scroll")
+        self.hints = "  ".join([*offered, "Esc back"])
         return self.scroller.visible(width, has_cursor=False)

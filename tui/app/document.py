@@ -28,6 +28,12 @@ class _Step(NamedTuple):
     edits_shared: bool
 
 
+def _as_typed(key: str, value: object) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else KEYS[key].kind.text(value)
+
+
 class Document:
     def __init__(self, catalog: Catalog, file: ScenarioFile | None = None) -> None:
         self.catalog, self.file = catalog, file
@@ -170,8 +176,7 @@ class Document:
     def apply(self, changes: Mapping[str, object]) -> None:
         by_home: dict[int | None, Texts] = {}
         for key, value in changes.items():
-            text = "" if value is None else value if isinstance(value, str) else KEYS[key].kind.text(value)
-            by_home.setdefault(self._home_of(key), {})[key] = text
+            by_home.setdefault(self._home_of(key), {})[key] = _as_typed(key, value)
         sheets = self.sheets
         for home, texts in by_home.items():
             sheets = sheets.changed(home, texts)

@@ -12,6 +12,7 @@ from llmplan.engine.formatting import printable
 from llmplan.tui.views.blocks import Span
 
 MAX_CHARS = 25_000
+_LONGEST_WORD = 200  # that Ctrl+W looks back over
 
 
 class Editor:
@@ -28,14 +29,15 @@ class Editor:
     def handle(self, key: str, typed: str) -> bool:
         """Whether the key was one for editing."""
         at, end = self.cursor, len(self.text)
-        word = len(re.sub(r"[^\s/]*[\s/]*$", "", self.text[:at][-200:], count=1)) + max(0, at - 200)
+        behind = self.text[:at][-_LONGEST_WORD:]
+        word_start = at - len(behind) + len(re.sub(r"[^\s/]*[\s/]*$", "", behind, count=1))
         moves = {"left": at - 1, "right": at + 1, "home": 0, "ctrl+a": 0, "end": end, "ctrl+e": end}
         cuts = {
             "backspace": (max(0, at - 1), at),
             "delete": (at, at + 1),
             "ctrl+u": (0, at),
             "ctrl+k": (at, end),
-            "ctrl+w": (word, at),
+            "ctrl+w": (word_start, at),
         }
         if typed:
             self._replace(at, at, typed)
@@ -52,10 +54,8 @@ class Editor:
         """The part around the cursor that fits."""
         if not self.text:
             return [Span(placeholder[:1] or " ", "cursor"), Span(placeholder[1:], "dim")]
-        before, after = (
-            printable(self.text[: self.cursor][-width:]),
-            printable(self.text[self.cursor :][:width]),
-        )
+        before = printable(self.text[: self.cursor][-width:])
+        after = printable(self.text[self.cursor :][:width])
         while before and cell_len(before) > width - 2:
             before = before[1:]
         if self.is_selected:

@@ -33,7 +33,9 @@ if TYPE_CHECKING:
 
 def _open(files: Sequence[str], flags: Mapping[str, object], stage: str | None) -> Document:
     """A .toml file that doesn't exist yet is a new scenario of that name. Flags are unsaved edits."""
-    file, changes, catalog = None, Scenario(**flags).given(), load_catalog()
+    changes = Scenario(**flags).given()
+    catalog = load_catalog()
+    file = None
     for path in map(Path, files):
         is_new = path.suffix == ".toml" and not os.path.lexists(path) and os.path.isdir(path.parent)  # noqa: PTH112
         file = ScenarioFile(path, None, Scenario()) if is_new else read_scenario(path, catalog)

@@ -85,7 +85,8 @@ def _cost(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
     from llmplan.engine.money.cost import rank_gpus
     from llmplan.tui.views.money.cost import cost_view, offers_view
 
-    yield (blocks := cost_view(planned))
+    blocks = cost_view(planned)
+    yield blocks
     yield blocks + offers_view(planned, rank_gpus(planned))
 
 

@@ -47,7 +47,8 @@ def _edited_table(text: str, old: Scenario, new: Scenario, *, is_top: bool = Fal
     import tomlkit  # slow to import, and needed only here
 
     body = text.rstrip("\n")
-    document = tomlkit.parse(body + "\n" * bool(body))
+    whole_lines = f"{body}\n" if body else ""
+    document = tomlkit.parse(whole_lines)
     spelling = {key_name(key): key for key in document}
     before, values = old.given(), _toml_values(new)
     for key in before.keys() - values.keys():
@@ -60,8 +61,8 @@ def _edited_table(text: str, old: Scenario, new: Scenario, *, is_top: bool = Fal
             document[spelling.get(key, key)] = value
     if "stage" in spelling:  # they were written inline, and become tables
         del document[spelling["stage"]]
-    first_line = f"format = {FORMAT}\n" * (is_top and "format" not in spelling)
-    return first_line + tomlkit.dumps(document) + text[len(body) + bool(body) :]
+    first_line = f"format = {FORMAT}\n" if is_top and "format" not in spelling else ""
+    return first_line + tomlkit.dumps(document) + text[len(whole_lines) :]
 
 
 def _is_toml(text: str) -> bool:

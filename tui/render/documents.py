@@ -69,7 +69,8 @@ def as_markdown(blocks: Iterable[Block]) -> str:
             parts.append(f"## {_escaped(block.text)}")
         elif isinstance(block, Text):
             text = _escaped("".join(span.text for span in block.spans)).strip()
-            parts.append("- " * bool(block.bullet) + re.sub(r"^[#+=-]", r"\\\g<0>", text))
+            text = re.sub(r"^[#+=-]", r"\\\g<0>", text)
+            parts.append(f"- {text}" if block.bullet else text)
         elif isinstance(block, Table) and block.rows:
             parts.append(_markdown_table(block))
     return "\n\n".join(parts) + "\n"

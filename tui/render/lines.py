@@ -57,13 +57,13 @@ def _table_lines(table: Table, width: int) -> Iterator[Line]:
             for at, room in widths.items()
         ]
         for number, parts in enumerate(zip_longest(*pieces, fillvalue=[])):
-            mark = row.hotkey or "•" * row.is_marked
+            mark = row.hotkey or ("•" if row.is_marked else "")
             spans = [Span(("" if number else mark).ljust(GUTTER), "accent")]
             for (at, room), part in zip(widths.items(), parts, strict=True):
                 space = Span(" " * (room - width_of(part)))
                 spans += [*part, space] if table.columns[at].is_text else [space, *part]
                 spans.append(Span(" " * _GAP))
-            yield Line(spans[:-1], *(() if number else (row.action, row.hotkey)))
+            yield Line(spans[:-1]) if number else Line(spans[:-1], row.action, row.hotkey)
 
 
 def _bar_lines(bar: Bar, width: int) -> Iterator[Line]:
@@ -77,8 +77,11 @@ def _bar_lines(bar: Bar, width: int) -> Iterator[Line]:
     limit = round(bar.limit * scale)
     cells.insert(limit, Span("│", "bold"))
     yield Line([Span(" " * GUTTER), *cells])
-    label = f"{bar.limit_label} ┘" if limit > len(bar.limit_label) else f"└ {bar.limit_label}"
-    yield Line([Span(" " * (GUTTER + limit - (len(label) - 1) * label.endswith("┘")) + label, "dim")])
+    if limit > len(bar.limit_label):
+        label = f"{bar.limit_label} ┘".rjust(GUTTER + limit + 1)
+    else:
+        label = " " * (GUTTER + limit) + f"└ {bar.limit_label}"
+    yield Line([Span(label, "dim")])
 
 
 def lines_of(blocks: Iterable[Block], width: int) -> list[Line]:
@@ -87,7 +90,9 @@ def lines_of(blocks: Iterable[Block], width: int) -> list[Line]:
         if isinstance(block, Heading):
             title = printable(block.text)
             rule = Span(" " + "─" * max(0, width - cell_len(title) - 1), "dim")
-            lines += [*[Line([])] * bool(lines), Line([Span(title, "bold"), rule])]
+            if lines:
+                lines.append(Line([]))
+            lines.append(Line([Span(title, "bold"), rule]))
         elif isinstance(block, Text):
             for number, spans in enumerate(wrapped(block.spans, width - GUTTER) if width else []):
                 lead = Span(("" if number else block.bullet).ljust(GUTTER), "warn")

@@ -15,6 +15,12 @@ from llmplan.tui.app.dialogs import Option, Picker
 from llmplan.tui.views.fields import value_in_use
 
 
+def _doubled_or_halved(number: float, *, up: bool) -> float:
+    if up:
+        return 2 * number or 1
+    return number // 2 if isinstance(number, int) else number / 2
+
+
 class Editing(Group):
     @property
     def has_list(self) -> bool:
@@ -42,7 +48,10 @@ class Editing(Group):
                 form.toggle_panel()
         elif key == "enter":
             confirms = self.document.is_typing and not self.document.problem
-            self._choose(field) if self.has_list and not confirms else self._confirm(field)
+            if self.has_list and not confirms:
+                self._choose(field)
+            else:
+                self._confirm(field)
         elif key == "escape":
             if self.document.is_typing:
                 self.do_undo()
@@ -85,7 +94,7 @@ class Editing(Group):
         if field == "zero":
             number += 1 if up else -1
         else:
-            number = (2 * number or 1) if up else number // 2 if isinstance(number, int) else number / 2
+            number = _doubled_or_halved(number, up=up)
         stepped = BatchTokens(int(number)) if isinstance(value, BatchTokens) else number
         self.apply({field: parse_value(field, KEYS[field].kind.write(stepped))})
 
@@ -96,23 +105,22 @@ class Editing(Group):
         what = "a typical model with experts" if looks_like_size(text) else "as a config.json, its folder, or a hub id"
         return [Option(text, what, partial(self.apply, {"model": text}))]
 
-    def _choose(self, field: str) -> None:
+    def _detail(self, field: str, name: str) -> str:
         from llmplan.tui.views.listings import gpu_summary, label_size
 
+        catalog = self.document.catalog
+        if field == "model":
+            return label_size(as_models(catalog.models).label(name))
+        return gpu_summary(catalog.gpus[name]) if field == "gpu" else ""
+
+    def _choose(self, field: str) -> None:
         if field == "partition":
             self.app.run_command("choose_partition")
             return
-        catalog, problem = self.document.catalog, self.document.problem
-        options = []
-        for name in self._names(field):
-            detail = (
-                label_size(as_models(catalog.models).label(name))
-                if field == "model"
-                else gpu_summary(catalog.gpus[name])
-                if field == "gpu"
-                else ""
-            )
-            options.append(Option(name, detail, partial(self.apply, {field: name})))
+        problem = self.document.problem
+        options = [
+            Option(name, self._detail(field, name), partial(self.apply, {field: name})) for name in self._names(field)
+        ]
         self.app.dialog = Picker(
             "Choose a model, or type a size or a path" if field == "model" else f"Choose {field}",
             lambda: options,

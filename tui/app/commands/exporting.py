@@ -133,7 +133,8 @@ class Exporting(Group):
 
     def do_allocation_request(self) -> None:
         site_unit = self.document.catalog.site.billing_unit
-        units = {**({"site": site_unit} if site_unit else {}), "node-hours": "node-hours", "gpu-hours": "GPU-hours"}
+        units = {"site": site_unit} if site_unit else {}
+        units |= {"node-hours": "node-hours", "gpu-hours": "GPU-hours"}
         if (saved := self.document.job.scenario.report_unit) in units:
             units = {saved: units[saved]} | units
         options = [
@@ -150,7 +151,8 @@ class Exporting(Group):
             Option("Add an item", "a saved scenario; its repeat says how many runs", pick),
             Option("Add every scenario in this folder", "", self._add_folder),
             Option("Save the items as one file", "of stages, to reopen and edit", self._keep_request),
-            *[Option("Remove the added items", "", self._remove_files)] * bool(self._item_files),
         ]
+        if self._item_files:
+            options.append(Option("Remove the added items", "", self._remove_files))
         names = ", ".join(["this scenario", *(path.stem for path in self._other_files())])
         self.app.dialog = Picker(f"Allocation request for {names}", lambda: options)

@@ -48,6 +48,16 @@ def _differences(opened: Sheets, theirs: Sheets, mine: Sheets) -> list[Block]:
     return [*blocks, say(f"Keeping both gives these stages: {names}. Where both changed a key, yours wins.", "dim")]
 
 
+def _draft_view(draft: state.Draft) -> list[Block]:
+    age = fmt.duration(max(1, time.time() - draft.modified))
+    settings = ", ".join(f"{key} = {text[:40]}" for key, text in draft.texts.items())
+    stages = fmt.counted(len(draft.stages), "stage") if draft.stages else ""
+    return [
+        say(f"{draft.file or 'An untitled scenario'} was left unsaved {age} ago:"),
+        say("; ".join(filter(None, (settings, stages))), "bold"),
+    ]
+
+
 class Files(Group):
     def __init__(self, app: Host) -> None:
         super().__init__(app)
@@ -95,27 +105,20 @@ class Files(Group):
 
     def offer_recovery(self) -> None:
         self.note_edit()
-        if drafts := state.abandoned_drafts():
-            draft = drafts[0]
-            age = fmt.duration(max(1, time.time() - draft.modified))
-            settings = ", ".join(f"{key} = {text[:40]}" for key, text in draft.texts.items())
-            settings += f"{'; ' * bool(settings)}{fmt.counted(len(draft.stages), 'stage')}" * bool(draft.stages)
-            more = [say(f"{len(drafts) - 1} older: ^P, Recover unsaved work.", "dim")] * (len(drafts) > 1)
-            restore = partial(self._after_asking, partial(self._restore, draft))
-            self.app.dialog = Viewer(
-                "Recover unsaved work?",
-                [
-                    say(f"{draft.file or 'An untitled scenario'} was left unsaved {age} ago:"),
-                    say(settings, "bold"),
-                    *more,
-                ],
-                {
-                    "enter": ("recover", restore),
-                    "y": ("", restore),
-                    "r": ("", restore),
-                    "d": ("discard", partial(state.discard, draft.location)),
-                },
-            )
+        if not (drafts := state.abandoned_drafts()):
+            return
+        newest, *older = drafts
+        blocks = _draft_view(newest)
+        if older:
+            blocks.append(say(f"{len(older)} older: ^P, Recover unsaved work.", "dim"))
+        restore = partial(self._after_asking, partial(self._restore, newest))
+        actions: dict[str, tuple[str, Outcome]] = {
+            "enter": ("recover", restore),
+            "y": ("", restore),
+            "r": ("", restore),
+            "d": ("discard", partial(state.discard, newest.location)),
+        }
+        self.app.dialog = Viewer("Recover unsaved work?", blocks, actions)
 
     def do_recover(self) -> None:
         if not state.abandoned_drafts():
@@ -166,8 +169,10 @@ class Files(Group):
     def _save_to(self, path: Path, then: Outcome) -> None:
         file = self.document.file
         if file and not file.is_template and os.path.realpath(path) == os.path.realpath(file.path):
-            has_changed = file.changed_on_disk() or self.document.is_behind_file
-            self._reconcile(path, then) if has_changed else self._write(path, then)
+            if file.changed_on_disk() or self.document.is_behind_file:
+                self._reconcile(path, then)
+            else:
+                self._write(path, then)
         elif os.path.exists(path):  # noqa: PTH110 (never raises)
             overwrite, rename = partial(self._write, path, then), partial(self.do_save_as, then)
             self.confirm_overwrite(f"{path} already exists.", overwrite, rename)
@@ -176,7 +181,10 @@ class Files(Group):
 
     def do_save(self, then: Outcome = _nothing) -> None:
         file = self.document.file
-        self._save_to(file.path, then) if file and not file.is_template else self.do_save_as(then)
+        if file and not file.is_template:
+            self._save_to(file.path, then)
+        else:
+            self.do_save_as(then)
 
     def _suggested_name(self) -> str:
         """Saving needs no answer, so it doesn't wait for Slurm."""

@@ -7,13 +7,13 @@ from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.inputs.schedule_kinds import STAGE_NAME
 from llmplan.engine.inputs.stages import NOT_INHERITED, name_key
 from llmplan.tui.app.commands.group import Group
-from llmplan.tui.app.dialogs import Dialog, Drawn, Option, Outcome, Picker, Prompt
+from llmplan.tui.app.dialogs import LIST_MOVES, Dialog, Drawn, Option, Outcome, Picker, Prompt, list_line
 from llmplan.tui.app.sheets import Sheets, Texts
-from llmplan.tui.render.spans import padded, wrapped
+from llmplan.tui.render.spans import wrapped
 from llmplan.tui.views.blocks import Span
 
 _NAME_WIDTH = 24
-_MOVES = {"up": -1, "shift+tab": -1, "down": 1, "tab": 1, "pageup": -10, "pagedown": 10, "home": -999, "end": 999}
+_MOVES = LIST_MOVES | {"home": -999, "end": 999}
 _NO_STAGES = "This is one run. Press a to add a stage after it: the model, the GPUs and the prices become shared keys."
 
 
@@ -58,16 +58,15 @@ class StageList(Dialog):
             return wrapped([Span(_NO_STAGES)], width)
         here, count = self._stages.row, len(sheets.stages) + 1
         top = max(0, min(here - most_height // 2, count - most_height))
-        lines = []
+        lines: list[list[Span]] = []
         for row in range(top, min(count, top + most_height)):
-            label = f"{row:>{len(str(count - 1))}} {sheets.name(row - 1)}" if row else "Shared keys"
-            lines.append(
-                [
-                    Span("▶ " if row == here else "  ", "accent"),
-                    Span(padded(label, _NAME_WIDTH), "cursor" if row == here else "" if row else "bold"),
-                    Span(f"  {_settings(sheets.table(row - 1 if row else None))}", "dim"),
-                ]
-            )
+            if row:
+                label = Span(f"{row:>{len(str(count - 1))}} {sheets.name(row - 1)}")
+                texts = sheets.stages[row - 1]
+            else:
+                label = Span("Shared keys", "bold")
+                texts = sheets.shared
+            lines.append(list_line(label, _NAME_WIDTH, _settings(texts), is_here=row == here))
         return lines
 
 
@@ -101,11 +100,17 @@ class Stages(Group):
     def do_stages(self) -> None:
         self.app.dialog = StageList(self)
 
+    def _step_or_offer_stages(self, rows: int) -> None:
+        if self.document.sheets.stages:
+            self.step(rows)
+        else:
+            self.do_stages()
+
     def do_next_stage(self) -> None:
-        self.step(1) if self.document.sheets.stages else self.do_stages()
+        self._step_or_offer_stages(1)
 
     def do_previous_stage(self) -> None:
-        self.step(-1) if self.document.sheets.stages else self.do_stages()
+        self._step_or_offer_stages(-1)
 
     def do_edit_stage(self, index: str) -> None:
         self._show(int(index) + 1)

@@ -31,6 +31,12 @@ _MOST_POLL_S = 10
 _TAB = {tab.name: tab for tab in TABS}
 
 
+def _card_text(partition: Partition, gpu: str | None) -> str:
+    if not gpu:
+        return f"unknown ({partition.gres_type or 'no type'}: set gpu)"
+    return gpu if partition.gpu else f"{gpu} (if that is the card)"
+
+
 class Tools(Group):
     _is_cluster_asked = False
     _cluster_problem = "Asking Slurm…"
@@ -103,14 +109,12 @@ class Tools(Group):
         for row in rows:
             nodes = f"{row.nodes_up} up, {row.nodes_idle} idle, {limit_of(row)}"
             is_alone = sum(other.name == row.name for other in rows) == 1
+            names_the_gpu = row.gpu and is_alone and "gpu" not in self.document.texts
             for gpu in row.candidates or (None,):
-                doubt = (
-                    "" if row.gpu else " (if that is the card)" if gpu else f" ({row.gres_type or 'no type'}: set gpu)"
-                )
-                changes = {"partition": row.name} | (
-                    {"gpu": gpu} if gpu and not (row.gpu and is_alone and "gpu" not in self.document.texts) else {}
-                )
-                detail = f"{row.gpus_per_node} × {gpu or 'unknown'}{doubt}, {nodes}"
+                changes = {"partition": row.name}
+                if gpu and not names_the_gpu:
+                    changes["gpu"] = gpu
+                detail = f"{row.gpus_per_node} × {_card_text(row, gpu)}, {nodes}"
                 options.append(Option(row.name, detail, partial(self.app.editing.apply, changes)))
         return options
 
@@ -127,7 +131,9 @@ class Tools(Group):
         """In a thread, as a file system may stall. While the Run tab is not open, it does nothing."""
         from llmplan.tui.files.logs import poll_interval_s
 
-        app, used_s, poll_s = self.app, time.process_time(), poll_interval_s(0)
+        app = self.app
+        used_s = time.process_time()
+        poll_s = poll_interval_s(0)
 
         def refresh() -> None:
             app.extras = app.extras._replace()  # a new question, so the page is made again

@@ -20,7 +20,7 @@ from llmplan.tui.views.fields import understood
 def title_line(document: Document, current: Tab, width: int) -> list[Span]:
     """As many tabs around the current one as there is room for."""
     name = (document.file.path.name if document.file else "untitled")[-24:]
-    left = [Span("llmplan ", "accent"), Span(name + "*" * document.is_modified + " ", "bold")]
+    left = [Span("llmplan ", "accent"), Span(f"{name}* " if document.is_modified else f"{name} ", "bold")]
     shown, before, after = list(TABS), "", ""
 
     def spans() -> list[Span]:
@@ -89,10 +89,9 @@ def field_status(document: Document, entry: Entry) -> list[Span]:
 def field_hints(entry: Entry, has_list: bool) -> list[str]:
     if entry.key is None:
         return ["↑↓ field", "Enter fold or unfold", "^F find"]
-    return [
-        "↑↓ field",
-        "Enter list" if has_list else "PgUp/PgDn ×2 ÷2" if KEYS[entry.key].kind.numeric else "^F find",
-    ]
+    if has_list:
+        return ["↑↓ field", "Enter list"]
+    return ["↑↓ field", "PgUp/PgDn ×2 ÷2" if KEYS[entry.key].kind.numeric else "^F find"]
 
 
 def _key_range(keys: Sequence[str]) -> str:
@@ -111,10 +110,8 @@ def page_hints(action: Action | None, hotkeys: Sequence[str]) -> list[str]:
 
 def hint_line(hints: list[str], width: int) -> list[Span]:
     """The last of the optional hints give way to those that lead everywhere else."""
-    optional, always = (
-        ["^S save", "^Z undo", "^T results", "^L pin", "^X export", "^O open"],
-        ["^P commands", "F1 help", "^Q quit"],
-    )
+    optional = ["^S save", "^Z undo", "^T results", "^L pin", "^X export", "^O open"]
+    always = ["^P commands", "F1 help", "^Q quit"]
     if "Tab fields" in hints:
         optional.remove("^T results")
     while optional and len("  ".join(hints + optional + always)) > width:

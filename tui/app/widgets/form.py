@@ -34,6 +34,17 @@ def _default_text(document: Document, key: str, layout: Layout | None) -> str:
     return "by stage" if document.edits_shared and (is_derived or document.overriders(key)) else in_use or "–"
 
 
+def _whose_mark(document: Document, key: str) -> str:
+    if document.is_own(key):
+        return OWN_MARK
+    is_shared = document.stage is not None and (document.inherited(key) or key in document.texts)
+    return SHARED_MARK if is_shared else " "
+
+
+def _rule(title: str, width: int) -> list[Span]:
+    return [Span(title, "bold"), Span(" " + "─" * (width - len(title) - 1), "dim")]
+
+
 class Form(Lines):
     def __init__(self) -> None:
         super().__init__("form")
@@ -52,7 +63,8 @@ class Form(Lines):
             is_wanted = document.stage is not None or self.cursor.panel == panel or not is_set.isdisjoint(keys)
             if panel == "Schedule" and not is_wanted:
                 continue
-            entries += [] if panel in ALWAYS_OPEN else [Entry(panel)]
+            if panel not in ALWAYS_OPEN:
+                entries.append(Entry(panel))
             shown = (
                 key
                 for key in keys
@@ -89,14 +101,12 @@ class Form(Lines):
         if entry.key is None:
             title = f"{'▾' if entry.panel in self._unfolded else '▸'} {entry.panel}"
             return [mark, Span(title, "cursor" if is_here else "bold")]
-        key, is_wrong = entry.key, document.problem is not None and document.problem.key == entry.key
-        label = Span(
-            (KEYS[key].label or key).ljust(_LABEL_WIDTH - 1) + " ",
-            "bad" if is_wrong else "accent" if is_here else "",
-        )
+        key = entry.key
+        is_wrong = document.problem is not None and document.problem.key == key
+        usual_style = "accent" if is_here else ""
+        label = Span((KEYS[key].label or key).ljust(_LABEL_WIDTH - 1) + " ", "bad" if is_wrong else usual_style)
         texts, inherited = document.texts, document.inherited(key)
-        is_shared = document.stage is not None and (inherited or key in texts)
-        whose = OWN_MARK if document.is_own(key) else SHARED_MARK if is_shared else " "
+        whose = _whose_mark(document, key)
         mark = Span("! ", "bad") if is_wrong and not is_here else Span(mark.text[0] + whose, "accent")
         if key in texts and not is_here:
             return [mark, label, Span(texts[key][:width], "bold")]
@@ -112,9 +122,9 @@ class Form(Lines):
         first = last = 0
         for entry in self.entries(document):
             if entry.panel in ALWAYS_OPEN and entry.key == _KEYS_OF[entry.panel][0]:
-                lines.append([Span(entry.panel, "bold"), Span(" " + "─" * (width - len(entry.panel) - 1), "dim")])
+                lines.append(_rule(entry.panel, width))
             elif entry == Entry(PANELS[len(ALWAYS_OPEN)]):
-                lines.append([Span("More", "bold"), Span(" " + "─" * (width - 5), "dim")])
+                lines.append(_rule("More", width))
             start = len(lines)
             lines.append(self._entry_line(entry, document, layout, width, is_active))
             if document.problem and entry.key and document.problem.key == entry.key:

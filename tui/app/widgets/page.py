@@ -1,5 +1,6 @@
 """The results: a view's blocks, with a cursor on the rows that do something."""
 
+import math
 from collections.abc import Sequence
 
 from llmplan.tui.app.widgets.lines import Lines, dimmed
@@ -49,6 +50,11 @@ class Scroller:
         self.settle()
         return True
 
+    def _thumb(self) -> range:
+        """The rows of the scroll bar that stand for the lines in view."""
+        total = len(self.lines)
+        return range(self.top * self.height // total, math.ceil((self.top + self.height) * self.height / total))
+
     def visible(self, width: int, *, has_cursor: bool) -> list[Sequence[Span]]:
         """With a scroll bar in the last column, when there is more than fits."""
         shown: list[Sequence[Span]] = []
@@ -62,8 +68,7 @@ class Scroller:
                 ]
             if total > self.height:
                 spans = clipped(spans, width - 1)
-                is_thumb = self.top * self.height // total <= y < -(-(self.top + self.height) * self.height // total)
-                spans += [Span(" " * (width - 1 - width_of(spans))), Span("█" if is_thumb else "│", "dim")]
+                spans += [Span(" " * (width - 1 - width_of(spans))), Span("█" if y in self._thumb() else "│", "dim")]
             shown.append(spans)
         return shown
 

@@ -16,7 +16,8 @@ _DOT = Span(" · ", "dim")
 def _fitted(required: list[Span], optional: list[list[Span]], width: int) -> list[Span]:
     line = list(required)
     for spans in optional:
-        line += spans if width_of([*line, *spans]) <= width else []
+        if width_of([*line, *spans]) <= width:
+            line += spans
     return line
 
 
@@ -67,7 +68,8 @@ def stage_line(document: Document, width: int) -> list[Span]:
 def with_whose(status: list[Span], document: Document, key: str) -> list[Span]:
     """A field's status. How its value was understood is said of the open stage, so not among the shared keys."""
     label, understood, help_text = status
-    return [label, Span(f"{_whose(document, key)} ", "accent"), *[understood] * (not document.edits_shared), help_text]
+    whose = Span(f"{_whose(document, key)} ", "accent")
+    return [label, whose, help_text] if document.edits_shared else [label, whose, understood, help_text]
 
 
 def _whose(document: Document, key: str) -> str:
