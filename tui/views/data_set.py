@@ -38,15 +38,15 @@ def data_warnings(data: DataSet) -> list[str]:
     warnings = list(data.caveats)
     if data.bad_count:
         named = "; ".join(f"{where}: {why}" for where, why in data.first_bad)
-        more = "; and more" * (data.bad_count > len(data.first_bad))
-        count = "about " * data.is_sampled + fmt.counted(data.bad_count, "bad row")
-        warnings.append(f"Left out {count}. At {named}{more}.")
+        more = "; and more" if data.bad_count > len(data.first_bad) else ""
+        about = "about " if data.is_sampled else ""
+        warnings.append(f"Left out {about}{fmt.counted(data.bad_count, 'bad row')}. At {named}{more}.")
     return warnings
 
 
 def _summary(data: DataSet, seq_len: int) -> Table:
     counted = f"counted with {data.tokenizer}" if data.tokenizer else "estimated"
-    sample = f", in a sample of {data.measured:,}" * data.is_sampled
+    sample = f", in a sample of {data.measured:,}" if data.is_sampled else ""
     cut = "very few" if data.longest > seq_len else "nothing"
     if share := data.truncated_share(seq_len):
         cut = f"{fmt.percent(share)} of the examples, which lose {fmt.percent(data.lost_share(seq_len))} of all tokens"
@@ -64,7 +64,7 @@ def _histogram(data: DataSet, seq_len: int) -> Table:
     for up_to, share in bins:
         cells = max(1, round(_BAR_CELLS * share / tallest)) if share else 0
         is_cut = up_to > seq_len and data.longest > seq_len
-        bar = Span("▒" * cells + " cut" * bool(cells), "yellow") if is_cut else Span("█" * cells, "cyan")
+        bar = Span("▒" * cells + " cut", "yellow") if is_cut and cells else Span("█" * cells, "cyan")
         rows.append(Row([f"{up_to:,}", fmt.percent(share), bar]))
     return Table(columns("up to", "share", "<"), rows)
 

@@ -93,10 +93,9 @@ def understood(job: Job, key: str) -> str:
         towers = f", and {fmt.compact(job.counts.towers)} in towers" if job.counts.towers else ""
         return f"{job.model.name}, {job.params:,} parameters{active}{towers}"
     if key in ("tokens", "tokens_per_param", "steps", "examples", "tokens_per_example", "epochs"):
-        return (
-            f"{data.tokens:,} tokens ({fmt.figure(data.tokens / job.active_params)} per "
-            f"{'active ' * bool(job.shape.experts)}parameter), {fmt.counted(data.steps, 'step')}"
-        )
+        parameter = "active parameter" if job.shape.experts else "parameter"
+        ratio = f"{fmt.figure(data.tokens / job.active_params)} per {parameter}"
+        return f"{data.tokens:,} tokens ({ratio}), {fmt.counted(data.steps, 'step')}"
     if key == "teacher" and (teacher := job.objective.teacher):
         return f"{teacher.name}, {count_params(teacher.shape).total:,} parameters"
     if key == "gpu":

@@ -11,17 +11,23 @@ from llmplan.tui.views.fields import batch_unit
 
 _VERDICT_STYLES = {"fits": "good", "tight": "warn", "no": "bad"}
 _DOT = Span("  ·  ", "dim")
+_UNSEEN_CHANGE = 0.0005  # it would show as 0.0%
+_TIMES_FROM = 3  # a larger change reads better as a multiple
+
+
+def _is_likely_over(memory: Memory) -> bool:
+    return memory.verdict == "tight" and memory.peak_gib > memory.capacity_gib
 
 
 def verdict(memory: Memory) -> Span:
     words = {"fits": "Fits", "tight": "Tight", "no": "Does not fit"}[memory.verdict]
-    if memory.verdict == "tight" and memory.peak_gib > memory.capacity_gib:
+    if _is_likely_over(memory):
         words = "Tight, likely won't fit"
     return Span(words, _VERDICT_STYLES[memory.verdict])
 
 
 def memory_cell(memory: Memory) -> Span:
-    word = "over" if memory.verdict == "tight" and memory.peak_gib > memory.capacity_gib else memory.verdict
+    word = "over" if _is_likely_over(memory) else memory.verdict
     return Span(f"{fmt.figure(memory.peak_gib)} {word}", _VERDICT_STYLES[memory.verdict])
 
 
@@ -61,15 +67,18 @@ def batch_text(job: Job, prediction: Prediction) -> str:
 def price_of(job: Job) -> str:
     if (price := job.price) is None:
         return "no price; set usd_per_gpu_hour"
-    return f"{fmt.usd(price.usd_per_gpu_hour)} per GPU-hour ({price.seller}, {price.date or 'undated'})".replace(
-        "your price, undated", "your price"
-    )
+    is_typed = price.seller == "your price" and not price.date
+    source = price.seller if is_typed else f"{price.seller}, {price.date or 'undated'}"
+    return f"{fmt.usd(price.usd_per_gpu_hour)} per GPU-hour ({source})"
 
 
 def change(new: float | None, old: float | None) -> str:
     if not new or not old:
         return "–"
-    return "same" if abs(new / old - 1) < 0.0005 else f"{new / old - 1:+.1%}" if new < 3 * old else f"{new / old:,.1f}×"
+    ratio = new / old
+    if abs(ratio - 1) < _UNSEEN_CHANGE:
+        return "same"
+    return f"{ratio - 1:+.1%}" if new < _TIMES_FROM * old else f"{ratio:,.1f}×"
 
 
 def rule_line(job: Job) -> list[Span]:

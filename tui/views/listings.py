@@ -1,4 +1,4 @@
-"""Lists of what there is: models, partitions, and the errors on measured runs."""
+"""Lists of what there is: models, GPUs and partitions."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,29 +14,19 @@ def label_size(label: Label) -> str:
     return fmt.compact(label.params) + (f", {fmt.compact(label.active_params)} active" if is_sparse else "")
 
 
-def model_size(model: Model) -> str:
-    return label_size(label_of(model))
-
-
 def gpu_summary(gpu: Gpu) -> str:
     price = f", {fmt.usd(gpu.usd_per_hour)} an hour" if gpu.usd_per_hour else ""
     return f"{gpu.memory_gb:g} GB, {gpu.rule_tflops:g} TFLOPS{price}"
 
 
+def _model_row(model: Model) -> Row:
+    shape = model.shape
+    sizes = (shape.layers, shape.hidden, shape.vocab, shape.experts, shape.max_seq_len)
+    return Row([model.id, label_size(label_of(model)), *(f"{size:,}" if size else "–" for size in sizes)])
+
+
 def models_view(models: Iterable[Model]) -> list[Block]:
-    rows = [
-        Row([model.id, model_size(model), *(f"{size:,}" if size else "–" for size in sizes)])
-        for model in models
-        for sizes in [
-            (
-                model.shape.layers,
-                model.shape.hidden,
-                model.shape.vocab,
-                model.shape.experts,
-                model.shape.max_seq_len,
-            )
-        ]
-    ]
+    rows = [_model_row(model) for model in models]
     return [
         Heading("Models"),
         Table(columns("<Model", "Parameters", "Layers", "Hidden", "Vocabulary?", "Experts?", "Context?"), rows),
@@ -52,16 +42,15 @@ def gpu_of(partition: Partition) -> str:
 
 
 def limit_of(partition: Partition) -> str:
-    return (fmt.duration(partition.limit_s) if partition.limit_s else "no limit") + (
-        "" if partition.is_up else ", down"
-    )
+    limit = fmt.duration(partition.limit_s) if partition.limit_s else "no limit"
+    return limit if partition.is_up else f"{limit}, down"
 
 
 def cluster_view(partitions: Sequence[Partition]) -> list[Block]:
     rows = [
         Row(
             [
-                row.name + " (default)" * row.is_default,
+                f"{row.name} (default)" if row.is_default else row.name,
                 gpu_of(row),
                 *map(str, (row.gpus_per_node, row.nodes, row.nodes_up, row.nodes_idle)),
                 limit_of(row),

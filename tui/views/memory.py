@@ -92,7 +92,8 @@ def _phases_view(memory: Memory) -> list[Block]:
 
 
 def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
-    job, memory, (low, high) = planned.job, prediction.memory, planned.rule.gpus_to_fit
+    job, memory = planned.job, prediction.memory
+    low, high = planned.rule.gpus_to_fit
     cards = fmt.counted(low, "GPU") if low == high else f"{low:,}–{high:,} GPUs"
     fewest = f"{planned.min_gpus:,}" if planned.min_gpus else "none: more GPUs won't help"
     host = (
@@ -112,12 +113,12 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
     ]
     if job.objective.name != "train":
         return [*blocks, aside("The rule counts one model in training, and no other model or engine.")]
-    each, share = memory.worst.per_param, memory.worst.share
+    per_param, share = memory.worst.per_param, memory.worst.share
     if job.recipe.is_lora:
         frozen_bytes = share.frozen_bytes / share.params
         return [*blocks, aside(f"The rule is for full training. This base takes {frozen_bytes:.2g} bytes a weight.")]
     is_hopeful = (planned.min_gpus or high + 1) > high or (not planned.fitting and job.cluster.gpus >= low)
-    if is_hopeful and (state_bytes := each.weight + each.gradient + each.optimizer) > 8:
+    if is_hopeful and (state_bytes := per_param.weight + per_param.gradient + per_param.optimizer) > 8:
         why = (
             f"The rule is too hopeful here: this recipe keeps {state_bytes:.0f} bytes a parameter before "
             "activations. It holds for lean ones: precision = pure-bf16 keeps 8, and with optimizer = adamw-8bit, 6."

@@ -2,42 +2,41 @@
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.memory.buffers import COMMUNICATOR_BYTES, CONTEXT_BYTES
 from llmplan.engine.memory.moments import MOMENTS, StagePeak
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.step.states import owned_states
 from llmplan.engine.units import GIB
 
 
-def _product(count: float, each: float, shards: float) -> str:
+def _product(count: float, bytes_each: float, shards: float) -> str:
     shared = f" ÷ {fmt.decimal(shards)} (ZeRO)" if shards > 1.001 else ""
     return (
-        f"{fmt.compact(count)} parameters on this GPU × {each:.3g} bytes{shared} = "
-        f"{count * each / shards / GIB:.2f} GiB"
+        f"{fmt.compact(count)} parameters on this GPU × {bytes_each:.3g} bytes{shared} = "
+        f"{count * bytes_each / shards / GIB:.2f} GiB"
     )
 
 
 def _state_formulas(job: Job, zero: int, worst: StagePeak) -> dict[str, list[str]]:
-    held, each = worst.share, worst.per_param
-    weight_bytes = owned_states(held, each, 0).weights
+    held, per_param = worst.share, worst.per_param
+    weight_bytes = owned_states(held, per_param, 0).weights
     shards = held.trained / held.trained_shard if held.trained_shard else 1
-    weight_shards = weight_bytes / owned_states(held, each, zero).weights
-    hosted = ["Offload keeps these in host RAM."]
+    weight_shards = weight_bytes / owned_states(held, per_param, zero).weights
+    hosted = "Offload keeps these in host RAM."
     return {
         "weights": [
             _product(held.params, weight_bytes / held.params, weight_shards),
-            "Any more is 16-bit or FP8 copies that are in use." if job.recipe.offload != "all" else hosted[0],
+            "Any more is 16-bit or FP8 copies that are in use." if job.recipe.offload != "all" else hosted,
         ],
         "gradients": [
-            _product(held.trained, each.gradient, shards if zero >= 2 else 1),
+            _product(held.trained, per_param.gradient, shards if zero >= 2 else 1),
             "It is less before the backward pass has made them all, and more while a copy is added up or cast.",
         ],
         "optimizer": [
-            _product(held.trained, each.optimizer, shards if zero else 1),
-            *(
-                hosted
-                if job.recipe.offload != "none"
-                else [f"{job.recipe.optimizer}'s state, with any FP32 master weights."]
-            ),
+            _product(held.trained, per_param.optimizer, shards if zero else 1),
+            hosted
+            if job.recipe.offload != "none"
+            else f"{job.recipe.optimizer}'s state, with any FP32 master weights.",
         ],
     }
 
@@ -45,7 +44,9 @@ def _state_formulas(job: Job, zero: int, worst: StagePeak) -> dict[str, list[str
 def _working_formulas(job: Job, prediction: Prediction, worst: StagePeak) -> dict[str, list[str]]:
     layout, memory = prediction.layout, prediction.memory
     held = worst.activations
-    tokens, layers, parts = f"{held.tokens:,.0f} tokens", max(1, worst.stage.layers), memory.parts_gib
+    tokens = f"{held.tokens:,.0f} tokens"
+    layers = max(1, worst.stage.layers)
+    parts = memory.parts_gib
     saved_gib = held.tokens * held.kept_per_token * held.in_flight / GIB
     logit_bytes = held.logits * layout.tp / (held.tokens * job.shape.vocab)
     return {
@@ -72,7 +73,8 @@ def _working_formulas(job: Job, prediction: Prediction, worst: StagePeak) -> dic
             "of differing length, tp and ep add to it. On a full card, some of it is given back.",
         ],
         "runtime": [
-            f"0.5 GiB for the CUDA context + 0.25 GiB for each NCCL group = {parts['runtime']:.2f} GiB (assumed)"
+            f"{CONTEXT_BYTES / GIB:g} GiB for the CUDA context + {COMMUNICATOR_BYTES / GIB:g} GiB for each NCCL group"
+            f" = {parts['runtime']:.2f} GiB (assumed)"
         ],
     }
 

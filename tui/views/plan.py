@@ -27,21 +27,15 @@ def recipe_text(job: Job) -> str:
     switches = [name.replace("_", " ") for name in _SWITCHES if getattr(recipe, name)]
     if job.counts.is_sparse:
         switches += [f"{recipe.routing} routing", recipe.expert_dispatch]
-    offload = [f"offload {recipe.offload}"] * (recipe.offload != "none")
+    if recipe.offload != "none":
+        switches.append(f"offload {recipe.offload}")
     aims = [] if objective.name == "train" else [objective.name]
-    aims += [f"from {objective.teacher.name}"] if objective.teacher else []
-    aims += ["with a reference"] if objective.reference else []
-    return ", ".join(
-        [
-            *filter(None, [" ".join(aims)]),
-            recipe.framework.name,
-            method,
-            recipe.precision,
-            recipe.optimizer,
-            *switches,
-            *offload,
-        ]
-    )
+    if objective.teacher:
+        aims.append(f"from {objective.teacher.name}")
+    if objective.reference:
+        aims.append("with a reference")
+    parts = [" ".join(aims), recipe.framework.name, method, recipe.precision, recipe.optimizer, *switches]
+    return ", ".join(filter(None, parts))
 
 
 def plan_view(planned: Plan, title: str) -> list[Block]:

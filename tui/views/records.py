@@ -179,8 +179,9 @@ def solve_record(solution: Solution) -> Record:
     if best is None:
         parts = dict.fromkeys(("model", "data", "cluster", "rule", "layout", "memory", "speed", "time", "cost"))
         return {**parts, "warnings": [solution.reason], **about}
+    missed = [] if best.meets_limits else [solution.reason]
     return plan_record(best.plan) | {
-        "warnings": [*[solution.reason] * (not best.meets_limits), *best.plan.warnings],
+        "warnings": [*missed, *best.plan.warnings],
         **about,
         "serving_usd": best.serving and best.serving.usd,
         "changes": best.changes,

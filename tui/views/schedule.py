@@ -39,11 +39,13 @@ def total_text(total: Total) -> str:
 def _bars(schedule: Schedule) -> list[str]:
     """For each stage, the cells in which some run of it holds GPUs or first waits for them in the queue."""
     cell_s = schedule.total.seconds / _BAR_WIDTH
-    bars, critical = [["·"] * _BAR_WIDTH for _ in schedule.stages], set(schedule.critical_path)
+    bars = [["·"] * _BAR_WIDTH for _ in schedule.stages]
+    critical = set(schedule.critical_path)
     for booking in schedule.bookings:
         running_s = booking.start_s + schedule.stages[booking.stage].queue_wait_s
         first = min(_BAR_WIDTH - 1, round(running_s / cell_s))
-        bar, last = bars[booking.stage], max(first + 1, round(booking.end_s / cell_s))
+        last = max(first + 1, round(booking.end_s / cell_s))
+        bar = bars[booking.stage]
         for cell in range(round(booking.start_s / cell_s), first):
             bar[cell] = "░" if bar[cell] == "·" else bar[cell]
         bar[first:last] = ("█" if booking.stage in critical else "▒") * (last - first)
@@ -56,7 +58,10 @@ def short_name(name: str) -> str:
 
 def calendar_view(schedule: Schedule, current: int | None = None, *, is_windowed: bool = False) -> list[Block]:
     """`current` is the stage to mark. The app redraws at each key, so it has only a window of stages around that."""
-    rows, critical, bars, shown = [], set(schedule.critical_path), _bars(schedule), range(len(schedule.stages))
+    critical = set(schedule.critical_path)
+    bars = _bars(schedule)
+    shown = range(len(schedule.stages))
+    rows = []
     if is_windowed:
         shown = shown[max(0, min((current or 0) - _WINDOW // 2, len(shown) - _WINDOW)) :][:_WINDOW]
     for index in shown:
@@ -144,7 +149,9 @@ def totals_view(schedule: Schedule) -> list[Block]:
 
 def schedule_view(schedule: Schedule, title: str) -> list[Block]:
     count = len(stage_notes(schedule))
-    of_stages = [f"The stages have {fmt.counted(count, 'note')} of their own, which llmplan plan gives."] * bool(count)
+    of_stages = (
+        [f"The stages have {fmt.counted(count, 'note')} of their own, which llmplan plan gives."] if count else []
+    )
     return [
         Heading(title),
         *calendar_view(schedule),
@@ -233,6 +240,14 @@ def difference_text(new: Total, old: Total) -> str:
     return ", ".join(f"{name} {headline.change(now, before)}" for name, now, before in parts)
 
 
+def _stage_texts(schedule: Schedule) -> dict[str, str]:
+    texts = {}
+    for stage in schedule.stages:
+        text = f"{fmt.amount(stage.gpu_hours())} GPU-h on {stage.plan.job.cluster.label}"
+        texts[stage.name] = text if stage.plan.fitting else f"{text}, does not fit"
+    return texts
+
+
 def compare_schedules_view(named: Sequence[tuple[str, Schedule]]) -> list[Block]:
     """The totals, and under them the stages, matched by name."""
     totals = [schedule.total for _, schedule in named]
@@ -249,15 +264,9 @@ def compare_schedules_view(named: Sequence[tuple[str, Schedule]]) -> list[Block]
         row("Cost", list(map(cost_text, totals)), [total.usd for total in totals]),
         Row(["GPUs at once", *(f"{usage.peak_gpus(schedule):,}" for _, schedule in named)]),
     ]
-    by_name = [{stage.name: stage for stage in schedule.stages} for _, schedule in named]
-    for name in dict.fromkeys(name for stages in by_name for name in stages):
-        cells = [
-            f"{fmt.amount(stage.gpu_hours())} GPU-h on {stage.plan.job.cluster.label}"
-            + ("" if stage.plan.fitting else ", does not fit")
-            if (stage := stages.get(name))
-            else "–"
-            for stages in by_name
-        ]
+    by_name = [_stage_texts(schedule) for _, schedule in named]
+    for name in dict.fromkeys(name for texts in by_name for name in texts):
+        cells = [texts.get(name, "–") for texts in by_name]
         rows.append(Row([f"· {name}", *cells], style="warn" if len(set(cells)) > 1 else ""))
     header = [Column(name, is_text=True) for name in ("", *(name for name, _ in named))]
     return [Heading("Side by side: the totals, then the stages"), Table(header, rows)]

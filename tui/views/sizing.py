@@ -57,6 +57,8 @@ def sizing_record(sizing: Sizing) -> Record:
     schedule = answers[0].schedule if sizing.meets_limits else sizing.before
     stage = schedule.stages[sizing.stage]
     unanswered = {"binding": sizing.missed, "changes": {}, "total": total_record(schedule)}
+    alternatives = answers[1:] if sizing.meets_limits else answers
+    missed = [] if sizing.meets_limits else [sizing.reason]
     return {
         "stage": stage.name,
         **plan_record(stage.plan),
@@ -64,6 +66,6 @@ def sizing_record(sizing: Sizing) -> Record:
         "meets_limits": sizing.meets_limits,
         "reason": sizing.reason,
         "stages": stage_records(schedule),
-        "alternatives": [_brief(answer) for answer in answers[sizing.meets_limits :]],
-        "warnings": [*[sizing.reason] * (not sizing.meets_limits), *schedule.warnings, *stage.plan.warnings],
+        "alternatives": [_brief(answer) for answer in alternatives],
+        "warnings": [*missed, *schedule.warnings, *stage.plan.warnings],
     }

@@ -26,6 +26,8 @@ from llmplan.tui.views.blocks import (
     say,
 )
 
+_BAR_CELLS = 30
+_LEAST_SHARE_SHOWN = 0.001
 _EVIDENCE = {
     "good": "Meant to hold 80% of real runs.",
     "thin": "Meant to hold 80% of real runs; few labs have timed {}.",
@@ -42,32 +44,32 @@ def step_view(job: Job, prediction: Prediction) -> list[Block]:
                 CAUSES[cause],
                 f"{seconds:.3g}" if seconds < 1000 else f"{seconds:,.0f}",
                 fmt.percent(share),
-                Span("█" * round(30 * share), "cyan"),
+                Span("█" * round(_BAR_CELLS * share), "cyan"),
             ]
         )
         for cause, seconds in causes
-        if (share := seconds / speed.step_s) >= 0.001
+        if (share := seconds / speed.step_s) >= _LEAST_SHARE_SHOWN
     ]
     rate = f"{fmt.figure(speed.tokens_per_s_per_gpu)} tokens/s per GPU"
     if job.scenario.measured_tokens_per_s_per_gpu:
         rate += f", as measured: {speed.factor:.2f}× the prediction."
     else:
-        corrected = f", with speed_factor {speed.factor:g}" * bool(job.scenario.speed_factor)
+        corrected = f", with speed_factor {speed.factor:g}" if job.scenario.speed_factor else ""
         rate += f" ({fmt.figure(speed.low)}–{fmt.figure(speed.high)}){corrected}. "
         if speed.site:
             rate += f"Corrected by {fmt.counted(speed.site_runs, 'run')} measured here."
         else:
             rate += _EVIDENCE[speed.evidence.level].format(speed.evidence.subject)
+    bottleneck = CAUSES[speed.bottleneck]
+    if speed.bottleneck != causes[0][0]:
+        bottleneck += ", beyond the useful arithmetic"
     return [
         Heading(f"One step: {fmt.duration(speed.step_s)}"),
         Table(columns("<Cause", "Seconds", "Share", "<?"), rows),
         facts(
             ("Speed", rate),
             ("MFU", f"{headline.mfu_text(job, speed.mfu)}; {fmt.percent(speed.hfu)} counting recomputation"),
-            (
-                "Bottleneck",
-                CAUSES[speed.bottleneck] + ", beyond the useful arithmetic" * (speed.bottleneck != causes[0][0]),
-            ),
+            ("Bottleneck", bottleneck),
             ("Batch", f"{headline.batch_text(job, prediction)}; {fmt.counted(job.data.steps, 'step')}"),
         ),
     ]
@@ -84,22 +86,21 @@ def with_chosen(planned: Plan, fastest: Sequence[Prediction]) -> list[Prediction
     return [*fastest, planned.prediction]
 
 
+def _against_best(other: Prediction, best: Prediction) -> str:
+    if other is best:
+        return "fastest"
+    if best.speed.step_s <= other.speed.step_s <= best.speed.step_s * (1 + NEAR_TIE):
+        return "near-tie"
+    return headline.change(other.speed.tokens_per_s_per_gpu, best.speed.tokens_per_s_per_gpu)
+
+
 def _layout_row(planned: Plan, other: Prediction, best: Prediction, hotkey: str) -> Row:
     is_planned = is_chosen(planned, other)
-    is_tie = best.speed.step_s <= other.speed.step_s <= best.speed.step_s * (1 + NEAR_TIE)
-    speed = other.speed.tokens_per_s_per_gpu
-    against = (
-        "fastest"
-        if other is best
-        else "near-tie"
-        if is_tie
-        else headline.change(speed, best.speed.tokens_per_s_per_gpu)
-    )
     cells: list[str | Span] = [
         other.layout.split_label,
         other.layout.recompute,
-        fmt.figure(speed),
-        "chosen" if is_planned else against,
+        fmt.figure(other.speed.tokens_per_s_per_gpu),
+        "chosen" if is_planned else _against_best(other, best),
         headline.memory_cell(other.memory),
         fmt.percent(other.speed.mfu),
         fmt.duration(other.time.seconds),
@@ -115,16 +116,16 @@ def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
     shown += [layouts.faster_but_tight] if layouts.faster_but_tight else []
     rows = [_layout_row(planned, other, shown[0], str(n) if n < 10 else "") for n, other in enumerate(shown, 1)]
     rejected = "; ".join(f"{count:,} {reason}" for reason, count in layouts.rejected.items())
+    remark = f"The plan takes the simplest of the near-ties (within {NEAR_TIE:.0%}) that plainly fit."
+    if rejected:
+        remark += f" Rejected: {rejected}."
     blocks: list[Block] = [
         Heading(
             f"The best of {fmt.counted(layouts.considered, 'layout')} for {job.recipe.framework.name}, "
             f"batch {job.data.global_batch:,}"
         ),
         Table(columns("<Layout", "<Recompute", "tok/s/GPU", "", "GiB", "MFU?", "Time"), rows),
-        aside(
-            "The plan takes the simplest of the near-ties (within 2%) that plainly fit."
-            + f" Rejected: {rejected}." * bool(rejected)
-        ),
+        aside(remark),
     ]
     if (other := layouts.faster_but_too_big) and planned.fitting:
         gain = headline.change(other.speed.tokens_per_s_per_gpu, shown[0].speed.tokens_per_s_per_gpu)

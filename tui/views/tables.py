@@ -10,7 +10,9 @@ from llmplan.tui.views.blocks import Apply, Block, Heading, Row, Table, aside, c
 
 
 def _fit_cell(fewest: Mapping[str, int | None], gpu_id: str) -> str:
-    return "…" if gpu_id not in fewest else "none" if (count := fewest[gpu_id]) is None else f"{count:,}"
+    if gpu_id not in fewest:
+        return "…"
+    return "none" if (count := fewest[gpu_id]) is None else f"{count:,}"
 
 
 def per_gpu_view(job: Job, fewest: Mapping[str, int | None], rows: Sequence[GpuRow] = ()) -> list[Block]:
@@ -24,7 +26,7 @@ def per_gpu_view(job: Job, fewest: Mapping[str, int | None], rows: Sequence[GpuR
         [
             Row(
                 [
-                    gpu.label + " *" * gpu.trains_at_half_rate,
+                    f"{gpu.label} *" if gpu.trains_at_half_rate else gpu.label,
                     fmt.decimal(tflops).replace(",", ""),
                     fmt.single_card_time(seconds).rjust(22),
                     _fit_cell(fewest, gpu.id),

@@ -180,8 +180,10 @@ def _plots(history: History, pace: Pace) -> list[Block]:
 
 
 def summary_view(progress: Progress, source: str, now: datetime) -> list[Block]:
-    job, (verdict, *others) = progress.job, _findings(progress, now)
-    batch = f"{progress.batch:,} sequences of {'up to ' * job.data.is_ragged}{job.data.seq_len:,}"
+    job = progress.job
+    verdict, *others = _findings(progress, now)
+    up_to = "up to " if job.data.is_ragged else ""
+    batch = f"{progress.batch:,} sequences of {up_to}{job.data.seq_len:,}"
     if job.objective.responses:
         batch = f"{job.objective.name}, {job.data.sequences_per_step:,.0f} responses a step"
     lines = [("Taken as", f"{job.model.name} on {job.cluster.label}, {batch}")]

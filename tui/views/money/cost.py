@@ -44,15 +44,14 @@ def _rent_view(planned: Plan, rental: Rental) -> list[Block]:
         tokens += f" ({fmt.compact(rental.tokens_low or 0)} to {fmt.compact(rental.tokens_high or 0)})"
     if rental.usd_per_billion_tokens is not None:
         tokens += f", at {fmt.usd(rental.usd_per_billion_tokens)} per billion"
-    rent = "no price" if rental.usd is None else f"${rental.usd:,.0f}" if rental.usd >= 100 else fmt.usd(rental.usd)
+    rent = f"${rental.usd:,.0f}" if rental.usd and rental.usd >= 100 else fmt.usd(rental.usd)
     if rental.usd_low != rental.usd_high:
         rent += f" ({fmt.usd(rental.usd_low)} to {fmt.usd(rental.usd_high)})"
+    rent += f" for {fmt.amount(rental.gpu_hours)} GPU-hours"
+    if not planned.fitting and not job.scenario.duration:
+        rent += ", if it fitted"
     lines = [
-        (
-            "Rent",
-            f"{rent} for {fmt.amount(rental.gpu_hours)} GPU-hours"
-            + ", if it fitted" * (not planned.fitting and not job.scenario.duration),
-        ),
+        ("Rent", rent),
         ("Tokens bought", tokens),
         ("Price", headline.price_of(job) + (", an example" if job.price and job.price.date else "")),
     ]
@@ -77,11 +76,13 @@ def calendar_view(prediction: Prediction) -> list[Block]:
         f"{fmt.duration(time.training_s)} of {fmt.duration(time.seconds)} "
         f"({fmt.percent(time.training_s / time.seconds)})"
     )
+    if time.jobs > 1:
+        useful += f", in {time.jobs:,} jobs"
     saving = f"every {fmt.duration(reliability.interval_s)}, {fmt.duration(reliability.write_s)} each"
     return [
         Heading("Calendar time"),
         facts(
-            ("Useful", useful + f", in {time.jobs:,} jobs" * (time.jobs > 1)),
+            ("Useful", useful),
             ("Failures", f"one every {fmt.duration(reliability.mtbf_s)}"),
             ("Checkpoints", f"{saving}; {fmt.size(reliability.storage_bytes)} kept" if reliability.write_s else "none"),
         ),
@@ -169,9 +170,11 @@ def _offer_rows(planned: Plan, offers: Sequence[Offer]) -> tuple[list[Row], list
         tie = "" if offer.tie_usd_per_gpu_hour is None else fmt.usd(offer.tie_usd_per_gpu_hour)
         seller = f"{fmt.usd(price.usd_per_gpu_hour)} {price.seller} {price.date or 'undated'}" if price else ""
         by_cost.append(
-            Row([label, headline.cost_range(fitting), "≈" * offer.ties_on_cost, tie, seller], action, is_chosen)
+            Row(
+                [label, headline.cost_range(fitting), "≈" if offer.ties_on_cost else "", tie, seller], action, is_chosen
+            )
         )
-        cells = [label, headline.time_range(fitting), "≈" * offer.ties_on_time, fitting.speed.evidence.level]
+        cells = [label, headline.time_range(fitting), "≈" if offer.ties_on_time else "", fitting.speed.evidence.level]
         by_time.append((fitting.time.seconds, Row(cells, action, is_chosen)))
     return by_cost, [row for _, row in sorted(by_time, key=lambda pair: pair[0])], misfits
 

@@ -97,12 +97,8 @@ def report_view(request: Request, calendars: Calendars = ()) -> list[Block]:
         for item in request.items
     ]
     for label, amount in _sums(request):
-        rows.append(
-            Row(
-                [label, *[""] * 5, fmt.figure(amount), fmt.size(request.storage_bytes) * (label == "Total")],
-                style="bold",
-            )
-        )
+        storage = fmt.size(request.storage_bytes) if label == "Total" else ""
+        rows.append(Row([label, "", "", "", "", "", fmt.figure(amount), storage], style="bold"))
     largest, plans = _three_sizes(request)
     header = [
         *columns("<Item", "Runs", "<Cluster?", "Time for one?", "Training", "Failures"),
@@ -140,13 +136,16 @@ def report_records(request: Request, calendars: Calendars = ()) -> list[Record]:
         }
         for item in request.items
     ]  # fmt: skip
+
+    def sum_record(kind: str, name: str, amount: float) -> Record:
+        return {"kind": kind, "name": name, "unit": unit, "amount": amount}
+
+    margins = request.margins if request.contingency_share is None else {}
     records += [
-        {"kind": "subtotal", "name": "Subtotal", "unit": unit, "amount": request.subtotal},
-        {"kind": "contingency", "name": _contingency_name(request), "unit": unit, "amount": request.contingency},
-        {"kind": "total", "name": "Total", "unit": unit, "amount": request.total},
+        sum_record("subtotal", "Subtotal", request.subtotal),
+        {**sum_record("contingency", _contingency_name(request), request.contingency), **margins},
+        {**sum_record("total", "Total", request.total), "storage_gb": request.storage_bytes / GB},
     ]
-    records[-2] |= request.margins if request.contingency_share is None else {}
-    records[-1]["storage_gb"] = request.storage_bytes / GB
     for title, schedule in calendars:
         records += [{"kind": "month", "programme": title, **month} for month in month_records(schedule)]
     records += [{"kind": "scaling", "name": largest.name, **size(other)} for other in plans]

@@ -125,17 +125,14 @@ def scaling_laws_view(job: Job) -> list[Block]:
         f"The price of {kind}: {fmt.percent(max(0, plan.flops / cheapest.flops - 1))} more compute than the "
         "cheapest way to this loss"
     )
-    limits = " These fits are of dense models trained from scratch, which this is not."
-    is_beyond = job.counts.is_sparse or not laws.is_pretraining(job.scenario)
+    caveat = "The loss is for comparing plans. It is not a forecast of yours."
+    if job.counts.is_sparse or not laws.is_pretraining(job.scenario):
+        caveat += " These fits are of dense models trained from scratch, which this is not."
     return [
         Heading(f"{fmt.scientific(plan.flops)} FLOPs, by {law.name}"),
         _sizings(rows),
         say(f"{price}, {fmt.compact(cheapest.params)} on {fmt.compact(cheapest.tokens)} tokens."),
-        say(
-            "The loss is for comparing plans. It is not a forecast of yours." + limits * is_beyond,
-            "dim",
-            GoTo("scaling_law"),
-        ),
+        say(caveat, "dim", GoTo("scaling_law")),
         *(_experts_view(job, plan) if job.counts.is_sparse else ()),
         *flatness_view(law, plan.flops),
         *_lifetime_view(job, law, plan),
