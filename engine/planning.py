@@ -14,7 +14,8 @@ from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.prediction import Prediction, predict
 from llmplan.engine.rules import Rule, rule_of
 from llmplan.engine.search.counts import fewest_gpus
-from llmplan.engine.search.searcher import NEAR_TIE, Searcher
+from llmplan.engine.search.placements import NEAR_TIE
+from llmplan.engine.search.searcher import Searcher
 
 
 @dataclass(frozen=True)

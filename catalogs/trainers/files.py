@@ -88,6 +88,7 @@ def _imported(reading: Reading) -> Imported:
         data_files=tuple(reading.data_files),
         max_examples=reading.max_examples,
         sources=tuple(reading.sources),
+        counted_on=tuple(reading.counted_on),
         unresolved=frozenset(reading.unresolved),
     )
 

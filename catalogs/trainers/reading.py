@@ -91,6 +91,7 @@ class Imported:
     data_files: tuple[Path, ...]
     max_examples: int | None
     sources: tuple[Source, ...] = field(repr=False, default=())
+    counted_on: tuple[str, ...] = ()  # lines that the file lacks, and without which the plan is far too hopeful
     unresolved: frozenset[str] = field(repr=False, default=frozenset())  # keys that it sets, to what is not known
 
 
@@ -107,6 +108,7 @@ class Reading:
     sources: list[Source] = field(default_factory=list)
     assumed: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
+    counted_on: list[str] = field(default_factory=list)
     understood: set[str] = field(default_factory=set)  # options that code, not a row, has dealt with
     unresolved: set[str] = field(default_factory=set)  # keys whose options are there, but with unknown values
     written_files: Mapping[str, str] = field(default_factory=dict)  # that the script writes before it starts
@@ -210,6 +212,11 @@ class Reading:
                 continue
             elif name not in keys_of or not (isinstance(value, bool | list) or _is_overruled(source, name)):
                 yield f"{source.quote(name)} is not taken into account."
+
+    def count_on(self, source: Source, name: str, value: object, otherwise: str) -> None:
+        """An option that no key can leave out."""
+        self.counted_on.append(f"set `{source.line(name, value)}`")
+        self.ignored.append(f"Without `{name}`, {otherwise}.")
 
     def all_ignored(self) -> tuple[str, ...]:
         found = (sentence for source in self.sources for sentence in self._not_understood(source))

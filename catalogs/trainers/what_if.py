@@ -116,5 +116,8 @@ def changes(imported: Imported, planned: Plan) -> tuple[str, ...]:
     trains_bf16_weights = wanted["precision"] == "pure-bf16" and not job.recipe.is_lora
     if is_newly_sharded and trains_bf16_weights and imported.tool != "torchtune":
         remarks.append(_LOSES_PURE_BF16)
+    keeps_accumulation = before.accumulation and job.scenario.accumulation == before.accumulation
+    if keeps_accumulation and before.micro_batch not in (None, planned.prediction.layout.micro_batch):
+        remarks.append(f"that makes the batch {job.data.global_batch:,}; give llmplan a global_batch to hold it")
     lines = (line for source, edited in zip(sources, edits, strict=True) for line in _lines(source, edited))
-    return (*lines, *remarks)
+    return tuple(dict.fromkeys((*imported.counted_on, *lines, *remarks)))

@@ -11,7 +11,8 @@ from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import predict
 from llmplan.engine.rules import rule_of
 from llmplan.engine.search.counts import round_counts
-from llmplan.engine.search.searcher import NEAR_TIE, Candidate, Searcher, simplest_near_tie
+from llmplan.engine.search.placements import NEAR_TIE
+from llmplan.engine.search.searcher import Candidate, Searcher, simplest_near_tie
 
 
 def _fastest(searcher: Searcher, job: Job) -> list[Candidate]:

@@ -180,5 +180,14 @@ def remedies(planned: Plan) -> list[Remedy]:
     return sorted(found, key=lambda remedy: (remedy.effect, remedy.prediction.time.gpu_hours))
 
 
+def slowing_without_packing(planned: Plan) -> float | None:
+    """None unless it packs short examples."""
+    job, packed = planned.job, planned.prediction
+    if not job.scenario.examples or job.data.filling != "packed" or job.data.mean_example >= job.data.seq_len:
+        return None
+    other = plan_changed(job, packing=False)
+    return other.prediction.time.seconds / packed.time.seconds if packed and other and other.prediction else None
+
+
 def methods_side_by_side(job: Job) -> dict[str, Plan | None]:
     return {method: plan_changed(job, method=method) for method in ("full", "lora", "qlora")}

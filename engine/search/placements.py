@@ -12,7 +12,7 @@ from llmplan.engine.memory.peak import FITS_BELOW
 
 _SHARES = 8  # the GPUs are split in eighths
 _MOST_ENGINE_TP = 64
-_NEAR_TIE = 1.02
+NEAR_TIE = 0.02  # closer than this, the simpler choice is taken
 
 
 def trainer_of(job: Job, rollout_gpus: int | None) -> Job:
@@ -49,7 +49,7 @@ def placements(job: Job, engines: Engines) -> Iterator[Rollout]:
         roomy = [rollout for rollout in rollouts if shares[rollout] <= engines.usual_share(rollout)]
         if usable := roomy or [rollout for rollout in rollouts if shares[rollout] <= FITS_BELOW] or rollouts[-1:]:
             seconds = {rollout: engines.generation(rollout, job).seconds for rollout in usable}
-            yield next(rollout for rollout in usable if seconds[rollout] <= _NEAR_TIE * min(seconds.values()))
+            yield next(rollout for rollout in usable if seconds[rollout] <= (1 + NEAR_TIE) * min(seconds.values()))
 
 
 def engine_layouts(job: Job) -> Iterator[Layout]:

@@ -19,7 +19,7 @@ from llmplan.engine.operations.setting import Shard
 from llmplan.engine.progress import heartbeat
 from llmplan.engine.search.least_memory import LeastMemory
 from llmplan.engine.search.nodes import Branch, Family, Node, Place
-from llmplan.engine.search.placements import engine_layouts, placements, trainer_of
+from llmplan.engine.search.placements import NEAR_TIE, engine_layouts, placements, trainer_of
 from llmplan.engine.search.space import MOST_MICRO_BATCH, Space, Split
 from llmplan.engine.speed.phase import Slice, straggler_share
 from llmplan.engine.speed.site import memory_factor
@@ -27,7 +27,6 @@ from llmplan.engine.speed.step import StepModel
 from llmplan.engine.step.phase import PlacedPhase
 from llmplan.engine.units import TERA
 
-NEAR_TIE = 0.02
 _ROUNDING = 1 - 1e-9  # keeps a bound below the value that it equals on paper
 
 

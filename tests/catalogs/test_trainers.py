@@ -199,7 +199,8 @@ def what_if(config, **keys):
     ("name", "text", "keys", "lines"),
     [
         ("a.yaml", LLAMAFACTORY, {"gpu": "4090", "gpus": 1, "examples": 900}, []),
-        ("a.yaml", LLAMAFACTORY, {"micro_batch": 2}, ["set `per_device_train_batch_size: 2`"]),
+        ("a.yaml", LLAMAFACTORY, {"micro_batch": 2},
+         ["set `per_device_train_batch_size: 2`", "that makes the batch 32; give llmplan a global_batch to hold it"]),
         ("a.yaml", LLAMAFACTORY, {"gpus": 1, "micro_batch": 1, "global_batch": 8},
          ["set `per_device_train_batch_size: 1`", "set `gradient_accumulation_steps: 8`"]),
         ("a.yaml", LLAMAFACTORY + "finetuning_type: lora", {"method": "qlora"}, ["set `quantization_bit: 4`"]),

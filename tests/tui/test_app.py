@@ -131,6 +131,16 @@ def test_solving_and_applying_the_answer():
     drive(app_with(budget="250k", deadline="6w", gpu="h100"), script)
 
 
+@pytest.mark.parametrize("command", ["ctrl+x", "f3"])
+def test_escape_keeps_a_value_that_a_command_has_used(command):
+    async def script(keys):
+        await keys.set("gpus", "128")
+        await keys.press(command, "escape", "escape", "escape")
+        assert keys.app.document.texts == {"gpus": "128"}
+
+    drive(app_with(), script)
+
+
 def test_a_pin_shows_each_change_as_a_difference():
     async def script(keys):
         await keys.press("ctrl+l")

@@ -7,7 +7,7 @@ import pytest
 from llmplan.tui.app.app import Planner
 from llmplan.tui.app.document import Document
 from llmplan.tui.files.scenarios import read_scenario
-from support.app import app_with, drive, wait_for
+from support.app import app_with, drive
 from support.plans import CATALOG, ROOT
 
 CONFIG = """\
@@ -84,9 +84,8 @@ def test_the_app_goes_from_a_config_to_the_lines_to_change_and_saves_a_scenario(
     async def script(keys):
         await keys.press("ctrl+o", *"train.y", "enter")
         assert "Read as a config for axolotl" in keys.screen
-        await keys.press("enter", *"4090", "down", "1", "ctrl+x", "enter", "enter", "enter")
-        await wait_for(keys, "use these lengths")
-        await keys.press("enter")
+        assert "Measured train.jsonl: examples = 2" in keys.screen
+        await keys.press("enter", *"4090", "down", "1")
         await keys.set("micro_batch", "1")
         assert "set `micro_batch_size: 1`" in keys.screen
         await keys.press("ctrl+s", "enter")
@@ -95,6 +94,28 @@ def test_the_app_goes_from_a_config_to_the_lines_to_change_and_saves_a_scenario(
     drive(app_with(), script)
     saved = tomllib.loads(Path("train.toml").read_text())
     assert saved.items() >= {"gpu": "4090", "gpus": 1, "examples": 2, "micro_batch": 1, "lora_rank": 8}.items()
+
+
+def test_the_app_keeps_a_flag_over_what_it_measures():
+    async def script(keys):
+        assert keys.app.document.job.data.tokens == 10 * 200
+
+    document = Document(CATALOG, read_scenario(Path("train.yaml")))
+    document.apply({"examples": 10})
+    drive(Planner(document), script)
+
+
+def test_what_the_answer_rests_on_comes_before_it(llmplan):
+    Path("a.sh").write_text("trl sft --model_name_or_path Qwen/Qwen3-4B --use_peft --bf16 True")
+    above, _, _ = llmplan("plan a.sh --gpus 1").out.partition("GPU-hours")
+    assert "gpu (taken as H100 SXM)" in above
+    assert "holds only if you set `--dtype bfloat16`" in above
+
+
+def test_an_assumption_that_a_flag_replaced_is_not_listed(llmplan):
+    Path("a.yaml").write_text("model_name_or_path: gpt2\nstage: sft\ntemplate: default\nmax_samples: 1000\n")
+    assert "examples = 1000" in llmplan("plan a.yaml").out
+    assert "examples = 1000" not in llmplan("plan a.yaml --examples 30").out
 
 
 def test_a_config_that_cannot_be_planned_shows_no_other_models_answer():

@@ -141,7 +141,7 @@ def test_a_letter_applies_what_would_make_it_faster():
 def test_a_narrow_terminal_keeps_the_time_of_each_layout():
     async def script(keys):
         await keys.press("f4")
-        (header,) = (line for line in keys.screen.splitlines() if "tok/s/GPU" in line)
+        (header,) = (line for line in keys.screen.splitlines() if "Recompute" in line)
         assert "Time" in header
 
     drive(app_with(model="qwen3-30b-a3b", gpus=512, seq_len="32k"), script, (80, 24))

@@ -207,6 +207,19 @@ def test_remedies_even_where_the_plan_said_that_it_fits(track):
     assert any("recompute" in remedy for remedy in track(megatron([4] * 9) + OOM)["remedies"])
 
 
+def test_a_step_for_each_batch_of_examples_means_no_packing(llmplan):
+    Path("a.toml").write_text(
+        "gpus = 1\nmethod = 'lora'\nexamples = 10992\ntokens_per_example = 900\nglobal_batch = 16\n"
+    )
+    Path("a.log").write_text(bar(10992 // 16, 6, last=100))
+    assert llmplan("track a.toml --log a.log --json").record["contradictions"] == [{"key": "packing", "value": False}]
+
+
+def test_a_typed_speed_is_said_to_count_padding(llmplan):
+    flags = "--gpus 1 --method lora --examples 1000 --tokens-per-example 1024 --no-packing --padding max --speed 5000"
+    assert "multiply it by 4.00" in " ".join(llmplan(f"track {flags} --json").record["findings"])
+
+
 def test_half_the_steps_mean_twice_the_batch_and_nothing_is_saved(llmplan):
     text = "gpus = 4\nmethod = 'lora'\nexamples = 10992\nglobal_batch = 16\npacking = false\n"
     Path("a.toml").write_text(text)

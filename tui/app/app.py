@@ -73,7 +73,7 @@ class Planner(KeysInOrder, inherit_bindings=False):
     def on_mount(self) -> None:
         self.form.load(self.document)
         if self.document.imported:
-            self.run_command("show_config")
+            self.run_command("open_config")
         self.files.offer_recovery()
         self._redraw()
 
@@ -96,6 +96,8 @@ class Planner(KeysInOrder, inherit_bindings=False):
 
     def run_command(self, name: str) -> None:
         """Any words after the name are the command's arguments."""
+        if not self.document.problem:  # whatever the command does with a value, Esc must not drop it afterwards
+            self.document.end_typing()
         method, *words = f"do_{name}".split()
         next(getattr(group, method) for group in self._groups if hasattr(group, method))(*words)
 
@@ -168,7 +170,8 @@ class Planner(KeysInOrder, inherit_bindings=False):
         from llmplan.tui.app.widgets.stage_bars import edit_line, stage_line, total_line
 
         document, totals = self.document, self.totals
-        return [total_line(document, totals, width), edit_line(document, totals), stage_line(document, width)]
+        lines = [total_line(document, totals, width), edit_line(document, totals), stage_line(document, width)]
+        return lines if self.size.height >= _ROOMY_ROWS else [line for line in lines if line]
 
     def _ask(self) -> None:
         document = self.document

@@ -13,7 +13,7 @@ from llmplan.tui.views.track import details_view, summary_view
 
 
 def _actions(progress: Progress) -> Iterator[Block]:
-    if fixes := {each.key: each.value for each in progress.settings.contradictions if each.value}:
+    if fixes := {each.key: each.value for each in progress.settings.contradictions if each.value is not None}:
         yield say(f"Put the scenario right: {changes_text(fixes)}", "accent", Apply(fixes))
     try:
         changes = correction(progress)

@@ -17,13 +17,10 @@ from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job, resolve
 from llmplan.tui.cli.output import tell
 from llmplan.tui.files.programmes import Resolver, Source
-from llmplan.tui.files.scenarios import ScenarioFile, moved_model_path, read_scenario, with_model_moved
+from llmplan.tui.files.scenarios import DATA_KEYS, ScenarioFile, moved_model_path, read_scenario, with_model_moved
 
 if TYPE_CHECKING:
     from llmplan.catalogs.trainers import Imported
-
-# Flags that say how much data there is, so that a config's own data files are not measured.
-_DATA_KEYS = ("tokens", "tokens_per_param", "tokens_per_example")
 
 
 class Inputs:
@@ -148,7 +145,7 @@ class Inputs:
 
     def _measure(self, file: str | None, job: Job) -> dict[str, object]:
         imported = self.imported(file)
-        named = imported.data_files if imported and not self.flagged.has(*_DATA_KEYS) else ()
+        named = imported.data_files if imported and not self.flagged.has(*DATA_KEYS) else ()
         if not (paths := (Path(self._data),) if self._data else named):
             return {}
         from llmplan.tui.cli.measuring import measured_keys
@@ -175,7 +172,7 @@ class Inputs:
         if is_first and self._explains_configs and (imported := self.imported(file)):
             from llmplan.tui.views.imported import gaps, reading_notes
 
-            for note in (*gaps(imported, job), *reading_notes(imported)):
+            for note in (*gaps(imported, job), *reading_notes(imported, job)):
                 tell(f"Note: {note}")
         if not changes:
             self._jobs[file] = job

@@ -53,10 +53,17 @@ def _config_changes(imported: "Imported", planned: Plan) -> tuple[str, ...]:
     return changes(imported, planned)
 
 
-def _config_view(imported: "Imported", planned: Plan) -> list[Block]:
-    from llmplan.tui.views.imported import changes_view, reading_view
+def _config_plan_view(imported: "Imported", planned: Plan, name: str) -> list[Block]:
+    from llmplan.tui.views.imported import cautions, changes_view, reading_view
 
-    return reading_view(imported, planned.job) + changes_view(imported, _config_changes(imported, planned))
+    heading, *rest = plan_view(planned, name)
+    return [
+        heading,
+        *bullets(cautions(imported, planned.job)),
+        *rest,
+        *reading_view(imported, planned.job, with_gaps=False),
+        *changes_view(imported, _config_changes(imported, planned)),
+    ]
 
 
 def _outcomes(inputs: Inputs, files: Sequence[str | None]) -> Iterator[tuple[str | None, str, Plan | InputError]]:
@@ -100,10 +107,10 @@ def run_plan(arguments: Namespace) -> int:
                 yield from _stage_view(name, outcome)
                 if name == inputs.programme(file).names[-1]:
                     yield from (Heading("More"), aside(_MORE_ON_STAGES))
+            elif imported := inputs.imported(file):
+                yield from _config_plan_view(imported, outcome, name)
             else:
                 yield from plan_view(outcome, name)
-                if imported := inputs.imported(file):
-                    yield from _config_view(imported, outcome)
 
     show(arguments.format, plan_records, plan_blocks)
     return 2 if failures else 0

@@ -24,7 +24,7 @@ from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, status_line, tell
 from llmplan.tui.files import logs
 from llmplan.tui.files.logs import Measured, poll_interval_s
-from llmplan.tui.files.remembered import remember
+from llmplan.tui.files.remembered import remember, remembered_text
 from llmplan.tui.files.scenarios import read_scenario, save_programme
 from llmplan.tui.render.spans import progress_bar
 from llmplan.tui.views.blocks import say
@@ -212,7 +212,7 @@ def run_track(arguments: Namespace) -> None:
         _tell_of_whole(inputs, file, index, progress)
     if arguments.remember:
         path = remember(progress, measured, inputs.model_folder(file))
-        tell(f"Remembered in {path}. It now corrects plans for like hardware and software.")
+        tell(remembered_text(progress, path))
     if arguments.save and file:
         _save(progress, file, index)
     elif file and not arguments.format and not arguments.remember:

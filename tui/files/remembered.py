@@ -62,6 +62,12 @@ def _plain(text: str) -> str:
     return printable(text).lstrip("=+-@ ")
 
 
+def remembered_text(progress: Progress, path: Path) -> str:
+    history = progress.measurement.history
+    which = " Its speed before it slowed down was kept." if history and history.slowdown else ""
+    return f"Remembered in {path}.{which} It now corrects plans for like hardware and software."
+
+
 def remember(progress: Progress, measured: Measured, folder: Path) -> Path:
     """`folder` is what the scenario's model is relative to. Remembering a log again updates its row."""
     row, job = row_of(progress), progress.job

@@ -16,6 +16,8 @@ from llmplan.tui.files.atomic import write_atomically
 if TYPE_CHECKING:
     from llmplan.catalogs.trainers import Imported
 
+# With one of these, the user has said how much data there is, so a config's own data files are not measured.
+DATA_KEYS = ("tokens", "tokens_per_param", "tokens_per_example")
 MODEL_KEYS = ("model", "teacher")  # each may hold a path
 # Those that file pickers list.
 OPENABLE_SUFFIXES = (".toml", ".yaml", ".yml", ".sh", ".sbatch", ".slurm")

@@ -103,15 +103,29 @@ def _speed_source(job: Job, prediction: Prediction) -> list[Span]:
     return [_DOT, Span("no evidence", "warn")] if prediction.speed.evidence.level == "none" else []
 
 
+def memory_line(planned: Plan, *, is_brief: bool = False) -> list[Span]:
+    """In brief, a fine-tune goes without its MFU, and any other run without its accumulation."""
+    job, prediction = planned.job, planned.prediction
+    if prediction is None:
+        return [Span(planned.warnings[0].partition(". ")[2])]
+    memory, layout = prediction.memory, prediction.layout
+    is_fine_tune = job.recipe.is_lora or bool(job.scenario.examples)
+    line = [verdict(memory), Span(f": {fmt.figure(memory.peak_gib)} of {fmt.figure(memory.capacity_gib)} GiB")]
+    if planned.fits_only_in_pure_bf16:
+        line.append(Span("; fits in pure-bf16", "good"))
+    if not (is_brief and is_fine_tune):
+        line += [_DOT, Span(f"{fmt.percent(prediction.speed.mfu)} MFU")]
+    line += [_DOT, Span(layout.label)]
+    if job.objective.trains and (is_fine_tune or not is_brief):
+        line.append(Span(f", accumulation {layout.accumulation:,}"))
+    return line
+
+
 def prediction_lines(planned: Plan, *, with_request: bool = True) -> list[list[Span]]:
     """Always three lines."""
     job, prediction = planned.job, planned.prediction
     if prediction is None:
-        return [
-            [Span(f"No layout is legal on {job.cluster.label}", "bad")],
-            [Span(planned.warnings[0].partition(". ")[2])],
-            [],
-        ]
+        return [[Span(f"No layout is legal on {job.cluster.label}", "bad")], memory_line(planned), []]
     memory, tokens = prediction.memory, f"{fmt.compact(job.data.tokens)} tokens"
     cost = [Span(f"No price for {tokens}: set usd_per_gpu_hour", "dim")]
     if job.price:
@@ -127,16 +141,7 @@ def prediction_lines(planned: Plan, *, with_request: bool = True) -> list[list[S
             Span(request if with_request and planned.fitting else "", "dim"),
             *_speed_source(job, prediction),
         ],
-        [
-            verdict(memory),
-            Span(f": {fmt.figure(memory.peak_gib)} of {fmt.figure(memory.capacity_gib)} GiB"),
-            Span("; fits in pure-bf16" if planned.fits_only_in_pure_bf16 else "", "good"),
-            _DOT,
-            Span(f"{fmt.percent(prediction.speed.mfu)} MFU"),
-            _DOT,
-            Span(prediction.layout.label),
-            Span(f", accumulation {prediction.layout.accumulation:,}" if job.objective.trains else ""),
-        ],
+        memory_line(planned),
         cost,
     ]
 

@@ -37,6 +37,19 @@ def gaps(imported: Imported, job: Job) -> list[str]:
     return [f"{imported.path.name} leaves these for you to set: {fmt.listed(missing, 'and')}."] if missing else []
 
 
+def cautions(imported: Imported, job: Job) -> list[str]:
+    """What must be known before the answer is believed."""
+    counted_on = [f"This answer holds only if you {line}; see the end of this page." for line in imported.counted_on]
+    return [*gaps(imported, job), *counted_on]
+
+
+def _still_assumed(imported: Imported, job: Job | None) -> list[str]:
+    """Less what a flag, an edit or a measurement has since replaced."""
+    before, now = imported.scenario.given(), (job.scenario if job else imported.scenario).given()
+    replaced = tuple(f"{key} = " for key, value in before.items() if now.get(key) != value)
+    return [line for line in imported.assumed if not line.startswith(replaced)]
+
+
 def _listing(title: str, lines: Sequence[str], style: str = "") -> list[Block]:
     return [Heading(title), *(Text([Span(line, style)], bullet="- ") for line in lines)] if lines else []
 
@@ -45,13 +58,13 @@ def changes_view(imported: Imported, changes: Sequence[str]) -> list[Block]:
     return _listing(f"To run this plan, in {imported.path.name}", changes, "bold")
 
 
-def reading_view(imported: Imported, job: Job | None) -> list[Block]:
+def reading_view(imported: Imported, job: Job | None, *, with_gaps: bool = True) -> list[Block]:
     """`job` is None while the config can't be planned."""
     return [
         Heading(f"Read as a config for {imported.label}"),
         say("llmplan never writes to it.", "dim"),
-        *bullets(gaps(imported, job) if job else []),
-        *_listing("Assumed", imported.assumed),
+        *bullets(gaps(imported, job) if job and with_gaps else []),
+        *_listing("Assumed", _still_assumed(imported, job)),
         *_listing("Not understood, and left out of the answer", imported.ignored, "warn"),
     ]
 
@@ -67,8 +80,9 @@ def config_line(imported: Imported, scenario: Scenario, changes: Sequence[str]) 
     return [*line, Span(f"From {imported.label}: {counts}", "warn" if imported.ignored else "dim")]
 
 
-def reading_notes(imported: Imported) -> list[str]:
-    return [*(f"Assumed: {line}" for line in imported.assumed), *(f"Ignored: {line}" for line in imported.ignored)]
+def reading_notes(imported: Imported, job: Job | None = None) -> list[str]:
+    assumed = (f"Assumed: {line}" for line in _still_assumed(imported, job))
+    return [*assumed, *(f"Ignored: {line}" for line in imported.ignored)]
 
 
 def imported_record(imported: Imported, scenario: Scenario) -> Record:

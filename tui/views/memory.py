@@ -1,13 +1,13 @@
 """Does it fit, and what would make it fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.phases import PHASES
 from llmplan.engine.memory.peak import Memory
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.questions.remedies import Remedy
+from llmplan.engine.questions.remedies import Remedy, slowing_without_packing
 from llmplan.engine.units import GIB
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import (
@@ -49,7 +49,7 @@ _NAMES = {
     "engine": "generation engine",
     "cache": "engine's cache",
 }
-EFFECTS = ("no change", "more GPUs", "other numerics", "other training")
+EFFECTS = ("no change", "other GPU count", "other numerics", "other training")
 
 
 def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
@@ -95,7 +95,7 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
     job, memory = planned.job, prediction.memory
     low, high = planned.rule.gpus_to_fit
     cards = fmt.counted(low, "GPU") if low == high else f"{low:,}–{high:,} GPUs"
-    fewest = f"{planned.min_gpus:,}" if planned.min_gpus else "none: more GPUs won't help"
+    fewest = f"{planned.min_gpus:,}" if planned.min_gpus else "none, without another change"
     host = (
         f"{memory.host_gib_per_node:,.0f} GiB a node for offload" if memory.host_gib_per_node else "nothing offloaded"
     )
@@ -144,11 +144,21 @@ def remedies_view(planned: Plan, remedies: Sequence[Remedy]) -> list[Block]:
         )
         for number, remedy in enumerate(remedies[:9], 1)
     ]
-    table = Table(columns("<Change", "GiB", "Time", "<The run itself?"), rows)
+    table = Table(columns("<Change", "GiB", "Time", "<The run itself"), rows)
     return [
         heading,
-        table if rows else say("No small change is enough. Try more GPUs together with another framework or method."),
+        table if rows else say("No change is enough on these GPUs. Try a larger card, or another framework."),
     ]
+
+
+def _about_methods(planned: Plan, plans: Mapping[str, Plan | None]) -> Iterator[str]:
+    yield "Each takes its fastest layout, so it may use more than the least that it needs."
+    lora, qlora = plans.get("lora"), plans.get("qlora")
+    if lora and qlora and qlora.job.recipe.fp32_embeddings and (qlora.least_gib or 0) > (lora.least_gib or 0):
+        yield "QLoRA needs more than LoRA here, as peft then keeps activations in FP32 (fp32_embeddings)."
+    yield "Time follows all the parameters, not the trained ones: every token still passes through the base."
+    if (slowing := slowing_without_packing(planned)) is not None:
+        yield f"These pack the examples; with packing off, this run would take {fmt.decimal(slowing)}× as long."
 
 
 def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]:
@@ -168,16 +178,8 @@ def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]
         for method, other in plans.items()
         if other and other.prediction
     ]
-    job, example = planned.job, planned.job.scenario.tokens_per_example
-    remarks = [
-        "Each takes its fastest layout, so it may use more than the least that it needs.",
-        "Time follows all the parameters, not the trained ones: every token still passes through the base.",
-    ]
-    if job.scenario.examples and job.data.filling == "packed" and example and example < job.data.seq_len:
-        times = fmt.decimal(job.data.seq_len / example)
-        remarks.append(f"These pack the examples; padding each to {job.data.seq_len:,} would take {times}× as long.")
     table = Table(columns("<Method", "Trained", "Least GiB", "GiB", "Time", "<Layout"), rows)
-    return [Heading("Full, LoRA and QLoRA"), table, aside(" ".join(remarks))]
+    return [Heading("Full, LoRA and QLoRA"), table, aside(" ".join(_about_methods(planned, plans)))]
 
 
 def memory_view(planned: Plan, remedies: Sequence[Remedy], methods: Mapping[str, Plan | None]) -> list[Block]:

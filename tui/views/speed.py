@@ -8,7 +8,7 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
 from llmplan.engine.planning import Layouts, Plan, pinned_to
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.search.searcher import NEAR_TIE
+from llmplan.engine.search.placements import NEAR_TIE
 from llmplan.engine.speed.throughput import CAUSES
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import (
@@ -33,6 +33,12 @@ _EVIDENCE = {
     "thin": "Meant to hold 80% of real runs; few labs have timed {}.",
     "none": "A guess: there is no measured run for {}.",
 }
+
+
+def _padding_facts(job: Job, prediction: Prediction) -> list[tuple[str, str]]:
+    real_share = job.data.tokens_per_step / job.data.processed_per_step(prediction.layout.micro_batch)
+    real = fmt.figure(real_share * prediction.speed.tokens_per_s_per_gpu)
+    return [("Padding", f"That speed counts padding; {real} of those tokens are real.")] if real_share < 0.99 else []
 
 
 def step_view(job: Job, prediction: Prediction) -> list[Block]:
@@ -68,6 +74,7 @@ def step_view(job: Job, prediction: Prediction) -> list[Block]:
         Table(columns("<Cause", "Seconds", "Share", "<?"), rows),
         facts(
             ("Speed", rate),
+            *_padding_facts(job, prediction),
             ("MFU", f"{headline.mfu_text(job, speed.mfu)}; {fmt.percent(speed.hfu)} counting recomputation"),
             ("Bottleneck", bottleneck),
             ("Batch", f"{headline.batch_text(job, prediction)}; {fmt.counted(job.data.steps, 'step')}"),
@@ -124,7 +131,7 @@ def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
             f"The best of {fmt.counted(layouts.considered, 'layout')} for {job.recipe.framework.name}, "
             f"batch {job.data.global_batch:,}"
         ),
-        Table(columns("<Layout", "<Recompute", "tok/s/GPU", "", "GiB", "MFU?", "Time"), rows),
+        Table(columns("<Layout", "<Recompute", "tok/s/GPU?", "", "GiB", "MFU?", "Time"), rows),
         aside(remark),
     ]
     if (other := layouts.faster_but_too_big) and planned.fitting:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.generation.engines import rollout_of
+from llmplan.engine.generation.engines import ROUNDS_IN_FLIGHT, rollout_of
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.questions.placement import Placement
@@ -67,10 +67,12 @@ def _engine_facts(planned: Plan, prediction: Prediction) -> Iterator[tuple[str, 
     count = fmt.counted((layout.rollout_gpus or job.cluster.gpus) // layout.rollout_tp, "engine")
     held = generation.sequences * min(1, footprint.cache_bytes / (generation.most_cache_bytes or 1))
     room = "all" if held >= generation.sequences else f"about {max(1, held):,.0f}"
+    given = fmt.counted(round(generation.sequences), "sequence")
+    if prediction.speed.timeline.overlaps:
+        given += f", as {ROUNDS_IN_FLIGHT} rounds are in flight"
     yield (
         "Engines",
-        f"{count} of tp {layout.rollout_tp}. Each gets {fmt.counted(round(generation.sequences), 'sequence')}, "
-        f"and its cache holds {room} of them at once.",
+        f"{count} of tp {layout.rollout_tp}. Each gets {given}, and its cache holds {room} of them at once.",
     )
     if (tail_share := generation.tail_s / generation.seconds) > 0.05:
         yield "The tail", f"{fmt.percent(tail_share)} of generation comes after nine responses in ten have ended."

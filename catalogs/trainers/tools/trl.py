@@ -103,7 +103,7 @@ def _read_generation(reading: Reading, source: Source) -> None:
     values["reference"] = is_on(settings.get("beta")) or values["objective"] == "ppo"
     trainer.read_generation_batch(reading, source)
     if not is_on(settings.get("use_vllm")):
-        reading.ignored.append("Without `use_vllm`, transformers generates, which is far slower than is planned here.")
+        reading.count_on(source, "use_vllm", True, "transformers generates, which is far slower than is planned here")
     else:
         trainer.read_vllm_mode(reading, source)
     trainer.rollouts(reading, whole(settings, "max_prompt_length"))
@@ -136,7 +136,7 @@ def read(reading: Reading, settings: Settings, syntax: Syntax, file: str = "", p
     if matches(settings.get("dtype"), Like("bfloat16|auto")):
         trainer.keeps_bf16_weights(reading, "without DeepSpeed or FSDP, the Trainer trains the bf16 weights as loaded")
     elif is_trl and values.get("method") == "lora" and "dtype" not in settings:
-        reading.ignored.append("Without `dtype`, TRL loads the frozen weights in FP32: twice the size planned here.")
+        reading.count_on(source, "dtype", "bfloat16", "TRL loads the frozen weights in FP32, at twice the size planned")
     if values["objective"] in ("grpo", "ppo"):
         _read_generation(reading, source)
     reading.add_data(

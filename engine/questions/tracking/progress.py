@@ -17,6 +17,7 @@ from llmplan.engine.units import HOUR_S
 
 _COSTLY_STALL_SHARE = 0.05
 _NOTABLE_LENGTH_CHANGE = 0.2
+_NOTABLE_PADDING = 1.05
 
 
 class Pace(NamedTuple):
@@ -137,6 +138,10 @@ def _remarks(progress: Progress) -> Iterator[str]:
     history, batch, whole = progress.measurement.history, progress.batch, progress.given
     if progress.is_batch_assumed:
         yield f"The batch is taken to be the default, {batch:,}; if it is not, set global_batch."
+    data = progress.job.data
+    waste = data.processed_per_step(progress.prediction.layout.micro_batch) / data.tokens_per_step
+    if history is None and progress.measurement.step_s is None and waste > _NOTABLE_PADDING:
+        yield f"The speed is taken to count padding. If yours counts only real tokens, multiply it by {waste:.2f}."
     if history is None or history.series is None:
         return
     if "total_steps" not in history.stated and not has_length(whole):

@@ -250,7 +250,7 @@ class Files(Group):
             if path not in examples():
                 state.remember(path)
             if self.document.imported:
-                self.app.run_command("show_config")
+                self.app.run_command("open_config")
 
         self._read(path)
         self._after_asking(switch)

@@ -4,15 +4,24 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.keys import rivals_of
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.progress import heartbeat
 from llmplan.tui.app.background import in_background
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Dialog, Option, Picker, Prompt, Viewer
 from llmplan.tui.files.paths import nearby, user_path
+from llmplan.tui.files.scenarios import DATA_KEYS
 from llmplan.tui.render.spans import share_bar
 from llmplan.tui.views.fields import changes_text
+
+if TYPE_CHECKING:
+    from llmplan.engine.questions.data_set import DataSet
+
+Changes = dict[str, object]
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".gz")
 
@@ -22,25 +31,27 @@ def _names(paths: Sequence[Path]) -> str:
 
 
 class Measuring(Group):
-    def _apply(self, keys: dict[str, object]) -> None:
+    def _apply(self, keys: Changes) -> None:
         self.document.show(self.document.stage)  # the data is one stage's, even from among the shared keys
         self.app.editing.apply(keys)
         self.app.tell(f"Applied {changes_text(keys)}. ^Z undoes it.")
 
+    def _measured(self, paths: Sequence[Path], columns: tuple[str, ...], job: Job) -> tuple["DataSet", Changes]:
+        """Runs in a thread. With the keys that the data sets."""
+        from llmplan.catalogs.datasets.measuring import measure_files
+        from llmplan.catalogs.datasets.tokens import counter_for
+
+        imported, counter = self.document.imported, counter_for(job.scenario.model, self.document.folder)
+        data = measure_files(paths, counter, columns=columns, on_progress=lambda done: heartbeat(share_bar(done)))
+        return data, data.keys_for(job.scenario, imported.max_examples if imported else None)
+
     def _findings(self, paths: Sequence[Path], columns: tuple[str, ...], job: Job) -> Dialog:
         """Runs in a thread."""
-        from llmplan.catalogs.datasets.measuring import UnknownShapeError, measure_files
-        from llmplan.catalogs.datasets.tokens import counter_for
+        from llmplan.catalogs.datasets.measuring import UnknownShapeError
         from llmplan.tui.views.data_set import data_view
 
-        def show_progress(done: float) -> None:
-            heartbeat(share_bar(done))
-
-        imported = self.document.imported
         try:
-            counter = counter_for(job.scenario.model, self.document.folder)
-            data = measure_files(paths, counter, columns=columns, on_progress=show_progress)
-            keys = data.keys_for(job.scenario, imported.max_examples if imported else None)
+            data, keys = self._measured(paths, columns, job)
             blocks = data_view(data, job.changed(**keys))
         except UnknownShapeError as error:
             about = f"{error}. Type those that hold the text, with commas between them."
@@ -51,6 +62,34 @@ class Measuring(Group):
     def _measure(self, paths: Sequence[Path], columns: tuple[str, ...] = ()) -> None:
         work = partial(self._findings, paths, columns, self.job)
         in_background(self.app, f"Measuring {_names(paths)}", work, partial(setattr, self.app, "dialog"))
+
+    def do_open_config(self) -> None:
+        """As in the shell, the data that a config names is measured before any answer is given for it."""
+        document = self.document
+        paths = document.imported.data_files if document.imported else ()
+        if not paths or document.problem or document.job.scenario.has(*DATA_KEYS):
+            self.app.run_command("show_config")
+            return
+        job, flagged = document.job, document.sheets.shared.items() - document.opened.shared.items()
+
+        def work() -> tuple[Changes, str]:
+            from llmplan.tui.views.data_set import data_warnings
+
+            try:
+                data, keys = self._measured(paths, (), job)
+            except InputError as error:
+                return {}, f"The data was not measured. {error}"
+            kept = {key for name, _ in flagged for key in (name, *rivals_of(name))}
+            keys = {key: value for key, value in keys.items() if key not in kept}
+            return keys, " ".join([f"Measured {_names(paths)}: {changes_text(keys)}.", *data_warnings(data)])
+
+        def show(outcome: tuple[Changes, str]) -> None:
+            keys, remark = outcome
+            self.app.editing.apply(keys)
+            self.app.run_command("show_config")
+            self.app.tell(remark, "good" if keys else "warn")
+
+        in_background(self.app, f"Measuring {_names(paths)}", work, show)
 
     def do_measure_data(self) -> None:
         imported, folders = self.document.imported, (self.document.folder, Path(), Path("data"))

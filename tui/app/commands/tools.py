@@ -177,20 +177,21 @@ class Tools(Group):
         if measure is None:
             raise InputError("There is no run to remember yet. On the Run tab (F9), read a log or type a step time.")
 
-        def deliver(site_runs: SiteRuns, path: Path) -> None:
+        def deliver(site_runs: SiteRuns, news: str) -> None:
             self.document.catalog = replace(self.document.catalog, site_runs=site_runs)
             self.document.evaluate()
             app.answers.plan = None  # its layout was chosen without what this run says of memory
-            app.tell(f"Remembered in {path}. It now corrects plans for like hardware and software.")
+            app.tell(news)
 
         def work() -> None:
             from llmplan.engine.questions.tracking.progress import progress_of
-            from llmplan.tui.files.remembered import remember
+            from llmplan.tui.files.remembered import remember, remembered_text
 
             try:
                 measured = measure(job)
-                path = remember(progress_of(job, measured.measurement), measured, folder)
-                app.from_thread(partial(deliver, with_runs_read(job.catalog).site_runs, path))
+                progress = progress_of(job, measured.measurement)
+                news = remembered_text(progress, remember(progress, measured, folder))
+                app.from_thread(partial(deliver, with_runs_read(job.catalog).site_runs, news))
             except InputError as error:
                 app.from_thread(partial(app.tell, str(error), "bad"))
 

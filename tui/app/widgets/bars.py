@@ -53,8 +53,8 @@ def headline_lines(
     job, rule = document.job, headline.rule_line(document.job)
     no_plan = Span("Searching for the best layout…", "dim") if is_working else Span(f"No answer. {STOPPED}", "warn")
     lines = headline.prediction_lines(planned, with_request=False) if planned else [[no_plan], [], []]
-    if width_of(lines[1]) > width:
-        lines[1] = lines[1][:-1]
+    if width_of(lines[1]) > width and planned:
+        lines[1] = headline.memory_line(planned, is_brief=True)
     if planned and planned.job is job and (count := len(planned.warnings)):
         lines[2] = _with_note_count(lines[2], count, width)
     if is_old := planned is not None and planned.job is not job:

@@ -31,6 +31,7 @@ def _default_text(document: Document, key: str, layout: Layout | None) -> str:
         return document.sheets.name(document.edited - 1)
     in_use = value_in_use(document.job, key, layout)
     is_derived = bool(in_use) and Keys.model_fields[key].default is None  # from the open stage's other keys
+    is_derived &= key not in ("model", "gpu")  # whose defaults are the catalog's
     return "by stage" if document.edits_shared and (is_derived or document.overriders(key)) else in_use or "–"
 
 

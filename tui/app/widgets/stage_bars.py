@@ -60,7 +60,7 @@ def stage_line(document: Document, width: int) -> list[Span]:
     legend = [Span(f"  {OWN_MARK}", "accent"), Span(" own key ", "dim"), Span(SHARED_MARK, "accent")]
     legend.append(Span(" shared", "dim"))
     if document.edits_shared:
-        line, legend = [Span("Editing the shared keys", "cursor"), Span(" "), *line], []
+        line, legend = [Span("Editing the shared keys", "cursor"), Span("  Below: ", "dim"), *line], []
     keys = [[Span("  F12", "cyan"), Span(" stages", "dim")], [Span("  Shift+↑↓", "cyan"), Span(" switch", "dim")]]
     return _fitted(line, [legend, *keys], width)
 

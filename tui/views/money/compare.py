@@ -1,6 +1,8 @@
 """Scenarios side by side, and one key swept."""
 
+import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
@@ -93,10 +95,17 @@ def _sweep_cells(planned: Plan, prediction: Prediction) -> list[str | Span]:
     ]
 
 
-def _time_plot(key: str, timed: Sequence[tuple[str, float]]) -> Plot:
-    unit_s, unit = fmt.time_unit(max((seconds for _, seconds in timed), default=0))
-    ticks = {float(place): label for place, (label, _) in enumerate(timed)}
-    return Plot([Series("", list(ticks), [seconds / unit_s for _, seconds in timed])], key, f"Time in {unit}s", ticks)
+def _time_plot(key: str, timed: Sequence[tuple[object, float]]) -> list[Block]:
+    """Only numbers have an axis. Those that grow by equal ratios are spaced equally."""
+    points = sorted((value, seconds) for value, seconds in timed if isinstance(value, int | float))
+    if len(points) < max(2, len(timed)) or not KEYS[key].kind.numeric:
+        return []
+    values = [value for value, _ in points]
+    is_geometric = values[0] > 0 and len({round(high / low, 2) for low, high in pairwise(values)}) == 1
+    places = [math.log2(value) if is_geometric else value for value in values]
+    ticks = {place: KEYS[key].kind.text(value) for place, value in zip(places, values, strict=True)}
+    unit_s, unit = fmt.time_unit(max(seconds for _, seconds in points))
+    return [Plot([Series("", places, [seconds / unit_s for _, seconds in points])], key, f"Time in {unit}s", ticks)]
 
 
 def sweep_view(sweep: Sweep, outcomes: Sequence[Plan | InputError]) -> list[Block]:
@@ -123,6 +132,6 @@ def sweep_view(sweep: Sweep, outcomes: Sequence[Plan | InputError]) -> list[Bloc
         cells = [label, *([_loss_text(loss)] if has_loss else []), *_sweep_cells(outcome, prediction)]
         rows.append(Row(cells, Apply({sweep.key: value})))
         if outcome.fitting:
-            timed.append((label, prediction.time.seconds))
+            timed.append((value, prediction.time.seconds))
     remarks = [*problems, *_loss_remarks(losses)]
-    return [Heading(f"Varying {sweep.key}"), Table(header, rows), *remarks, _time_plot(sweep.key, timed)]
+    return [Heading(f"Varying {sweep.key}"), Table(header, rows), *remarks, *_time_plot(sweep.key, timed)]

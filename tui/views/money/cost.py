@@ -78,13 +78,16 @@ def calendar_view(prediction: Prediction) -> list[Block]:
     )
     if time.jobs > 1:
         useful += f", in {time.jobs:,} jobs"
-    saving = f"every {fmt.duration(reliability.interval_s)}, {fmt.duration(reliability.write_s)} each"
+    kept = fmt.size(reliability.storage_bytes)
+    saving = f"every {fmt.duration(reliability.interval_s)}, {fmt.duration(reliability.write_s)} each; {kept} kept"
+    if reliability.interval_s > time.seconds and time.jobs == 1:
+        saving = f"one at the end is enough, and takes {fmt.duration(reliability.write_s)}; {kept} is set aside"
     return [
         Heading("Calendar time"),
         facts(
             ("Useful", useful),
             ("Failures", f"one every {fmt.duration(reliability.mtbf_s)}"),
-            ("Checkpoints", f"{saving}; {fmt.size(reliability.storage_bytes)} kept" if reliability.write_s else "none"),
+            ("Checkpoints", saving if reliability.write_s else "none"),
         ),
     ]
 

@@ -83,7 +83,7 @@ def designs_view(designs: Sequence[Answer]) -> list[Block]:
         beyond = f" The best row is {fmt.figure(furthest)} times beyond that." if furthest > 1 else ""
         extrapolated = [say(EXTRAPOLATED + beyond + _few_tokens(designs), "warn")]
     return [
-        Heading(f"Dense or sparse, on the {job.cluster.gpu.label}"),
+        Heading(f"Dense or sparse, on the {job.cluster.gpu.label}, by a law of their own"),
         say(_verdict(designs, best), "accent"),
         Table(columns(*names, *(["Serving"] if best.serving else [])), rows),
         *extrapolated,

@@ -47,16 +47,18 @@ def _assumptions(request: Request) -> list[str]:
         "Times are predicted by llmplan. Each range is meant to hold 80% of real runs.",
         "Failures covers checkpoint writes, lost work and restarts.",
         _about_contingency(request),
+        "Storage is for every kept checkpoint of every run at once. It is less if finished runs keep only their last.",
     ]
     for name, planned, prediction, *_ in request.items:
         job, scenario = planned.job, planned.job.scenario
+        kept = scenario.checkpoints_kept if job.objective.trains else "no"
         lines.append(
             f"{name}: {job.model.name} on {fmt.compact(job.data.tokens)} tokens; {recipe_text(job)}; "
             f"{job.cluster.gpus_per_node} GPUs a node; {prediction.layout.label}; "
             f"{headline.batch_text(job, prediction)}; "
             f"{fmt.percent(prediction.speed.mfu)} MFU; memory: {headline.verdict(prediction.memory).text.lower()}; "
             f"a failure every {fmt.amount(scenario.gpu_hours_per_failure)} GPU-hours; "
-            f"{scenario.checkpoints_kept} checkpoints kept for each run. {' '.join(planned.warnings)}".strip()
+            f"{kept} checkpoints kept for each run. {' '.join(planned.warnings)}".strip()
         )
     return lines
 
@@ -74,7 +76,7 @@ def _sums(request: Request) -> list[tuple[str, float]]:
 
 def _calendar_view(title: str, schedule: Schedule) -> list[Block]:
     return [
-        Heading(f"Calendar of {title}: {time_text(schedule.total)}"),
+        Heading(f"{title}, on the calendar: {time_text(schedule.total)}"),
         *calendar_view(schedule),
         *months_view(schedule),
         *bullets(schedule.warnings),

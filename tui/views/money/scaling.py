@@ -120,6 +120,8 @@ def scaling_laws_view(job: Job) -> list[Block]:
         _row(law, "Twenty tokens a parameter", laws.twenty_to_one(plan.flops)),
         _row(law, "The fit's optimum", best),
     ]
+    if not laws.is_pretraining(job.scenario):  # another size would be another model, with no weights to start from
+        rows = [row._replace(action=None) for row in rows]
     kind = "overtraining" if plan.params < best.params else "undertraining"
     price = (
         f"The price of {kind}: {fmt.percent(max(0, plan.flops / cheapest.flops - 1))} more compute than the "

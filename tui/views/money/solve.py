@@ -62,7 +62,7 @@ def _row(solution: Solution, answer: Answer, fitting: Prediction, first: str = "
     last = f"{answer.score:.4f}" if solution.question == "model" else fitting.speed.evidence.level
     cells = [
         *([first] if first else []),
-        job.cluster.label,
+        job.cluster.label + (", tight" if fitting.memory.verdict == "tight" else ""),
         *([fmt.compact(job.params)] if solution.question == "model" else []),
         _amount(job),
         *_timing_cells(answer, fitting),
@@ -75,7 +75,7 @@ def _row(solution: Solution, answer: Answer, fitting: Prediction, first: str = "
 def _names(solution: Solution, shown: Sequence[Answer]) -> list[str]:
     best, is_model = solution.answers[0], solution.question == "model"
     amount = "Steps" if best.plan.job.objective.is_reinforcement else "Tokens"
-    evidence = "Evidence?" if all(answer.meets_limits for answer in shown) else "Evidence"
+    evidence = "Speed evidence?" if all(answer.meets_limits for answer in shown) else "Evidence"
     return [
         "<Cluster",
         *(["Size"] if is_model else []),
