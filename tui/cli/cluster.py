@@ -31,3 +31,6 @@ def run_export(arguments: Namespace) -> None:
     write(result.text)
     for note in result.notes:
         tell(f"Note: {note}")
+    if imported := inputs.imported(file):
+        name = imported.path.name
+        tell(f"Note: This export does not use {name}. To go on using it, llmplan plan lists the lines to change.")
