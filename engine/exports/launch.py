@@ -100,13 +100,11 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
             "samples_per_prompt": responses.samples_per_prompt,
             "max_response_tokens": responses.max_response_tokens,
         }
-    notes = (
-        f"There are no flags for {framework.name}: TRAIN_SCRIPT gets the plan in the PLAN_ variables.",
-        *[f"It must carry out objective = {job.objective.name} itself, and start any engines that generate."]
-        * (job.objective.name != "train"),
-        *["It must resume from $CHECKPOINTS, and on SIGTERM save there and exit 0."] * is_chain,
-    )
+    notes = [f"There are no flags for {framework.name}: TRAIN_SCRIPT gets the plan in the PLAN_ variables."]
+    if job.objective.name != "train":
+        notes.append(f"It must carry out objective = {job.objective.name} itself, and start any engines that generate.")
+    if is_chain:
+        notes.append("It must resume from $CHECKPOINTS, and on SIGTERM save there and exit 0.")
     environment = {f"PLAN_{name.upper()}": str(value).lower() for name, value in settings.items()}
-    return Launch(
-        '"${TRAIN_SCRIPT:-train.py}"', [], "", environment | megatron_environment(job, layout), notes, _NEWEST_FILE
-    )
+    environment |= megatron_environment(job, layout)
+    return Launch('"${TRAIN_SCRIPT:-train.py}"', [], "", environment, tuple(notes), _NEWEST_FILE)

@@ -79,7 +79,8 @@ def _overlaps_tp(job: Job, layout: Layout) -> bool:
 def _speed_options(job: Job, layout: Layout) -> Settings:
     """What the prediction takes Megatron to do, and it doesn't unless told."""
     is_sparse, is_selective = job.counts.is_sparse, layout.recompute == "selective" and job.recipe.flash_attention
-    modules = ["layernorm", *["moe_act"] * is_sparse, *["mla_up_proj"] * bool(job.shape.kv_lora_rank)]
+    has_module = {"layernorm": True, "moe_act": is_sparse, "mla_up_proj": bool(job.shape.kv_lora_rank)}
+    modules = [module for module, is_there in has_module.items() if is_there]
     return {
         "expert_tensor_parallel_size": layout.expert_tp if is_sparse else None,
         "moe_grouped_gemm": is_sparse,

@@ -133,7 +133,7 @@ def torchtitan_recipe(job: Job, prediction: Prediction) -> str:
         model="\n".join(f"        {line}" for line in _model_arguments(job, layout, flavor, settings)),
         after="".join(f"    {line}\n" for line in _changes_to_model(job, layout)),
         training="\n".join(_arguments(settings, "training", 12)),
-        remat=settings["activation_remat"] + "()" * (layout.recompute != "none"),
+        remat=settings["activation_remat"] + ("" if layout.recompute == "none" else "()"),
         loss=f"{settings['loss']}(loss_fn={loss})" if job.recipe.fused_loss else loss,
         interval=checkpoint_steps(job, prediction),
         kept=settings["checkpointer.keep_latest_k"],

@@ -25,7 +25,7 @@ def _loading(job: Job) -> Iterator[str]:
     recipe = job.recipe
     if recipe.method == "qlora":
         # FSDP shards only floating-point tensors.
-        yield "load the base in 4 bits" + ", with bnb_4bit_quant_storage in bf16" * (job.cluster.gpus > 1)
+        yield "load the base in 4 bits" + (", with bnb_4bit_quant_storage in bf16" if job.cluster.gpus > 1 else "")
         if not recipe.fp32_embeddings:
             yield "leave out peft's prepare_model_for_kbit_training, which raises the embeddings to FP32"
     elif recipe.precision == "pure-bf16" or (recipe.is_lora and recipe.is_mixed):
@@ -35,7 +35,7 @@ def _loading(job: Job) -> Iterator[str]:
     if not recipe.flash_attention:
         yield 'use attn_implementation="eager"'
     if recipe.is_lora:
-        experts = " and the routed experts" * (recipe.lora_experts and job.counts.is_sparse)
+        experts = " and the routed experts" if recipe.lora_experts and job.counts.is_sparse else ""
         yield f"add LoRA adapters of rank {recipe.lora_rank} on {recipe.lora_targets} linear layers{experts}"
 
 

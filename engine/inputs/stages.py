@@ -84,7 +84,8 @@ class Programme:
     @property
     def some_names(self) -> str:
         more = len(self.names) - _MOST_NAMES_LISTED
-        return listed([*map(quoted, self.names[:_MOST_NAMES_LISTED]), *[f"{more} more"] * (more > 0)], "and")
+        named = [quoted(name) for name in self.names[:_MOST_NAMES_LISTED]]
+        return listed([*named, f"{more} more"] if more > 0 else named, "and")
 
     def index(self, name: str, key: str | None = None) -> int:
         """A stage by its name or, failing that, its number. `key` is what an error should name."""
@@ -131,7 +132,8 @@ class Programme:
         except CycleError as error:
             circle = error.args[1][::-1]
             path = ", which waits for ".join(quoted(self.names[index]) for index in circle[1:][:_MOST_NAMES_LISTED])
-            path += ", and so on" * (len(circle) > _MOST_NAMES_LISTED + 1)
+            if len(circle) > _MOST_NAMES_LISTED + 1:
+                path += ", and so on"
             reason = f"goes in a circle: {quoted(self.names[circle[0]])} waits for {path}"
             if any(self.stages[index].after is None for index in circle):
                 reason += ". A stage with no after waits for the one before it"

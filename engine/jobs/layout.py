@@ -49,7 +49,7 @@ class Layout(NamedTuple):
 
     @property
     def label(self) -> str:
-        return self.split_label + f" {self.recompute}-recompute" * (self.recompute != "none")
+        return self.split_label if self.recompute == "none" else f"{self.split_label} {self.recompute}-recompute"
 
     @property
     def split_label(self) -> str:

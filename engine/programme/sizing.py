@@ -118,7 +118,7 @@ def _with_least(schedule: Schedule, index: int) -> Schedule:
 
 def _why_not(schedule: Schedule, index: int, pace: Pace) -> str:
     least, stage = _with_least(schedule, index), schedule.stages[index]
-    at = " at the slow end" * (pace == "high")
+    at = " at the slow end" if pace == "high" else ""
     even = f"No answer: even with {stage.name} cut to one step,"
     if (limit := _missed(least, pace)) == "budget":
         return f"{even} the whole costs {fmt.usd(least.usd(pace))}{at}."
@@ -133,7 +133,8 @@ def _reason(best: Sized, name: str) -> str:
     total = best.schedule.total
     seconds, usd = (total.high, total.usd_high) if best.is_safe else (total.seconds, total.usd)
     whole = f"the whole takes {fmt.duration(seconds)}" + (f" and costs {fmt.usd(usd)}" if usd else "")
-    whole += " at the slow end" * best.is_safe
+    if best.is_safe:
+        whole += " at the slow end"
     if best.binding == "memory":
         return f"Memory binds: {name} doesn't fit on fewer GPUs, and {whole}."
     return f"No limit binds: {whole}." if best.binding == "none" else f"The {best.binding} binds: {whole}."

@@ -245,10 +245,6 @@ class Searcher:
     def can_fit(self, job: Job) -> bool:
         return self.smallest(job, most_share=1, good_enough=1) is not None
 
-    def has_faster(self, job: Job, step_s: float) -> bool:
-        """Whether any layout within the card takes no longer than this for a step."""
-        return bool(self.rank(job, most_share=1, slowest_s=step_s).fastest)
-
     def top_speed(self, job: Job) -> float:
         """Real tokens a second on one GPU that no GPU count can beat: whole layers, the best micro-batch."""
         pins, steps = job.scenario, self.steps(job)

@@ -3,7 +3,7 @@
 import argparse
 import re
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +13,11 @@ from llmplan.catalogs.calibration import held_out_errors
 from llmplan.catalogs.runs import RunTable, read_table, shipped_runs
 from llmplan.catalogs.site_runs import with_site_runs
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.site_runs import SiteRuns
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.jobs.job import resolve
+from llmplan.engine.questions.runs import Run
 from llmplan.engine.questions.site_runs import leave_one_out
 from llmplan.engine.questions.validation import Trial, by_source, figures, try_run
 from llmplan.tui.cli.arguments import APP, COMMANDS, fill
@@ -31,8 +33,17 @@ def run_models(arguments: Namespace) -> None:
     show(arguments.format, lambda: map(records.model_record, models), lambda: models_view(models))
 
 
-def run_validate(arguments: Namespace) -> int:
+def _trials(runs: Iterable[Run], catalog: Catalog, path: Path | None) -> Iterator[Trial]:
     """A run that can't be planned is reported, and the rest are still scored."""
+    for run in runs:
+        try:
+            own_catalog = with_model_of(run.scenario, catalog, path.parent if path else Path())
+            yield try_run(run, resolve(run.scenario, own_catalog))
+        except InputError as error:
+            tell(f"llmplan: {path}: {run.id}: {error}")
+
+
+def run_validate(arguments: Namespace) -> int:
     path = None if arguments.runs is None else Path(arguments.runs)
     runs, notes = read_table(path) if path else RunTable(shipped_runs(), [])
     # The site's runs must not correct the predictions that are being scored; they are scored apart.
@@ -42,13 +53,7 @@ def run_validate(arguments: Namespace) -> int:
     left_out = leave_one_out(site)
     for note in [f"{path}: {note}" for note in notes] if path else site.skipped(site.runs):
         tell(f"llmplan: {note}")
-    trials: list[Trial] = []
-    for run in runs:
-        try:
-            own_catalog = with_model_of(run.scenario, catalog, path.parent if path else Path())
-            trials.append(try_run(run, resolve(run.scenario, own_catalog)))
-        except InputError as error:
-            tell(f"llmplan: {path}: {run.id}: {error}")
+    trials = list(_trials(runs, catalog, path))
     # The shipped runs of post-training are no part of the fit, so they stay out of its totals.
     unfitted = [
         try_run(run, resolve(run.scenario, catalog)) for run in ([] if path else shipped_runs("post_training.csv"))
