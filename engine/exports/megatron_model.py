@@ -3,7 +3,7 @@
 from typing import Any
 
 from llmplan.engine.exports.options.table import Settings
-from llmplan.engine.jobs.megatron_models import has_rotary, is_hybrid, layer_letters
+from llmplan.engine.jobs.megatron_models import has_rotary, is_hybrid, layer_letters, rope_kind
 from llmplan.engine.model.shape import Model, Shape
 
 # The coefficient in Megatron's own guide to experts. Its default, 0, leaves them unbalanced.
@@ -27,13 +27,8 @@ def _as_list(flags: list[bool]) -> str:
     return "[" + ",".join(str(int(flag)) for flag in flags) + "]"
 
 
-def _rope_kind(model: Model) -> str:
-    scaling = model.settings.get("rope_scaling", {})
-    return str(scaling.get("rope_type") or scaling.get("type") or "default")
-
-
 def _rope_scaling(model: Model) -> Settings:
-    scaling, kind = model.settings.get("rope_scaling", {}), _rope_kind(model)
+    scaling, kind = model.settings.get("rope_scaling", {}), rope_kind(model)
     if kind == "llama3":
         return {"use_rope_scaling": True, "rope_scaling_factor": scaling.get("factor")}
     if kind == "linear":
@@ -188,8 +183,8 @@ def model_notes(model: Model) -> list[str]:
     notes = []
     if has_rotary(model.shape) and not {"rope_theta", "norm_eps"} <= model.settings.keys():
         notes.append("The model's rotary base and norm epsilon are not known, so check Megatron's: 10,000 and 1e-5.")
-    if _rope_kind(model) not in ("default", "llama3", "linear", "yarn", "mrope"):
-        notes.append(f"It has no flag for the model's {_rope_kind(model)} rotary scaling, so that is left out.")
+    if rope_kind(model) not in ("default", "llama3", "linear", "yarn", "mrope"):
+        notes.append(f"It has no flag for the model's {rope_kind(model)} rotary scaling, so that is left out.")
     if model.family.startswith(_SCALED_FAMILIES):
         notes.append("It has no flags for this family's multipliers, so the published weights won't suit it.")
     return notes

@@ -46,6 +46,11 @@ def has_rotary(shape: Shape) -> bool:
     return not shape.positions and bool(shape.blocks.get("attention", {}).get("rotary", True))
 
 
+def rope_kind(model: Model) -> str:
+    scaling = model.settings.get("rope_scaling", {})
+    return str(scaling.get("rope_type") or scaling.get("type") or "default")
+
+
 def _has_usual_blocks(shape: Shape) -> bool:
     if not set(architecture_of(shape).kinds) <= set(LETTERS) or not set(shape.blocks) <= set(LETTERS):
         return False

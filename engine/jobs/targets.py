@@ -7,7 +7,7 @@ from typing import NamedTuple
 from llmplan.engine.facts.flavors import FAMILIES, FLAGS_RELEASE, FLAVORS, RECIPE_RELEASE, Family, Flavor
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
-from llmplan.engine.jobs.megatron_models import has_rotary, is_hybrid, megatron_lacks
+from llmplan.engine.jobs.megatron_models import has_rotary, is_hybrid, megatron_lacks, rope_kind
 
 
 class Degrees(NamedTuple):
@@ -61,6 +61,8 @@ def _megatron_job(job: Job) -> Obstacle | None:
         (lacks, f"{lacks} with its flags; set framework = hf"),
         (job.scenario.mtp_layers and not (has_rotary(job.shape) or is_hybrid(job.shape)),
          "mtp_layers with learned positions"),
+        (job.scenario.mtp_layers and rope_kind(job.model) == "yarn" and not job.shape.kv_lora_rank,
+         "mtp_layers with YaRN"),
         (recipe.precision == "pure-bf16", "pure-bf16, as it keeps FP32 master weights"),
         (recipe.optimizer not in ("adamw", "sgd", "muon"), f"the {recipe.optimizer} optimizer"),
         (recipe.offload == "all", "offload = all; it offloads only the optimizer"),

@@ -127,3 +127,9 @@ def test_a_part_filled_node_and_a_much_larger_batch_are_offered():
     assert {"gpus": 128} in [each.changes for each in speedups(planned(model="llama-3.1-70b", gpus=129))]
     offered = speedups(planned(model="deepseek-v3", gpu="h800", gpus=2048))
     assert max(each.changes.get("global_batch", 0) for each in offered) >= 8192  # DeepSeek's own was 15,360
+
+
+def test_megatron_has_no_multi_token_prediction_under_yarn():
+    """Its validate_args asserts so, in 0.20 and 0.21; latent attention's YaRN is another option."""
+    assert any("mtp_layers with YaRN" in warning for warning in planned(model="gpt-oss-20b", mtp_layers=1).warnings)
+    assert not any("YaRN" in warning for warning in planned(model="deepseek-v2-lite", mtp_layers=1).warnings)
