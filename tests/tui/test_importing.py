@@ -110,6 +110,7 @@ def test_what_the_answer_rests_on_comes_before_it(llmplan):
     above, _, _ = llmplan("plan a.sh --gpus 1").out.partition("GPU-hours")
     assert "gpu (taken as H100 SXM)" in above
     assert "holds only if you set `--dtype bfloat16`" in above
+    assert "leaves out 1 setting" in above
 
 
 def test_an_assumption_that_a_flag_replaced_is_not_listed(llmplan):

@@ -39,8 +39,11 @@ def gaps(imported: Imported, job: Job) -> list[str]:
 
 def cautions(imported: Imported, job: Job) -> list[str]:
     """What must be known before the answer is believed."""
-    counted_on = [f"This answer holds only if you {line}; see the end of this page." for line in imported.counted_on]
-    return [*gaps(imported, job), *counted_on]
+    found = [*gaps(imported, job), *(f"This answer holds only if you {line}." for line in imported.counted_on)]
+    if imported.ignored:
+        count = fmt.counted(len(imported.ignored), "setting")
+        found.append(f"This answer leaves out {count}, listed at the end under Not understood.")
+    return found
 
 
 def _still_assumed(imported: Imported, job: Job | None) -> list[str]:
