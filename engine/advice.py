@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.keys import KEYS, LENGTH_KEYS
 from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.model_advice import about_model
@@ -87,7 +87,7 @@ def _about_data(job: Job) -> Iterator[str]:
         yield f"tokens_per_example is not set, so each example is taken to fill all {data.seq_len:,} tokens."
     if scenario.examples and (scenario.tokens_per_example or 0) > data.seq_len:
         yield f"Examples are longer than seq_len, so they are {'split' if data.filling == 'packed' else 'cut short'}."
-    has_length = scenario.has("tokens", "tokens_per_param", "examples", "steps") or job.objective.name != "train"
+    has_length = scenario.has(*LENGTH_KEYS) or job.objective.name != "train"
     if job.recipe.is_lora and not has_length:
         yield f"{fmt.compact(data.tokens)} tokens is a pretraining budget; set tokens or examples for a fine-tune."
     if isinstance(scenario.global_batch, BatchTokens) and scenario.global_batch.tokens != data.positions_per_step:
@@ -191,7 +191,7 @@ def _about_batches(job: Job, prediction: Prediction) -> Iterator[str]:
     data, layout, speed = job.data, prediction.layout, prediction.speed
     if data.is_generated:
         return
-    if (waste := data.processed_per_step(layout.micro_batch) / data.tokens_per_step) > 1.05:
+    if (waste := data.padding_factor(layout.micro_batch)) > 1.05:
         padded_to = f"{data.seq_len:,} tokens" if data.filling == "max" else "each micro-batch's longest example"
         yield f"Padding to {padded_to} makes {fmt.decimal(waste)}× as many tokens as packing would."
     waiting = sum(speed.causes_s[cause] for cause in ("launch", "bubble", "dp_traffic")) / speed.step_s

@@ -1,6 +1,6 @@
 """Numbers as people read them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from llmplan.engine.units import DAY_S, HOUR_S, MINUTE_S, MONTH_S, YEAR_S
 
@@ -94,6 +94,18 @@ def single_card_time(seconds: float) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{amount(count)} {noun}{'' if count == 1 else 's'}"
+
+
+def rounded_down(count: float) -> int:
+    """To four digits, so that an answer reads well in a file and still meets its limits."""
+    unit: int = 10 ** max(0, len(str(int(count))) - 4)
+    return int(count) // unit * unit
+
+
+def first_of(names: Sequence[str], most: int) -> list[str]:
+    """With a count of the rest in their place."""
+    more = len(names) - most
+    return [*names[:most], f"{more:,} more"] if more > 0 else list(names)
 
 
 def listed(items: Iterable[object], last: str = "or") -> str:

@@ -50,21 +50,16 @@ def predict(job: Job, layout: Layout, searcher: Searcher) -> Prediction:
     return Prediction(layout, memory, speed, time, job.rent_usd(time.gpu_hours))
 
 
-def _some_of(names: list[str]) -> list[str]:
-    more = len(names) - _MOST_NAMED
-    return names[:_MOST_NAMED] + ([f"{more:,} more"] if more > 0 else [])
-
-
 def site_notes(job: Job, speed: Speed) -> Iterator[str]:
     """Which of the site's own runs corrected a prediction and by how much, and which rows were skipped."""
     if site := speed.site:
         network = math.exp(-site.log_network_ratio)
         cause = f" ({network:.2f}× from the network)" if abs(network - 1) >= _LEAST_NETWORK_CHANGE else ""
-        names = fmt.listed(_some_of(list(dict.fromkeys(site.runs))), "and")
+        names = fmt.listed(fmt.first_of(list(dict.fromkeys(site.runs)), _MOST_NAMED), "and")
         runs = fmt.counted(len(site.runs), "run")
         yield f"Speed is {speed.factor:.2f}× the built-in model's{cause}, from {runs} measured here: {names}."
     factor, count = memory_factor(job)
     if count:
         yield f"Memory is {factor:.2f}× the built-in model's, from {fmt.counted(count, 'run')} measured here."
     if skipped := skipped_runs(job):
-        yield f"In the site's runs, {'; '.join(_some_of(skipped))}."
+        yield f"In the site's runs, {'; '.join(fmt.first_of(skipped, _MOST_NAMED))}."

@@ -7,7 +7,7 @@ from llmplan.catalogs.huggingface.families import Family
 from llmplan.catalogs.huggingface.shapes import ATTENTION_LAYERS, shape_fields
 from llmplan.catalogs.huggingface.values import SPELLINGS, Config, Fields, is_on, size
 from llmplan.engine.errors import InputError, quoted
-from llmplan.engine.formatting import listed
+from llmplan.engine.formatting import first_of, listed
 
 _SWITCHES = {"qkv_bias": "attention_bias", "output_bias": "attention_bias", "mlp_bias": "mlp_bias"}
 _READ = {
@@ -76,9 +76,7 @@ def estimated_fields(config: Config, model_type: str) -> Fields:
         named = next((key for key in _ACTIVATION_KEYS if key in config), "hidden_act")
         problems.append(f"{named} with intermediate_size (is the MLP gated?)")
     if problems or mlp is None:
-        shown = [key[:60] for key in problems[:_MOST_KEYS_NAMED]]
-        if len(problems) > len(shown):
-            shown.append(f"{len(problems) - len(shown)} more")
+        shown = first_of([key[:60] for key in problems], _MOST_KEYS_NAMED)
         raise InputError(
             f"the family {quoted(model_type)} is unknown, and these keys are not understood: {listed(shown, 'and')}. "
             "Give the folder that holds its .safetensors files too, or set params"

@@ -44,7 +44,6 @@ class Footprint(NamedTuple):
 
 class Generation(NamedTuple):
     seconds: float
-    prefill_s: float
     tail_s: float  # after nine responses in ten have ended
     sequences: float  # given to one replica
     most_cache_bytes: float  # that they would take at once
@@ -129,7 +128,7 @@ class Engines:
         if job.objective.trains:
             factor *= IN_TRAINING_FACTOR * (WITH_EXPERTS_FACTOR if job.counts.is_sparse else 1)
         seconds = factor * (prefill_s + decode_s)
-        return Generation(seconds, factor * prefill_s, factor * tail_s, sequences, most_cache_bytes)
+        return Generation(seconds, factor * tail_s, sequences, most_cache_bytes)
 
     def generation(self, rollout: Rollout, job: Job) -> Generation:
         """`job` may be this one on another number of GPUs."""

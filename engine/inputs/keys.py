@@ -25,10 +25,11 @@ OBJECTIVES = ("train", "dpo", "distill", "grpo", "ppo", "generate")
 REPORT_UNITS = ("gpu-hours", "node-hours", "site")
 RECOMPUTE_MODES = ("none", "selective", "full")
 
+LENGTH_KEYS = ("tokens", "tokens_per_param", "examples", "steps")  # each says how long a run is
 # Keys in one group say the same thing in different ways, so only one of them can be set.
 RIVALS = (
     ("model", "params"),
-    ("tokens", "tokens_per_param", "examples", "steps"),
+    LENGTH_KEYS,
     ("global_batch", "accumulation"),
     ("measured_tokens_per_s_per_gpu", "speed_factor"),
 )

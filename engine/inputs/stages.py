@@ -7,7 +7,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from llmplan.engine.errors import InputError, did_you_mean, quoted
-from llmplan.engine.formatting import listed
+from llmplan.engine.formatting import first_of, listed
 from llmplan.engine.inputs.keys import rivals_of
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.schedule_kinds import MAX_STAGES
@@ -83,9 +83,7 @@ class Programme:
 
     @property
     def some_names(self) -> str:
-        more = len(self.names) - _MOST_NAMES_LISTED
-        named = [quoted(name) for name in self.names[:_MOST_NAMES_LISTED]]
-        return listed([*named, f"{more} more"] if more > 0 else named, "and")
+        return listed(first_of([quoted(name) for name in self.names], _MOST_NAMES_LISTED), "and")
 
     def index(self, name: str, key: str | None = None) -> int:
         """A stage by its name or, failing that, its number. `key` is what an error should name."""

@@ -79,6 +79,10 @@ class Data(NamedTuple):
             return self.tokens_per_step
         return self.global_batch * self.rows_per_example * self.mean_length(micro_batch).positions
 
+    def padding_factor(self, micro_batch: int) -> float:
+        """Tokens processed for each real one."""
+        return self.processed_per_step(micro_batch) / self.tokens_per_step
+
     def peak_tokens(self, micro_batch: int) -> float:
         """In the largest micro-batch."""
         rows = micro_batch * self.rows_per_example

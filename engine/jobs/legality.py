@@ -35,7 +35,7 @@ def splits_sequence(seq_len: int, cp: int) -> bool:
     return cp == 1 or seq_len % (2 * cp) == 0
 
 
-def _require(key: str, value: int | None, is_legal: Callable[[int], bool], among: Iterable[int], rule: str) -> None:
+def require(key: str, value: int | None, is_legal: Callable[[int], bool], among: Iterable[int], rule: str) -> None:
     if value is None or is_legal(value):
         return
     legal = [n for n in among if is_legal(n)]
@@ -53,19 +53,19 @@ def _check_against_blocks(pins: Scenario, rules: Sequence[Divides]) -> None:
             sizes = {n for each in binding if axis in each.axes for n in divisors(each.size)}
             legal = sorted(n for n in sizes if not broken_rule(binding, degrees | {axis: n}))
             sharing_gpus = [n for n in legal if pins.gpus % n == 0]
-            _require(axis, value, legal.__contains__, sharing_gpus, others + rule_text(rule))
+            require(axis, value, legal.__contains__, sharing_gpus, others + rule_text(rule))
     if (pins.ep or 1) > expert_count(rules):
         raise InputError(f"{pins.ep} needs a model with experts; try 1", "ep")
 
 
 def _check_against_model(pins: Scenario, layers: int, seq_len: int, *, pads_rows: bool) -> None:
-    _require("pp", pins.pp, lambda pp: pp <= layers, divisors(pins.gpus), f"exceeds the {layers} layers")
+    require("pp", pins.pp, lambda pp: pp <= layers, divisors(pins.gpus), f"exceeds the {layers} layers")
     if not pads_rows:
         halves = f"times 2 must divide seq_len ({seq_len:,})"
-        _require("cp", pins.cp, lambda cp: splits_sequence(seq_len, cp), divisors(seq_len), halves)
+        require("cp", pins.cp, lambda cp: splits_sequence(seq_len, cp), divisors(seq_len), halves)
     most_vpp = 1 if pins.pp == 1 else (layers + END_SLOTS) // (pins.pp or 2)
     rule = "needs pp above 1" if pins.pp == 1 else f"makes more chunks than the {layers} layers can fill"
-    _require("vpp", pins.vpp, lambda vpp: vpp <= max(1, most_vpp), range(1, most_vpp + 1), rule)
+    require("vpp", pins.vpp, lambda vpp: vpp <= max(1, most_vpp), range(1, most_vpp + 1), rule)
 
 
 def _check_against_gpus(pins: Scenario, rules: Sequence[Divides]) -> int:
@@ -74,13 +74,13 @@ def _check_against_gpus(pins: Scenario, rules: Sequence[Divides]) -> int:
     for axis in ("tp", "pp", "cp"):
         degree, shares = getattr(pins, axis), divisors(left)
         suiting_model = (n for n in shares if not broken_rule(binding, {axis: n}))
-        _require(axis, degree, shares.__contains__, suiting_model, f"must divide {used} ({left:,})")
+        require(axis, degree, shares.__contains__, suiting_model, f"must divide {used} ({left:,})")
         if degree and degree > 1:
             left, used = left // degree, f"{used}/{axis}"
     per_stage = divisors(pins.gpus // (pins.pp or 1))
-    _require("ep", pins.ep, per_stage.__contains__, per_stage, f"must divide gpus/pp ({per_stage[-1]:,})")
+    require("ep", pins.ep, per_stage.__contains__, per_stage, f"must divide gpus/pp ({per_stage[-1]:,})")
     replicas = divisors(left * (pins.cp or 1))
-    _require(
+    require(
         "shard_size",
         pins.shard_size,
         replicas.__contains__,
@@ -96,7 +96,7 @@ def _check_against_batch(pins: Scenario, recipe: Recipe, batch: int, most_dp: in
     if batch % dp == 0:
         each = divisors(batch // dp)
         rule = f"times dp ({dp:,}) must divide" if dp > 1 else "must divide"
-        _require("micro_batch", pins.micro_batch, each.__contains__, each, f"{rule} global_batch ({batch:,})")
+        require("micro_batch", pins.micro_batch, each.__contains__, each, f"{rule} global_batch ({batch:,})")
     elif pins.has("tp", "pp", "cp", "micro_batch"):
         unit = dp * (pins.micro_batch or 1)
         nearest = [unit * n for n in (batch // unit, math.ceil(batch / unit)) if n]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.inputs.keys import keys_in
+from llmplan.engine.inputs.keys import LENGTH_KEYS, keys_in
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import SEARCHED_KEYS
 
@@ -102,7 +102,7 @@ def about_objective(job: Job) -> Iterator[str]:
     if objective.name in ("dpo", "grpo") and job.recipe.framework.launcher == "trainer" and not job.recipe.fused_loss:
         yield "Whole logits are counted, as TRL 1.9 keeps them. TRL 1.20 works in chunks: for that, set fused_loss."
     yield from _about_generation(job)
-    if objective.trains and not scenario.has("tokens", "tokens_per_param", "examples", "steps"):
+    if objective.trains and not scenario.has(*LENGTH_KEYS):
         yield f"{job.data.steps:,} steps are assumed; set steps or examples."
     if objective.trains:
         yield f"The 6PT rule counts only the update. It leaves out {_LEFT_OUT[objective.name]}."

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.data import divisors
-from llmplan.engine.jobs.legality import broken_rule, rule_text
+from llmplan.engine.jobs.legality import broken_rule, require, rule_text
 from llmplan.engine.operations.base import Divides
 
 
@@ -25,8 +24,6 @@ def check_rollout_pins(pins: Scenario, rules: Sequence[Divides]) -> None:
         return
     gpus, binding = own_gpus or pins.gpus, [rule for rule in rules if rule.binds_pins]
     legal = [n for n in divisors(gpus) if not broken_rule(binding, {"tp": n})]
-    if tp not in legal:
-        rule = broken_rule(binding, {"tp": tp})
-        reason = rule_text(rule) if rule else f"must divide {'rollout_gpus' if own_gpus else 'gpus'} ({gpus:,})"
-        nearest = [n for n in legal if n < tp][-1:] + [n for n in legal if n > tp][:1]
-        raise InputError(f"{tp} {reason}; try {listed(nearest)}", "rollout_tp")
+    rule = broken_rule(binding, {"tp": tp})
+    reason = rule_text(rule) if rule else f"must divide {'rollout_gpus' if own_gpus else 'gpus'} ({gpus:,})"
+    require("rollout_tp", tp, legal.__contains__, legal, reason)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from llmplan.engine.formatting import rounded_down
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.counts import Counts
 from llmplan.engine.money.deadline import fewest_in_time, roughly_fewest
@@ -77,9 +78,7 @@ def _placed(planned: Plan, between: Mapping[str, object] | None = None) -> dict[
 
 def _answer_from(purchase: Purchase, job: Job, limits: Limits, changes: dict[str, object], score: float) -> Answer:
     if not job.scenario.has("tokens", "tokens_per_param"):
-        # Rounded down to four digits, so that it reads well in a file and still meets the limits.
-        unit = 10 ** max(0, len(str(purchase.tokens)) - 4)
-        changes = changes | {"tokens": purchase.tokens // unit * unit}
+        changes = changes | {"tokens": rounded_down(purchase.tokens)}
     changes = _placed(purchase.plan, changes)
     changed = job.changed(**changes)
     is_spent = limits.less(purchase.serving).affordable_s(changed) <= limits.seconds

@@ -15,18 +15,13 @@ from llmplan.engine.search.placements import NEAR_TIE
 from llmplan.engine.search.searcher import Candidate, Searcher, simplest_near_tie
 
 
-def _fastest(searcher: Searcher, job: Job) -> list[Candidate]:
-    """Those that `plan_job` chooses from, without its long look for the least memory when none fits."""
-    return searcher.rank(job, most_share=FITS_BELOW).fastest or searcher.rank(job, most_share=1).fastest
-
-
 def _fastest_within(searcher: Searcher, job: Job, step_s: float) -> list[Candidate]:
-    """The same, or none if no layout has so short a step. That mostly takes one search, which bounds cut short."""
+    """As `fitting_ranking`, or none if no step is so short. That mostly takes one search, which bounds cut short."""
     fastest = searcher.rank(job, most_share=1, slowest_s=step_s * (1 + NEAR_TIE)).fastest
     if not fastest or fastest[0].step_s > step_s:
         return []
     if fastest[0].share_of_capacity > FITS_BELOW:  # one that plainly fits is taken first, however slow it is
-        return _fastest(searcher, job)
+        return searcher.fitting_ranking(job).fastest
     return [candidate for candidate in fastest if candidate.share_of_capacity <= FITS_BELOW]
 
 
@@ -62,7 +57,9 @@ class Counts:
     def _searched(self, job: Job, longest_step_s: float) -> Plan | None:
         searcher = self._searcher_for(job)
         fastest = (
-            _fastest(searcher, job) if longest_step_s == math.inf else _fastest_within(searcher, job, longest_step_s)
+            searcher.fitting_ranking(job).fastest
+            if longest_step_s == math.inf
+            else _fastest_within(searcher, job, longest_step_s)
         )
         if not fastest:
             return None

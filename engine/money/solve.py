@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.inputs.keys import SHAPE_KEYS
+from llmplan.engine.inputs.keys import LENGTH_KEYS, SHAPE_KEYS
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money import reasons
@@ -29,7 +29,6 @@ QUESTIONS = {
 }
 SPARSITIES = (1, 4, 8, 16, 32)  # experts for each one that a token visits
 FAR_DEARER = 2  # times the best answer's cost: a type of GPU that starts so far behind is not searched further
-_AMOUNT_KEYS = ("tokens", "tokens_per_param", "examples", "steps")
 _MODEL_KEYS = ("model", "params", *SHAPE_KEYS)
 
 Solver = Callable[[Limits], Answer | None]  # for one type of GPU; it keeps its searches between calls
@@ -61,7 +60,7 @@ def question_of(job: Job) -> str:
             reason = "holds for one model only; set that model, or use speed_factor"
             raise InputError(reason, "measured_tokens_per_s_per_gpu")
         return "model"
-    if scenario.has(*_AMOUNT_KEYS):
+    if scenario.has(*LENGTH_KEYS):
         return "gpus"
     if scenario.has("budget", "duration", "gpus"):
         return "tokens"
@@ -73,7 +72,7 @@ def question_of(job: Job) -> str:
 def _same_work(job: Job) -> dict[str, object]:
     """Work counted in steps would grow with the GPUs, as the default batch does. These changes hold it still."""
     scenario = job.scenario
-    is_in_steps = scenario.has("steps") or (scenario.objective != "train" and not scenario.has(*_AMOUNT_KEYS))
+    is_in_steps = scenario.has("steps") or (scenario.objective != "train" and not scenario.has(*LENGTH_KEYS))
     if scenario.has("gpus", "global_batch") or not is_in_steps or (scenario.generates and scenario.prompts_per_step):
         return {}
     if scenario.objective == "generate":

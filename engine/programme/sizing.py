@@ -17,7 +17,6 @@ from llmplan.engine.search.counts import round_counts
 
 # Each key that can say how long a stage is, with its least and its most.
 _LENGTHS = {"examples": (1, 10**12), "steps": (1, 10**10), "tokens": (1000, MAX_TOKENS)}
-_DIGITS = 4  # of an answer, so that it reads well in a file
 _COUNTS_PER_DOUBLING = 8
 _MOST_OVER_FEWEST = 16  # times the GPUs that a stage has, or would need alone; more would mostly wait
 
@@ -61,11 +60,6 @@ def _with_length(schedule: Schedule, index: int, length: int) -> Schedule:
     return schedule.with_plan(index, replanned(planned, job) or plan_job(job))
 
 
-def _rounded_down(length: float) -> int:
-    unit: int = 10 ** max(0, len(str(int(length))) - _DIGITS)
-    return int(length) // unit * unit
-
-
 def _longest(schedule: Schedule, index: int, pace: Pace) -> Sized | None:
     """By bisection, on a logarithmic scale. Only lengths that were seen to meet the limits are kept."""
     planned = schedule.stages[index].plan
@@ -73,7 +67,7 @@ def _longest(schedule: Schedule, index: int, pace: Pace) -> Sized | None:
     (met, missed), binding = _LENGTHS[key], "none"
     if not planned.fitting or _missed(best := _with_length(schedule, index, met), pace):
         return None
-    while (length := _rounded_down(math.sqrt(met * missed) + 0.5)) > met and length < missed:
+    while (length := fmt.rounded_down(math.sqrt(met * missed) + 0.5)) > met and length < missed:
         if limit := _missed(tried := _with_length(schedule, index, length), pace):
             missed, binding = length, limit
         else:

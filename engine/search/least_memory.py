@@ -18,7 +18,7 @@ from llmplan.engine.step.phase import share_of
 from llmplan.engine.step.stages import LayerParams, Params, Stage
 from llmplan.engine.step.states import gpu_share, resident_states, resting_bytes
 
-_ROUNDING = 1 - 1e-9  # keeps a bound below the value that it equals on paper
+BOUND_ROUNDING = 1 - 1e-9  # keeps a bound below the value that it equals on paper
 
 
 class Fixed(NamedTuple):
@@ -132,7 +132,7 @@ class LeastMemory:
         held_bytes = tensor_bytes + runtime_bytes
         if held_bytes + slack_bytes > self._capacity_bytes:
             slack_bytes = allocator.squeezed(slack_bytes, room_bytes=self._capacity_bytes - held_bytes)
-        return (held_bytes + slack_bytes) / self._capacity_bytes * _ROUNDING
+        return (held_bytes + slack_bytes) / self._capacity_bytes * BOUND_ROUNDING
 
     def state_share(self, space: Space, split: Split) -> float:
         """The quickest bound: the heaviest stage's states alone, with the best of the split's shardings."""
@@ -159,7 +159,7 @@ class LeastMemory:
                 for zero in dict(split.shardings)
             )
             held_bytes = min(each) + buffers.CONTEXT_BYTES
-            known = self._state_shares[key] = held_bytes / self._capacity_bytes * _ROUNDING
+            known = self._state_shares[key] = held_bytes / self._capacity_bytes * BOUND_ROUNDING
         return known
 
     def has_room_for_states(self, space: Space, split: Split, *, most_share: float) -> bool:

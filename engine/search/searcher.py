@@ -17,7 +17,7 @@ from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory.peak import FITS_BELOW, MemoryModel
 from llmplan.engine.operations.setting import Shard
 from llmplan.engine.progress import heartbeat
-from llmplan.engine.search.least_memory import LeastMemory
+from llmplan.engine.search.least_memory import BOUND_ROUNDING, LeastMemory
 from llmplan.engine.search.nodes import Branch, Family, Node, Place
 from llmplan.engine.search.placements import NEAR_TIE, engine_layouts, placements, trainer_of
 from llmplan.engine.search.space import MOST_MICRO_BATCH, Space, Split
@@ -26,8 +26,6 @@ from llmplan.engine.speed.site import memory_factor
 from llmplan.engine.speed.step import StepModel
 from llmplan.engine.step.phase import PlacedPhase
 from llmplan.engine.units import TERA
-
-_ROUNDING = 1 - 1e-9  # keeps a bound below the value that it equals on paper
 
 
 class Candidate(NamedTuple):
@@ -132,7 +130,7 @@ class Searcher:
     def _least_step_s(self, steps: StepModel, split: Split, rollout: Rollout, pipeline_s: float) -> float:
         """With no traffic between stages or replicas."""
         stretch = 1 + straggler_share(self.job, split.tp * split.pp * split.cp * split.dp)
-        return steps.step_with_s(rollout, pipeline_s * stretch * _ROUNDING)
+        return steps.step_with_s(rollout, pipeline_s * stretch * BOUND_ROUNDING)
 
     def _least_s_from(self, steps: StepModel, place: Place, micro_batch: int, recompute: str) -> float:
         """With this micro-batch or a larger one."""
@@ -256,12 +254,15 @@ class Searcher:
         sequences_per_s = max(part.micro_batch / steps.micro_batch_s(part) for part in slices)
         return sequences_per_s * job.data.updates_per_step * job.data.tokens_per_sequence / (tp * cp)
 
+    def fitting_ranking(self, job: Job, *, top: int = 1) -> Ranking:
+        """Layouts that plainly fit; failing those, the tight ones."""
+        ranking = self.rank(job, most_share=FITS_BELOW, top=top)
+        return ranking if ranking.fastest else self.rank(job, most_share=1, top=top)
+
     def best_ranking(self, job: Job, *, top: int = 1) -> Ranking:
-        """Layouts that plainly fit; failing those, the tight ones; failing those, the smallest."""
-        for most_share in (FITS_BELOW, 1):
-            ranking = self.rank(job, most_share=most_share, top=top)
-            if ranking.fastest:
-                return ranking
+        """Those that fit; failing those, the smallest, which takes a long look."""
+        if (ranking := self.fitting_ranking(job, top=top)).fastest:
+            return ranking
         smallest = self.smallest(job)
         return ranking._replace(fastest=[smallest] if smallest else [])
 

@@ -9,7 +9,7 @@ import pytest
 from llmplan.catalogs import load_catalog, loading
 from llmplan.engine import Scenario, plan
 from llmplan.engine.speed.regression import Regression, dot
-from support.app import app_with, drive, settle
+from support.app import app_with, drive, wait_for_answer
 from support.logs import FLAGS, KEYS, START, megatron
 from support.plans import predicted
 
@@ -181,12 +181,7 @@ def test_one_key_in_the_app_remembers_the_run_and_corrects_the_plan():
     async def script(keys):
         await keys.command("from a step time")
         await keys.type("5", "enter", "ctrl+d")
-        for _ in range(200):
-            await keys.pilot.pause(0.02)
-            await settle(keys.pilot)
-            if "from 1 run here" in keys.screen:
-                return
-        pytest.fail(keys.screen)
+        await wait_for_answer(keys, "from 1 run here")
 
     drive(app_with(**KEYS), script)
     assert len(remembered()) == 1

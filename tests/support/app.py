@@ -50,6 +50,16 @@ async def wait_for(keys, text):
     raise AssertionError(keys.screen)
 
 
+async def wait_for_answer(keys, text):
+    """For text that follows a change from outside the keys, and then a search."""
+    for _ in range(200):
+        await keys.pilot.pause(0.02)
+        await settle(keys.pilot)
+        if text in keys.screen:
+            return
+    raise AssertionError(keys.screen)
+
+
 def drive(app, script, size=(120, 40)):
     async def run():
         async with app.run_test(size=size) as pilot:

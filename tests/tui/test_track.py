@@ -12,7 +12,7 @@ import pytest
 
 from llmplan.tui.cli import track as track_command
 from llmplan.tui.files import logs
-from support.app import app_with, drive, settle
+from support.app import app_with, drive, wait_for_answer
 from support.logs import FLAGS, KEYS, NCCL, OOM, START, TRACEBACK, bar, event_file, megatron, slurm
 from support.plans import predicted, speed
 
@@ -371,12 +371,7 @@ def test_the_run_tab_settles_a_contradiction_and_keeps_up_with_the_log(monkeypat
         assert (keys.app.document.job.data.global_batch, "Keep this measurement" in keys.screen) == (512, True)
         with Path("a.log").open("a") as file:
             file.write(slurm("TIME LIMIT"))
-        for _ in range(200):
-            await keys.pilot.pause(0.02)
-            await settle(keys.pilot)
-            if "Stopped after step 200: time limit" in keys.screen:
-                return
-        pytest.fail(keys.screen)
+        await wait_for_answer(keys, "Stopped after step 200: time limit")
 
     drive(app_with(gpus=64, global_batch=256), script)
 

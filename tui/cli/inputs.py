@@ -11,13 +11,19 @@ from llmplan.catalogs import load_catalog, with_model_of
 from llmplan.catalogs.text import in_file
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.inputs.keys import rivals_of
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job, resolve
 from llmplan.tui.cli.output import tell
 from llmplan.tui.files.programmes import Resolver, Source
-from llmplan.tui.files.scenarios import DATA_KEYS, ScenarioFile, moved_model_path, read_scenario, with_model_moved
+from llmplan.tui.files.scenarios import (
+    DATA_KEYS,
+    ScenarioFile,
+    less_flagged,
+    moved_model_path,
+    read_scenario,
+    with_model_moved,
+)
 
 if TYPE_CHECKING:
     from llmplan.catalogs.trainers import Imported
@@ -157,7 +163,7 @@ class Inputs:
                 raise
             tell(f"Note: The data was not measured. {error}")
             return {}
-        return {key: value for key, value in keys.items() if not self.flagged.has(key, *rivals_of(key))}
+        return less_flagged(keys, self.flags)
 
     def job(self, file: str | None, /, **changes: object) -> Job:
         """Flags override what was measured, which overrides the file."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from llmplan.catalogs.loading import user_folder
 from llmplan.catalogs.runs import MAX_RUNS_BYTES
-from llmplan.catalogs.text import decode, naming_file, read_bytes
+from llmplan.catalogs.text import decode, naming_file, read_bytes, reason_of
 from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import printable
 from llmplan.engine.questions.tracking.progress import Progress
@@ -34,7 +34,7 @@ def _locked(folder: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
     except OSError as error:
-        raise InputError(f"can't write in {folder}: {error.strerror or error}") from None
+        raise InputError(f"can't write in {folder}: {reason_of(error)}") from None
 
 
 def _with_row(text: str, row: dict[str, str]) -> str:

@@ -1,13 +1,14 @@
 """Scenario files: TOML that holds only what the user set, flat but for any [[stage]] tables at its end."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from llmplan.catalogs.text import decode, in_file, parse_toml, read_bytes, without_format
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.inputs.keys import rivals_of
 from llmplan.engine.inputs.names import key_name
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme, read_stages
@@ -47,6 +48,13 @@ class ScenarioFile(NamedTuple):
             return self.path.exists() and read_bytes(self.path) != self.content
         except (InputError, OSError):
             return True
+
+
+def less_flagged(measured: Mapping[str, object], flagged: Container[str]) -> dict[str, object]:
+    """A flag wins over a measurement of its key, or of a rival."""
+    return {
+        key: value for key, value in measured.items() if not any(each in flagged for each in (key, *rivals_of(key)))
+    }
 
 
 def _stage_tables(values: dict[str, Any]) -> list[dict[str, Any]]:

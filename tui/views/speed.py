@@ -36,7 +36,7 @@ _EVIDENCE = {
 
 
 def _padding_facts(job: Job, prediction: Prediction) -> list[tuple[str, str]]:
-    real_share = job.data.tokens_per_step / job.data.processed_per_step(prediction.layout.micro_batch)
+    real_share = 1 / job.data.padding_factor(prediction.layout.micro_batch)
     real = fmt.figure(real_share * prediction.speed.tokens_per_s_per_gpu)
     return [("Padding", f"That speed counts padding; {real} of those tokens are real.")] if real_share < 0.99 else []
 

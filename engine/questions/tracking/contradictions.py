@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.keys import LENGTH_KEYS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.questions.tracking.measurement import History
 from llmplan.engine.questions.tracking.readings import Rollout
 
 # Logs round to three digits, and a data set's last batch or a dropped example moves the total a little.
 TOLERANCE = 0.05
-_LENGTH_KEYS = ("tokens", "tokens_per_param", "examples", "steps")
 _FRAMEWORK_OF_FORMAT = {"verl": "verl", "NeMo-RL": "nemo-rl"}
 _RATIO_WORDS = {2: "twice", 0.5: "half", 4: "four times", 0.25: "a quarter of"}
 
@@ -49,7 +49,7 @@ def roundest(value: float, tolerance: float = 0.015) -> int:
 
 
 def has_length(job: Job) -> bool:
-    return job.scenario.has(*_LENGTH_KEYS)
+    return job.scenario.has(*LENGTH_KEYS)
 
 
 def has_batch(job: Job) -> bool:

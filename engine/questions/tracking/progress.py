@@ -138,8 +138,7 @@ def _remarks(progress: Progress) -> Iterator[str]:
     history, batch, whole = progress.measurement.history, progress.batch, progress.given
     if progress.is_batch_assumed:
         yield f"The batch is taken to be the default, {batch:,}; if it is not, set global_batch."
-    data = progress.job.data
-    waste = data.processed_per_step(progress.prediction.layout.micro_batch) / data.tokens_per_step
+    waste = progress.job.data.padding_factor(progress.prediction.layout.micro_batch)
     if history is None and progress.measurement.step_s is None and waste > _NOTABLE_PADDING:
         yield f"The speed is taken to count padding. If yours counts only real tokens, multiply it by {waste:.2f}."
     if history is None or history.series is None:

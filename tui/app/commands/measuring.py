@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.inputs.keys import rivals_of
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.progress import heartbeat
 from llmplan.tui.app.background import in_background
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Dialog, Option, Picker, Prompt, Viewer
 from llmplan.tui.files.paths import nearby, user_path
-from llmplan.tui.files.scenarios import DATA_KEYS
+from llmplan.tui.files.scenarios import DATA_KEYS, less_flagged
 from llmplan.tui.render.spans import share_bar
 from llmplan.tui.views.fields import changes_text
 
@@ -70,7 +69,7 @@ class Measuring(Group):
         if not paths or document.problem or document.job.scenario.has(*DATA_KEYS):
             self.app.run_command("show_config")
             return
-        job, flagged = document.job, document.sheets.shared.items() - document.opened.shared.items()
+        job, flagged = document.job, dict(document.sheets.shared.items() - document.opened.shared.items())
 
         def work() -> tuple[Changes, str]:
             from llmplan.tui.views.data_set import data_warnings
@@ -79,8 +78,7 @@ class Measuring(Group):
                 data, keys = self._measured(paths, (), job)
             except InputError as error:
                 return {}, f"The data was not measured. {error}"
-            kept = {key for name, _ in flagged for key in (name, *rivals_of(name))}
-            keys = {key: value for key, value in keys.items() if key not in kept}
+            keys = less_flagged(keys, flagged)
             return keys, " ".join([f"Measured {_names(paths)}: {changes_text(keys)}.", *data_warnings(data)])
 
         def show(outcome: tuple[Changes, str]) -> None:
