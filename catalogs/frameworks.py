@@ -14,9 +14,11 @@ def _traits(table: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
 def builtin_frameworks() -> dict[str, Framework]:
     document = tomllib.loads(data_text("frameworks.toml"))
     everyones = document.pop("before")
-    frameworks = {}
+    frameworks: dict[str, Framework] = {}
     for name, row in document.items():
-        tables = [*row.pop("before", {}).items(), *everyones.items()]
-        earlier = sorted(((int(year), _traits(table)) for year, table in tables), key=lambda pair: -pair[0])
-        frameworks[name] = Framework(name, earlier=tuple(earlier), **dict(_traits(row)))
+        base = frameworks.get(row.get("based_on", ""), Framework(name))
+        tables = [*everyones.items(), *row.pop("before", {}).items()]
+        own_earlier = [(int(year), _traits(table)) for year, table in tables]
+        earlier = sorted([*base.earlier, *own_earlier], key=lambda pair: -pair[0])
+        frameworks[name] = base._replace(name=name, earlier=tuple(earlier), **dict(_traits(row)))
     return frameworks

@@ -13,7 +13,7 @@ from llmplan.catalogs.text import DELIMITERS, MOST_TITLE_LINES, data_text, decod
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs import kinds
-from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.keys import KEYS, LENGTH_KEYS
 from llmplan.engine.inputs.names import key_name
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.questions.runs import Run
@@ -35,6 +35,8 @@ _CORRECTIONS = {"measured_tokens_per_s_per_gpu", "speed_factor"}
 _COLUMNS = {*KEYS, *_MEASURED, *_ABOUT} - _CORRECTIONS
 _MISSPELT_FROM = 0.8  # likeness to a column, from which an unknown one is taken for a slip
 _SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|average|avg|mean|median):?", re.IGNORECASE)
+# A run of no given length is a benchmark on full rows, and not a fine-tune on a few typical examples.
+_BENCHMARK_TOKENS = "100B"
 _BLANKS = ("", "-", "n/a", "na", "null")
 
 
@@ -113,13 +115,18 @@ def _run(row: _Row, delimiter: str) -> Run:
     if row.has_extra_cells:
         raise InputError(f"it has more cells than the header; quote any that hold {delimiter!r}")
     keys = {key: cell for key, cell in cells.items() if key in KEYS and key in _COLUMNS and key not in _ABOUT}
+    scenario = Scenario(**{**_software_year(cells.get("year", "")), **keys})
+    if not scenario.has(*LENGTH_KEYS) and not scenario.generates:
+        scenario = scenario.changed(tokens=_BENCHMARK_TOKENS)
+    elif scenario.objective == "generate" and not scenario.has(*LENGTH_KEYS):
+        scenario = scenario.changed(steps=1)
     source = cells.get("source", "your runs")
     about: dict[str, Any] = {name: cells.get(name, "") for name in ("year", "label", "group", "weak", "source_ref")}
     return Run(
         id=cells.get("id", f"line {row.line}"),
         source=source,
         lab=cells.get("lab", source),
-        scenario=Scenario(**{**_software_year(cells.get("year", "")), **keys}),
+        scenario=scenario,
         **about,
         **dict(_measured(cells, delimiter)),
     )

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.inputs.keys import KEYS, LENGTH_KEYS
-from llmplan.engine.inputs.kinds import BatchTokens
+from llmplan.engine.batch_advice import about_batch, about_starving
+from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.jobs.data import assumes_example_length
+from llmplan.engine.jobs.framework_choice import axes_lacking
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.model_advice import about_model
 from llmplan.engine.jobs.objective_advice import about_objective, idle_keys
@@ -28,18 +30,17 @@ _KEYS_OF_EXPERTS = (
     "expert_dispatch",
     "lora_experts",
 )
-_FEW_STEPS = 50  # a judgement, with no source
-_BATCH_BOUND_SHARE = 0.05  # of a step, from which the default batch is worth a word
 
 
 def _without_effect(job: Job) -> Iterator[str]:
     scenario, recipe = job.scenario, job.recipe
     has_no_tp = scenario.tp == 1 or (scenario.tp is None and "tp" not in recipe.framework.axes)
     has_no_ep = scenario.ep == 1 or (scenario.ep is None and "ep" not in recipe.framework.axes)
+    has_lengths = scenario.has("tokens_per_example", "longest_example")
     for keys, is_idle, reason in (
         (("lora_rank", "lora_targets", "lora_experts"), not recipe.is_lora, "unless method is lora or qlora"),
-        (("epochs",), scenario.examples is None, "without examples"),
-        (("packing",), not scenario.has("tokens_per_example", "longest_example"), "without tokens_per_example"),
+        (("epochs",), scenario.example_count is None, "without examples"),
+        (("packing",), job.data.mean_example >= job.data.seq_len and not has_lengths, "without tokens_per_example"),
         (("padding",), job.data.filling == "packed", "while packing is on"),
         (_KEYS_OF_EXPERTS, not job.counts.is_sparse, "on a model without experts"),
         (("expert_dispatch",), job.counts.is_sparse and has_no_ep, "without ep"),
@@ -59,9 +60,7 @@ def _without_effect(job: Job) -> Iterator[str]:
 
 def _beyond_framework(job: Job) -> Iterator[str]:
     scenario, recipe, framework = job.scenario, job.recipe, job.recipe.framework
-    axes = ("tp", "pp", "cp", "ep", "vpp")
-    offered = framework.axes + framework.pinned_axes
-    lacks = [axis for axis in axes if (getattr(scenario, axis) or 1) > 1 and axis not in offered]
+    lacks = axes_lacking(framework, scenario)
     zero = 3 if recipe.offload == "all" else scenario.zero
     if zero is not None and zero not in framework.zero_stages:
         lacks.append(f"ZeRO-{zero}")
@@ -81,25 +80,16 @@ def _about_data(job: Job) -> Iterator[str]:
     scenario, data = job.scenario, job.data
     if job.shape.max_seq_len and data.seq_len > job.shape.max_seq_len:
         yield f"seq_len is beyond this model's limit of {job.shape.max_seq_len:,}."
+    if scenario.example_count and not scenario.examples:
+        yield f"The size of the data is not known, so this is for {scenario.example_count:,} examples; set examples."
     if data.is_generated:
         return
-    if (scenario.examples or job.objective.name == "dpo") and not scenario.tokens_per_example:
-        yield f"tokens_per_example is not set, so each example is taken to fill all {data.seq_len:,} tokens."
-    if scenario.examples and (scenario.tokens_per_example or 0) > data.seq_len:
+    if assumes_example_length(scenario):
+        yield f"tokens_per_example is not set, so a typical {data.mean_example:,.0f} tokens an example are assumed."
+    if scenario.example_count and (scenario.tokens_per_example or 0) > data.seq_len:
         yield f"Examples are longer than seq_len, so they are {'split' if data.filling == 'packed' else 'cut short'}."
-    has_length = scenario.has(*LENGTH_KEYS) or job.objective.name != "train"
-    if job.recipe.is_lora and not has_length:
-        yield f"{fmt.compact(data.tokens)} tokens is a pretraining budget; set tokens or examples for a fine-tune."
-    if isinstance(scenario.global_batch, BatchTokens) and scenario.global_batch.tokens != data.positions_per_step:
-        yield f"global_batch is rounded to {data.global_batch:,} whole sequences."
-    if not scenario.has("global_batch", "accumulation") and data.global_batch >= 2 * data.usual_batch:
-        times = fmt.decimal(data.global_batch / data.usual_batch)
-        yield f"The GPUs outgrow the batch: it was raised to {times}× the usual size, which may train worse."
-    if data.steps < _FEW_STEPS and not scenario.has("global_batch", "accumulation", "steps"):
-        yield (
-            f"The whole run is only {fmt.counted(data.steps, 'step')}, as the default batch takes "
-            f"{fmt.compact(data.tokens_per_step)} tokens. That is too few to learn much: set a smaller global_batch."
-        )
+    if (unique := scenario.unique_tokens) and data.tokens > unique:
+        yield f"This is {fmt.decimal(data.tokens / unique)} epochs of the {fmt.compact(unique)} unique tokens."
 
 
 def _about_partition(job: Job) -> Iterator[str]:
@@ -148,6 +138,7 @@ def about_inputs(job: Job) -> Iterator[str]:
     yield from _without_effect(job)
     yield from _beyond_framework(job)
     yield from _about_data(job)
+    yield from about_batch(job)
     yield from _about_hardware(job)
     yield from about_model(job)
     if job.recipe.is_lora and job.counts.is_sparse and not job.recipe.lora_experts:
@@ -172,14 +163,18 @@ def _no_layout(job: Job) -> str:
 
 def _about_limits(job: Job, prediction: Prediction) -> Iterator[str]:
     time, budget, deadline_s = prediction.time, job.scenario.budget, job.deadline_s
-    if deadline_s and time.seconds > deadline_s:
+    if deadline_s and time.finish_s > deadline_s:
         yield f"This misses the deadline of {KEYS['deadline'].kind.echo(job.scenario.deadline)}."
-    elif deadline_s and time.high > deadline_s:
-        yield f"The slow end of the range, {fmt.duration(time.high)}, misses the deadline."
-    if budget and prediction.usd and prediction.usd > budget:
+    elif deadline_s and time.finish_high_s > deadline_s:
+        yield f"The slow end of the range, {fmt.duration(time.finish_high_s)}, misses the deadline."
+    if budget and (prediction.usd or 0) > budget:
         yield f"This is over the budget of {fmt.usd(budget)}."
+    elif budget and (prediction.request_usd or 0) > budget:
+        yield f"What to ask for, {fmt.usd(prediction.request_usd)}, is over the budget."
     if job.job_limit_s and time.jobs > 1:
-        queue = "only a schedule counts queue_wait" if job.scenario.queue_wait else "queue time is not counted"
+        queue = "queue time is not counted until you set queue_wait"
+        if job.scenario.queue_wait:
+            queue = f"with the waits in the queue, it ends after {fmt.duration(time.finish_s)}"
         yield f"This is a chain of {time.jobs:,} jobs of {fmt.duration(job.job_limit_s)}; {queue}."
         if time.reliability.handover_s >= job.job_limit_s:
             yield "A job would end before it had restarted and written a checkpoint; raise job_limit."
@@ -187,28 +182,11 @@ def _about_limits(job: Job, prediction: Prediction) -> Iterator[str]:
         yield "Failures take most of the time at this size, and the formula for them is then only rough."
 
 
-def _about_batches(job: Job, prediction: Prediction) -> Iterator[str]:
-    data, layout, speed = job.data, prediction.layout, prediction.speed
-    if data.is_generated:
-        return
-    if (waste := data.padding_factor(layout.micro_batch)) > 1.05:
+def _about_padding(job: Job, prediction: Prediction) -> Iterator[str]:
+    data = job.data
+    if (waste := data.padding_factor(prediction.layout.micro_batch)) > 1.05:
         padded_to = f"{data.seq_len:,} tokens" if data.filling == "max" else "each micro-batch's longest example"
         yield f"Padding to {padded_to} makes {fmt.decimal(waste)}× as many tokens as packing would."
-    waiting = sum(speed.causes_s[cause] for cause in ("launch", "bubble", "dp_traffic")) / speed.step_s
-    once_a_step = sum(speed.causes_s[cause] for cause in ("bubble", "dp_traffic", "optimizer")) / speed.step_s
-    is_default = not job.scenario.has("global_batch", "accumulation")
-    if waiting > 0.3 and job.cluster.gpus > 1 and layout.accumulation <= 2 * layout.pp:
-        each = fmt.compact(data.positions_per_step / job.cluster.gpus)
-        advice = " That is the default batch; set global_batch to the one that you will use." if is_default else ""
-        yield (
-            f"The GPUs outgrow the batch: each gets {each} tokens a step and waits {fmt.percent(waiting)} of the time."
-            + advice
-        )
-    elif is_default and job.cluster.nodes > 1 and layout.zero < 2 and once_a_step > _BATCH_BOUND_SHARE:
-        yield (
-            f"The default batch, {data.global_batch:,} sequences, leaves {fmt.percent(once_a_step)} of a step to work "
-            "that a larger one would spread thinner. It moves with the GPU count: set global_batch to compare counts."
-        )
 
 
 def about_prediction(job: Job, prediction: Prediction | None) -> Iterator[str]:
@@ -222,7 +200,8 @@ def about_prediction(job: Job, prediction: Prediction | None) -> Iterator[str]:
         yield f"No measured run backs the speed for {speed.evidence.subject}; the range is a guess. Time a short run."
     if speed.mfu > 1:
         yield f"An MFU of {fmt.percent(speed.mfu)} is impossible: check the measured speed, the GPU and the model."
-    yield from _about_batches(job, prediction)
+    yield from _about_padding(job, prediction)
+    yield from about_starving(job, prediction)
     if speed.causes_s["dp_traffic"] > 0.3 * speed.step_s and job.cluster.nodes > 1:
         yield "The network holds this back: fewer nodes or a larger batch may be as fast."
     node_mb = job.partition and job.partition.memory_mb_per_node

@@ -38,6 +38,7 @@ class Reliability(NamedTuple):
     storage_bytes: float
     job_limit_s: float | None
     handover_s: float  # between two jobs of a chain: a checkpoint and a restart
+    queue_wait_s: float  # before each job
 
     def jobs(self, training_s: float) -> int:
         running_s = training_s / self.useful_share
@@ -50,11 +51,15 @@ class Reliability(NamedTuple):
         """Time in the queue between jobs is not counted."""
         return training_s / self.useful_share + (self.jobs(training_s) - 1) * self.handover_s
 
-    def steps_within(self, calendar_s: float, step_s: float) -> int:
-        low, high = 0, int(calendar_s / step_s) + 1
+    def waits_s(self, training_s: float) -> float:
+        return self.jobs(training_s) * self.queue_wait_s
+
+    def steps_within(self, limit_s: float, step_s: float, *, counts_waits: bool = False) -> int:
+        low, high = 0, int(limit_s / step_s) + 1
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if self.calendar_s(middle * step_s) <= calendar_s else (low, middle)
+            taken_s = self.calendar_s(middle * step_s) + counts_waits * self.waits_s(middle * step_s)
+            low, high = (middle, high) if taken_s <= limit_s else (low, middle)
         return low
 
 
@@ -78,6 +83,7 @@ def reliability_of(job: Job, checkpoint_bytes: float) -> Reliability:
         checkpoint_bytes * scenario.checkpoints_kept,
         job.job_limit_s,
         write_s + scenario.restart_time,
+        scenario.queue_wait,
     )
 
 
@@ -106,6 +112,8 @@ class Time(NamedTuple):
     jobs: int
     reliability: Reliability
     margins: Margins
+    finish_s: float  # from submitting it to its end, with the waits in the queue
+    finish_high_s: float
 
     @property
     def request_gpu_hours(self) -> float:
@@ -122,7 +130,8 @@ class Time(NamedTuple):
 def calendar_time(job: Job, speed: Speed, checkpoint_bytes: float) -> Time:
     reliability, training_s = reliability_of(job, checkpoint_bytes), job.data.steps * speed.step_s
     seconds = reliability.calendar_s(training_s)
-    slow_s = reliability.calendar_s(training_s * (speed.tokens_per_s_per_gpu / speed.low))
+    slow_training_s = training_s * (speed.tokens_per_s_per_gpu / speed.low)
+    slow_s = reliability.calendar_s(slow_training_s)
     gpu_hours, slow_gpu_hours = (each * job.cluster.gpus / HOUR_S for each in (seconds, slow_s))
     campaign_factor = job.catalog.calibration.overrun.factor
     return Time(
@@ -135,4 +144,6 @@ def calendar_time(job: Job, speed: Speed, checkpoint_bytes: float) -> Time:
         reliability.jobs(training_s),
         reliability,
         margins_of(gpu_hours=gpu_hours, slow_gpu_hours=slow_gpu_hours, campaign_factor=campaign_factor),
+        seconds + reliability.waits_s(training_s),
+        slow_s + reliability.waits_s(slow_training_s),
     )

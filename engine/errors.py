@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from llmplan.engine.formatting import without_credentials
+
 
 class InputError(ValueError):
     """Something the user can put right. `key` names the scenario key at fault, if there is one."""
@@ -15,7 +17,7 @@ class InputError(ValueError):
 
 def quoted(value: object, limit: int = 60) -> str:
     """A user's value for a message: on one line, with control characters spelt out."""
-    text = str(value)
+    text = without_credentials(str(value))
     return repr(text if len(text) <= limit else text[:limit] + "…")
 
 

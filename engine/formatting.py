@@ -1,9 +1,13 @@
 """Numbers as people read them."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from llmplan.engine.units import DAY_S, HOUR_S, MINUTE_S, MONTH_S, YEAR_S
 
+_CREDENTIALS = re.compile(
+    r"(?i)(?<=://)[^/\s]*@|(?<=[?&])[\w-]{0,40}(token|key|secret|signature|sig|password)=[^&\s'\"]*&?"
+)
 _SUFFIXES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
 # Each unit with the longest time that it is used for.
 _TIME_UNITS = (
@@ -113,8 +117,16 @@ def listed(items: Iterable[object], last: str = "or") -> str:
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
+def without_credentials(text: str) -> str:
+    """A link may carry a user's name and password, or a token in its query."""
+    if "://" not in text:
+        return text
+    return _CREDENTIALS.sub("", text)
+
+
 def printable(text: str) -> str:
     """On one line, with escape codes and other control characters spelt out."""
+    text = without_credentials(text)
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)

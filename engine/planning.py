@@ -11,6 +11,7 @@ from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job, resolve
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.same_work import keeping_work
 from llmplan.engine.prediction import Prediction, predict
 from llmplan.engine.rules import Rule, rule_of
 from llmplan.engine.search.counts import fewest_gpus
@@ -92,13 +93,7 @@ def plan_changed(job: Job, /, **changes: object) -> Plan | None:
 
 def pinned_to(job: Job, layout: Layout) -> dict[str, object]:
     """The changes that hold a job to this layout, with any default that the pins would move."""
-    pins = layout.pins()
-    pinned = job.changed(**pins)
-    if pinned.data.global_batch != job.data.global_batch:
-        pins["global_batch"] = job.data.global_batch
-    if pinned.recipe.sync_each_batch != job.recipe.sync_each_batch and layout.zero >= 2:
-        pins["sync_each_batch"] = job.recipe.sync_each_batch
-    return pins
+    return keeping_work(job, layout.pins())[0]
 
 
 class Layouts(NamedTuple):
@@ -133,5 +128,6 @@ def scaling(planned: Plan, factors: tuple[float, ...] = (0.125, 0.25, 0.5, 1, 2,
     """The same job, with the same global batch, on fewer and more GPUs. Counts that don't fit are left out."""
     job = planned.job
     counts = dict.fromkeys(max(1, round(job.cluster.gpus * factor)) for factor in factors)
-    plans = (plan_changed(job, gpus=gpus, global_batch=job.data.global_batch) for gpus in counts)
+    held = keeping_work(job, {"global_batch": job.data.global_batch})[0] if job.objective.trains else {}
+    plans = (plan_changed(job, gpus=gpus, **held) for gpus in counts)
     return [other for other in plans if other and other.fitting]

@@ -99,7 +99,7 @@ def main() -> None:
     for name, value in _rounded(logs).items():
         document["constants"][name]["value"] = value
     document["spread"] = fit_spread(held_out)._asdict()
-    document["labs_by_trait"] = labs_by_trait(runs)
+    document["labs_by_trait"] = labs_by_trait([*runs, *shipped_runs("post_training.csv")])
     (DATA / "fit.toml").write_text(tomlkit.dumps(document))
     write_held_out_constants(without)
     unfitted = catalog_with(priors.usual)

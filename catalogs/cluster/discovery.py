@@ -8,6 +8,7 @@ import signal
 import subprocess
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from llmplan.catalogs.cluster.gpu_names import candidates
@@ -79,3 +80,7 @@ def discover(catalog: Catalog, timeout_s: float = TIMEOUT_S) -> Discovery:
     except InputError as error:
         return Discovery((), str(error))
     return Discovery((), "neither sinfo nor nvidia-smi is on the PATH")
+
+
+def with_cluster(catalog: Catalog) -> Catalog:
+    return replace(catalog, partitions=discover(catalog).partitions)

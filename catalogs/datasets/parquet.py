@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, BinaryIO
 
-from llmplan.catalogs.datasets.rows import BLOCK_BYTES, Batch, numbered
+from llmplan.catalogs.datasets.rows import BLOCK_BYTES, MAX_ROW_BYTES, Batch, numbered
 from llmplan.catalogs.datasets.shapes import column_name, shapes_for
 from llmplan.engine.errors import InputError
 
@@ -21,13 +21,17 @@ except ImportError:
 
 _BYTES_PER_NUMBER = 4
 _ROWS_PER_BATCH = (16, 4096)
+# Real text packs a few times. A file that repeats one value can unpack to gigabytes from a few hundred bytes.
+_MOST_EXPANSION = 1000
+_ALWAYS_UNPACKED_BYTES = 2**24
 
 
 def _sizes(array: Any) -> list[int]:
     """The bytes of text in each value, however it is nested."""
     kind, types = array.type, pyarrow.types
     if types.is_dictionary(kind):
-        return _sizes(array.dictionary_decode())
+        sizes = _sizes(array.dictionary)
+        return [0 if index is None else sizes[index] for index in array.indices.to_pylist()]
     if types.is_struct(kind) and kind.num_fields:
         return list(map(sum, zip(*map(_sizes, array.flatten()), strict=True)))
     if types.is_list(kind) or types.is_large_list(kind):
@@ -48,20 +52,41 @@ def _row(batch: Any, unread: dict[str, str], at: int) -> object:
         raise InputError("its text is not UTF-8") from None
 
 
+def _open(file: BinaryIO, usable: set[str]) -> Any:
+    """Text that is stored once and repeated stays so, and a file that would unpack hugely is refused unread."""
+    metadata = pyarrow.parquet.read_metadata(file)
+    groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
+    chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+    read = [chunk for chunk in chunks if column_name(chunk.path_in_schema.partition(".")[0]) in usable] or chunks[:1]
+    unpacked_bytes = sum(max(chunk.total_uncompressed_size, _BYTES_PER_NUMBER * chunk.num_values) for chunk in read)
+    if unpacked_bytes > max(_ALWAYS_UNPACKED_BYTES, _MOST_EXPANSION * os.fstat(file.fileno()).st_size):
+        raise InputError(f"it would unpack to more than the limit of {_MOST_EXPANSION:,} times its size")
+    texts = [chunk for chunk in read if chunk.physical_type == "BYTE_ARRAY"]
+    is_small = sum(chunk.total_uncompressed_size for chunk in texts) <= _ALWAYS_UNPACKED_BYTES
+    repeated = sorted({chunk.path_in_schema for chunk in texts}) if is_small else None
+    return pyarrow.parquet.ParquetFile(
+        file, metadata=metadata, read_dictionary=repeated, buffer_size=BLOCK_BYTES, pre_buffer=False
+    )
+
+
 def parquet_rows(file: BinaryIO, wanted: tuple[str, ...]) -> Iterator[Batch]:
     """Only columns that a shape may use are read, so that images cost nothing."""
     try:
-        table = pyarrow.parquet.ParquetFile(file, buffer_size=BLOCK_BYTES, pre_buffer=False)
-        names, rows = table.schema_arrow.names, table.metadata.num_rows
         usable = {column for shape in shapes_for(wanted) for column in shape.columns}
+        table = _open(file, usable)
+        names, rows = table.schema_arrow.names, table.metadata.num_rows
         columns = [name for name in names if column_name(name) in usable] or names[:1]
         unread = {name: "unread" for name in names if name not in columns}
         stored_bytes = sum(table.metadata.row_group(at).total_byte_size for at in range(table.num_row_groups))
         fewest, most = _ROWS_PER_BATCH
         batch_rows = min(most, max(fewest, BLOCK_BYTES * rows // max(1, stored_bytes)))
         count = 0
-        for batch in table.iter_batches(batch_rows, columns=columns, use_threads=False):
+        groups = ([at] for at in range(table.num_row_groups))  # each has dictionaries of its own
+        batches = (table.iter_batches(batch_rows, group, columns, use_threads=False) for group in groups)
+        for batch in chain.from_iterable(batches):
             sizes = list(map(sum, zip(*map(_sizes, batch.columns), strict=True)))
+            if max(sizes, default=0) > MAX_ROW_BYTES:
+                raise InputError(f"it has a row longer than the limit of {MAX_ROW_BYTES // 2**20} MiB")
             place = partial(numbered, "row", count + 1)
             count += batch.num_rows
             yield Batch(sizes, partial(_row, batch, unread), place, count / rows)

@@ -2,6 +2,6 @@
 
 from llmplan.catalogs.trainers.files import is_trainer_config, read_config
 from llmplan.catalogs.trainers.reading import Imported
-from llmplan.catalogs.trainers.what_if import changes
+from llmplan.catalogs.trainers.what_if import changes, in_own_tool_first
 
-__all__ = ["Imported", "changes", "is_trainer_config", "read_config"]
+__all__ = ["Imported", "changes", "in_own_tool_first", "is_trainer_config", "read_config"]

@@ -2,19 +2,25 @@
 
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from llmplan.catalogs.builtin import builtin_catalog
 from llmplan.catalogs.text import decode, naming_file, read_bytes
-from llmplan.catalogs.trainers.reading import Imported, Reading
-from llmplan.engine.errors import InputError
+from llmplan.catalogs.trainers.reading import Edits, Imported, Reading
+from llmplan.engine import formatting as fmt
+from llmplan.engine.errors import InputError, quoted
+from llmplan.engine.exports.options.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.questions.data_set import keys_for_sizes
 
 _SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm", ".slrm", ".sub", ".job", ".args")
 _DOCUMENTS = (".yaml", ".yml", ".json", ".py")
+_PRETRAINERS = ("megatron", "torchtitan", "deepspeed", "accelerate")  # the last two may be for either
+_MOST_SETS_NAMED = 6
 _TORCHTITAN_TABLE = re.compile(r"(?m)^[ \t]*\[\s*(model|training|parallelism|job)\s*\]")
 
 
@@ -67,13 +73,56 @@ def _model_folder(reading: Reading) -> Path:
     return reading.path.parent
 
 
-def _imported(reading: Reading) -> Imported:
+def _size_data(reading: Reading) -> None:
+    """Files are measured later, and any published sets are then counted with them."""
+    sizes, cap = [each.size for each in reading.published_sets], reading.max_examples
+    if sizes and not reading.data_files:
+        scenario = Scenario(**{key: reading.values.get(key) for key in ("objective", "steps")})
+        keys = keys_for_sizes(sizes, scenario, cap)
+        if reading.uncounted_sets and cap:
+            keys.pop("examples", None)
+        reading.values |= {key: value for key, value in keys.items() if not reading.has(key)}
+    if cap:
+        reading.default("examples", cap, f"the most that `{reading.max_examples_option}` allows; there may be fewer")
+
+
+def _data_notes(reading: Reading) -> tuple[str, ...]:
+    notes = [each.note for each in reading.published_sets]
+    if (uncounted := reading.uncounted_sets) and reading.values.keys().isdisjoint(("steps", "tokens")):
+        names = fmt.listed(fmt.first_of([quoted(name, 100) for name in uncounted], _MOST_SETS_NAMED), "and")
+        notes.append(f"Not counted, as no such data file is here and its size is not known: {names}.")
+    return tuple(notes)
+
+
+def _read_allocator(reading: Reading) -> None:
+    settings = (reading.environment.get(name, "") for name in ("PYTORCH_ALLOC_CONF", ALLOCATOR_VARIABLE))
+    if any(EXPANDABLE_SEGMENTS in text.replace(" ", "") for text in settings):
+        reading.values["expandable_segments"] = True
+
+
+def _rereader(reading: Reading, text: str) -> Callable[[Edits], Scenario]:
+    """It keeps its answers, as the app asks at every key."""
+    known: dict[str, Scenario] = {}
+
+    def reread(edits: Edits) -> Scenario:
+        if (key := repr(edits)) not in known:
+            known[key] = _read(Reading(reading.path, reading.catalog, edits), text).scenario
+        return known[key]
+
+    return reread
+
+
+def _imported(reading: Reading, text: str) -> Imported:
     _gpus_from_batch(reading)
+    _size_data(reading)
+    _read_allocator(reading)
     values = {key: value for key, value in reading.values.items() if key in KEYS}  # less any sizes on the way to keys
     if "global_batch" in values:
         values.pop("accumulation", None)
     if "steps" in values:
         values.pop("epochs", None)
+    elif "tokens" not in values and reading.tool not in _PRETRAINERS:
+        values.setdefault("epochs", 1)  # so that it is a fine-tune of unknown size, and no pretraining
     if values.get("method") == "full":
         values = {key: value for key, value in values.items() if not key.startswith("lora_")}
     return Imported(
@@ -87,26 +136,32 @@ def _imported(reading: Reading) -> Imported:
         folder=_model_folder(reading),
         data_files=tuple(reading.data_files),
         max_examples=reading.max_examples,
+        reread=_rereader(reading, text),
         sources=tuple(reading.sources),
         counted_on=tuple(reading.counted_on),
         unresolved=frozenset(reading.unresolved),
+        published_sizes=tuple(each.size for each in reading.published_sets),
+        data_notes=_data_notes(reading),
     )
+
+
+def _read(reading: Reading, text: str) -> Imported:
+    # Imported here, so that a command that opens no config doesn't pay for the tables and the parsers.
+    from llmplan.catalogs.trainers.tools.documents import read_document
+
+    if _is_script(reading.path, text):
+        from llmplan.catalogs.trainers.scripts import read_script
+
+        read_script(reading, text)
+    else:
+        read_document(reading, text, reading.path.suffix.lower())
+    return _imported(reading, text)
 
 
 def read_config(path: Path, catalog: Catalog | None = None) -> Imported:
     """A trainer's config or launch script as a scenario. The file is only read, and a script is never run."""
-    # Imported here, so that a command that opens no config doesn't pay for the tables and the parsers.
-    from llmplan.catalogs.trainers.tools.documents import read_document
-
-    reading = Reading(path, catalog or builtin_catalog())
     with naming_file(path):
         text = decode(read_bytes(path))
         if not text.strip():
             raise InputError("the file is empty")
-        if _is_script(path, text):
-            from llmplan.catalogs.trainers.scripts import read_script
-
-            read_script(reading, text)
-        else:
-            read_document(reading, text, path.suffix.lower())
-        return _imported(reading)
+        return _read(Reading(path, catalog or builtin_catalog()), text)

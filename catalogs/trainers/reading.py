@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
 
+from llmplan.catalogs.datasets.published import PublishedSet, published_set
 from llmplan.catalogs.text import decode, in_file, naming_file, read_bytes
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
@@ -14,6 +15,7 @@ from llmplan.engine.exports.options.table import Means, Settings, Table, Values,
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import KEYS, rivals_of
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.questions.data_set import Size
 
 # How an option is written: `name: 1`, "name": 1, name = 1, --name 1, --na-me 1, name=1 or in Python.
 Syntax = Literal["yaml", "json", "toml", "flags", "hyphens", "overrides", "python"]
@@ -33,6 +35,8 @@ _NEVER_MATTERS = re.compile(
 )
 _TRUE = re.compile("(?i)true|yes|on|auto|offload.*|legacy|disk|unsloth")
 _DEGREES = ("_size", "_degree", "_dim")  # endings of options for which 1 is off
+_DATA_FILE = re.compile(r"\.(jsonl?|csv|tsv|parquet|txt)(\.gz)?$")
+_DATA_LOADERS = ("json", "csv", "parquet", "text", "arrow")  # names that stand beside the files that they load
 _MOST_PARENTS = 6  # of a config's folder, that may be where the trainer is started
 
 
@@ -44,6 +48,10 @@ class Source(NamedTuple):
     written: Mapping[str, str]  # each of those names as the file spells it
     syntax: Syntax
     file: str  # empty for the file that was opened
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.table.label, self.file
 
     def option(self, name: str) -> str:
         spelt = self.written.get(name, name)
@@ -73,6 +81,9 @@ class Source(NamedTuple):
         return f"`{self.option(name) if is_table else self.line(name, value)}`" + (self.file and f" in {self.file}")
 
 
+Edits = Mapping[tuple[str, str], Settings]  # by a source's identity: the settings to read in place of its own
+
+
 def source_of(table: Table, settings: Settings, syntax: Syntax, file: str = "") -> Source:
     written = {table.spellings.get(name, name): name for name in settings}
     return Source(table, {name: settings[spelt] for name, spelt in written.items()}, written, syntax, file)
@@ -90,9 +101,20 @@ class Imported:
     folder: Path  # that a relative `model` starts from
     data_files: tuple[Path, ...]
     max_examples: int | None
+    reread: Callable[[Edits], Scenario] = field(repr=False, compare=False)
     sources: tuple[Source, ...] = field(repr=False, default=())
     counted_on: tuple[str, ...] = ()  # lines that the file lacks, and without which the plan is far too hopeful
     unresolved: frozenset[str] = field(repr=False, default=frozenset())  # keys that it sets, to what is not known
+    published_sizes: tuple[Size, ...] = ()  # of data sets that are not on disk
+    data_notes: tuple[str, ...] = ()  # on those, and on any that could not be counted
+
+    def settled(self, scenario: Scenario) -> Scenario:
+        """This config with some what-if, as its tool would run it. Raises InputError if no model is named."""
+        from llmplan.catalogs.trainers.what_if import with_consequences
+
+        if "model" in self.missing and not scenario.has("model", "params", "layers"):
+            raise InputError("the config names none, so which is it? Give its name or its config.json", "model")
+        return with_consequences(self, scenario)
 
 
 def setting_text(key: str, value: object) -> str:
@@ -103,6 +125,7 @@ def setting_text(key: str, value: object) -> str:
 class Reading:
     path: Path
     catalog: Catalog
+    edits: Edits = field(default_factory=dict)
     tool: str = ""
     values: dict[str, Any] = field(default_factory=dict)
     sources: list[Source] = field(default_factory=list)
@@ -113,7 +136,10 @@ class Reading:
     unresolved: set[str] = field(default_factory=set)  # keys whose options are there, but with unknown values
     written_files: Mapping[str, str] = field(default_factory=dict)  # that the script writes before it starts
     data_files: list[Path] = field(default_factory=list)
+    published_sets: list[PublishedSet] = field(default_factory=list)
+    uncounted_sets: list[str] = field(default_factory=list)
     max_examples: int | None = None
+    max_examples_option: str = ""
     launcher: Settings = field(default_factory=dict)  # the flags of torchrun, accelerate or deepspeed
     environment: Mapping[str, str] = field(default_factory=dict)
     is_launch_known: bool = False  # a script shows the launcher, so what it doesn't shard is not sharded
@@ -121,6 +147,8 @@ class Reading:
     def take(self, table: Table, settings: Settings, syntax: Syntax, file: str = "") -> Source:
         """An earlier source's value stands, unless it only says that something is off."""
         source = source_of(table, settings, syntax, file)
+        if edited := self.edits.get(source.identity):
+            source = source._replace(settings={name: value for name, value in edited.items() if value is not None})
         self.sources.append(source)
         try:
             values = table.read(source.settings)
@@ -181,14 +209,20 @@ class Reading:
             raise InputError(f"it names {named}, which can't be opened from here")
         return text
 
-    def add_data(self, *names: object) -> None:
-        paths = (self.find(name) for name in names if re.search(r"\.(jsonl?|csv|tsv|parquet|txt)(\.gz)?$", str(name)))
-        self.data_files += [path for path in paths if path and path not in self.data_files]
+    def data_file(self, name: object) -> Path | None:
+        return self.find(name) if _DATA_FILE.search(str(name)) else None
+
+    def add_data(self, name: object, *, split: object = "", most_rows: int = 0) -> None:
+        """A file to measure, or a hub id. Anything else is named as not counted."""
+        if path := self.data_file(name):
+            self.data_files += [path] if path not in self.data_files else []
+        elif published := published_set(str(name), split=str(split), most_rows=most_rows):
+            self.published_sets.append(published)
+        elif isinstance(name, str) and is_on(name) and name not in (*_DATA_LOADERS, *self.uncounted_sets):
+            self.uncounted_sets.append(name)
 
     def cap_examples(self, count: int, option: str) -> None:
-        self.max_examples = count or None
-        if count:
-            self.default("examples", count, f"the most that `{option}` allows; the data may hold fewer")
+        self.max_examples, self.max_examples_option = count or None, option
 
     def _not_understood(self, source: Source) -> Iterator[str]:
         table, settings = source.table, source.settings

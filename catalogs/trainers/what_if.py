@@ -1,14 +1,21 @@
 """The difference between a config and a plan, in the words of the tool that the config is for."""
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from llmplan.catalogs.trainers.reading import Imported, Source, setting_text
+from llmplan.engine.errors import InputError
 from llmplan.engine.exports.options.table import Derived, Settings, Values, is_on, matches
-from llmplan.engine.exports.options.values import plan_values
+from llmplan.engine.exports.options.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS, plan_values
 from llmplan.engine.inputs.keys import KEYS, keys_in, rivals_of
+from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import SEARCHED_KEYS
 from llmplan.engine.planning import Plan
+from llmplan.engine.questions.remedies import Remedy, best_first
 
 # What a trainer's config decides. The rest describe the data, the cluster or the money.
 _OF_THE_CONFIG = {
@@ -19,6 +26,10 @@ _OF_THE_CONFIG = {
     *("model", "seq_len", "global_batch", "accumulation", "steps", "epochs", "packing", "padding", "mtp_layers"),
     *("train_vision", "checkpoints_kept", "gpus"),
 } - {"measured_tokens_per_s_per_gpu", "speed_factor", "software_year", "prompt_tokens", "response_tokens"}
+_SWITCHES = ("fused_loss", "fused_kernels", "recompute", "offload_activations", "compiled", "cuda_graphs", "precision")
+_CHECKED = (*_SWITCHES, "zero", "offload", "method", "optimizer", "packing", "seq_len")
+_WHEN_UNSET = {"precision": "bf16", "seq_len": None}
+_OF_LAUNCH = {"gpus", "expandable_segments"}  # they are set outside the config
 _UNSPLIT = {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "vpp": 1, "zero": 0, "recompute": "none"}
 _LOSES_PURE_BF16 = "sharding keeps FP32 states whatever the weights' type, so set precision = bf16 to plan for that"
 
@@ -29,8 +40,8 @@ def _is_idle(key: str, wanted: Values) -> bool:
     return key == "sequence_parallel" and wanted["tp"] == 1
 
 
-def _changed_keys(imported: Imported, planned: Plan, wanted: Values) -> Iterator[str]:
-    before, after = imported.scenario.given(), planned.job.scenario
+def _changed_keys(imported: Imported, job: Job, wanted: Values) -> Iterator[str]:
+    before, after = imported.scenario.given(), job.scenario
     for key in (key for key in KEYS if key in _OF_THE_CONFIG and wanted[key] is not None):
         if _is_idle(key, wanted) or (key in imported.unresolved and not after.has(key)):
             continue
@@ -38,8 +49,6 @@ def _changed_keys(imported: Imported, planned: Plan, wanted: Values) -> Iterator
             is_changed = after.framework != before.get(key)
         elif key in before:
             is_changed = wanted[key] != before[key]
-        elif key == "sync_each_batch" and not after.has(key):
-            is_changed = wanted[key] and wanted["framework"] == "fsdp" and after.zero is None
         elif key == "gpus":
             is_changed = False
         elif key.startswith("lora_") and before.get("method") == "full":
@@ -81,7 +90,7 @@ def _lines(source: Source, edited: Settings) -> Iterator[str]:
             yield f"{place}set `{source.line(name, value)}`"
 
 
-def _by_say(sources: tuple[Source, ...], key: str) -> list[int]:
+def _by_say(sources: Sequence[Source], key: str) -> list[int]:
     """The source that decides the key comes first, and then any with a row for it."""
     return sorted(
         range(len(sources)),
@@ -92,26 +101,97 @@ def _by_say(sources: tuple[Source, ...], key: str) -> list[int]:
     )
 
 
-def changes(imported: Imported, planned: Plan) -> tuple[str, ...]:
-    """The lines to change for the config to describe this plan. Closed-form, and no file is touched."""
-    if planned.prediction is None:
-        return ()
-    job, before, sources = planned.job, imported.scenario, imported.sources
-    wanted = plan_values(job, planned.prediction.layout)
-    edits: list[Settings] = [source.settings for source in sources]
-    remarks = []
-    for key in _changed_keys(imported, planned, wanted):
+def _edits_for(sources: Sequence[Source], keys: Iterable[str], wanted: Values) -> tuple[list[Settings], list[str]]:
+    """Each source's settings once they give these keys their wanted values, and the keys that none has a word for."""
+    edits, unsaid = [source.settings for source in sources], []
+    for key in keys:
         for at in _by_say(sources, key):
             if (edited := _edited(sources[at], edits[at], key, wanted)) is not None:
                 edits[at] = edited
                 break
         else:
-            if key == "gpus":
-                remarks.append(f"start it on {job.cluster.gpus:,} GPUs, not {before.gpus:,}")
-            elif job.scenario.has(key) or before.has(key):
-                remarks.append(
-                    f"this config has no option for {setting_text(key, getattr(job.scenario, key) or wanted[key])}"
-                )
+            unsaid.append(key)
+    return edits, unsaid
+
+
+def _read_back(imported: Imported, edits: Sequence[Settings]) -> Scenario:
+    """What the config would mean with the edits. If it can no longer be read, what it meant without them."""
+    pairs = zip(imported.sources, edits, strict=True)
+    changed = {source.identity: edited for source, edited in pairs if edited != source.settings}
+    with suppress(InputError):
+        return imported.reread(changed) if changed else imported.scenario
+    return imported.scenario
+
+
+def _switched_with(imported: Imported, scenario: Scenario) -> dict[str, object]:
+    """The keys that the tool sets together with those that were changed, as Liger's one flag does."""
+    before, wanted = imported.scenario.given(), defaultdict(lambda: None, scenario.given())
+    changed = [key for key in (*_SWITCHES, "method", "packing") if wanted[key] not in (None, before.get(key))]
+    if wanted["framework"] == "unsloth" != before.get("framework"):
+        changed.append("framework")
+    after = _read_back(imported, _edits_for(imported.sources, changed, wanted)[0]).given()
+    untouched = (key for key in (*_SWITCHES, "padding") if wanted[key] == before.get(key))
+    return {key: after.get(key) for key in untouched if after.get(key) != before.get(key)}
+
+
+def _with_same_batch(before: Scenario, scenario: Scenario) -> dict[str, object]:
+    """A replica of more GPUs must accumulate more, or the step would shrink."""
+    if not before.accumulation or scenario.accumulation != before.accumulation:
+        return {}
+    old, new = (math.prod(getattr(each, axis) or 1 for axis in ("tp", "pp", "cp")) for each in (before, scenario))
+    accumulation, left_over = divmod(before.accumulation * new, old)
+    return {} if left_over or old == new else {"accumulation": accumulation}
+
+
+def with_consequences(imported: Imported, scenario: Scenario) -> Scenario:
+    return scenario.changed(**_switched_with(imported, scenario) | _with_same_batch(imported.scenario, scenario))
+
+
+def _remark(key: str, before: Scenario, job: Job, wanted: Values) -> str | None:
+    """On a key that no edit of the config gives."""
+    if key == "expandable_segments":
+        return f"in the environment, {'set' if wanted[key] else 'remove'} `{ALLOCATOR_VARIABLE}={EXPANDABLE_SEGMENTS}`"
+    if key == "gpus":
+        return f"start it on {job.cluster.gpus:,} GPUs, not {before.gpus:,}"
+    if job.scenario.has(key) or before.has(key):
+        return f"this config has no option for {setting_text(key, getattr(job.scenario, key) or wanted[key])}"
+    return None
+
+
+def _is_read_back(key: str, read_back: Scenario, job: Job, wanted: Values) -> bool:
+    if key == "framework":  # these three are one Trainer, sharded in different ways
+        both = {read_back.framework, job.recipe.framework.name}
+        return len(both) == 1 or both <= {"hf", "fsdp", "deepspeed"}
+    return key not in _CHECKED or read_back.given().get(key, _WHEN_UNSET.get(key, wanted[key])) == wanted[key]
+
+
+def _checked_edits(imported: Imported, job: Job, wanted: Values) -> tuple[list[Settings], list[str]]:
+    """As `_edits_for`, for a whole plan. A key is unsaid too if the edited config doesn't read back with it."""
+    keys = list(_changed_keys(imported, job, wanted))
+    edits, unsaid = _edits_for(imported.sources, keys, wanted)
+    read_back = _read_back(imported, edits)
+    return edits, [key for key in keys if key in unsaid or not _is_read_back(key, read_back, job, wanted)]
+
+
+def in_own_tool_first(imported: Imported, remedies: Sequence[Remedy]) -> list[Remedy]:
+    """A remedy that no edit of the config gives needs another trainer."""
+    judged = []
+    for remedy in remedies:
+        _, unsaid = _checked_edits(imported, remedy.job, plan_values(remedy.job, remedy.prediction.layout))
+        needs_another = not remedy.is_another_trainer and any(key in remedy.changes for key in set(unsaid) - _OF_LAUNCH)
+        side_effect = f"{remedy.side_effect}; another trainer"
+        judged.append(remedy._replace(is_another_trainer=True, side_effect=side_effect) if needs_another else remedy)
+    return best_first(judged)
+
+
+def changes(imported: Imported, planned: Plan) -> tuple[str, ...]:
+    """The lines to change for the config to describe this plan. No file is touched."""
+    if planned.prediction is None:
+        return ()
+    job, before, sources = planned.job, imported.scenario, imported.sources
+    wanted = plan_values(job, planned.prediction.layout)
+    edits, unsaid = _checked_edits(imported, job, wanted)
+    remarks = [remark for key in unsaid if (remark := _remark(key, before, job, wanted))]
     is_newly_sharded = wanted["zero"] and not before.zero and job.recipe.framework.launcher == "trainer"
     trains_bf16_weights = wanted["precision"] == "pure-bf16" and not job.recipe.is_lora
     if is_newly_sharded and trains_bf16_weights and imported.tool != "torchtune":

@@ -60,9 +60,9 @@ _SIGNAL_WORKERS = """\
   srun --overlap bash -c 'pkill -TERM -P "$(cat "$CHECKPOINTS/.launcher-$SLURM_NODEID")"' || true"""
 _STOP_STEP = 'kill -TERM "$step" || true'
 _AFTER = """
-state=$(scontrol show job "$SLURM_JOB_ID" || true)
+state=$(scontrol show job "{this_job}" || true)
 if [[ $state == *" PreemptTime="[0-9]* ]] && ((status != 0 || out_of_time)); then
-  scontrol requeue "$SLURM_JOB_ID" || true  # some sites cancel a preempted job; at others this is done already
+  scontrol requeue "{this_job}" || true  # some sites cancel a preempted job; at others this is done already
   exit 1
 elif [[ $state == *JobState=* && $state != *JobState=RUNNING* && $state != *Reason=TimeLimit* ]]; then
   exit "$status"  # cancelled, or requeued by Slurm after a node failed
@@ -91,7 +91,7 @@ same_place=(
 )
 unset SLURM_RESTART_COUNT
 LLMPLAN_JOB_NUMBER=$job_number LLMPLAN_RETRIES=$retries \\
-  sbatch --export=ALL --dependency="afterany:$SLURM_JOB_ID" "${{same_place[@]}}" "$0" "$@"
+  sbatch --export=ALL --dependency="afterany:{this_job}"{same_run} "${{same_place[@]}}" "$0" "$@"
 if ((!out_of_time)); then exit "$status"; fi
 """
 
@@ -101,11 +101,15 @@ def expected_failures(prediction: Prediction) -> float:
     return prediction.time.high / prediction.time.reliability.mtbf_s
 
 
-def chain_script(prediction: Prediction, launch: Launch, *, srun: str, command: str) -> str:
+def chain_script(
+    prediction: Prediction, launch: Launch, *, srun: str, command: str, is_array: bool, lead_s: float
+) -> str:
+    """A job may end `lead_s` before its limit, if it saves faster than was allowed for."""
     time = prediction.time
+    reliability = time.reliability._replace(handover_s=time.reliability.handover_s + lead_s)
     slowest_training_s = time.training_s * time.high / time.seconds * TIME_MARGIN
     before = _BEFORE.format(
-        max_jobs=time.reliability.jobs(slowest_training_s) + 1,
+        max_jobs=reliability.jobs(slowest_training_s) + 1,
         max_retries=math.ceil(_RETRIES_PER_FAILURE * expected_failures(prediction)) + _SPARE_RETRIES,
         stop=_SIGNAL_WORKERS if launch.saves_on_signal else _STOP_STEP,
         srun=srun,
@@ -113,5 +117,8 @@ def chain_script(prediction: Prediction, launch: Launch, *, srun: str, command: 
     )
     # A program that is stopped, and not asked to save, always ends with a failure's status.
     return before + _AFTER.format(
-        cannot_go_on="idle_jobs > 0 || status != 0" if launch.saves_on_signal else "idle_jobs > 0"
+        cannot_go_on="idle_jobs > 0 || status != 0" if launch.saves_on_signal else "idle_jobs > 0",
+        # One task of an array has the array's own id, which Slurm would take to mean them all.
+        this_job="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if is_array else "$SLURM_JOB_ID",
+        same_run=' --array="$SLURM_ARRAY_TASK_ID"' if is_array else "",
     )

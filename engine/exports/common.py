@@ -1,11 +1,12 @@
 """What every export shares."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.exports.options.table import Settings
+from llmplan.engine.exports.options.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.targets import Target, obstacles_to
@@ -58,6 +59,15 @@ def checkpoint_steps(job: Job, prediction: Prediction) -> int:
     return max(1, min(job.data.steps, round(interval_s / prediction.speed.step_s)))
 
 
-def tf32_environment(job: Job) -> dict[str, str]:
-    """For the frameworks that have no option for it."""
-    return {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"} if job.recipe.precision == "tf32" else {}
+def allocator_environment(job: Job) -> dict[str, str]:
+    return {ALLOCATOR_VARIABLE: EXPANDABLE_SEGMENTS} if job.recipe.expandable_segments else {}
+
+
+def torch_environment(job: Job) -> dict[str, str]:
+    """For the frameworks that have no option for TF32."""
+    tf32 = {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"} if job.recipe.precision == "tf32" else {}
+    return tf32 | allocator_environment(job)
+
+
+def environment_notes(environment: Mapping[str, str]) -> list[str]:
+    return [f"This plan needs {name}={value} in the environment." for name, value in environment.items()]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from llmplan.engine.exports.accelerate import accelerate_yaml
-from llmplan.engine.exports.common import Flag, flags_if, tf32_environment
+from llmplan.engine.exports.common import Flag, allocator_environment, flags_if, torch_environment
 from llmplan.engine.exports.megatron import megatron_entry, megatron_environment, megatron_flags, megatron_notes
 from llmplan.engine.exports.torchtitan_releases import torchtitan_start
 from llmplan.engine.exports.trainer import package_notes, script_notes, trainer_flags
@@ -27,6 +27,7 @@ class Launch(NamedTuple):
         '    --rdzv-backend=c10d --rdzv-endpoint="$MASTER_ADDR:$MASTER_PORT"'
     )
     saves_on_signal: bool = True
+    takes_seed: bool = False  # as --seed
 
 
 _MEGATRON_CHECKPOINT = '  cat "$CHECKPOINTS/latest_checkpointed_iteration.txt" 2>/dev/null || true'
@@ -61,13 +62,25 @@ def _trainer(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
         *package_notes(job, prediction.layout),
     )
     entry, output = '"${TRAIN_SCRIPT:-train.py}"', '--output_dir "$CHECKPOINTS"'
-    return Launch(entry, flags, output, {}, notes, _TRAINER_CHECKPOINT, config, _TRAINER_RESUME, _ACCELERATE)
+    environment = allocator_environment(job)
+    return Launch(
+        entry,
+        flags,
+        output,
+        environment,
+        notes,
+        _TRAINER_CHECKPOINT,
+        config,
+        _TRAINER_RESUME,
+        _ACCELERATE,
+        takes_seed=True,
+    )
 
 
 def _torchtitan(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
     flags, extra_arguments, set_up, notes = torchtitan_start(job, prediction)
     notes += ("It can't save on a signal, so each job resumes from the last checkpoint.",) * is_chain
-    entry, environment = "-m torchtitan.train", tf32_environment(job)
+    entry, environment = "-m torchtitan.train", torch_environment(job)
     return Launch(
         entry, flags, extra_arguments, environment, notes, _TORCHTITAN_CHECKPOINT, set_up, saves_on_signal=False
     )
@@ -83,6 +96,7 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
             megatron_environment(job, layout),
             ("Run it from a Megatron-LM checkout.", *megatron_notes(job)),
             _MEGATRON_CHECKPOINT,
+            takes_seed=True,
         )
     if framework.launcher == "torchtitan":
         return _torchtitan(job, prediction, is_chain)
@@ -93,6 +107,7 @@ def launch_for(job: Job, prediction: Prediction, *, is_chain: bool) -> Launch:
         "seq_len": job.data.seq_len,
         "steps": job.data.steps,
         "objective": job.objective.name,
+        "fused_loss": job.recipe.fused_loss,
     }
     if responses := job.objective.responses:
         settings |= {

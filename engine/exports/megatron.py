@@ -7,11 +7,12 @@ from llmplan.engine.exports.common import (
     Export,
     Flag,
     checkpoint_steps,
+    environment_notes,
     flags_of,
     quoted_flags,
     refuse_any,
     refuse_obstacles,
-    tf32_environment,
+    torch_environment,
 )
 from llmplan.engine.exports.megatron_model import model_notes, model_options
 from llmplan.engine.exports.options.megatron import MEGATRON, VIRTUAL_STAGES
@@ -130,7 +131,7 @@ def megatron_entry(job: Job) -> str:
 
 
 def megatron_environment(job: Job, layout: Layout) -> dict[str, str]:
-    gpu, environment = job.cluster.gpu, tf32_environment(job)
+    gpu, environment = job.cluster.gpu, torch_environment(job)
     # Before Blackwell, overlapping tp or cp traffic needs kernels to start in the order they were issued.
     if (layout.tp > 1 or layout.cp > 1) and gpu.architecture != "blackwell":
         environment["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
@@ -148,6 +149,5 @@ def megatron_notes(job: Job) -> tuple[str, ...]:
 
 def export_megatron(job: Job, prediction: Prediction) -> Export:
     text = " ".join(quoted_flags(megatron_flags(job, prediction)))
-    settings = megatron_environment(job, prediction.layout).items()
-    needs = (f"This plan needs {name}={value} in the environment." for name, value in settings)
+    needs = environment_notes(megatron_environment(job, prediction.layout))
     return Export(text + "\n", "megatron.args", (*megatron_notes(job), *needs))

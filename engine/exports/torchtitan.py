@@ -7,10 +7,11 @@ from llmplan.engine.exports.common import (
     Export,
     Flag,
     checkpoint_steps,
+    environment_notes,
     flags_of,
     quoted_flags,
     refuse_any,
-    tf32_environment,
+    torch_environment,
 )
 from llmplan.engine.exports.options import torchtitan as options
 from llmplan.engine.exports.options.table import Settings
@@ -101,7 +102,7 @@ def torchtitan_flags(job: Job, prediction: Prediction) -> list[Flag]:
 
 
 def shared_notes(job: Job) -> list[str]:
-    notes = [f"This plan needs {name}={value} in the environment." for name, value in tf32_environment(job).items()]
+    notes = environment_notes(torch_environment(job))
     if job.scenario.checkpoints_kept < _LEAST_KEPT:
         notes.append(f"It keeps at least {_LEAST_KEPT} checkpoints.")
     return notes

@@ -3,19 +3,31 @@
 from collections.abc import Iterator
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.exports.common import Flag, checkpoint_steps, flags_of, refuse_obstacles
+from llmplan.engine.exports.common import (
+    Flag,
+    allocator_environment,
+    checkpoint_steps,
+    environment_notes,
+    flags_of,
+    refuse_obstacles,
+)
 from llmplan.engine.exports.options.trainer import TRAINER
-from llmplan.engine.exports.options.values import plan_values
+from llmplan.engine.exports.options.values import backend_of, plan_values
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.targets import TARGETS
 from llmplan.engine.prediction import Prediction
 
 
+def _fuses_loss_with_liger(job: Job) -> bool:
+    return job.recipe.fused_loss and not job.recipe.framework.chunks_own_loss
+
+
 def trainer_flags(job: Job, prediction: Prediction, target: str) -> list[Flag]:
     layout = prediction.layout
     refuse_obstacles(TARGETS["trainer"]._replace(label=target), job, layout)
     values = plan_values(job, layout) | {"epochs": None}
+    values["fused_loss"] = _fuses_loss_with_liger(job)
     if values["framework"] != "fsdp" or layout.accumulation == 1:
         values["sync_each_batch"] = None  # elsewhere it would only add traffic
     return flags_of({**TRAINER.write(values), "save_steps": checkpoint_steps(job, prediction)})
@@ -45,6 +57,8 @@ def _other_duties(job: Job) -> Iterator[str]:
         yield f"distil from {job.objective.teacher.name}, as TRL's GKDTrainer does with lmbda = 0"
     elif job.objective.name == "dpo":
         yield f"use TRL's DPOTrainer, {'with' if job.objective.reference else 'without'} a reference model"
+    elif recipe.fused_loss and recipe.framework.chunks_own_loss:
+        yield "use TRL's SFTTrainer, which computes the loss in chunks"
     if scenario.images_per_example:
         yield f"{'train' if scenario.train_vision else 'freeze'} the vision tower"
     if scenario.mtp_layers:
@@ -67,10 +81,10 @@ def script_notes(job: Job) -> tuple[str, ...]:
     }
     duties = [filling[job.data.filling], *_loading(job), *_other_duties(job)]
     notes = [f"Your script must {'; '.join(duties[:-1])}; and {duties[-1]}."]
-    if job.recipe.fused_loss != job.recipe.fused_kernels:
-        notes.append(
-            "Liger's one flag fuses both the loss and the other kernels, so it does a little better than planned."
-        )
+    uses_liger = _fuses_loss_with_liger(job) or job.recipe.fused_kernels
+    if uses_liger and not job.catalog.frameworks["hf-liger"].has_kernels_for(job.model.family):
+        notes.append(f"Liger has no kernels for {job.model.family} models, so its flag won't give what was planned.")
+    notes += environment_notes(allocator_environment(job))
     if job.recipe.optimizer == "sgd":
         notes.append("The Trainer's SGD has no momentum, so it needs less memory than was planned.")
     if job.recipe.offload != "none" and job.recipe.state_style(3) == "deepspeed" and job.recipe.optimizer != "adamw":
@@ -80,9 +94,12 @@ def script_notes(job: Job) -> tuple[str, ...]:
 
 def package_notes(job: Job, layout: Layout) -> tuple[str, ...]:
     recipe = job.recipe
-    is_fsdp = plan_values(job, layout)["framework"] == "fsdp"
+    backend = backend_of(job, layout)
+    is_fsdp = backend == "fsdp"
     needed = {
-        "liger-kernel": recipe.fused_loss or recipe.fused_kernels,
+        "deepspeed": backend == "deepspeed",
+        "trl 1.21 or later": recipe.framework.chunks_own_loss,
+        "liger-kernel": _fuses_loss_with_liger(job) or recipe.fused_kernels,
         "bitsandbytes": recipe.method == "qlora" or (recipe.optimizer.endswith("8bit") and not is_fsdp),
         "torchao": recipe.optimizer.endswith("8bit") and is_fsdp,
     }

@@ -12,6 +12,7 @@ _EVERYONES_BLOCKS = ("attention", "latent_attention", "mlp", "experts")
 
 class Framework(NamedTuple):
     name: str
+    based_on: str = ""  # the framework that it is a variant of
     launcher: Literal["megatron", "torchtitan", "trainer", "script"] = "script"
     is_for_fine_tuning: bool = False  # errors are reported by kind of run
 
@@ -53,6 +54,7 @@ class Framework(NamedTuple):
     offers_cuda_graphs: bool = False
     compile_helps: bool = True
     fuses_loss: bool = False
+    chunks_own_loss: bool = False  # so a fused loss needs no other package
     fused_logit_bytes: float = 0  # held for each logit by its fused loss; 0 if it works chunk by chunk
     fuses_adapters: bool = False
     fuses_accumulation: bool = False  # it adds to a gradient inside the product that makes it
@@ -68,6 +70,7 @@ class Framework(NamedTuple):
     # Models
     blocks: tuple[str, ...] = ()  # the kinds that it runs, beyond those that every framework does
     runs_any_block: bool = False
+    model_types: tuple[str, ...] = ()  # if it has kernels for only some
     slow_blocks: tuple[str, ...] = ()  # kinds that it runs without their fast kernel
     has_optional_kernels: bool = False  # it uses a block's fast kernel only if that package is installed
 
@@ -77,6 +80,8 @@ class Framework(NamedTuple):
     holds_reward_model: bool = True  # for ppo; otherwise rewards come from rules
     distils_top_logits: bool = True  # otherwise the loss works on both models' whole vocabularies
     ppo_epochs: int = 1
+    # Responses in a step: 8 for each of the median 16 prompts in 154 trainers' examples. verl's own have 128 prompts.
+    usual_round: int = 128
     removes_padding: bool = True  # from generated text and from pairs
     offers_rollout_gpus: bool = True
     engine_share: float = 0.6  # of a card that it shares with the trainer
@@ -95,3 +100,12 @@ class Framework(NamedTuple):
 
     def can_run(self, kind: str) -> bool:
         return self.runs_any_block or kind in _EVERYONES_BLOCKS or kind in self.blocks
+
+    def has_kernels_for(self, model_type: str) -> bool:
+        """A shape with no model type is taken to be built as Llama is."""
+        return not self.model_types or not model_type or model_type.removesuffix("_text") in self.model_types
+
+    @property
+    def measured_as(self) -> str:
+        """The name that its measured runs go by."""
+        return self.based_on or self.name

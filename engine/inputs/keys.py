@@ -1,7 +1,7 @@
 """Every scenario key, declared once.
 
 The TOML key, the --flag, the app's field, its help and the reference page all come from here.
-A default is part of the file format: changing one changes what saved files mean.
+Changing a default changes what saved files predict, so CHANGELOG.md gives the key for the earlier behaviour.
 """
 
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ from llmplan.engine.units import DAY_S, MINUTE_S, YEAR_S
 MAX_GPUS = 1_048_576
 MAX_TOKENS = 10**18
 LORA_TARGETS = ("q", "k", "v", "o", "gate", "up", "down")
-FRAMEWORKS = ("megatron", "megatron-deepspeed", "torchtitan", "fsdp", "deepspeed", "nanotron", "hf", "unsloth",
-              "verl", "nemo-rl", "generic")  # fmt: skip
+FRAMEWORKS = ("megatron", "megatron-deepspeed", "torchtitan", "fsdp", "deepspeed", "nanotron", "hf", "hf-liger",
+              "trl", "unsloth", "verl", "nemo-rl", "generic")  # fmt: skip
 SOFTWARE_YEAR = 2026  # of the frameworks that this release describes
 OBJECTIVES = ("train", "dpo", "distill", "grpo", "ppo", "generate")
 REPORT_UNITS = ("gpu-hours", "node-hours", "site")
@@ -87,17 +87,20 @@ class Keys(BaseModel):
         label="mfu (rule)")] = 0.4
 
     seq_len: Annotated[int | None, Key("Batch", kinds.length(2**25),
-        "Tokens in a sequence. Here 32k is 32,768.", "4,096, or the model's limit if less")] = None
+        "Tokens in a sequence. Here 32k is 32,768.",
+        "4,096 to pretrain; to fine-tune, 2,048 or what holds nearly all examples")] = None
     global_batch: Annotated[int | BatchTokens | None, Key("Batch", kinds.batch(2**24),
         'Sequences in an optimizer step, or tokens: "4M tokens" is 4,194,304.',
-        "a usual size for the job and the GPU count")] = None
+        "by the run's compute; for a fine-tune, one that leaves at least 100 steps")] = None
     accumulation: Annotated[int | None, Key("Batch", count(1, 2**20),
         "Micro-batches in a step, in place of global_batch. micro_batch, tp, pp and cp count as 1 unless set.")] = None
     steps: Annotated[int | None, Key("Batch", count(1, 10**10), "Optimizer steps, in place of tokens.")] = None
     examples: Annotated[int | None, Key("Batch", count(1, 10**12),
-        "Examples in a fine-tuning set, in place of tokens: pairs for dpo, prompts where text is generated.")] = None
+        "Examples in a fine-tuning set, in place of tokens: pairs for dpo, prompts where text is generated.",
+        "1,000, for a fine-tune of no given length")] = None
     tokens_per_example: Annotated[float | None, Key("Batch", number(1, 1e8),
-        "The mean length of an example. For dpo, of one side of a pair, with its prompt.", "seq_len")] = None
+        "The mean length of an example. For dpo, of one side of a pair, with its prompt.",
+        "500 for each 2,048 of seq_len")] = None
     longest_example: Annotated[int | None, Key("Batch", kinds.length(2**25),
         "The longest example. Without packing, it sets the memory peak.", "seq_len")] = None
     epochs: Annotated[float, Key("Batch", number(0.001, 10_000), "Passes over the examples.")] = 1
@@ -113,7 +116,8 @@ class Keys(BaseModel):
     reference: Annotated[bool | None, Key("Objective", FLAG,
         "Score each sequence with a frozen reference model too.", "true for dpo; otherwise the framework's")] = None
     prompts_per_step: Annotated[int | None, Key("Objective", count(1, 2**24),
-        "Prompts in one round of generation.", "enough for one global_batch")] = None
+        "Prompts in one round of generation.",
+        "one global_batch, if that is set; 1,024 responses under verl and nemo-rl; otherwise 128")] = None
     samples_per_prompt: Annotated[int | None, Key("Objective", count(1, 65_536),
         "Responses to each prompt.", "8 for grpo; otherwise 1")] = None
     prompt_tokens: Annotated[float | None, Key("Objective", _MEAN_LENGTH,
@@ -142,7 +146,7 @@ class Keys(BaseModel):
     lora_experts: Annotated[bool, Key("Training", FLAG, "Put adapters on the routed experts too.")] = False
     framework: Annotated[str | None, Key("Training", choice(*FRAMEWORKS),
         "The training code. It decides the kernels, the stored states and the layouts on offer.",
-        "megatron to pretrain, if it can; verl or nemo-rl for full grpo and ppo; otherwise hf")] = None
+        "the fastest that can run it: mostly megatron to pretrain, hf-liger to fine-tune, verl for full grpo")] = None
     software_year: Annotated[int, Key("Training", count(2018, 2100),
         "The year of the framework's release. It decides which attention and expert kernels it has.")] = SOFTWARE_YEAR
     precision: Annotated[str | None, Key("Training", choice("bf16", "fp16", "fp8", "pure-bf16", "tf32", "fp32"),
@@ -156,7 +160,7 @@ class Keys(BaseModel):
     compiled: Annotated[bool | None, Key("Training", FLAG,
         "torch.compile, which fuses the small operations.", "true only for torchtitan")] = None
     fused_loss: Annotated[bool | None, Key("Training", FLAG,
-        "A loss that keeps no FP32 copies of the logits.", "true for megatron, nanotron and unsloth")] = None
+        "A loss that keeps no FP32 copies of the logits.", _OF_FRAMEWORK)] = None
     fused_kernels: Annotated[bool | None, Key("Training", FLAG,
         "Fused norms, rotary and activations: Liger, apex or Transformer Engine.", _OF_FRAMEWORK)] = None
     fp32_logits: Annotated[bool, Key("Training", FLAG, "An unfused loss casts the logits to FP32.")] = True
@@ -166,13 +170,16 @@ class Keys(BaseModel):
     cuda_graphs: Annotated[bool, Key("Training", FLAG,
         "Replay recorded kernels, so that the CPU doesn't launch each one. Where text is generated, it is the "
         "engine's switch, and on unless set.")] = False
+    expandable_segments: Annotated[bool, Key("Training", FLAG,
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which reduces the allocator's fragmentation.",
+        label="expandable segm.")] = False
     routing: Annotated[str, Key("Training", choice("real", "balanced"),
         "Real routing loads the experts unevenly. Benchmarks force it to be balanced.")] = "real"
     expert_dispatch: Annotated[str, Key("Training", choice("alltoall", "allgather", "deepep"),
         "How tokens reach their experts. DeepEP sends one copy to each node.")] = "alltoall"
     sync_each_batch: Annotated[bool | None, Key("Training", FLAG,
         "Shard gradients after every micro-batch. Otherwise FSDP keeps them whole while it accumulates.",
-        "true, but false for hf and generic when zero is set")] = None
+        "false for hf and generic")] = None
     measured_tokens_per_s_per_gpu: Annotated[float | None, Key("Training", number(0.001, 1e9),
         "A measured speed, which replaces the predicted one.", label="measured tok/s/GPU")] = None
     speed_factor: Annotated[float | None, Key("Training", number(0.001, 100),
@@ -219,7 +226,8 @@ class Keys(BaseModel):
     deadline: Annotated[float | date | None, Key("Money", kinds.duration_or_date(1, 100 * YEAR_S),
         "The longest the run may take, or the date by which it must have ended.")] = None
     safe: Annotated[bool, Key("Money", FLAG,
-        "Make solve meet the budget and the deadline at the slow end of the range.")] = False
+        "solve keeps what to ask for within the budget, and the slow end within the deadline. With false, it keeps "
+        "only the prediction within them.")] = True
     duration: Annotated[float | None, Key("Money", _LONG_TIME,
         "How long cost and solve rent for. It doesn't change the plan.")] = None
     allocation_gpu_hours: Annotated[float | None, Key("Money", number(0.01, 1e12),
@@ -233,7 +241,7 @@ class Keys(BaseModel):
     utilization: Annotated[float, Key("Money", share(0.001, 1, one_is_all=True),
         "The share of the time that owned GPUs are busy.")] = 1
     repeat: Annotated[int, Key("Money", count(1, 10**6),
-        "How many such runs, as for ablations, a report or a schedule counts.")] = 1
+        "How many such runs, as for ablations. Reports and schedules count them; a job script is an array.")] = 1
     report_unit: Annotated[str | None, Key("Money", choice(*REPORT_UNITS),
         "The unit of an allocation request.", "the site's, if it has one; otherwise gpu-hours")] = None
     contingency: Annotated[float | None, Key("Money", share(0, 10),
@@ -247,9 +255,9 @@ class Keys(BaseModel):
     after: Annotated[tuple[str, ...] | None, Key("Schedule", STAGE_NAMES,
         "The stages that this one waits for, by name. With [], it starts at once.", "the stage before")] = None
     max_gpus: Annotated[int | None, Key("Schedule", count(1, MAX_GPUS),
-        "The most GPUs that all the stages may use at once.", "no limit")] = None
+        "The most GPUs in use at once: by all the stages, by repeats, or in an answer of solve.", "no limit")] = None
     queue_wait: Annotated[float, Key("Schedule", kinds.duration(0, YEAR_S),
-        "The wait before each job of a schedule, also between the jobs of a chain. It is not billed.")] = 0.0
+        "The wait before each job of a run. It counts against a deadline, and is not billed.")] = 0.0
     start: Annotated[date | None, Key("Schedule", DATE,
         "The schedule's first day. In a stage, the day before which it can't start.", "today")] = None
 

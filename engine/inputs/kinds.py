@@ -208,7 +208,7 @@ def text(max_chars: int) -> Kind:
             raise UnreadableError(value)
         if len(str(value)) > max_chars or re.search("[\0\ud800-\udfff]", str(value)):
             raise UnreadableError(value)
-        return str(value)
+        return fmt.without_credentials(str(value))
 
     return Kind(f"text of at most {max_chars:,} characters", read, str)
 

@@ -7,8 +7,10 @@ from pydantic import ConfigDict, ValidationError, model_validator
 
 from llmplan.engine.errors import InputError, did_you_mean, quoted
 from llmplan.engine.formatting import listed
-from llmplan.engine.inputs.keys import KEYS, RIVALS, Keys, rivals_of
+from llmplan.engine.inputs.keys import KEYS, LENGTH_KEYS, RIVALS, Keys, rivals_of
 from llmplan.engine.inputs.names import key_name
+
+STAND_IN_EXAMPLES = 1000  # of a data set whose size is not known: a time for these is easy to scale
 
 
 def known_key(typed: str) -> str:
@@ -55,6 +57,21 @@ class Scenario(Keys):
     def has(self, *names: str) -> bool:
         """Whether any of these keys was set."""
         return not self.model_fields_set.isdisjoint(names)
+
+    @property
+    def example_count(self) -> int | None:
+        """None unless the run is counted in examples, as a fine-tune of no given length is."""
+        if self.has(*LENGTH_KEYS):
+            return self.examples
+        if self.has("epochs"):
+            return STAND_IN_EXAMPLES
+        if self.generates:
+            return STAND_IN_EXAMPLES if self.objective == "generate" and not self.prompts_per_step else None
+        return None if self.method == "full" and self.objective == "train" else STAND_IN_EXAMPLES
+
+    @property
+    def is_pretraining(self) -> bool:
+        return self.objective == "train" and self.method == "full" and self.example_count is None
 
     def overridden_by(self, other: "Scenario") -> Self:
         """A copy with the other's keys set and their rivals cleared."""

@@ -1,26 +1,26 @@
 """Tokens, examples, batches and steps."""
 
 import math
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.jobs.lengths import Length, longest_of, mean_when_cut
+from llmplan.engine.jobs import batch_sizes
+from llmplan.engine.jobs.batch_sharing import default_batch, given_batch
+from llmplan.engine.jobs.lengths import (
+    TYPICAL_EXAMPLE_TOKENS,
+    Length,
+    limit_holding,
+    longest_of,
+    mean_when_cut,
+    typical_example_tokens,
+)
 from llmplan.engine.jobs.recipe import Recipe
-from llmplan.engine.model.architecture import architecture_of
+from llmplan.engine.model.architecture import Architecture, architecture_of
 from llmplan.engine.model.shape import Shape
 
-USUAL_SEQ_LEN = 4096
-FINE_TUNE_BATCH = 64
-POST_TRAINING_STEPS = 1000  # where nothing says how long to run
-# The usual batch in tokens, for models of at least so many parameters. A convention, with no source.
-_USUAL_BATCH_TOKENS = ((6e9, 2**22), (2.5e9, 2**21), (1e9, 2**20), (0, 2**19))
-# With fewer tokens than this for each GPU in a step, no way of splitting the model keeps them busy.
-_LEAST_TOKENS_PER_GPU = 1024
-LEAST_TOKENS_PER_CP_RANK = 2048
-_USUAL_GPUS_PER_REPLICA = 8  # that tp and pp can be counted on to use, whatever the model
+USUAL_PRETRAINING_SEQ_LEN = 4096
+VISION = "vision"  # the name of a model's tower for images
 
 # How a row is filled: with more examples, or with padding up to the micro-batch's longest or to seq_len.
 # Unpadded examples are joined end to end, and shared out so that every GPU gets about as many tokens.
@@ -32,7 +32,7 @@ class Data(NamedTuple):
     seq_len: int
     tokens_per_sequence: float  # less than seq_len when padded
     global_batch: int
-    usual_batch: int  # what the default would be on few GPUs
+    usual_batch: int  # the default, before the GPUs must share it evenly
     mean_example: float
     longest_example: float
     filling: Filling
@@ -102,63 +102,6 @@ class Data(NamedTuple):
         return Length(positions, positions)
 
 
-@lru_cache(maxsize=4096)
-def divisors(number: int) -> tuple[int, ...]:
-    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
-    return tuple(sorted({*small, *(number // n for n in small)}))
-
-
-def _usual_batch(scenario: Scenario, params: int, seq_len: int) -> int:
-    if scenario.examples is not None or scenario.method != "full" or scenario.objective != "train":
-        return FINE_TUNE_BATCH
-    tokens = next(tokens for least, tokens in _USUAL_BATCH_TOKENS if params >= least)
-    return max(1, round(tokens / seq_len))
-
-
-def _suited_batch(usual: int, gpus: int, seq_len: int, can_split: bool) -> int:
-    """The batch nearest to the usual one that the GPUs can share evenly."""
-    if gpus <= usual:
-        each = round(usual / gpus)
-        step = 1 << max(0, each.bit_length() - 3)  # round numbers leave micro-batches to choose from
-        return gpus * step * round(each / step)
-    if not can_split:
-        return gpus
-    least = min(gpus, gpus * _LEAST_TOKENS_PER_GPU / seq_len)
-    return min((n for n in divisors(gpus) if n >= least), key=lambda n: abs(math.log(n / usual)))
-
-
-def _default_batch(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, seq_len: int, most_cp: int) -> int:
-    """It ignores the pins unless they make it illegal, so pinning a searched layout keeps its batch."""
-    pinned = {axis: getattr(scenario, axis) for axis in ("tp", "pp", "cp")}
-    batch = _suited_batch(usual, gpus, seq_len, can_split=bool(recipe.framework.axes))
-    most_dp = max(1, gpus // math.prod(degree or 1 for degree in pinned.values()))
-    micro_batch = scenario.micro_batch or 1
-    has_free_axis = any(degree is None and axis in recipe.framework.axes for axis, degree in pinned.items())
-    cp = math.gcd(most_cp, most_dp // math.gcd(most_dp, batch))
-    if has_free_axis and batch % micro_batch == 0 and most_dp <= _USUAL_GPUS_PER_REPLICA * cp * (batch // micro_batch):
-        return batch
-    unit = micro_batch * most_dp
-    return unit * max(1, round(batch / unit))
-
-
-def _most_cp(scenario: Scenario, recipe: Recipe, seq_len: int) -> int:
-    """The largest that the search can be counted on to add to tp and pp."""
-    framework = recipe.framework
-    if scenario.cp or framework.single_mesh or not {"tp", "pp", "cp"}.issubset(framework.axes):
-        return 1
-    power_of_two = 1 << (max(1, seq_len // LEAST_TOKENS_PER_CP_RANK).bit_length() - 1)
-    return math.gcd(power_of_two, max(1, seq_len // (2 * _USUAL_GPUS_PER_REPLICA)))
-
-
-def global_batch_of(scenario: Scenario, recipe: Recipe, usual: int, gpus: int, seq_len: int, most_cp: int = 1) -> int:
-    if scenario.accumulation:
-        dp = max(1, gpus // ((scenario.tp or 1) * (scenario.pp or 1) * (scenario.cp or 1)))
-        return scenario.accumulation * (scenario.micro_batch or 1) * dp
-    if isinstance(scenario.global_batch, BatchTokens):
-        return max(1, round(scenario.global_batch.tokens / seq_len))
-    return scenario.global_batch or _default_batch(scenario, recipe, usual, gpus, seq_len, most_cp)
-
-
 def _filling(scenario: Scenario, recipe: Recipe) -> Filling:
     """Pairs are never packed, as each side's probability is summed by itself."""
     if scenario.packing and scenario.objective != "dpo":
@@ -168,26 +111,95 @@ def _filling(scenario: Scenario, recipe: Recipe) -> Filling:
     return "unpadded" if scenario.objective == "dpo" and recipe.framework.removes_padding else "longest"
 
 
-def data_of(scenario: Scenario, recipe: Recipe, shape: Shape, *, params: int, active_params: int, gpus: int) -> Data:
-    seq_len = scenario.seq_len or min(USUAL_SEQ_LEN, shape.max_seq_len or USUAL_SEQ_LEN)
+def image_tokens_of(scenario: Scenario, architecture: Architecture) -> float:
+    """In one example."""
+    if (tower := architecture.towers.get(VISION)) is None:
+        return 0
+    return scenario.images_per_example * (scenario.image_tokens or tower.shape.image_tokens)
+
+
+def _seq_len(scenario: Scenario, shape: Shape, image_tokens: float) -> int:
+    if scenario.seq_len:
+        return scenario.seq_len
+    usual = USUAL_PRETRAINING_SEQ_LEN
+    if not scenario.is_pretraining:
+        mean = scenario.tokens_per_example or (image_tokens and image_tokens + TYPICAL_EXAMPLE_TOKENS)
+        usual = limit_holding(mean, scenario.longest_example)
+    return min(usual, shape.max_seq_len or usual)
+
+
+def assumes_example_length(scenario: Scenario) -> bool:
+    """Whether the work rests on a typical length. A run that is counted in tokens has full rows unless it says."""
+    has_examples = not scenario.is_pretraining or not scenario.packing
+    return has_examples and not scenario.has("tokens_per_example", "tokens", "tokens_per_param")
+
+
+def _mean_and_longest(scenario: Scenario, seq_len: int, image_tokens: float) -> tuple[float, float]:
+    """Of the examples, once they are cut at seq_len."""
     given_mean, given_longest = scenario.tokens_per_example, scenario.longest_example
     if given_mean and given_longest and given_mean > given_longest:
         raise InputError(f"is less than the mean, tokens_per_example ({given_mean:,.0f})", "longest_example")
     longest = min(given_longest or seq_len, seq_len)
-    mean = min(given_mean or longest, longest)
     if given_mean and given_longest and given_longest > seq_len:
-        mean = mean_when_cut(given_mean, given_longest, seq_len)
-    rows, filling = 2 if scenario.objective == "dpo" else 1, _filling(scenario, recipe)
-    tokens_per_sequence = seq_len if filling == "packed" else rows * mean
-    usual = _usual_batch(scenario, params, seq_len)
-    most_cp = _most_cp(scenario, recipe, seq_len) if architecture_of(shape).allows_any_pp_and_cp else 1
-    batch = global_batch_of(scenario, recipe, usual, gpus, seq_len, most_cp)
-    if scenario.examples:
+        return mean_when_cut(given_mean, given_longest, seq_len), longest
+    if assumes_example_length(scenario):
+        return min(typical_example_tokens(seq_len) + image_tokens, longest), longest
+    return min(given_mean or longest, longest), longest
+
+
+def _usual_batch(
+    scenario: Scenario, data: Data, *, run_tokens: float | None, active_params: int, is_moe: bool, gpus: int
+) -> int:
+    """In rows, or in pairs. `run_tokens` is None where the run is counted in steps."""
+    if scenario.is_pretraining:
+        if run_tokens is None:
+            tokens = batch_sizes.pretraining_batch_tokens_for_steps(
+                steps=scenario.steps or 1, active_params=active_params, is_moe=is_moe
+            )
+        else:
+            tokens = batch_sizes.pretraining_batch_tokens(
+                run_tokens=run_tokens, active_params=active_params, is_moe=is_moe, gpus=gpus
+            )
+        return max(1, round(tokens / data.seq_len))
+    if run_tokens is None:
+        return batch_sizes.ROWS_WITH_STEPS
+    examples_seen = scenario.example_count and scenario.example_count * scenario.epochs
+    if data.filling == "packed":
+        return batch_sizes.packed_batch_rows(
+            run_tokens=run_tokens, examples_seen=examples_seen, seq_len=data.seq_len, gpus=gpus
+        )
+    return batch_sizes.unpacked_batch_rows(
+        examples_seen=examples_seen or run_tokens / data.tokens_per_sequence, gpus=gpus
+    )
+
+
+def _run_tokens(scenario: Scenario, data: Data, active_params: int) -> float | None:
+    """None where the run is counted in steps, so that they follow from the batch."""
+    if scenario.steps:
+        return None
+    if examples := scenario.example_count:
         # Packing splits an example that is too long for a row, and padding cuts it short.
-        kept = (given_mean or mean) if filling == "packed" else tokens_per_sequence
-        tokens = scenario.examples * kept * scenario.epochs
-    elif scenario.steps or (scenario.objective != "train" and not scenario.has("tokens", "tokens_per_param")):
-        tokens = math.floor((scenario.steps or POST_TRAINING_STEPS) * batch * tokens_per_sequence)
-    else:
-        tokens = scenario.tokens or scenario.tokens_per_param * active_params
-    return Data(max(1, round(tokens)), seq_len, tokens_per_sequence, batch, usual, mean, longest, filling, rows)
+        whole_example = scenario.tokens_per_example or data.mean_example
+        return examples * scenario.epochs * (whole_example if data.filling == "packed" else data.tokens_per_sequence)
+    return scenario.tokens or scenario.tokens_per_param * active_params
+
+
+def data_of(scenario: Scenario, recipe: Recipe, shape: Shape, *, is_moe: bool, active_params: int, gpus: int) -> Data:
+    architecture = architecture_of(shape)
+    image_tokens = image_tokens_of(scenario, architecture)
+    seq_len, filling = _seq_len(scenario, shape, image_tokens), _filling(scenario, recipe)
+    mean, longest = _mean_and_longest(scenario, seq_len, image_tokens)
+    rows = 2 if scenario.objective == "dpo" else 1
+    tokens_per_sequence = seq_len if filling == "packed" else rows * mean
+    one_row = Data(1, seq_len, tokens_per_sequence, 1, 1, mean, longest, filling, rows)
+    tokens = _run_tokens(scenario, one_row, active_params)
+    usual = _usual_batch(scenario, one_row, run_tokens=tokens, active_params=active_params, is_moe=is_moe, gpus=gpus)
+    batch = given_batch(scenario, gpus=gpus, seq_len=seq_len)
+    if batch is None:
+        allows_cp = architecture.allows_any_pp_and_cp
+        batch = default_batch(
+            usual, scenario, recipe.framework, gpus=gpus, seq_len=seq_len, allows_cp=allows_cp, is_ceiling=False
+        )
+    if tokens is None:
+        tokens = math.floor((scenario.steps or 1) * batch * tokens_per_sequence)
+    return one_row._replace(tokens=max(1, round(tokens)), global_batch=batch, usual_batch=usual)

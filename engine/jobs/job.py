@@ -1,14 +1,17 @@
 """A scenario resolved against the catalog: everything that the formulas need."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import DEFAULT_GPU, Catalog
+from llmplan.engine.facts.frameworks import Framework
 from llmplan.engine.facts.hardware import Cluster, Gpu, Partition
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.data import Data, data_of
+from llmplan.engine.jobs.framework_choice import candidate_frameworks
 from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
 from llmplan.engine.jobs.legality import check_pins
 from llmplan.engine.jobs.models import active_params_of, model_of, with_size_as_params
@@ -20,6 +23,7 @@ from llmplan.engine.jobs.phases import Phase
 from llmplan.engine.jobs.recipe import Recipe, recipe_of
 from llmplan.engine.jobs.rollout_pins import check_rollout_pins, trainers_pins
 from llmplan.engine.jobs.rounds import round_data
+from llmplan.engine.jobs.targets import target_of
 from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.model.counts import Counts, count_params
 from llmplan.engine.model.shape import Model, Shape
@@ -157,7 +161,7 @@ def _data(scenario: Scenario, objective: Objective, recipe: Recipe, shape: Shape
     active = active_params_of(scenario, counts)
     if objective.responses:
         return round_data(scenario, recipe, objective.responses, active_params=active, gpus=gpus)
-    return data_of(scenario, recipe, shape, params=counts.total, active_params=active, gpus=gpus)
+    return data_of(scenario, recipe, shape, is_moe=counts.is_sparse, active_params=active, gpus=gpus)
 
 
 def _cluster(scenario: Scenario, gpu: Gpu, partition: Partition | None) -> Cluster:
@@ -191,11 +195,25 @@ def resolve(scenario: Scenario, catalog: Catalog) -> Job:
 
 
 def _resolved(scenario: Scenario, catalog: Catalog) -> Job:
+    """Under the first framework that can run all of the job or, failing that, under the first."""
     model = model_of(scenario, catalog)
+    candidates = candidate_frameworks(scenario, catalog, model)
+    job = _under(next(candidates), scenario, catalog, model)
+    if scenario.framework or not target_of(job).in_job(job):
+        return job
+    for framework in candidates:
+        with suppress(InputError):  # the pins may not suit it
+            other = _under(framework, scenario, catalog, model)
+            if not target_of(other).in_job(other):
+                return other
+    return job
+
+
+def _under(framework: Framework, scenario: Scenario, catalog: Catalog, model: Model) -> Job:
     partition = chosen_partition(scenario, catalog)
     gpu = catalog.gpu(((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu)
     architecture, counts = architecture_of(model.shape), count_params(model.shape)
-    recipe = recipe_of(scenario, catalog, gpu, model)
+    recipe = recipe_of(scenario, framework, gpu)
     objective = objective_of(scenario, catalog, model, recipe)
     data = _data(scenario, objective, recipe, model.shape, counts, scenario.gpus)
     phases = phases_of(scenario, architecture, objective, recipe, data)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.jobs.data import Data, divisors
+from llmplan.engine.jobs.batch_sharing import divisors
+from llmplan.engine.jobs.data import Data
 from llmplan.engine.jobs.recipe import Recipe
 from llmplan.engine.operations.base import Divides
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.blocks.base import block_class
+from llmplan.engine.jobs.data import VISION
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.jobs.phases import VISION
+from llmplan.engine.jobs.megatron_models import megatron_lacks
 from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.operations.attention import Attention
 
@@ -16,6 +17,14 @@ def _titles(kinds: list[str]) -> str:
     return fmt.listed(list(dict.fromkeys(block_class(kind).title for kind in kinds)), "and")
 
 
+def _why_not_megatron(job: Job) -> Iterator[str]:
+    lacks = megatron_lacks(job.model, job.data.seq_len, has_images=bool(job.scenario.images_per_example))
+    if job.recipe.framework.launcher == "script":
+        yield "No trainer that llmplan writes for can run this pretraining well, so it is for a stack of your own."
+    elif lacks and job.cluster.nodes > 1:
+        yield f"Megatron-LM's flags can't build {lacks}, so this is planned under {job.recipe.framework.name}."
+
+
 def _about_blocks(job: Job) -> Iterator[str]:
     framework, kinds = job.recipe.framework, architecture_of(job.shape).kinds
     if lacking := [kind for kind in kinds if not framework.can_run(kind)]:
@@ -23,13 +32,10 @@ def _about_blocks(job: Job) -> Iterator[str]:
             f"{framework.name} can't run this model: it lacks {_titles(lacking)}. It is estimated as if it could; "
             "try framework = hf."
         )
-    beyond_megatron = [kind for kind in kinds if not job.catalog.frameworks["megatron"].can_run(kind)]
-    is_pretraining = not job.recipe.is_lora and job.scenario.examples is None
-    if beyond_megatron and is_pretraining and not job.scenario.framework and job.cluster.nodes > 1:
-        yield (
-            f"Megatron lacks {_titles(beyond_megatron)}, so this is planned under {framework.name}; "
-            "framework = generic stands for a stack that has every kind of parallelism."
-        )
+    if not framework.has_kernels_for(job.model.family):
+        yield f"{framework.name} has no kernels for {job.model.family} models, though this plan counts on them."
+    if job.scenario.is_pretraining and not job.scenario.framework and framework.name != "megatron":
+        yield from _why_not_megatron(job)
     if slow := [kind for kind in kinds if kind in framework.slow_blocks]:
         yield f"{framework.name} has no fast kernel for {_titles(slow)}, so time and memory are the slow path's."
     optional = [kind for kind in kinds if block_class(kind).kernel_packages and kind not in lacking + slow]

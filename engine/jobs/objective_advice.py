@@ -35,6 +35,7 @@ _OF_TRAINING = (
     "fp32_logits",
     "fp32_embeddings",
     "sync_each_batch",
+    "expandable_segments",
     "routing",
     "expert_dispatch",
     "mtp_layers",
@@ -99,10 +100,8 @@ def about_objective(job: Job) -> Iterator[str]:
     if objective.name == "ppo":
         models = "critic and the reward model are" if job.recipe.framework.holds_reward_model else "critic is"
         yield f"The {models} taken to be the policy's size."
-    if objective.name in ("dpo", "grpo") and job.recipe.framework.launcher == "trainer" and not job.recipe.fused_loss:
-        yield "Whole logits are counted, as TRL 1.9 keeps them. TRL 1.20 works in chunks: for that, set fused_loss."
     yield from _about_generation(job)
-    if objective.trains and not scenario.has(*LENGTH_KEYS):
+    if objective.trains and not scenario.has(*LENGTH_KEYS) and not scenario.example_count:
         yield f"{job.data.steps:,} steps are assumed; set steps or examples."
     if objective.trains:
         yield f"The 6PT rule counts only the update. It leaves out {_LEFT_OUT[objective.name]}."

@@ -11,7 +11,7 @@ from llmplan.engine.inputs.scenario import Scenario
 _SAME_SIZE = 0.91  # a 48 GB card may be named for the 45 GiB that it shows
 
 
-def _what_it_has(rows: list[Partition]) -> str:
+def what_it_has(rows: list[Partition]) -> str:
     names = (row.gpu or listed(row.candidates or [f"unknown GPUs ({row.gres_type or 'untyped'})"]) for row in rows)
     return listed(dict.fromkeys(names), "and")
 
@@ -62,11 +62,9 @@ def chosen_partition(scenario: Scenario, catalog: Catalog) -> Partition | None:
         rows = [row for row in rows if gpu.id in (row.gpu, *row.candidates)]
         rows = rows or [row for row in unknown if can_stand_for(gpu, row, catalog)] or unknown
         if not rows:
-            raise InputError(
-                f"{name} has {_what_it_has(everything)}, not {gpu.id}; change gpu or unset it", "partition"
-            )
+            raise InputError(f"{name} has {what_it_has(everything)}, not {gpu.id}; change gpu or unset it", "partition")
     rows = [row for row in rows if row.gpus_per_node == scenario.gpus_per_node] or rows
     largest = max(rows, key=lambda row: (row.nodes * row.gpus_per_node, row.gpu is not None))
     if scenario.gpu is None and largest.gpu is None:
-        raise InputError(f"{name} has {_what_it_has(everything)}; set gpu to say which", "partition")
+        raise InputError(f"{name} has {what_it_has(everything)}; set gpu to say which", "partition")
     return largest

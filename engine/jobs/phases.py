@@ -8,14 +8,13 @@ from typing import Literal, NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.jobs.data import Data
+from llmplan.engine.jobs.data import VISION, Data, image_tokens_of
 from llmplan.engine.jobs.lengths import Length
 from llmplan.engine.model.architecture import Architecture, BuiltBlock, Layer, Tower, rules_of
 from llmplan.engine.model.shape import Shape
 from llmplan.engine.operations.base import Divides, Weights
 from llmplan.engine.operations.setting import WHOLE, Adapters, Kernels, Setting
 
-VISION = "vision"
 PHASES = ("generate", "score", "update", "sync")
 
 # Where a phase's weights are. resident: on the card throughout. shared: they are another phase's.
@@ -140,12 +139,12 @@ def whole_model(
 
 
 def images_of(scenario: Scenario, architecture: Architecture, data: Data) -> Images:
-    tower, count = architecture.towers.get(VISION), scenario.images_per_example
-    if tower is None:
+    count = scenario.images_per_example
+    if VISION not in architecture.towers:
         if count:
             raise InputError("this model has no vision tower", "images_per_example")
         return NO_IMAGES
-    image_tokens = count * (scenario.image_tokens or tower.shape.image_tokens)
+    image_tokens = image_tokens_of(scenario, architecture)
     if image_tokens > data.mean_example:
         raise InputError(
             f"the images take {image_tokens:,.0f} tokens, more than an example's {data.mean_example:,.0f}; "

@@ -3,13 +3,9 @@
 from typing import Any, NamedTuple
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.frameworks import Framework, StateStyle
 from llmplan.engine.facts.hardware import Gpu
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.jobs.megatron_models import megatron_lacks
-from llmplan.engine.model.architecture import architecture_of
-from llmplan.engine.model.shape import Model
 from llmplan.engine.operations.recomputation import Policy
 from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Kernels
 
@@ -38,6 +34,7 @@ class Recipe(NamedTuple):
     sync_each_batch: bool
     offload: str
     offload_activations: bool
+    expandable_segments: bool
 
     @property
     def is_lora(self) -> bool:
@@ -105,28 +102,14 @@ def _precision(asked: str | None, gpu: Gpu) -> str:
     return asked or usual
 
 
-def _usual_framework(scenario: Scenario, catalog: Catalog, model: Model) -> str:
-    kinds = architecture_of(model.shape).kinds
-    if scenario.objective == "generate":
-        return "generic"
-    suits_megatron = scenario.method == "full" and all(map(catalog.frameworks["megatron"].can_run, kinds))
-    if scenario.generates and scenario.method == "full" and scenario.gpus > 1:
-        return "nemo-rl" if suits_megatron and "experts" in kinds else "verl"
-    is_pretraining = scenario.objective == "train" and scenario.examples is None
-    lacks = megatron_lacks(model, scenario.seq_len or 0, has_images=bool(scenario.images_per_example))
-    return "megatron" if suits_megatron and is_pretraining and not lacks else "hf"
-
-
-def recipe_of(scenario: Scenario, catalog: Catalog, gpu: Gpu, model: Model) -> Recipe:
-    name = scenario.framework or _usual_framework(scenario, catalog, model)
-    framework = catalog.frameworks[name].in_year(scenario.software_year)
+def recipe_of(scenario: Scenario, framework: Framework, gpu: Gpu) -> Recipe:
+    framework = framework.in_year(scenario.software_year)
     left_alone = {
         "compiled": framework.compiles,
         "fused_loss": framework.fuses_loss,
         "fp32_embeddings": framework.upcasts_for_qlora,
         "fused_kernels": framework.fused_kernels,
-        # Where the planner chooses the sharding, its export turns this on.
-        "sync_each_batch": framework.syncs_each_batch or scenario.zero is None,
+        "sync_each_batch": framework.syncs_each_batch,
         "offload_activations": framework.offloads_activations,
     }
     values: dict[str, Any] = {key: getattr(scenario, key) for key in Recipe._fields}

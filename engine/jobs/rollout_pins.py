@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.jobs.data import divisors
+from llmplan.engine.jobs.batch_sharing import divisors
 from llmplan.engine.jobs.legality import broken_rule, require, rule_text
 from llmplan.engine.operations.base import Divides
 

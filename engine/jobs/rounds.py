@@ -4,37 +4,62 @@ import math
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.jobs.data import POST_TRAINING_STEPS, Data, Filling, global_batch_of
+from llmplan.engine.jobs.batch_sharing import default_batch, given_batch
+from llmplan.engine.jobs.batch_sizes import LEAST_STEPS, power_of_two_within
+from llmplan.engine.jobs.data import Data, Filling
 from llmplan.engine.jobs.objective import Responses
 from llmplan.engine.jobs.recipe import Recipe
 
-USUAL_SEQUENCES = 512  # in a round; this and the next are conventions, with no source
-_USUAL_SEQUENCES_ON_ONE_GPU = 64
+# These are conventions, with no source.
+USUAL_STEPS = 1000  # where nothing says how long to run
+_SEQUENCES_PER_ENGINE_GPU = 512  # enough to keep it full
+_FEWEST_PROMPTS = 8  # in a round that is trained on
 _ROW_MULTIPLE = 256  # so that tp and cp divide the default seq_len
 
 
-def _batches(scenario: Scenario, recipe: Recipe, responses: Responses, gpus: int, seq_len: int) -> tuple[int, float]:
+def _generated_round(scenario: Scenario, samples: int, gpus: int) -> int:
+    """Sequences. Where nothing is trained, a round is only how many the engines are given at once."""
+    everything = scenario.example_count and scenario.example_count * samples
+    if scenario.prompts_per_step:
+        asked = scenario.prompts_per_step * samples
+        return min(asked, math.ceil(everything * scenario.epochs)) if everything else asked
+    return everything or _SEQUENCES_PER_ENGINE_GPU * (1 if scenario.steps else gpus)
+
+
+def _usual_prompts(scenario: Scenario, recipe: Recipe, samples: int) -> int:
+    """They never follow the GPUs, or more GPUs would mean more work."""
+    prompts = max(1, recipe.framework.usual_round // samples)
+    if examples := scenario.example_count:
+        with_enough_steps = power_of_two_within(examples * scenario.epochs / LEAST_STEPS)
+        prompts = min(prompts, max(_FEWEST_PROMPTS, with_enough_steps))
+    return prompts
+
+
+def _batches(scenario: Scenario, recipe: Recipe, responses: Responses, gpus: int, seq_len: int) -> tuple[int, int]:
     """The sequences in one update, and in the round."""
-    asked = scenario.prompts_per_step and scenario.prompts_per_step * responses.samples_per_prompt
+    samples = responses.samples_per_prompt
     if scenario.objective == "generate":
-        everything = scenario.examples and scenario.examples * responses.samples_per_prompt
-        sequences = asked or everything or USUAL_SEQUENCES * gpus
+        sequences = _generated_round(scenario, samples, gpus)
         return sequences, sequences
-    usual = asked or (USUAL_SEQUENCES if gpus > 1 else _USUAL_SEQUENCES_ON_ONE_GPU)
+    asked = scenario.prompts_per_step and scenario.prompts_per_step * samples
     trainers = max(1, gpus - (scenario.rollout_gpus or 0))
-    batch = global_batch_of(scenario, recipe, usual, trainers, seq_len)
-    if asked and batch > asked and scenario.has("global_batch", "accumulation"):
-        made = f"prompts_per_step × samples_per_prompt makes only {asked:,}"
-        raise InputError(f"an update of {batch:,} sequences needs as many in a round, and {made}", "global_batch")
-    return batch, asked or (batch if scenario.has("global_batch", "accumulation", "micro_batch") else usual)
+    if batch := given_batch(scenario, gpus=trainers, seq_len=seq_len):
+        if asked and batch > asked:
+            made = f"prompts_per_step × samples_per_prompt makes only {asked:,}"
+            raise InputError(f"an update of {batch:,} sequences needs as many in a round, and {made}", "global_batch")
+        return batch, asked or batch
+    sequences = asked or _usual_prompts(scenario, recipe, samples) * samples
+    framework = recipe.framework
+    batch = default_batch(sequences, scenario, framework, gpus=gpus, seq_len=seq_len, allows_cp=True, is_ceiling=True)
+    return batch, sequences
 
 
 def _tokens(scenario: Scenario, per_prompt: float, per_step: float, active_params: int) -> float:
-    if scenario.examples:
-        return scenario.examples * scenario.epochs * per_prompt
+    if examples := scenario.example_count:
+        return examples * scenario.epochs * per_prompt
     if scenario.has("tokens", "tokens_per_param"):
         return scenario.tokens or scenario.tokens_per_param * active_params
-    return (scenario.steps or (1 if scenario.objective == "generate" else POST_TRAINING_STEPS)) * per_step
+    return (scenario.steps or (1 if scenario.objective == "generate" else USUAL_STEPS)) * per_step
 
 
 def round_data(scenario: Scenario, recipe: Recipe, responses: Responses, *, active_params: int, gpus: int) -> Data:
@@ -50,7 +75,7 @@ def round_data(scenario: Scenario, recipe: Recipe, responses: Responses, *, acti
         seq_len,
         counted,
         batch,
-        batch,
+        sequences,
         mean,
         longest,
         filling,

@@ -1,13 +1,17 @@
 """What each launcher can't run. The search keeps clear of it, the plan warns of it, and the exports refuse it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from llmplan.engine.facts.flavors import FAMILIES, FLAGS_RELEASE, FLAVORS, RECIPE_RELEASE, Family, Flavor
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.megatron_models import has_rotary, is_hybrid, megatron_lacks, rope_kind
+
+if TYPE_CHECKING:
+    from llmplan.engine.jobs.job import Job
 
 
 class Degrees(NamedTuple):

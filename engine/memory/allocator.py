@@ -11,6 +11,7 @@ RAGGED_SHARE = 0.4
 FLOOR_GIB = 0.5  # part-filled segments, whatever the job; no source
 # On a full card the allocator gives back the blocks that are wholly free. A judgement, with no source.
 STUCK_SHARE = 0.35
+EXPANDABLE_SHARE = 0.25  # of the holes, that are left when segments can grow in place. A judgement, with no source
 
 
 def working_slack_bytes(job: Job, layout: Layout, activation_bytes: float, logit_bytes: float) -> float:
@@ -19,7 +20,8 @@ def working_slack_bytes(job: Job, layout: Layout, activation_bytes: float, logit
     share = constants.allocator_slack + ragged_share
     if layout.tp > 1 and not job.recipe.framework.overlaps_tp:  # blocks used on another stream come back late
         share += constants.allocator_slack_tp
-    return share * activation_bytes + (constants.allocator_slack_logits + ragged_share) * logit_bytes
+    slack_bytes = share * activation_bytes + (constants.allocator_slack_logits + ragged_share) * logit_bytes
+    return slack_bytes * (EXPANDABLE_SHARE if job.recipe.expandable_segments else 1)
 
 
 def fixed_slack_bytes(job: Job, layout: Layout) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 
@@ -48,8 +49,23 @@ class Request(NamedTuple):
         return self.subtotal + self.contingency
 
     @property
+    def data_bytes(self) -> float:
+        """The items are taken to draw on one data set, so the largest counts."""
+        return max(tokenised_bytes(item.plan.job) for item in self.items)
+
+    @property
     def storage_bytes(self) -> float:
-        return sum(item.storage_bytes for item in self.items)
+        return self.data_bytes + sum(item.storage_bytes for item in self.items)
+
+
+def tokenised_bytes(job: Job) -> float:
+    """Megatron-LM's indexed data sets keep a token in 2 bytes if the vocabulary is under 65,500, and otherwise in 4."""
+    scenario, tokens = job.scenario, float(job.data.tokens)
+    if job.data.is_generated and job.objective.trains:  # what is trained on is not kept
+        return 0
+    if scenario.example_count:
+        tokens /= max(1, scenario.epochs)
+    return min(tokens, scenario.unique_tokens or tokens) * (2 if job.shape.vocab < 65_500 else 4)
 
 
 def amount_of(planned: Plan, prediction: Prediction, unit: str) -> float:

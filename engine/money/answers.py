@@ -77,10 +77,11 @@ def _placed(planned: Plan, between: Mapping[str, object] | None = None) -> dict[
 
 
 def _answer_from(purchase: Purchase, job: Job, limits: Limits, changes: dict[str, object], score: float) -> Answer:
-    if not job.scenario.has("tokens", "tokens_per_param"):
-        changes = changes | {"tokens": rounded_down(purchase.tokens)}
     changes = _placed(purchase.plan, changes)
-    changed = job.changed(**changes)
+    changed, bought = job.changed(**changes), purchase.plan.job
+    if changed.physics != bought.physics:  # the tokens lie where the default batch changes, so that is held
+        changes |= {"global_batch": bought.data.global_batch}
+        changed = job.changed(**changes)
     is_spent = limits.less(purchase.serving).affordable_s(changed) <= limits.seconds
     planned = replanned(purchase.plan, changed) or plan_job(changed)
     return Answer(planned, changes, "budget" if is_spent else limits.time_key, True, score, purchase.serving)
@@ -88,10 +89,15 @@ def _answer_from(purchase: Purchase, job: Job, limits: Limits, changes: dict[str
 
 def tokens_answer(counts: Counts, limits: Limits) -> Answer | None:
     purchase = most_tokens(counts, limits)
-    return _answer_from(purchase, counts.job, limits, {}, -purchase.tokens) if purchase else None
+    if purchase is None:
+        return None
+    return _answer_from(purchase, counts.job, limits, {"tokens": rounded_down(purchase.tokens)}, -purchase.tokens)
 
 
 def model_answer(sizes: Sizes, limits: Limits) -> Answer | None:
     if (purchase := sizes.best(limits)) is None:
         return None
-    return _answer_from(purchase, sizes.job, limits, sizes.changes(purchase.plan.job.params), sizes.loss_of(purchase))
+    changes = sizes.changes(purchase.plan.job.params)
+    if not sizes.has_tokens:
+        changes["tokens"] = rounded_down(purchase.tokens)
+    return _answer_from(purchase, sizes.job, limits, changes, sizes.loss_of(purchase))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.same_work import keeping_work
 from llmplan.engine.planning import Plan, plan_job
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.rules import TABLE_GPUS
@@ -170,7 +171,7 @@ def _offer(planned: Plan, gpu_id: str) -> Offer:
     try:
         other = planned
         if gpu_id != job.cluster.gpu.id:
-            other = plan_job(job.on_gpu(gpu_id, global_batch=job.data.global_batch))
+            other = plan_job(keeping_work(job, job.changes_for_gpu(gpu_id))[1])
     except InputError:
         return Offer(gpu_id, None, None, False, False)
     ours, theirs = planned.fitting, other.fitting

@@ -7,6 +7,7 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.open_count import gpus_in_a_replica, gpus_that_only_generate
 from llmplan.engine.memory.peak import FITS_BELOW
+from llmplan.engine.money.ceiling import ceiling_of
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import predict
 from llmplan.engine.rules import rule_of
@@ -26,20 +27,33 @@ def _fastest_within(searcher: Searcher, job: Job, step_s: float) -> list[Candida
 
 
 class Counts:
-    def __init__(self, job: Job) -> None:
-        self.job, self.searcher = job, Searcher(job)
+    def __init__(self, job: Job, searcher: Searcher | None = None) -> None:
+        self.job, self.searcher = job, searcher or Searcher(job)
+        self.most_gpus = ceiling_of(job).gpus
         self.plans: dict[int, Plan] = {}
         self._refused_at_s: dict[int, float] = {}
         self._jobs: dict[int, Job | None] = {}
 
-    def ladder(self, start: float, stop: float, *, per_doubling: int) -> Iterator[int]:
-        """Round counts that can be booked, and that the pins can divide."""
+    def _round_counts(self, start: float, stop: float, per_doubling: int) -> Iterator[int]:
         node, pins = self.job.cluster.gpus_per_node, self.job.scenario
         apart, replica = gpus_that_only_generate(pins), gpus_in_a_replica(pins)
         if apart % node:
             return round_counts(start, stop, node, per_doubling=per_doubling)
         counts = round_counts(start - apart, stop - apart, math.lcm(node, replica), per_doubling=per_doubling)
         return (apart + n for n in counts if n % replica == 0 and (n % node == 0 or apart + n < node))
+
+    def ladder(self, start: float, stop: float, *, per_doubling: int) -> Iterator[int]:
+        """Round counts that can be booked and that the pins can divide, and the most there are, if it is among them."""
+        node, last = self.job.cluster.gpus_per_node, 0
+        most = self.most_gpus if self.most_gpus <= node else self.most_gpus // node * node
+        for last in self._round_counts(start, min(stop, most), per_doubling):
+            yield last
+        if last < most and start <= most <= stop:
+            yield most
+
+    def with_tokens(self, tokens: int) -> "Counts":
+        """The default batch follows them. What the searches have learnt of the layers still holds."""
+        return Counts(self.job.changed(tokens=tokens), self.searcher)
 
     def job_on(self, gpus: int) -> Job | None:
         """None where the pins or the batch can't be shared by so many."""
@@ -51,8 +65,8 @@ class Counts:
         return self._jobs[gpus]
 
     def _searcher_for(self, job: Job) -> Searcher:
-        """The default framework may change with the count, and a searcher's results then don't carry over."""
-        return self.searcher if job.work == self.job.work else Searcher(job)
+        """A searcher's results carry over only to the same work."""
+        return self.searcher if job.work == self.searcher.job.work else Searcher(job)
 
     def _searched(self, job: Job, longest_step_s: float) -> Plan | None:
         searcher = self._searcher_for(job)
@@ -63,7 +77,8 @@ class Counts:
         )
         if not fastest:
             return None
-        return Plan(job, rule_of(job), predict(job, simplest_near_tie(fastest).layout, searcher), searcher)
+        chosen = simplest_near_tie(fastest, job.recipe.framework)
+        return Plan(job, rule_of(job), predict(job, chosen.layout, searcher), searcher)
 
     def plan_on(self, gpus: int, longest_step_s: float = math.inf) -> Plan | None:
         """None where it doesn't fit. With a bound, the search may also give up on a count whose step is longer."""

@@ -9,6 +9,7 @@ from itertools import islice
 
 from llmplan.engine.calendar import reliability_of
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.money.ceiling import MOST_GPUS
 from llmplan.engine.money.counts import Counts
 from llmplan.engine.money.limits import Limits
 from llmplan.engine.planning import Plan
@@ -18,7 +19,6 @@ from llmplan.engine.search.searcher import Searcher
 from llmplan.engine.speed.evidence import evidence_for, log_widths
 from llmplan.engine.speed.site import most_speed_factor
 
-_MOST_GPUS = 2**17
 _ROUGH_PER_DOUBLING = 4
 _FINE_PER_DOUBLING = 32
 _FINE_PER_DOUBLING_WITH_EXPERTS = 8  # each search is several times the work, and only round counts divide well
@@ -45,14 +45,14 @@ def _least_gpus(counts: Counts, limits: Limits, like: Plan | None = None) -> flo
     gpu_s = _least_gpu_s(counts.job, counts.searcher)
     if like:
         gpu_s *= like.job.cluster.gpus * _seconds(like, limits) / _least_gpu_s(like.job, like.searcher)
-    return max(1, fewest_for_states(counts.searcher), min(gpu_s / limits.seconds, _MOST_GPUS / 2))
+    return max(1, fewest_for_states(counts.searcher), min(gpu_s / limits.seconds, counts.most_gpus / 2))
 
 
 def first_that_fits(counts: Counts, limits: Limits, like: Plan | None = None) -> Plan | None:
     """By doublings, from about the fewest that could be in time. Failing those, from there downwards."""
     start = _least_gpus(counts, limits, like)
-    nearest = islice(counts.ladder(start, _MOST_GPUS, per_doubling=_ROUGH_PER_DOUBLING), 1 if like else 0)
-    upwards = counts.ladder(start, _MOST_GPUS, per_doubling=1)
+    nearest = islice(counts.ladder(start, counts.most_gpus, per_doubling=_ROUGH_PER_DOUBLING), 1 if like else 0)
+    upwards = counts.ladder(start, counts.most_gpus, per_doubling=1)
     downwards = reversed(list(counts.ladder(fewest_for_states(counts.searcher), start, per_doubling=1)))
     return next(filter(None, map(counts.plan_on, (*nearest, *upwards, *downwards))), None)
 
@@ -60,11 +60,11 @@ def first_that_fits(counts: Counts, limits: Limits, like: Plan | None = None) ->
 def _climb(counts: Counts, limits: Limits, start: Plan) -> Plan:
     """Adds GPUs for the lateness, until a plan is in time or more of them no longer help."""
     latest = fastest = start
-    while (seconds := _seconds(latest, limits)) > limits.seconds and latest.job.cluster.gpus < _MOST_GPUS:
+    while (seconds := _seconds(latest, limits)) > limits.seconds and latest.job.cluster.gpus < counts.most_gpus:
         gpus = latest.job.cluster.gpus
-        wanted = min(gpus * math.pow(seconds / limits.seconds, _CLIMB_POWER), 16 * gpus, _MOST_GPUS)
-        near = islice(counts.ladder(wanted, _MOST_GPUS, per_doubling=_ROUGH_PER_DOUBLING), _MOST_MISFITS)
-        tried = (*near, *counts.ladder(gpus + 1, _MOST_GPUS, per_doubling=1))
+        wanted = min(gpus * math.pow(seconds / limits.seconds, _CLIMB_POWER), 16 * gpus, counts.most_gpus)
+        near = islice(counts.ladder(wanted, counts.most_gpus, per_doubling=_ROUGH_PER_DOUBLING), _MOST_MISFITS)
+        tried = (*near, *counts.ladder(gpus + 1, counts.most_gpus, per_doubling=1))
         if (larger := next(filter(None, map(counts.plan_on, tried)), None)) is None:
             break
         latest = larger
@@ -122,7 +122,7 @@ def roughly_fewest(counts: Counts, limits: Limits, start: Plan | None = None) ->
 def _fastest_of_doublings(counts: Counts, limits: Limits, fastest: Plan) -> Plan:
     """The climb takes long strides, and may have passed the count beyond which more GPUs only slow it down."""
     gpus = fastest.job.cluster.gpus
-    others = map(counts.plan_on, counts.ladder(gpus / 8, min(8 * gpus, _MOST_GPUS), per_doubling=1))
+    others = map(counts.plan_on, counts.ladder(gpus / 8, min(8 * gpus, counts.most_gpus), per_doubling=1))
     return min((fastest, *filter(None, others)), key=lambda planned: _seconds(planned, limits))
 
 
@@ -142,6 +142,6 @@ def fewest_in_time(counts: Counts, limits: Limits, start: Plan) -> Plan:
     found = _fewer(counts, limits, found, start=least, per_doubling=per_doubling)
     while True:  # until one node fewer is late
         next_below = found.job.cluster.gpus - found.job.cluster.gpus_per_node
-        if (fewer := _fewer(counts, limits, found, start=next_below, per_doubling=_MOST_GPUS)) is found:
+        if (fewer := _fewer(counts, limits, found, start=next_below, per_doubling=MOST_GPUS)) is found:
             return found
         found = fewer

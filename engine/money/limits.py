@@ -1,10 +1,9 @@
-"""The money and the time that an answer must keep to, at the predicted speed or at the slow end."""
+"""The money and the time that an answer must keep to: safely, or only at the predicted speed."""
 
 import math
 from typing import NamedTuple
 
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.money.cost import tokens_within
 from llmplan.engine.money.serving import Serving
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.units import HOUR_S
@@ -16,13 +15,19 @@ class Limits(NamedTuple):
     seconds: float  # this and usd are infinite where there is no limit
     time_key: str  # the key that set the seconds, or budget
     usd: float
-    is_safe: bool
+    is_safe: bool  # the slow end must be in time, and what to ask for within the budget
 
     def seconds_of(self, prediction: Prediction) -> float:
-        return prediction.time.high if self.is_safe else prediction.time.seconds
+        """A deadline counts the waits in the queue, and a rental's duration has none."""
+        time = prediction.time
+        if self.time_key == "deadline":
+            return time.finish_high_s if self.is_safe else time.finish_s
+        return time.high if self.is_safe else time.seconds
 
     def usd_of(self, work: Prediction | Serving) -> float | None:
-        return work.usd_high if self.is_safe else work.usd
+        if not self.is_safe:
+            return work.usd
+        return work.request_usd if isinstance(work, Prediction) else work.usd_high
 
     def is_in_time(self, prediction: Prediction) -> bool:
         return self.seconds_of(prediction) <= self.seconds
@@ -35,13 +40,18 @@ class Limits(NamedTuple):
         return self._replace(usd=self.usd - (self.usd_of(spent) or 0)) if spent else self
 
     def affordable_s(self, job: Job) -> float:
-        """How long the budget rents this cluster for."""
+        """How long the budget rents this cluster for, once any margin for lost work is set aside."""
         hourly_usd = job.rent_usd(job.cluster.gpus)
-        return max(0, self.usd) / hourly_usd * HOUR_S * _ROUNDING if hourly_usd else math.inf
+        margin = job.catalog.calibration.overrun.factor if self.is_safe else 1
+        return max(0, self.usd) / margin / hourly_usd * HOUR_S * _ROUNDING if hourly_usd else math.inf
 
     def tokens_bought(self, job: Job, prediction: Prediction) -> int:
-        speed = prediction.speed.low if self.is_safe else prediction.speed.tokens_per_s_per_gpu
-        return tokens_within(job, prediction, min(self.seconds, self.affordable_s(job)), speed)
+        speed, reliability = prediction.speed, prediction.time.reliability
+        step_s = speed.step_s * (speed.tokens_per_s_per_gpu / speed.low if self.is_safe else 1)
+        steps = reliability.steps_within(min(self.seconds, self.affordable_s(job)), step_s)
+        if self.time_key == "deadline" and reliability.queue_wait_s:
+            steps = min(steps, reliability.steps_within(self.seconds, step_s, counts_waits=True))
+        return int(steps * job.data.tokens_per_step)
 
 
 def limits_of(job: Job) -> Limits:

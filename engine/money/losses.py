@@ -6,7 +6,7 @@ from typing import NamedTuple
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money import sparse_law
-from llmplan.engine.money.scaling_laws import LAWS, MUENNIGHOFF, effective_tokens, is_pretraining, loss_with_repeats
+from llmplan.engine.money.scaling_laws import LAWS, MUENNIGHOFF, effective_tokens, loss_with_repeats
 from llmplan.engine.planning import Plan
 
 
@@ -31,7 +31,7 @@ def expected_loss(job: Job, tokens: float, *, is_joint: bool) -> Loss:
 
 def comparable_losses(outcomes: Sequence[Plan | InputError]) -> list[Loss | None]:
     """By one fit, which is the joint law if any has experts. All are None unless the model or the tokens differ."""
-    jobs = [each.job if isinstance(each, Plan) and is_pretraining(each.job.scenario) else None for each in outcomes]
+    jobs = [each.job if isinstance(each, Plan) and each.job.scenario.is_pretraining else None for each in outcomes]
     is_joint = any(job and job.counts.is_sparse for job in jobs)
     losses = [expected_loss(job, job.data.tokens, is_joint=is_joint) if job else None for job in jobs]
     return losses if len(set(filter(None, losses))) > 1 else [None] * len(losses)

@@ -6,11 +6,12 @@ from datetime import date
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.answers import Answer
+from llmplan.engine.money.ceiling import ceiling_of
 from llmplan.engine.money.limits import Limits
 from llmplan.engine.money.spending import after_serving
 from llmplan.engine.planning import plan_job
 
-NOTHING_SAFE = "At the slow end of the range, this type of GPU has no answer."
+NOTHING_SAFE = "With the margins, this type of GPU has no answer."
 
 
 def passed_deadline(job: Job) -> str | None:
@@ -33,6 +34,8 @@ def why_none(job: Job, limits: Limits, *, has_model: bool) -> str:
     if not has_model and (served := job.scenario.inference_tokens):
         per_million = fmt.usd(limits.usd / served * 1e6)
         return f"No answer: no size can be trained and then serve inference_tokens, at {per_million} a million in all."
+    if has_model and (ceiling := ceiling_of(job)).gpus < (plan_job(job).min_gpus or 0):
+        return f"No answer: {job.model.name} needs more GPUs to fit. {ceiling.reason}"
     return "No answer: nothing fits in memory, or the limits don't buy one step. Unpin a key, or raise a limit."
 
 
@@ -41,18 +44,22 @@ def why(job: Job, limits: Limits, answer: Answer, *, has_model: bool) -> str:
         return why_none(job, limits, has_model=has_model)
     end = " at the slow end" if limits.is_safe else ""
     label, took = answer.plan.job.cluster.label, fmt.duration(limits.seconds_of(fitting)) + end
-    usd, limit = fmt.usd(limits.usd_of(fitting)), fmt.duration(limits.seconds) if limits.seconds < math.inf else ""
+    usd = fmt.usd(limits.usd_of(fitting)) + (" with its margins" if limits.is_safe else "")
+    limit = fmt.duration(limits.seconds) if limits.seconds < math.inf else ""
     serving = f" Serving takes {fmt.usd(limits.usd_of(answer.serving))} more." if answer.serving and job.price else ""
+    ceiling = ceiling_of(answer.plan.job)
+    at_ceiling = f" {ceiling.reason}" if 2 * answer.plan.job.cluster.gpus > ceiling.gpus else ""
     if not answer.meets_limits and answer.binding == "budget":
-        return f"No answer within the budget. The nearest is {label}, at {usd}{end}.{serving}"
+        return f"No answer within the budget. The nearest is {label}, at {usd}.{serving}"
     if not answer.meets_limits:
-        hint = "Unset gpus to let solve choose." if job.scenario.has("gpus") else "More GPUs would mostly wait."
-        return f"No answer within {limit}. The nearest is {took}, on {label}. {hint}"
+        hint = " Unset gpus to let solve choose." if job.scenario.has("gpus") else at_ceiling
+        return f"No answer within {limit}. The nearest is {took}, on {label}.{hint or ' More GPUs would mostly wait.'}"
     if answer.binding == "memory":
         return f"Memory binds: it doesn't fit on fewer GPUs, and these take {took}.{serving}"
     if answer.binding == "gpus":
         return f"gpus is set, and {label} meet the limits in {took}. Unset it to let solve choose.{serving}"
     if answer.binding == "budget":
         within = f", within the {limits.time_key} of {limit}" if limit else "; set a deadline to choose the pace"
-        return f"The budget binds: {usd} is spent in {took}{within}.{serving}"
-    return f"The {limits.time_key} of {limit} binds: this takes {took}.{serving}"
+        return f"The budget binds: this costs {usd} and takes {took}{within}.{serving}"
+    is_capped = answer.plan.job.cluster.gpus == ceiling.gpus and not job.scenario.has("gpus")
+    return f"The {limits.time_key} of {limit} binds: this takes {took}.{at_ceiling * is_capped}{serving}"

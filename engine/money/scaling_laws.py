@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from llmplan.engine.inputs.scenario import Scenario
-
 CHINCHILLA_TOKENS_PER_PARAM = 20
+LARGEST_FITTED_PARAMS = 16e9  # in the runs of Hoffmann et al. 2022 (recalled, not checked)
 # Muennighoff et al. 2023: the repeats of data, and the excess of parameters, at which their worth fades.
 REPEATED_DATA_DECAY = 15.387756
 EXCESS_PARAMS_DECAY = 5.309743
@@ -70,11 +69,6 @@ LAWS = {
     "sardana": Law("Sardana 2024", 1.69, 406.4, 410.7, 0.336, 0.283),
 }
 MUENNIGHOFF = Law("Muennighoff 2023", 1.869144, 520.825, 1487.716, 0.3526596, 0.3526596)
-
-
-def is_pretraining(scenario: Scenario) -> bool:
-    """The fits say nothing of fine-tuning or post-training."""
-    return scenario.objective == "train" and scenario.method == "full" and not scenario.examples
 
 
 def minimum_of(function: Callable[[float], float], low: float, high: float) -> float:

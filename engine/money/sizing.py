@@ -8,7 +8,7 @@ from llmplan.engine.money.counts import Counts
 from llmplan.engine.money.limits import Limits
 from llmplan.engine.money.losses import expected_loss
 from llmplan.engine.money.scaling_laws import LAWS
-from llmplan.engine.money.sparse_law import joint_law
+from llmplan.engine.money.sparse_law import FAR_BEYOND, joint_law, times_beyond
 from llmplan.engine.money.spending import Purchase, after_serving, best_purchase, cluster_sizes
 from llmplan.engine.units import TERA
 
@@ -30,6 +30,7 @@ class Sizes:
 
     def __init__(self, job: Job, *, sparsity: int = 1, is_joint: bool = False) -> None:
         self.job, self.sparsity, self.is_joint = job, sparsity, is_joint
+        self.has_tokens = job.scenario.has("tokens", "tokens_per_param")
         self._counts: dict[int, Counts | None] = {}
         self._best_counts: dict[tuple[int, ...], int] = {}
         self._purchases: dict[tuple[int, Limits], Purchase | None] = {}
@@ -55,7 +56,7 @@ class Sizes:
         # The count that suited one size is tried first for the next, and usually spares the others their searches.
         sizes = tuple(cluster_sizes(counts, training.limits))
         known = self._best_counts.get(sizes)
-        purchase = best_purchase(counts, training, [known] if known else sizes)
+        purchase = best_purchase(counts, training, [known] if known else sizes, has_tokens=self.has_tokens)
         if purchase:
             self._best_counts[sizes] = purchase.plan.job.cluster.gpus
         return purchase
@@ -117,6 +118,10 @@ class Sizes:
                 params = _round_size(math.sqrt(max(found) * too_large))
         return found[max(found)] if found else None
 
+    def is_within_joint_law(self, limits: Limits) -> bool:
+        """Whether the optimum by that law is near enough to its data to be trusted."""
+        active_params = joint_law(self.sparsity).optimum(self._rough_flops(limits)).params
+        return times_beyond(active_params, self._size_with(active_params), self.sparsity) <= FAR_BEYOND
+
     def best(self, limits: Limits) -> Purchase | None:
-        has_tokens = self.job.scenario.has("tokens", "tokens_per_param")
-        return self._largest(limits) if has_tokens else self._lowest_loss(limits)
+        return self._largest(limits) if self.has_tokens else self._lowest_loss(limits)

@@ -12,12 +12,15 @@ from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money import reasons
 from llmplan.engine.money.answers import Answer, gpus_answer, model_answer, tokens_answer
+from llmplan.engine.money.ceiling import ceiling_of
 from llmplan.engine.money.cost import comparable_gpus
 from llmplan.engine.money.counts import Counts
 from llmplan.engine.money.deadline import first_that_fits
 from llmplan.engine.money.limits import Limits, limits_of
-from llmplan.engine.money.scaling_laws import is_pretraining
+from llmplan.engine.money.losses import expected_loss
 from llmplan.engine.money.sizing import Sizes
+from llmplan.engine.money.sparse_law import FAR_BEYOND, beyond_the_fit
+from llmplan.engine.money.spending import LEAST_TOKENS
 from llmplan.engine.progress import heartbeat
 
 __all__ = ["QUESTIONS", "Answer", "Solution", "solve", "solve_in_steps"]
@@ -41,12 +44,18 @@ class Solution(NamedTuple):
     reason: str  # which limit binds, or why there is no answer
     binding: str
     too_dear: Sequence[str] = ()  # the labels of GPU types that were left out
-    beside: Answer | None = None  # on the best type: the safe answer or, if the others are safe, the expected one
+    beside: Answer | None = None  # on the best type: the hopeful answer or, with safe = false, the safe one
     designs: Sequence[Answer] = ()  # the best model at each sparsity, scored by the joint law
+
+    @property
+    def best_design(self) -> Answer | None:
+        """None where the lowest loss is too far outside the law's data to mean anything."""
+        best = min(self.designs, key=lambda design: design.score, default=None)
+        return best if best and beyond_the_fit(best.plan.job) <= FAR_BEYOND else None
 
 
 def _is_model_open(scenario: Scenario) -> bool:
-    return is_pretraining(scenario) and not scenario.has(*_MODEL_KEYS, "steps")
+    return scenario.is_pretraining and not scenario.has(*_MODEL_KEYS, "steps")
 
 
 def question_of(job: Job) -> str:
@@ -70,13 +79,12 @@ def question_of(job: Job) -> str:
 
 
 def _same_work(job: Job) -> dict[str, object]:
-    """Work counted in steps would grow with the GPUs, as the default batch does. These changes hold it still."""
+    """Work counted in steps would change with a batch that the GPUs must share. These changes hold it still."""
     scenario = job.scenario
-    is_in_steps = scenario.has("steps") or (scenario.objective != "train" and not scenario.has(*LENGTH_KEYS))
-    if scenario.has("gpus", "global_batch") or not is_in_steps or (scenario.generates and scenario.prompts_per_step):
+    is_in_steps = scenario.has("steps") or (scenario.generates and not scenario.has(*LENGTH_KEYS, "epochs"))
+    has_round = scenario.generates and (scenario.prompts_per_step or not scenario.has("accumulation"))
+    if scenario.has("gpus", "global_batch") or not is_in_steps or has_round:
         return {}
-    if scenario.objective == "generate":
-        return {"tokens": job.data.tokens}
     if scenario.has("accumulation"):
         reason = (
             "makes each step larger as GPUs are added, so more finish the steps no sooner; set global_batch instead"
@@ -99,6 +107,8 @@ def _jobs(job: Job, question: str, everything: bool) -> list[Job]:
             jobs.append(job.on_gpu(name))
         except InputError:  # it lacks the precision
             continue
+    if scenario.has("gpus"):
+        jobs = [other for other in jobs if other is jobs[0] or other.cluster.gpus <= ceiling_of(other).gpus]
     return [other for other in jobs if other.price]
 
 
@@ -135,10 +145,15 @@ def _fewest_of_each(
     return found, too_dear
 
 
+def _in_tokens(job: Job) -> Counts:
+    """A fine-tune that is counted in tokens, as the answer is, has other rows than one of unknown examples."""
+    return Counts(job.changed(tokens=max(LEAST_TOKENS, job.data.tokens)) if job.scenario.example_count else job)
+
+
 def _spending_on_each(jobs: Sequence[Job], limits: Limits, question: str) -> list[tuple[Answer, Solver]]:
     found: list[tuple[Answer, Solver]] = []
     for job in _announced(jobs):
-        solver = partial(model_answer, Sizes(job)) if question == "model" else partial(tokens_answer, Counts(job))
+        solver = partial(model_answer, Sizes(job)) if question == "model" else partial(tokens_answer, _in_tokens(job))
         if answer := solver(limits):
             found.append((answer, solver))
     return found
@@ -146,22 +161,31 @@ def _spending_on_each(jobs: Sequence[Job], limits: Limits, question: str) -> lis
 
 def _with_other_end(solution: Solution, solver: Solver, held: dict[str, object]) -> Solution:
     limits = solution.limits._replace(is_safe=not solution.limits.is_safe)
-    heartbeat("safe answer" if limits.is_safe else "expected answer")
+    heartbeat("safe answer" if limits.is_safe else "hopeful answer")
     beside = solver(limits)
     if limits.is_safe and not (beside and beside.meets_limits):
         solution = solution._replace(reason=f"{solution.reason} {reasons.NOTHING_SAFE}")
     return solution._replace(beside=beside and beside._replace(changes=beside.changes | held))
 
 
-def _designs(job: Job, limits: Limits) -> Iterator[Answer]:
+def _design(job: Job, limits: Limits, sparsity: int) -> Answer | None:
+    """Dense models, and any far beyond the joint law's data, are sized by the scenario's own law."""
+    joint = Sizes(job, sparsity=sparsity, is_joint=True)
+    is_trusted = sparsity > 1 and joint.is_within_joint_law(limits)
+    return model_answer(joint if is_trusted else Sizes(job, sparsity=sparsity), limits)
+
+
+def _designs(job: Job, limits: Limits, dense: Answer | None) -> Iterator[Answer]:
+    """`dense` is the answer that was already given, if there is one: a question has one dense size."""
     for sparsity in SPARSITIES:
         heartbeat(f"best model with 1 expert in {sparsity} active" if sparsity > 1 else "best dense model")
-        if answer := model_answer(Sizes(job, sparsity=sparsity, is_joint=True), limits):
-            yield answer
+        if answer := dense if dense and sparsity == 1 else _design(job, limits, sparsity):
+            designed = answer.plan.job
+            yield answer._replace(score=expected_loss(designed, designed.data.tokens, is_joint=True).value)
 
 
 def solve_in_steps(job: Job, *, everything: bool = False) -> Iterator[Solution]:
-    """First the answers; then with the safe one beside them; then with the designs, if the model is left open."""
+    """First the answers; then with the other end beside them; then with the designs, if the model is left open."""
     question, limits, scenario = question_of(job), limits_of(job), job.scenario
     if reason := reasons.passed_deadline(job):
         yield Solution(question, limits, [], reason, "deadline")
@@ -184,7 +208,8 @@ def solve_in_steps(job: Job, *, everything: bool = False) -> Iterator[Solution]:
     has_cluster = scenario.has("budget", "gpus") and not scenario.measured_tokens_per_s_per_gpu
     if _is_model_open(scenario) and has_cluster:
         chosen = job.on_gpu(answers[0].plan.job.cluster.gpu.id) if answers else job
-        yield solution._replace(designs=list(_designs(chosen, limits)))
+        dense = answers[0] if answers and question == "model" else None
+        yield solution._replace(designs=list(_designs(chosen, limits, dense)))
 
 
 def solve(job: Job, *, everything: bool = False, brief: bool = False) -> Solution:

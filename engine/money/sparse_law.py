@@ -16,6 +16,7 @@ _E_START, _E_MAX, _C = 2.0732, 290.4521, 1.3637
 MOST_ACTIVE_PARAMS = 2.7e9
 MOST_PARAMS = 5e9
 MOST_SPARSITY = 32
+FAR_BEYOND = 10  # times those, from which it picks no size and no winner; a judgement
 
 
 def joint_law(sparsity: float) -> Law:
@@ -36,6 +37,10 @@ def sparsity_of(job: Job) -> float:
     return job.shape.experts / job.shape.experts_per_token if job.counts.is_sparse else 1
 
 
-def beyond_the_fit(job: Job) -> float:
+def times_beyond(active_params: float, params: float, sparsity: float) -> float:
     """How many times the largest fitted model this one is, by the measure in which it is furthest out."""
-    return max(job.active_params / MOST_ACTIVE_PARAMS, job.params / MOST_PARAMS, sparsity_of(job) / MOST_SPARSITY)
+    return max(active_params / MOST_ACTIVE_PARAMS, params / MOST_PARAMS, sparsity / MOST_SPARSITY)
+
+
+def beyond_the_fit(job: Job) -> float:
+    return times_beyond(job.active_params, job.params, sparsity_of(job))

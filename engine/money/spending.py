@@ -4,17 +4,18 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from llmplan.engine.inputs.keys import MAX_GPUS, MAX_TOKENS
+from llmplan.engine.inputs.keys import MAX_TOKENS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.counts import Counts
 from llmplan.engine.money.deadline import first_that_fits
 from llmplan.engine.money.limits import Limits
 from llmplan.engine.money.serving import Serving, serving_of
 from llmplan.engine.planning import Plan
-from llmplan.engine.units import HOUR_S, MONTH_S
+from llmplan.engine.units import MONTH_S
 
 LEAST_TOKENS = 1000
 USUAL_RUN_S = 3 * MONTH_S  # sizes the cluster when only money is limited
+_MOST_REPURCHASES = 3
 _NEARLY_ALL = 0.99  # of the tokens: a smaller cluster that buys this much is preferred
 
 
@@ -42,12 +43,14 @@ def after_serving(job: Job, limits: Limits) -> Training | None:
 def cluster_sizes(counts: Counts, limits: Limits) -> list[int]:
     """Round counts on either side of the one that uses up the money and the time together."""
     job = counts.job
-    if job.scenario.has("gpus") or limits.usd == math.inf or job.price is None:
+    if job.scenario.has("gpus"):
         return [job.cluster.gpus]
+    if limits.usd == math.inf or job.price is None:
+        return [min(job.cluster.gpus, counts.most_gpus)]
     run_s = USUAL_RUN_S if limits.seconds == math.inf else limits.seconds
-    even = min(MAX_GPUS, max(0, limits.usd) / job.price.usd_per_gpu_hour * HOUR_S / run_s)
+    even = min(counts.most_gpus, limits.affordable_s(job) * job.cluster.gpus / run_s)
     below = [n for n in counts.ladder(even / 2, even, per_doubling=8) if n < even and counts.job_on(n)]
-    above = filter(counts.job_on, counts.ladder(even, MAX_GPUS, per_doubling=8))
+    above = filter(counts.job_on, counts.ladder(even, counts.most_gpus, per_doubling=8))
     return [*below[-1:], *filter(None, (next(above, None), next(above, None)))]
 
 
@@ -56,13 +59,32 @@ def roomier_counts(counts: Counts, gpus: int) -> list[int]:
     return list(counts.ladder(gpus + 1, 8 * gpus, per_doubling=1))
 
 
-def best_purchase(counts: Counts, training: Training, sizes: Iterable[int]) -> Purchase | None:
+def _best_purchase(counts: Counts, training: Training, sizes: Iterable[int]) -> Purchase | None:
     purchases = []
     for planned in filter(None, map(counts.plan_on, sorted(set(sizes)))):
         if planned.prediction and (tokens := training.limits.tokens_bought(planned.job, planned.prediction)):
             purchases.append(Purchase(planned, min(MAX_TOKENS, tokens), training.serving))
     enough = max([LEAST_TOKENS, *(purchase.tokens * _NEARLY_ALL for purchase in purchases)])
     return next((purchase for purchase in purchases if purchase.tokens >= enough), None)
+
+
+def best_purchase(
+    counts: Counts, training: Training, sizes: Iterable[int], *, has_tokens: bool = False
+) -> Purchase | None:
+    """The default batch follows the tokens, and the speed follows the batch, so it buys again until they agree."""
+    sizes, purchase = list(sizes), None
+    is_batch_open = not counts.job.scenario.has("global_batch", "accumulation") and not has_tokens
+    for _ in range(_MOST_REPURCHASES):
+        purchase = _best_purchase(counts, training, sizes)
+        if purchase is None or not is_batch_open or _has_its_batch(purchase):
+            break
+        counts = counts.with_tokens(purchase.tokens)
+    return purchase
+
+
+def _has_its_batch(purchase: Purchase) -> bool:
+    job = purchase.plan.job
+    return job.changed(tokens=purchase.tokens).physics == job.physics
 
 
 def most_tokens(counts: Counts, limits: Limits) -> Purchase | None:

@@ -40,7 +40,7 @@ def _writing(programme: Programme, index: int, job: Job, exported: Export) -> st
     )
 
 
-def export_stages(programme: Programme, jobs: Sequence[Job], kind: str) -> Export:
+def export_stages(programme: Programme, jobs: Sequence[Job], kind: str, title: str = "") -> Export:
     """A stage that this kind can't express is left out, and the script and the notes say so."""
     programme.check()
     parts, notes, refusals = [], [], []
@@ -48,7 +48,7 @@ def export_stages(programme: Programme, jobs: Sequence[Job], kind: str) -> Expor
         heartbeat(f"stage {index + 1} of {len(jobs)}")
         try:
             with programme.naming(index):
-                exported = export(job, kind)
+                exported = export(job, kind, title, stage=name)
         except InputError as error:
             refusals.append(error)
             notes.append(f"Left out {error}")

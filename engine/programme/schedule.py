@@ -19,7 +19,8 @@ from llmplan.engine.units import DAY_S
 
 _NOTABLE_SHARE = 0.1
 
-Pace = Literal["low", "seconds", "high"]  # the fast end of each stage's range, its prediction, or the slow end
+# The fast end of each stage's range, its prediction, the slow end, or that with the margins for lost work too.
+Pace = Literal["low", "seconds", "high", "request"]
 
 
 class Stage(NamedTuple):
@@ -39,17 +40,20 @@ class Stage(NamedTuple):
     def queue_wait_s(self) -> float:
         return self.plan.job.scenario.queue_wait
 
+    def _running_s(self, pace: Pace) -> float:
+        time = self.prediction.time
+        request_s = time.seconds * time.request_gpu_hours / time.gpu_hours
+        return {"low": time.low, "seconds": time.seconds, "high": time.high, "request": request_s}[pace]
+
     def run_s(self, pace: Pace) -> float:
         """With a wait in the queue before each job of its chain."""
-        time, speed = self.prediction.time, self.prediction.speed
-        speed_then = {"low": speed.high, "seconds": speed.tokens_per_s_per_gpu, "high": speed.low}[pace]
-        jobs = time.reliability.jobs(time.training_s * (speed.tokens_per_s_per_gpu / speed_then))
-        return float(getattr(time, pace)) + jobs * self.queue_wait_s
+        time, running_s = self.prediction.time, self._running_s(pace)
+        return running_s + time.reliability.waits_s(time.training_s * (running_s / time.seconds))
 
     def gpu_hours(self, pace: Pace = "seconds") -> float:
         """Of all its runs. A wait in the queue uses none."""
         time = self.prediction.time
-        return self.runs * time.gpu_hours * (float(getattr(time, pace)) / time.seconds)
+        return self.runs * time.gpu_hours * (self._running_s(pace) / time.seconds)
 
     @property
     def request_gpu_hours(self) -> float:
@@ -110,6 +114,11 @@ class Schedule:
     @cached_property
     def bookings(self) -> list[Booking]:
         return self.bookings_at("seconds")
+
+    @cached_property
+    def request_s(self) -> float:
+        """How long it takes to use what is asked for. Margins are more work on the same GPUs, so they take time."""
+        return max(self.end_s("request"), self.total.high)
 
     @cached_property
     def spans_s(self) -> list[tuple[float, float]]:
@@ -187,8 +196,8 @@ def _about_limits(schedule: Schedule) -> Iterator[str]:
         yield f"The slow end of the range, {fmt.duration(total.high)}, misses the time limit."
     if shared.budget and (total.usd or 0) > shared.budget:
         yield f"The whole is over the budget of {fmt.usd(shared.budget)}."
-    elif shared.budget and (total.usd_high or 0) > shared.budget:
-        yield f"The slow end of the range, {fmt.usd(total.usd_high)}, is over the budget."
+    elif shared.budget and (total.request_usd or 0) > shared.budget:
+        yield f"What to ask for, {fmt.usd(total.request_usd)}, is over the budget."
     if (granted := shared.allocation_gpu_hours) and granted < total.request_gpu_hours:
         yield f"The {fmt.amount(granted)} GPU-hours that were granted are fewer than those to ask for."
 

@@ -2,28 +2,32 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import MAX_TOKENS
+from llmplan.engine.money.ceiling import ceiling_of
 from llmplan.engine.money.counts import Counts
 from llmplan.engine.money.deadline import roughly_fewest
 from llmplan.engine.money.limits import Limits
-from llmplan.engine.planning import Plan, plan_changed, plan_job, replanned
+from llmplan.engine.planning import Plan, plan_changed, replanned
 from llmplan.engine.programme.schedule import Pace, Schedule
+from llmplan.engine.programme.searches import Searches
 from llmplan.engine.progress import heartbeat
 from llmplan.engine.search.counts import round_counts
 
 # Each key that can say how long a stage is, with its least and its most.
 _LENGTHS = {"examples": (1, 10**12), "steps": (1, 10**10), "tokens": (1000, MAX_TOKENS)}
+_PACES: tuple[Pace, ...] = ("high", "seconds")
 _COUNTS_PER_DOUBLING = 8
 _MOST_OVER_FEWEST = 16  # times the GPUs that a stage has, or would need alone; more would mostly wait
 
 
 class Sized(NamedTuple):
     question: str  # tokens (or whichever key gives the stage's length), or gpus
-    is_safe: bool  # it meets the limits at the slow end of the range
+    is_safe: bool  # its slow end is in time, and what it asks for is within the budget
     changes: dict[str, object]
     schedule: Schedule
     binding: str  # budget, deadline or memory; or none, where no length reaches a limit
@@ -41,9 +45,14 @@ class Sizing(NamedTuple):
         return self.missed is None
 
 
+def _usd(schedule: Schedule, pace: Pace) -> float | None:
+    """A safe answer must afford what it asks for."""
+    return schedule.usd("request" if pace == "high" else pace)
+
+
 def _missed(schedule: Schedule, pace: Pace) -> str | None:
     budget, limit_s = schedule.programme.shared.budget, schedule.time_limit_s
-    if budget and (schedule.usd(pace) or 0) > budget:
+    if budget and (_usd(schedule, pace) or 0) > budget:
         return "budget"
     return "deadline" if limit_s is not None and schedule.end_s(pace) > limit_s else None
 
@@ -51,28 +60,27 @@ def _missed(schedule: Schedule, pace: Pace) -> str | None:
 def _length_key(planned: Plan) -> str:
     scenario = planned.job.scenario
     counts_steps = scenario.has("steps") or (scenario.generates and not scenario.has("tokens", "tokens_per_param"))
-    return "examples" if scenario.has("examples") else "steps" if counts_steps else "tokens"
+    return "examples" if scenario.example_count else "steps" if counts_steps else "tokens"
 
 
-def _with_length(schedule: Schedule, index: int, length: int) -> Schedule:
+def _with_length(schedule: Schedule, index: int, length: int, searches: Searches) -> Schedule:
     planned = schedule.stages[index].plan
-    job = planned.job.changed(**{_length_key(planned): length})
-    return schedule.with_plan(index, replanned(planned, job) or plan_job(job))
+    return schedule.with_plan(index, searches.plan(planned.job.changed(**{_length_key(planned): length})))
 
 
-def _longest(schedule: Schedule, index: int, pace: Pace) -> Sized | None:
+def _longest(schedule: Schedule, index: int, pace: Pace, searches: Searches) -> Sized | None:
     """By bisection, on a logarithmic scale. Only lengths that were seen to meet the limits are kept."""
     planned = schedule.stages[index].plan
     key = _length_key(planned)
-    (met, missed), binding = _LENGTHS[key], "none"
-    if not planned.fitting or _missed(best := _with_length(schedule, index, met), pace):
+    (met, missed), binding, best = _LENGTHS[key], "none", None
+    if not planned.fitting or _missed(_with_least(schedule, index), pace):
         return None
     while (length := fmt.rounded_down(math.sqrt(met * missed) + 0.5)) > met and length < missed:
-        if limit := _missed(tried := _with_length(schedule, index, length), pace):
+        if limit := _missed(tried := _with_length(schedule, index, length, searches), pace):
             missed, binding = length, limit
         else:
             met, best = length, tried
-    return Sized(key, pace == "high", {key: met}, best, binding)
+    return Sized(key, pace == "high", {key: met}, best, binding) if best else None
 
 
 def _on_more_gpus(schedule: Schedule, index: int, limit_s: float) -> Iterator[Schedule]:
@@ -82,6 +90,7 @@ def _on_more_gpus(schedule: Schedule, index: int, limit_s: float) -> Iterator[Sc
         return
     fewest, node = alone.job.cluster.gpus, job.cluster.gpus_per_node
     most = min(schedule.programme.most_gpus(index) or math.inf, _MOST_OVER_FEWEST * max(fewest, job.cluster.gpus))
+    most = min(most, ceiling_of(job).gpus)
     counts = {fewest, job.cluster.gpus, *round_counts(fewest, most, node, per_doubling=_COUNTS_PER_DOUBLING)}
     for gpus in sorted(count for count in counts | {int(most) // node * node} if fewest <= count <= most):
         heartbeat(fmt.counted(gpus, "GPU"))
@@ -97,7 +106,7 @@ def _fewest_gpus(schedule: Schedule, index: int) -> list[Sized]:
     for tried in _on_more_gpus(schedule, index, limit_s):
         planned = tried.stages[index].plan
         gpus = planned.job.cluster.gpus
-        for pace in ("seconds", "high"):
+        for pace in _PACES:
             if pace not in found and not _missed(tried, pace):
                 binding = "memory" if gpus == planned.min_gpus else "deadline"
                 found[pace] = Sized("gpus", pace == "high", {"gpus": gpus}, tried, binding)
@@ -107,7 +116,11 @@ def _fewest_gpus(schedule: Schedule, index: int) -> list[Sized]:
 
 
 def _with_least(schedule: Schedule, index: int) -> Schedule:
-    return _with_length(schedule, index, _LENGTHS[_length_key(schedule.stages[index].plan)][0])
+    """With the stage cut to one step of the batch that it has."""
+    planned = schedule.stages[index].plan
+    one_step = planned.job.data._replace(tokens=1)
+    shortest = replanned(planned, replace(planned.job, data=one_step))
+    return schedule.with_plan(index, shortest or planned)
 
 
 def _why_not(schedule: Schedule, index: int, pace: Pace) -> str:
@@ -115,7 +128,7 @@ def _why_not(schedule: Schedule, index: int, pace: Pace) -> str:
     at = " at the slow end" if pace == "high" else ""
     even = f"No answer: even with {stage.name} cut to one step,"
     if (limit := _missed(least, pace)) == "budget":
-        return f"{even} the whole costs {fmt.usd(least.usd(pace))}{at}."
+        return f"{even} the whole costs {fmt.usd(_usd(least, pace))}{' with its margins' if at else ''}."
     if limit and not schedule.time_limit_s:
         return "No answer: the deadline has passed, or is not after the start."
     if limit:
@@ -125,10 +138,11 @@ def _why_not(schedule: Schedule, index: int, pace: Pace) -> str:
 
 def _reason(best: Sized, name: str) -> str:
     total = best.schedule.total
-    seconds, usd = (total.high, total.usd_high) if best.is_safe else (total.seconds, total.usd)
-    whole = f"the whole takes {fmt.duration(seconds)}" + (f" and costs {fmt.usd(usd)}" if usd else "")
-    if best.is_safe:
-        whole += " at the slow end"
+    seconds, usd = (total.high, total.request_usd) if best.is_safe else (total.seconds, total.usd)
+    slow_end, margins = (" at the slow end", " with its margins") if best.is_safe else ("", "")
+    whole = f"the whole takes {fmt.duration(seconds)}{slow_end}"
+    if usd:
+        whole += f" and costs {fmt.usd(usd)}{margins}"
     if best.binding == "memory":
         return f"Memory binds: {name} doesn't fit on fewer GPUs, and {whole}."
     return f"No limit binds: {whole}." if best.binding == "none" else f"The {best.binding} binds: {whole}."
@@ -148,7 +162,8 @@ def size_stage(schedule: Schedule, index: int) -> Sizing:
         raise InputError("solve needs a limit for the whole: set budget, deadline or duration among the shared keys")
     if shared.budget and schedule.total.usd is None:
         raise InputError("a budget needs a price for every stage", "usd_per_gpu_hour")
-    lengths = list(filter(None, (_longest(schedule, index, "seconds"), _longest(schedule, index, "high"))))
+    searches = Searches([stage.plan])
+    lengths = list(filter(None, (_longest(schedule, index, pace, searches) for pace in _PACES)))
     counts, scenario = _fewest_gpus(schedule, index), stage.plan.job.scenario
     wants_gpus = scenario.has("tokens_per_param", *_LENGTHS) and not scenario.has("gpus")
     answers = counts + lengths if wants_gpus else lengths + counts
@@ -160,7 +175,7 @@ def size_stage(schedule: Schedule, index: int) -> Sizing:
     others = [answer for answer in answers if answer is not best]
     reason = _reason(best, stage.name)
     if not _missed(schedule, "high"):
-        reason += " The plan as it stands already meets its limits, even at the slow end."
+        reason += " The plan as it stands already meets its limits, even with its margins."
     elif not _missed(schedule, "seconds"):
-        reason += " The plan as it stands meets its limits too, though not at the slow end."
+        reason += " The plan as it stands meets its limits too, though not with its margins."
     return Sizing(index, schedule, [best, *others], reason)

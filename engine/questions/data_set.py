@@ -1,7 +1,7 @@
 """What a data set's measured lengths mean for a run: how much is cut, and how much is padding."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from llmplan.engine.inputs.scenario import Scenario
@@ -18,6 +18,34 @@ class BadRow(NamedTuple):
 class Bin(NamedTuple):
     up_to: int
     share: float
+
+
+class Size(NamedTuple):
+    """Of a data set. Lengths are in tokens, and None where they are not known."""
+
+    examples: int
+    mean: float | None
+    longest: int | None
+    mean_prompt: float | None
+
+
+def _weighted_mean(means: Sequence[tuple[int, float | None]]) -> float | None:
+    """Of those that are known."""
+    known = [(count, mean) for count, mean in means if mean]
+    return round(sum(count * mean for count, mean in known) / sum(count for count, _ in known), 1) if known else None
+
+
+def keys_for_sizes(sizes: Sequence[Size], scenario: Scenario, most_examples: int | None) -> dict[str, object]:
+    """A number of steps stands, as it does in every trainer, however many examples there are."""
+    examples = sum(size.examples for size in sizes)
+    keys: dict[str, object] = {} if scenario.has("steps") else {"examples": min(examples, most_examples or examples)}
+    if scenario.generates:  # the answers in the data are not what will be generated
+        keys["prompt_tokens"] = _weighted_mean([(size.examples, size.mean_prompt) for size in sizes])
+    else:
+        keys["tokens_per_example"] = _weighted_mean([(size.examples, size.mean) for size in sizes])
+        longest = [size.longest or 0 for size in sizes]
+        keys["longest_example"] = max(longest) if all(longest) else None
+    return {key: value for key, value in keys.items() if value is not None}
 
 
 class DataSet(NamedTuple):
@@ -74,9 +102,10 @@ class DataSet(NamedTuple):
             by_power[(max(length, _SHORTEST_BIN) - 1).bit_length()] += share
         return [Bin(2**power, by_power[power]) for power in range(min(by_power), max(by_power) + 1)]
 
-    def keys_for(self, scenario: Scenario, most_examples: int | None = None) -> dict[str, object]:
-        """A number of steps stands, as it does in every trainer, however many examples there are."""
-        count = {} if scenario.has("steps") else {"examples": min(self.examples, most_examples or self.examples)}
-        if scenario.generates:  # the answers in the file are not what will be generated
-            return {**count, "prompt_tokens": round(self.mean, 1)} if self.shapes == (PROMPTS_ALONE,) else {**count}
-        return {**count, "tokens_per_example": round(self.mean, 1), "longest_example": self.longest}
+    def keys_for(
+        self, scenario: Scenario, most_examples: int | None = None, others: Sequence[Size] = ()
+    ) -> dict[str, object]:
+        """`others` are trained on too."""
+        is_prompts = self.shapes == (PROMPTS_ALONE,)
+        size = Size(self.examples, self.mean, self.longest, self.mean if is_prompts else None)
+        return keys_for_sizes([size, *others], scenario, most_examples)

@@ -14,12 +14,16 @@ class Placement(NamedTuple):
 
 
 def _placement(planned: Plan, rollout_gpus: int, *, asynchronous: bool) -> Placement | None:
-    changes: dict[str, object] = {"rollout_gpus": rollout_gpus, "asynchronous": asynchronous}
-    other = plan_changed(planned.job, **changes)
-    if other is None or other.fitting is None:
+    """Every one has the job's own round, and so its work."""
+    job, changes = planned.job, dict[str, object](rollout_gpus=rollout_gpus, asynchronous=asynchronous)
+    if job.scenario.accumulation and job.objective.responses:  # the round would follow the GPUs that train
+        prompts = round(job.data.sequences_per_step / job.objective.responses.samples_per_prompt)
+        changes |= {"prompts_per_step": max(1, prompts), "global_batch": job.data.global_batch}
+    other = plan_changed(job, **changes)
+    if other is None or other.fitting is None or other.job.data.tokens != job.data.tokens:
         return None
     batch = other.job.data.global_batch
-    return Placement(changes, other.fitting, None if batch == planned.job.data.global_batch else batch)
+    return Placement(changes, other.fitting, None if batch == job.data.global_batch else batch)
 
 
 def _seconds(placement: Placement) -> float:

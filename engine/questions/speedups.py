@@ -5,20 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import SOFTWARE_YEAR
+from llmplan.engine.jobs.batch_sizes import LEAST_STEPS, critical_batch_tokens
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
 from llmplan.engine.memory.peak import FITS_BELOW
 from llmplan.engine.planning import Plan, plan_job
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.questions.remedies import (
-    MORE_HARDWARE,
-    OTHER_NUMERICS,
-    OTHER_TRAINING,
-    SAME_TRAINING,
-    other_frameworks,
-    runnable,
-    unpinned,
-)
+from llmplan.engine.questions.changes import Effect, Variant, other_frameworks, packed, side_effect, variant_of
 from llmplan.engine.search.searcher import Searcher
 
 LEAST_GAIN = 0.03  # less than this is within the model's error between two settings
@@ -26,14 +19,15 @@ _LARGER_ENGINE_SHARE = 0.75
 _BATCH_MULTIPLES = (2, 4, 8, 16)
 _WORTH_A_DOUBLING = 0.05
 
-Option = tuple[int, dict[str, object]]
+Option = tuple[Effect, dict[str, object]]
 
 
 class Speedup(NamedTuple):
     changes: dict[str, object]
-    effect: int
+    effect: Effect
+    side_effect: str
     prediction: Prediction
-    gain: float  # in real tokens a second
+    gain: float  # in the pace of the whole run
 
 
 def _kernel_options(job: Job) -> Iterator[Option]:
@@ -46,29 +40,31 @@ def _kernel_options(job: Job) -> Iterator[Option]:
         switches.append("cuda_graphs")
     for key in switches:
         if not getattr(recipe, key):
-            yield SAME_TRAINING, {key: True}
+            yield Effect.SAME_TRAINING, {key: True}
     if job.scenario.software_year < SOFTWARE_YEAR:
-        yield SAME_TRAINING, {"software_year": SOFTWARE_YEAR}
+        yield Effect.SAME_TRAINING, {"software_year": SOFTWARE_YEAR}
     if recipe.precision in ("fp32", "tf32"):
-        yield OTHER_NUMERICS, {"precision": "bf16"}
+        yield Effect.OTHER_NUMERICS, {"precision": "bf16"}
     elif recipe.precision != "fp8" and recipe.method != "qlora" and job.cluster.gpu.fp8_tflops:
-        yield OTHER_NUMERICS, {"precision": "fp8"}
+        yield Effect.OTHER_NUMERICS, {"precision": "fp8"}
     if recipe.method == "qlora":
-        yield OTHER_NUMERICS, {"method": "lora"}
+        yield Effect.OTHER_NUMERICS, {"method": "lora"}
 
 
 def _generation_options(job: Job) -> Iterator[Option]:
     if (responses := job.objective.responses) is None:
         return
     if not responses.cuda_graphs:
-        yield SAME_TRAINING, {"cuda_graphs": True}
+        yield Effect.SAME_TRAINING, {"cuda_graphs": True}
     if job.objective.trains and not responses.rollout_memory:
-        yield SAME_TRAINING, {"rollout_memory": _LARGER_ENGINE_SHARE}
+        yield Effect.SAME_TRAINING, {"rollout_memory": _LARGER_ENGINE_SHARE}
     if not responses.asynchronous:
         unpinned = {"rollout_gpus": None} if job.scenario.rollout_gpus == 0 else {}
-        yield OTHER_TRAINING, {"asynchronous": True, **unpinned}
+        yield Effect.OTHER_TRAINING, {"asynchronous": True, **unpinned}
     prompts = round(job.data.sequences_per_step / responses.samples_per_prompt)
-    yield OTHER_TRAINING if job.objective.trains else SAME_TRAINING, {"prompts_per_step": 2 * prompts}
+    if job.data.steps >= (2 * LEAST_STEPS if job.objective.trains else 2):
+        effect = Effect.OTHER_TRAINING if job.objective.trains else Effect.SAME_TRAINING
+        yield effect, {"prompts_per_step": 2 * prompts}
 
 
 def _options(job: Job) -> Iterator[Option]:
@@ -76,42 +72,50 @@ def _options(job: Job) -> Iterator[Option]:
     scenario, recipe = job.scenario, job.recipe
     yield from _kernel_options(job)
     yield from _generation_options(job)
-    yield from ((SAME_TRAINING, changes) for changes in other_frameworks(job))
+    yield from ((Effect.SAME_TRAINING, changes) for changes in other_frameworks(job))
     if job.counts.is_sparse and "ep" in recipe.framework.axes and recipe.expert_dispatch != "deepep":
-        yield SAME_TRAINING, {"expert_dispatch": "deepep"}
+        yield Effect.SAME_TRAINING, {"expert_dispatch": "deepep"}
     if pins := [key for key in (*SEARCHED_KEYS, *ROLLOUT_KEYS) if scenario.has(key)]:
-        yield SAME_TRAINING, unpinned(job, pins)
+        yield Effect.SAME_TRAINING, dict.fromkeys(pins)
     if recipe.offload != "none":
-        yield SAME_TRAINING, {"offload": "none"}
+        yield Effect.SAME_TRAINING, {"offload": "none"}
     if job.data.filling == "max":
-        yield SAME_TRAINING, {"padding": "longest"}
+        yield Effect.SAME_TRAINING, {"padding": "longest"}
     if not scenario.packing:
-        yield OTHER_TRAINING, {"packing": True}
+        yield Effect.OTHER_TRAINING, packed(job)
     if job.cluster.nodes > 1 and (in_last_node := job.cluster.gpus % job.cluster.gpus_per_node):
-        yield MORE_HARDWARE, {"gpus": job.cluster.gpus - in_last_node}
+        yield Effect.OTHER_HARDWARE, {"gpus": job.cluster.gpus - in_last_node}
 
 
-def _tokens_per_s(job: Job, prediction: Prediction) -> float:
-    return job.data.tokens_per_step / prediction.speed.step_s
+def _on_same_tokens(job: Job, effect: Effect, changes: dict[str, object]) -> Variant | None:
+    """A run that is counted in steps needs fewer of them if each is larger."""
+    variant = variant_of(job, max(effect, Effect.OTHER_HARDWARE), changes)
+    if variant and variant.job.data.tokens != job.data.tokens and not job.scenario.example_count:
+        changes = changes | {"steps": math.ceil(job.data.tokens / variant.job.data.tokens_per_step)}
+    return variant_of(job, effect, changes)
 
 
 def _tried(planned: Plan, now: Prediction, option: Option) -> Speedup | None:
-    effect, changes = option
-    if (job := runnable(planned.job, changes)) is None:
+    if (variant := _on_same_tokens(planned.job, *option)) is None:
         return None
-    if not job.scenario.has("tokens", "examples") and job.data.tokens != planned.job.data.tokens:
-        changes |= {"steps": math.ceil(planned.job.data.tokens / job.data.tokens_per_step)}  # the same work
-        job = planned.job.changed(**changes)
+    job, searcher = variant.job, Searcher(variant.job)
     # Most changes gain too little, and a bound on the step rules those out without a whole search.
-    searcher, speed = Searcher(job), _tokens_per_s(planned.job, now)
-    slowest_s = job.data.tokens_per_step / (speed / now.speed.factor * (1 + LEAST_GAIN))
+    slowest_s = now.time.training_s * now.speed.factor / (1 + LEAST_GAIN) / job.data.steps
     most_share = FITS_BELOW if now.memory.verdict == "fits" else 1
     if not searcher.rank(job, most_share=most_share, slowest_s=slowest_s).fastest:
         return None
     if (other := plan_job(job, searcher).fitting) is None:
         return None
-    gain = _tokens_per_s(job, other) / speed - 1
-    return Speedup(changes, effect, other, gain) if gain >= LEAST_GAIN else None
+    gain = now.time.seconds / other.time.seconds - 1
+    if gain < LEAST_GAIN:
+        return None
+    return Speedup(variant.changes, variant.effect, side_effect(planned.job, variant), other, gain)
+
+
+def _largest_sound_multiple(job: Job) -> float:
+    """Of the batch: it must leave enough steps, and stay below the critical size."""
+    data = job.data
+    return min(data.steps / LEAST_STEPS, critical_batch_tokens(data.tokens) / data.tokens_per_step)
 
 
 def _larger_batch(planned: Plan, now: Prediction) -> Speedup | None:
@@ -119,8 +123,8 @@ def _larger_batch(planned: Plan, now: Prediction) -> Speedup | None:
     job, best = planned.job, None
     if now.layout.gpus == 1 or job.objective.responses:
         return None
-    for times in _BATCH_MULTIPLES:
-        tried = _tried(planned, now, (OTHER_TRAINING, {"global_batch": times * job.data.global_batch}))
+    for times in (times for times in _BATCH_MULTIPLES if times <= _largest_sound_multiple(job)):
+        tried = _tried(planned, now, (Effect.OTHER_TRAINING, {"global_batch": times * job.data.global_batch}))
         if tried is None or (best and (1 + tried.gain) / (1 + best.gain) < 1 + _WORTH_A_DOUBLING):
             break
         best = tried

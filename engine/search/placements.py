@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from llmplan.engine.generation.engines import Engines, Rollout
-from llmplan.engine.jobs.data import divisors
+from llmplan.engine.jobs.batch_sharing import divisors
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.legality import broken_rule

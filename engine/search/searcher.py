@@ -10,6 +10,7 @@ from itertools import count
 from operator import itemgetter
 from typing import NamedTuple
 
+from llmplan.engine.facts.frameworks import Framework
 from llmplan.engine.generation.engines import Engines, Rollout, rollout_of
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
 from llmplan.engine.jobs.job import Job
@@ -40,16 +41,17 @@ class Ranking(NamedTuple):
     considered: int
 
 
-def complexity(layout: Layout) -> tuple[int, ...]:
-    """Fewer kinds of parallelism first, then less of them."""
+def complexity(layout: Layout, framework: Framework) -> tuple[int, ...]:
+    """Fewer kinds of parallelism first, then less of them. ZeRO-1 is no trouble, unless it takes another library."""
     degrees = (layout.tp, layout.pp, layout.cp, layout.ep, layout.vpp)
     kinds = sum(degree > 1 for degree in degrees) + layout.is_hybrid + (layout.rollout_gpus > 0)
-    return kinds, RECOMPUTE_MODES.index(layout.recompute), math.prod(degrees), max(1, layout.zero)
+    zero = layout.zero if framework.leaves_to_deepspeed else max(1, layout.zero)
+    return kinds, RECOMPUTE_MODES.index(layout.recompute), math.prod(degrees), zero
 
 
-def simplest_near_tie(fastest: list[Candidate]) -> Candidate:
+def simplest_near_tie(fastest: list[Candidate], framework: Framework) -> Candidate:
     ties = (candidate for candidate in fastest if candidate.step_s <= fastest[0].step_s * (1 + NEAR_TIE))
-    return min(ties, key=lambda candidate: (complexity(candidate.layout), candidate))
+    return min(ties, key=lambda candidate: (complexity(candidate.layout, framework), candidate))
 
 
 class Searcher:
@@ -268,4 +270,4 @@ class Searcher:
 
     def choose(self, job: Job) -> Candidate | None:
         fastest = self.best_ranking(job).fastest
-        return simplest_near_tie(fastest) if fastest else None
+        return simplest_near_tie(fastest, job.recipe.framework) if fastest else None

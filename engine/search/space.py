@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
-from llmplan.engine.jobs.data import LEAST_TOKENS_PER_CP_RANK, divisors
+from llmplan.engine.jobs.batch_sharing import LEAST_TOKENS_PER_CP_RANK, divisors
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.legality import END_SLOTS, broken_rule, expert_count, rule_text

@@ -35,9 +35,13 @@ class Evidence(NamedTuple):
 def traits_of(job: Job) -> dict[str, str]:
     """What a measured run must have in common with this one to speak for it, each with its words for a message."""
     gpu, recipe = job.cluster.gpu, job.recipe
+    cards = f"gpu {gpu.tensor_cores}{' on pcie' if gpu.link == 'pcie' else ''}"
+    if job.objective.responses:
+        work = "rounds" if job.objective.trains else "generation"
+        return {f"{work} on {cards}": f"generating on the {gpu.label}"}
     traits = {
-        f"gpu {gpu.tensor_cores}{' on pcie' if gpu.link == 'pcie' else ''}": f"the {gpu.label}",
-        f"framework {recipe.framework.name}": f"the {recipe.framework.name} framework",
+        cards: f"the {gpu.label}",
+        f"framework {recipe.framework.measured_as}": f"the {recipe.framework.name} framework",
         f"precision {recipe.precision}": f"{recipe.precision} training",
         f"method {recipe.method}": f"the {recipe.method} method",
     }
@@ -46,27 +50,14 @@ def traits_of(job: Job) -> dict[str, str]:
     if recipe.offload != "none":
         traits["offload"] = "offload"
     if job.counts.is_sparse:
-        traits[f"experts under {recipe.framework.name}"] = f"experts under {recipe.framework.name}"
+        traits[f"experts under {recipe.framework.measured_as}"] = f"experts under {recipe.framework.name}"
     if job.scenario.images_per_example:
         traits["images"] = "images"
     kinds = architecture_of(job.shape).kinds
     return traits | {f"block {kind}": f"models with {block_class(kind).title}" for kind in kinds}
 
 
-def _objectives_evidence(job: Job) -> Evidence:
-    name = job.objective.name
-    if name == "generate":
-        return Evidence("good", "generation", _GENERATION_WIDTHS)
-    if job.objective.is_reinforcement:
-        return Evidence("thin", "reinforcement learning", _ROUND_WIDTHS)
-    derived = f"{name}, whose passes are derived from training's, not measured"
-    return Evidence("none", derived, _ROUND_WIDTHS if job.objective.responses else None)
-
-
-def evidence_for(job: Job) -> Evidence:
-    """By the trait that the fewest labs have timed."""
-    if job.objective.name != "train":
-        return _objectives_evidence(job)
+def _of_rarest_trait(job: Job) -> Evidence:
     labs_by_trait, traits = job.catalog.calibration.labs_by_trait, traits_of(job)
     rarest = min(traits, key=lambda trait: labs_by_trait.get(trait, 0))
     labs = labs_by_trait.get(rarest, 0)
@@ -75,16 +66,30 @@ def evidence_for(job: Job) -> Evidence:
     return Evidence("thin" if labs else "none", traits[rarest])
 
 
+def evidence_for(job: Job) -> Evidence:
+    """By the trait that the fewest labs have timed."""
+    name = job.objective.name
+    if name == "train":
+        return _of_rarest_trait(job)
+    if name == "generate":
+        return _of_rarest_trait(job)._replace(log_widths=_GENERATION_WIDTHS)
+    if job.objective.is_reinforcement:
+        measured = _of_rarest_trait(job)
+        thin = Evidence("thin", "reinforcement learning")
+        return (measured if measured.level == "none" else thin)._replace(log_widths=_ROUND_WIDTHS)
+    derived = f"{name}, whose passes are derived from training's, not measured"
+    return Evidence("none", derived, _ROUND_WIDTHS if job.objective.responses else None)
+
+
 def overhead_share(causes_s: dict[str, float]) -> float:
     return sum(causes_s[cause] for cause in _UNCERTAIN_CAUSES) / sum(causes_s.values())
 
 
 def log_widths(spread: Spread, evidence: Evidence, overhead: float) -> tuple[float, float]:
     """Below the prediction, and above it."""
-    if evidence.log_widths:
-        return evidence.log_widths
     added = spread.thin_evidence * (evidence.level != "good")
     below = spread.slower + spread.slower_per_overhead * overhead + added
     above = spread.faster + spread.faster_per_overhead * overhead + added
+    below, above = evidence.log_widths or (below, above)
     widening = NO_EVIDENCE_WIDENING if evidence.level == "none" else 1
     return below * widening, above * widening

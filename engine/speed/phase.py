@@ -69,7 +69,7 @@ class PhaseTimer:
         self.states = StateTimer(job, fabric, self.layers.rates, placed.phase)
         self._trains = placed.phase.name == "update"
         self._work: dict[tuple[Shard, Length, str], tuple[LayerWork, ...]] = {}
-        self._times: dict[Slice, SliceTime] = {}
+        self._times: dict[tuple[Slice, int], SliceTime] = {}
         self._lengths: dict[int, Length] = {}
 
     def _length(self, micro_batch: int) -> Length:
@@ -90,12 +90,14 @@ class PhaseTimer:
         model_s = sum([count * seconds[index] for index, count in self.placed.stages.whole.parts])
         return SliceTime(work, causes, seconds, model_s)
 
-    def slice_time(self, part: Slice) -> SliceTime:
-        if known := self._times.get(part):
+    def slice_time(self, part: Slice, *, replicas: int = 1) -> SliceTime:
+        """On whichever of so many replicas has the longest rows."""
+        if known := self._times.get((part, replicas)):
             return known
         shard, cp, micro_batch, recompute = part
-        time = self._timed(shard, cp, recompute, self._length(micro_batch), self._tokens(micro_batch))
-        return self._times.setdefault(part, time)
+        examples = micro_batch * replicas
+        time = self._timed(shard, cp, recompute, self._length(examples), self._tokens(examples) / replicas)
+        return self._times.setdefault((part, replicas), time)
 
     def least_example_s(self, shard: Shard, cp: int, recompute: str) -> float:
         """Through every layer, in a micro-batch so large that nothing is left of its fixed costs, and unpadded."""
@@ -140,13 +142,14 @@ class PhaseTimer:
         size_bytes = kept_input_share(recipe.policy(layout.recompute)) * values * recipe.value_bytes
         return layout.accumulation * self.states.activation_offload_s(size_bytes, stage_s)
 
-    def _ragged_share(self, layout: Layout) -> float:
+    def _ragged_share(self, layout: Layout, stage: Stage, stage_s: float) -> float:
         """Replicas wait for the one with the longest rows: in every micro-batch if they share sharded states,
         and otherwise once a step, when the differences have partly averaged out."""
         if not self.job.data.is_ragged or layout.dp == 1:
             return 0
-        own, longest = (self._length(layout.micro_batch * replicas).positions for replicas in (1, layout.dp))
-        return (longest / own - 1) / (1 if layout.zero >= 2 else math.sqrt(layout.accumulation))
+        seconds = self.slice_time(slice_of(layout), replicas=layout.dp).seconds
+        slowest_s = sum([count * seconds[index] for index, count in stage.parts])
+        return max(0.0, slowest_s / stage_s - 1) / (1 if layout.zero >= 2 else math.sqrt(layout.accumulation))
 
     def time(self, layout: Layout) -> PhaseTime:
         job, states, time = self.job, self.states, self.slice_time(slice_of(layout))
@@ -156,7 +159,8 @@ class PhaseTimer:
         layers_s = layout.accumulation * stage_s
         bubble_s = max(0.0, pipeline.bubble_s(slowest_stage_s=stage_s, all_stages_s=time.model_s, vpp=layout.vpp))
         rounds = layout.accumulation + (layout.pp - 1) / layout.vpp
-        sharing_s, ragged_share = states.data_parallel_s(layout, stage, per_param, stage_s), self._ragged_share(layout)
+        ragged_share = self._ragged_share(layout, stage, stage_s)
+        sharing_s = states.data_parallel_s(layout, stage, per_param, stage_s * (1 + ragged_share))
         gathering_s = self._gathering_s(layout, stage, per_param, time, sharing_s / layers_s + ragged_share)
         offload_s = states.offload_s(layout, share, per_param)
         return PhaseTime(

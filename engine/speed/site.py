@@ -66,7 +66,7 @@ class Correction(NamedTuple):
 
 def stack_of(job: Job) -> Stack:
     gpu, recipe = job.cluster.gpu, job.recipe
-    software = (recipe.framework.name, job.counts.is_sparse, job.objective.name)
+    software = (recipe.framework.measured_as, job.counts.is_sparse, job.objective.name)
     architecture = gpu.id if gpu.architecture == "other" else gpu.architecture
     workload = (job.counts.total, job.data.seq_len)
     return Stack(architecture, gpu.id, software, (*software, *recipe[1:]), recipe.method, workload)

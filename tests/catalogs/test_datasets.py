@@ -139,7 +139,7 @@ def test_bad_rows_are_counted_and_named():
         ("d.parquet", b"PAR1 and no more", "not a whole Parquet file"),
         pytest.param("d.jsonl", b'{"messages":' + b"[" * 600 + b'"a"' + b"]" * 600 + b"}", "too deeply", id="nested"),
         ("d.xlsx", b"PK\x03\x04", "workbook"),
-        ("d.jsonl.gz", gzip.compress(LINES.encode())[:-9], "ended before"),
+        ("d.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)[:-9], "ended before"),
     ],
 )
 def test_what_cannot_be_measured_says_why(name, content, reason):
@@ -223,3 +223,26 @@ def test_long_rows_of_one_size_can_be_sampled(rows_in_a_block):
     path = jsonl({"text": f"{number} " * words} for number in range(80, 120))  # from 100, the rows are longer
     data = measure_data(path, WORDS._replace(sample_bytes=1000))
     assert (data.examples, data.longest) == (40, words + 1)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda: {"input_ids": pyarrow.ListArray.from_arrays([0, 2**23], pyarrow.repeat(7, 2**23))},
+        lambda: {"text": pyarrow.repeat("a", 2**23)},
+        lambda: {"text": ["a" * 2**26]},
+    ],
+    ids=["one long list", "many rows", "one long text"],
+)
+def test_a_parquet_file_that_would_unpack_hugely_is_refused_unread(column, llmplan):
+    pyarrow.parquet.write_table(pyarrow.table(column()), "d.parquet", compression="zstd", write_statistics=False)
+    assert Path("d.parquet").stat().st_size < 20_000
+    assert "more than the limit of 1,000 times its size" in llmplan("data d.parquet").err
+
+
+def test_text_that_parquet_stores_once_is_not_unpacked_for_each_row(llmplan):
+    repeated = pyarrow.DictionaryArray.from_arrays([0] * 2000, ["word " * 200_000])
+    pyarrow.parquet.write_table(pyarrow.table({"text": repeated}), "d.parquet", store_schema=False)
+    peak_bytes = pyarrow.default_memory_pool().max_memory()
+    assert llmplan("data d.parquet --json").record["examples"] == 2000
+    assert pyarrow.default_memory_pool().max_memory() < max(peak_bytes + 1, 2**28)

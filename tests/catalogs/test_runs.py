@@ -18,7 +18,7 @@ from support.plans import speed
 )
 def test_a_table_reads_the_same_however_it_was_saved(text):
     (run,) = parse_table(text).runs
-    assert (run.scenario.given(), run.tokens_per_s_per_gpu) == ({"gpus": 16, "compiled": True}, 9000.5)
+    assert (run.scenario.given(), run.tokens_per_s_per_gpu) == ({"tokens": 100e9, "gpus": 16, "compiled": True}, 9000.5)
 
 
 @pytest.mark.parametrize(

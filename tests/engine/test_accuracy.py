@@ -68,7 +68,7 @@ def test_the_constants_are_few_and_within_their_bounds():
 
 def test_the_evidence_is_counted_from_the_runs():
     labs = defaultdict(set)
-    for run in shipped_runs():
+    for run in (*shipped_runs(), *shipped_runs("post_training.csv")):
         for trait in traits_of(resolve(run.scenario, CATALOG)) if run.is_timed else ():
             labs[trait].add(run.lab)
     assert CATALOG.calibration.labs_by_trait == {trait: len(names) for trait, names in labs.items()}

@@ -154,7 +154,7 @@ def test_the_search_keeps_to_a_blocks_rules():
         ({"model": "qwen3.5-4b", "framework": "hf"}, "Install flash-linear-attention and causal-conv1d"),
         (
             {"model": "kimi-linear-48b-a3b", "gpus": 64},
-            "Megatron lacks Kimi delta attention, so this is planned under hf",
+            "so it is for a stack of your own",
         ),
         ({"model": "gemma-4-31b", "method": "lora"}, "FlashAttention can't take heads of 512"),
         ({"model": "falcon-h1-0.5b", "method": "lora"}, "peft refuses all-linear"),

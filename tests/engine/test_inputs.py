@@ -96,16 +96,16 @@ def test_a_parser_answers_or_gives_its_own_error_and_what_it_writes_reads_back(k
         assert parse_value(key, KEYS[key].kind.text(value)) == value
 
 
-def test_the_defaults_of_format_1():
+def test_the_defaults():
     default = job()
     assert (default.model.id, default.cluster.gpu.id, default.cluster.gpus) == ("llama-3.1-8b", "h100-sxm", 8)
-    assert (default.data.seq_len, default.data.positions_per_step) == (4096, 2**22)
+    assert (default.data.seq_len, default.data.positions_per_step) == (4096, 2**21)
     recipe = {"method": "full", "lora_rank": 16, "lora_targets": "all", "precision": "bf16", "optimizer": "adamw"}
     recipe |= {"flash_attention": True, "compiled": False, "fused_loss": True, "offload": "none"}
     assert {key: getattr(default.recipe, key) for key in recipe} == recipe
     assert job(model="gpt2").data.seq_len == 1024
     assert job(gpu="v100").recipe.precision == "fp16"
-    assert (job(method="lora").recipe.framework.name, job(method="lora").data.global_batch) == ("hf", 64)
+    assert (job(method="lora").recipe.framework.name, job(method="lora").data.seq_len) == ("hf-liger", 2048)
 
 
 def test_examples_become_tokens_and_steps():
@@ -130,14 +130,14 @@ def test_cutting_long_examples_lowers_their_mean():
     assert data.tokens == pytest.approx(726_300, rel=0.01)
 
 
-def test_the_default_batch_stays_at_4m_tokens_where_cp_can_use_the_gpus():
-    assert job(model="llama-3.1-70b", gpus=512, seq_len="128k").data.global_batch == 2**22 // 2**17
+def test_the_default_batch_stays_at_8m_tokens_where_cp_can_use_the_gpus():
+    assert job(model="llama-3.1-70b", gpus=512, seq_len="128k").data.global_batch == 2**23 // 2**17
 
 
 def test_a_run_of_few_steps_is_said_to_be_so():
     keys = {"method": "lora", "gpus": 1, "examples": 500, "tokens_per_example": 200}
-    assert any("only 1 step" in warning for warning in planned(**keys).warnings)
-    assert not any("only" in warning for warning in planned(**keys, global_batch=1).warnings)
+    assert any("only 1 step" in warning for warning in planned(**keys, global_batch=64).warnings)
+    assert not any("only" in warning for warning in planned(**keys).warnings)
 
 
 @pytest.mark.parametrize("tp", [5, 8, 10])

@@ -117,7 +117,7 @@ def test_8b_on_eight_3090s_is_never_a_plain_fit():
 
 
 def test_logits_sink_a_long_lora_and_the_fused_loss_is_offered_first():
-    plan = planned(model="qwen2.5-7b", method="lora", seq_len="32k", gpus=1)
+    plan = planned(model="qwen2.5-7b", method="lora", seq_len="32k", gpus=1, framework="hf")
     assert not plan.fitting
     assert plan.prediction.memory.parts_gib["logits"] == pytest.approx(56, abs=0.5)
     assert remedies(plan)[0].changes == {"fused_loss": True}
@@ -131,12 +131,12 @@ def test_every_remedy_works_when_applied():
 
 def test_qlora_needs_less_than_lora_which_needs_less_than_full():
     plans = methods_side_by_side(job(**FINE_TUNE, zero=0, micro_batch=1, recompute="full"))
-    full, lora, qlora = (plans[method].prediction.memory.peak_gib for method in ("full", "lora", "qlora"))
+    full, lora, qlora = (plans[method][1].prediction.memory.peak_gib for method in ("full", "lora", "qlora"))
     assert qlora < lora < full
 
 
 def test_the_least_memory_keeps_that_order_when_the_layouts_are_searched():
-    plans = methods_side_by_side(job(**FINE_TUNE))
+    plans = {method: plan for method, (_, plan) in methods_side_by_side(job(**FINE_TUNE)).items()}
     assert plans["qlora"].least_gib < plans["lora"].least_gib < plans["full"].least_gib
     leanest = predicted(**FINE_TUNE, method="lora", zero=3, sync_each_batch=True, micro_batch=1, recompute="full")
     assert plans["lora"].least_gib == pytest.approx(leanest.memory.peak_gib)
@@ -157,7 +157,7 @@ def test_the_first_stage_is_judged_not_the_mean():
     assert (memory.worst.stage.rank, memory.worst.activations.in_flight) == (0, 16)
 
 
-@pytest.mark.parametrize("keys", [{"lora_rank": 8}, {"epochs": 2}, {"zero": 3, "gpus": 1}])
+@pytest.mark.parametrize("keys", [{"lora_rank": 8}, {"epochs": 2, "tokens": "1B"}, {"zero": 3, "gpus": 1}])
 def test_an_input_with_no_effect_is_said_so(keys):
     assert any(warning.startswith(f"{next(iter(keys))} has no effect") for warning in planned(**keys).warnings)
 
@@ -186,7 +186,7 @@ def test_a_count_that_divides_badly_is_offered_the_whole_nodes_below_it():
 
 def test_a_sequence_too_long_for_one_card_is_offered_more_cards_to_share_it():
     keys = {"model": "qwen2.5-7b", "method": "lora", "seq_len": "32k", "gpu": "a100-80gb", "examples": 1000}
-    assert {"gpus": 2, "cp": 2} in changes_offered(**keys, gpus=1)
+    assert {"gpus": 2, "cp": 2} in changes_offered(**keys, gpus=1, framework="hf")
 
 
 def test_unsloth_quantises_fused_experts_and_transformers_does_not():

@@ -24,7 +24,7 @@ GRPO = {"objective": "grpo", "model": "qwen2.5-7b", "gpus": 16, "response_tokens
 
 
 def test_dpo_is_two_sequences_of_four_passes_for_every_three_of_training():
-    dpo, plain = job(objective="dpo", examples=1000, **ONE_GPU), job(examples=1000, **ONE_GPU)
+    dpo, plain = (job(objective=name, examples=1000, tokens_per_example=1024, **ONE_GPU) for name in ("dpo", "train"))
     assert dpo.data.tokens == 2 * plain.data.tokens
     assert dpo.data.steps == plain.data.steps == 125
     assert dpo.flops_per_token == pytest.approx(4 / 3 * plain.flops_per_token)
@@ -45,7 +45,7 @@ def test_deepspeed_shards_the_reference_only_at_stage_3(zero, shards):
 
 
 def test_a_teacher_adds_its_forward_pass_and_its_weights():
-    keys = ONE_GPU | {"model": "llama-3.2-1b"}
+    keys = ONE_GPU | {"model": "llama-3.2-1b", "tokens": "1B"}
     plan = planned(objective="distill", teacher="llama-3.1-8b", **keys)
     assert plan.job.flops_per_token == pytest.approx(job(**keys).flops_per_token + job(**ONE_GPU).flops_per_token / 3)
     assert plan.prediction.memory.phases["update"]["other_models"] == pytest.approx(2 * LLAMA_8B / GIB)

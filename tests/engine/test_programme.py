@@ -174,7 +174,10 @@ def test_every_run_is_booked_once_in_order_and_within_the_limit(wanted, max_gpus
 
 @pytest.mark.parametrize(
     ("limit", "days", "binding"),
-    [({"deadline": "2027-02-09"}, 7, "deadline"), ({"budget": 8 * 24 * 2 * 5, "deadline": "10d"}, 2, "budget")],
+    [
+        ({"deadline": "2027-02-09"}, 7, "deadline"),
+        ({"budget": 8 * 24 * 2 * 5, "deadline": "10d", "safe": False}, 2, "budget"),
+    ],
 )
 def test_a_stage_is_given_what_the_others_leave(limit, days, binding):
     best = size_stage(schedule(lasting("a", 1), lasting("b", 30), lasting("c", 2), **STEADY, **limit), 1).answers[0]
@@ -195,7 +198,7 @@ def test_gpus_that_are_not_set_are_sized_for_the_date(safe):
 
 
 @pytest.mark.parametrize(
-    ("limit", "words"), [({"budget": 100}, "costs $384"), ({"deadline": "2020-01-01"}, "has passed")]
+    ("limit", "words"), [({"budget": 100, "safe": False}, "costs $384"), ({"deadline": "2020-01-01"}, "has passed")]
 )
 def test_no_answer_says_why(limit, words):
     sizing = size_stage(schedule(lasting("a", 1), lasting("b", 1), **STEADY, **limit), 1)

@@ -76,17 +76,13 @@ def test_frozen_experts_get_no_adapters_even_one_to_a_gpu():
 
 def test_the_search_tries_every_micro_batch_that_divides_the_batch():
     keys = {"model": "gpt2", "framework": "fsdp"}
-    assert speed(gpus=24, **keys) >= speed(gpus=24, micro_batch=20, **keys) / 1.02
+    assert speed(gpus=24, global_batch=480, **keys) >= speed(gpus=24, global_batch=480, micro_batch=20, **keys) / 1.02
     assert predicted(gpus=24, **keys).time.seconds < predicted(gpus=16, **keys).time.seconds
 
 
-def test_a_default_batch_that_costs_time_is_named():
-    more, fewer = (planned(model="llama-3.1-70b", gpus=gpus) for gpus in (512, 504))
-    is_slower = more.prediction.time.seconds > fewer.prediction.time.seconds
-    assert not is_slower or any("default batch" in warning for warning in more.warnings)
-    assert not any(
-        "default batch" in each for each in planned(model="llama-3.1-70b", gpus=512, global_batch=1024).warnings
-    )
+def test_the_default_batch_keeps_a_round_count_of_gpus_busy():
+    more, fewer = (predicted(model="llama-3.1-70b", gpus=gpus) for gpus in (512, 504))
+    assert more.time.gpu_hours < 1.05 * fewer.time.gpu_hours
 
 
 def test_what_would_make_it_faster_is_ranked_and_true():
@@ -125,11 +121,12 @@ def test_nothing_is_offered_that_the_launcher_would_refuse():
 
 def test_a_part_filled_node_and_a_much_larger_batch_are_offered():
     assert {"gpus": 128} in [each.changes for each in speedups(planned(model="llama-3.1-70b", gpus=129))]
-    offered = speedups(planned(model="deepseek-v3", gpu="h800", gpus=2048))
+    offered = speedups(planned(model="deepseek-v3", gpu="h800", gpus=2048, global_batch=1024, tokens="14.8T"))
     assert max(each.changes.get("global_batch", 0) for each in offered) >= 8192  # DeepSeek's own was 15,360
 
 
 def test_megatron_has_no_multi_token_prediction_under_yarn():
     """Its validate_args asserts so, in 0.20 and 0.21; latent attention's YaRN is another option."""
-    assert any("mtp_layers with YaRN" in warning for warning in planned(model="gpt-oss-20b", mtp_layers=1).warnings)
+    warnings = planned(model="gpt-oss-20b", mtp_layers=1, framework="megatron").warnings
+    assert any("mtp_layers with YaRN" in warning for warning in warnings)
     assert not any("YaRN" in warning for warning in planned(model="deepseek-v2-lite", mtp_layers=1).warnings)

@@ -103,7 +103,10 @@ def test_with_no_legal_layout_the_nearest_counts_are_named():
 
 def test_a_search_is_reused_only_when_nothing_physical_changed():
     plan = planned()
-    assert replanned(plan, job(tokens="1T", speed_factor=0.5)).prediction == predicted(tokens="1T", speed_factor=0.5)
+    assert replanned(plan, job(tokens="200B", speed_factor=0.5)).prediction == predicted(
+        tokens="200B", speed_factor=0.5
+    )
+    assert replanned(plan, job(tokens="10T")) is None  # its batch is larger
     assert replanned(plan, job(seq_len=2048)) is None
 
 

@@ -38,13 +38,17 @@ def forward(asked, answer):
     st.sampled_from([None, 900, 30_000, 250_000]),
     st.sampled_from(["36h", "10d", "6w"]),
     st.sampled_from(["h100", "a100-80gb"]),
-    st.sampled_from([None, "1d"]),
+    st.sampled_from([{}, {"job_limit": "1d"}, {"job_limit": "1d", "queue_wait": "5h"}]),
+    st.booleans(),
 )
-def test_an_answer_planned_forward_meets_its_limits(keys, budget, deadline, gpu, job_limit):
-    asked = job(**keys, budget=budget, deadline=deadline, gpu=gpu, job_limit=job_limit)
+def test_an_answer_planned_forward_meets_its_limits(keys, budget, deadline, gpu, queue, safe):
+    asked = job(**keys, **queue, budget=budget, deadline=deadline, gpu=gpu, safe=safe)
     (answer,) = brief(asked).answers
     forward = planned(**asked.scenario.changed(**answer.changes).given()).fitting
-    assert answer.meets_limits == (forward.time.seconds <= asked.deadline_s and forward.usd <= (budget or math.inf))
+    time = forward.time
+    seconds, usd = (time.finish_high_s, forward.request_usd) if safe else (time.finish_s, forward.usd)
+    assert time.finish_s == time.seconds + time.jobs * asked.scenario.queue_wait
+    assert answer.meets_limits == (seconds <= asked.deadline_s and usd <= (budget or math.inf))
     assert answer.meets_limits or "tokens" in keys
 
 
@@ -57,15 +61,15 @@ def test_no_fewer_nodes_meet_the_deadline(keys):
     assert (answer.binding, answer.changes["gpus"] % 8) == ("deadline", 0)
     for gpus in range(8, answer.changes["gpus"], 8):
         fitting = planned(gpus=gpus, **keys).fitting
-        assert fitting is None or fitting.time.seconds > asked.deadline_s
+        assert fitting is None or fitting.time.high > asked.deadline_s
 
 
 def test_a_budget_is_nearly_all_spent_on_the_best_model():
     solution = brief(job(budget="250k", deadline="6w", gpu="h100"))
     (answer,) = solution.answers
     assert solution.question == "model"
-    assert answer.plan.prediction.usd == pytest.approx(250_000, rel=0.05)
-    assert 15e9 < answer.changes["params"] < 60e9  # 71,429 GPU-hours at 40% MFU are 1e23 FLOPs: 29B at 20 to 1
+    assert answer.plan.prediction.request_usd == pytest.approx(250_000, rel=0.05)
+    assert 11e9 < answer.changes["params"] < 44e9  # 40,000 GPU-hours at 40% MFU are 6e22 FLOPs: 22B at 20 to 1
 
 
 def test_across_types_the_cheapest_comes_first():
@@ -93,9 +97,9 @@ def test_solve_needs_a_limit():
 
 
 def test_more_gpus_than_the_fewest_may_be_what_meets_a_budget():
-    budget = 1.05 * predicted(tokens="160B", gpus=8).usd
+    budget = 1.05 * predicted(tokens="160B", gpus=8).request_usd
     (answer,) = brief(job(model="llama-3.1-8b", tokens="160B", budget=budget, gpu="h100")).answers
-    assert (answer.meets_limits, answer.plan.prediction.usd <= budget) == (True, True)
+    assert (answer.meets_limits, answer.plan.prediction.request_usd <= budget) == (True, True)
 
 
 def test_a_budget_alone_still_chooses_the_cluster():
@@ -108,8 +112,8 @@ def test_a_budget_alone_still_chooses_the_cluster():
 def test_with_tokens_and_no_model_the_size_is_what_varies(keys):
     (answer,) = brief(job(budget="250k", deadline="6w", gpu="h100", **keys)).answers
     assert set(answer.changes) == {"gpu", "params", "gpus"}
-    assert 200_000 < answer.plan.prediction.usd <= 250_000
-    assert answer.plan.prediction.time.seconds <= 42 * DAY
+    assert 200_000 < answer.plan.prediction.request_usd <= 250_000
+    assert answer.plan.prediction.time.high <= 42 * DAY
 
 
 @settings(max_examples=25)
@@ -125,8 +129,8 @@ def test_a_bounded_search_finds_the_plans_own_layout_or_a_later_step(keys, slack
 @pytest.mark.parametrize(
     "keys",
     [
-        {"model": "llama-3.1-70b", "tokens": "1.4T", "deadline": "30d"},
-        {"model": "qwen3-32b", "tokens": "4T", "deadline": "30d", "safe": True},
+        {"model": "llama-3.1-70b", "tokens": "1.4T", "deadline": "30d", "safe": False},
+        {"model": "qwen3-32b", "tokens": "4T", "deadline": "30d"},
     ],
 )
 def test_above_32_nodes_no_nearby_count_meets_the_deadline(keys):
@@ -135,7 +139,7 @@ def test_above_32_nodes_no_nearby_count_meets_the_deadline(keys):
     assert gpus > 256
     for fewer in range(gpus - 8, gpus * 3 // 4, -8):
         fitting = planned(gpus=fewer, **keys).fitting
-        assert fitting is None or (fitting.time.high if "safe" in keys else fitting.time.seconds) > asked.deadline_s
+        assert fitting is None or (fitting.time.seconds if "safe" in keys else fitting.time.high) > asked.deadline_s
 
 
 @pytest.mark.parametrize(
@@ -147,22 +151,23 @@ def test_above_32_nodes_no_nearby_count_meets_the_deadline(keys):
         {"params": "30B", "active_params": "3B", "budget": "30k", "deadline": "20d", "job_limit": "1d"},
     ],
 )
-def test_the_safe_answer_meets_the_limits_at_the_slow_end_and_the_expected_one_does_not(keys):
+def test_the_safe_answer_meets_the_limits_with_its_margins_and_the_hopeful_one_does_not(keys):
     asked = job(gpu="h100", **keys)
     solution, budget = solve(asked), asked.scenario.budget or math.inf
-    expected, safe = (forward(asked, answer) for answer in (solution.answers[0], solution.beside))
+    safe, expected = (forward(asked, answer) for answer in (solution.answers[0], solution.beside))
     assert safe.time.high <= 20 * DAY
-    assert safe.usd * safe.time.high / safe.time.seconds <= budget
-    assert expected.time.high > 20 * DAY or expected.usd_high > budget
-    turned = solve(asked.changed(safe=True))
+    assert safe.request_usd <= budget
+    assert expected.time.high > 20 * DAY or expected.request_usd > budget
+    turned = solve(asked.changed(safe=False))
     assert (turned.answers[0].changes, turned.beside.changes) == (solution.beside.changes, solution.answers[0].changes)
 
 
 def test_where_nothing_is_safe_the_reason_says_so():
     days = 1.05 * predicted(tokens="100B", gpus=16).time.seconds / DAY
-    solution = solve(job(tokens="100B", gpus=16, gpu="h100", deadline=f"{days:.2f}d"))
-    assert (solution.answers[0].meets_limits, solution.beside.meets_limits) == (True, False)
-    assert "At the slow end of the range, this type of GPU has no answer" in solution.reason
+    asked = job(tokens="100B", gpus=16, gpu="h100", deadline=f"{days:.2f}d")
+    solution = solve(asked)
+    assert (solution.answers[0].meets_limits, solution.beside.meets_limits) == (False, True)
+    assert "With the margins, this type of GPU has no answer" in solve(asked.changed(safe=False)).reason
 
 
 def test_serving_costs_about_what_generating_the_responses_does():
@@ -175,7 +180,7 @@ def test_serving_is_paid_from_the_budget_and_favours_a_smaller_model():
     limits = {"budget": "250k", "deadline": "6w", "gpu": "h100"}
     (alone,), (served,) = (brief(job(**limits, inference_tokens=tokens)).answers for tokens in (None, "1T"))
     assert served.changes["params"] < alone.changes["params"] / 1.5
-    assert 240_000 < served.plan.prediction.usd + served.serving.usd <= 250_000
+    assert 240_000 < served.plan.prediction.request_usd + served.serving.usd_high <= 250_000
 
 
 def test_serving_can_put_a_run_over_its_budget_or_take_all_of_it():
@@ -190,7 +195,7 @@ def test_each_design_fits_is_in_time_and_has_the_joint_laws_loss():
     designs = solve(asked).designs
     assert [design.changes.get("experts") for design in designs] == [None, 32, 64, 128, 256]
     for design in designs:
-        assert 59 * DAY < forward(asked, design).time.seconds <= 60 * DAY
+        assert 59 * DAY < forward(asked, design).time.high <= 60 * DAY
     # The paper's table 4, for 1 and 32 experts.
     for design, (m, mu, n, nu) in (
         (designs[0], (30.3640, -0.1817, 53.9838, -0.1965)),
@@ -206,7 +211,7 @@ def test_with_a_ratio_set_each_design_keeps_it_and_nearly_fills_the_time():
     assert len(designs) == 5
     for design in designs:
         assert design.plan.job.data.tokens == pytest.approx(100 * design.plan.job.active_params)
-        assert 40 * DAY < forward(asked, design).time.seconds <= 60 * DAY
+        assert 40 * DAY < forward(asked, design).time.high <= 60 * DAY
 
 
 @pytest.mark.parametrize("keys", [{"model": "llama-3.1-8b"}, {"objective": "dpo"}, {"method": "lora"}])
@@ -235,7 +240,7 @@ def test_every_objective_is_solved_for_the_same_work(keys, amount):
     assert answer.meets_limits
     assert fitting.time.seconds <= DAY / 2
     if "budget" in amount:
-        assert 800 < fitting.usd <= 900
+        assert 800 < fitting.request_usd <= 900
     else:
         assert answer.plan.job.data.tokens == asked.data.tokens
 
@@ -274,7 +279,7 @@ def test_a_date_that_leaves_no_time(day, words):
 
 
 def test_a_far_dearer_type_is_named_unless_all_are_asked_for():
-    asked = job(model="llama-3.1-405b", tokens="1T", deadline="60d")
+    asked = job(model="llama-3.1-405b", tokens="1T", deadline="60d", network_gbit_per_gpu=50)
     usual, everything = brief(asked), solve(asked, everything=True, brief=True)
     assert usual.too_dear
     assert not everything.too_dear

@@ -1,4 +1,8 @@
+import re
+from functools import reduce
 from pathlib import Path
+
+import yaml
 
 from llmplan.catalogs.trainers import read_config
 
@@ -16,3 +20,18 @@ def assert_reads(config, **expected):
     given = config.scenario.given()
     wrong = {key: given.get(key) for key, value in expected.items() if given.get(key) != value}
     assert not wrong, wrong
+
+
+def applied_as_told(text, lines):
+    """A YAML config after the edits that a plan lists. None if some line is not an edit of this file."""
+    config = yaml.safe_load(text)
+    for line in lines:
+        if not (edit := re.fullmatch(r"(set|remove) `([\w.]+)(?:: (.*))?`", line)):
+            return None
+        *parents, name = edit[2].split(".")
+        table = reduce(lambda outer, parent: outer.setdefault(parent, {}), parents, config)
+        if edit[1] == "set":
+            table[name] = yaml.safe_load(edit[3])
+        else:
+            table.pop(name)
+    return yaml.safe_dump(config)

@@ -24,19 +24,19 @@ def test_a_plans_share_of_owning_pays_for_the_idle_hours(llmplan):
     assert half["busy_rent_usd"] == pytest.approx(half["rent_usd"])
 
 
-def test_a_budgets_answer_has_its_range_and_a_safe_one_beside_it(llmplan):
+def test_a_budgets_answer_affords_its_request_and_has_a_hopeful_one_beside_it(llmplan):
     record = llmplan("solve --budget 250k --deadline 6w --json").record
-    assert record["cost"]["low"] < record["cost"]["usd"] <= 250_000 < record["cost"]["high"]
-    safe = record["safe"]
-    forward = llmplan("plan --json", *(f"--{key}={safe[key]}" for key in ("gpu", "gpus", "params", "tokens"))).record
-    assert 240_000 < forward["cost"]["high"] <= 250_000
-    assert forward["time"]["high"] <= 42 * 86400
+    assert 240_000 < record["cost"]["request_usd"] <= 250_000
+    assert record["time"]["high"] <= 42 * 86400
+    hopeful = record["expected"]
+    forward = llmplan("plan --json", *(f"--{key}={hopeful[key]}" for key in ("gpu", "gpus", "params", "tokens"))).record
+    assert 240_000 < forward["cost"]["usd"] <= 250_000 < forward["cost"]["high"]
     assert [design["sparsity"] for design in record["designs"]] == [1, 4, 8, 16, 32]
     assert all(design["extrapolated"] for design in record["designs"])
 
 
 def test_the_budget_pays_for_serving(llmplan):
-    command = "solve --model llama-3.1-8b --gpu h100 --budget 250k --deadline 6w --inference-tokens 500B"
+    command = "solve --model llama-3.1-8b --gpu h100 --budget 250k --deadline 6w --inference-tokens 500B --no-safe"
     record = llmplan(f"{command} --json").record
     assert record["serving_usd"] > 10_000
     assert 245_000 < record["serving_usd"] + record["cost"]["usd"] <= 250_000
@@ -83,15 +83,16 @@ def test_a_design_is_chosen_by_its_letter_and_undone():
         assert keys.app.document.job.shape.experts == 256
         assert keys.app.answers.plan.fitting.time.seconds <= 60 * 86400
         await keys.press("ctrl+z")
-        assert "Dense or sparse" in keys.screen
+        assert "Dense or MoE" in keys.screen
 
     drive(app_with(gpu="h200", gpus=256, duration="60d"), script, size=(80, 24))
 
 
-def test_the_safe_answer_is_chosen_by_its_key():
+def test_the_hopeful_answer_is_chosen_by_its_key():
     async def script(keys):
         await keys.press("f8")
         await keys.press("0")
-        assert keys.app.answers.plan.fitting.time.high <= 30 * 86400
+        time = keys.app.answers.plan.fitting.time
+        assert time.seconds <= 30 * 86400 < time.high
 
     drive(app_with(model="llama-3.1-70b", tokens="1.4T", deadline="30d", gpu="h100", tp=8, pp=4), script)

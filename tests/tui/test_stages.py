@@ -152,7 +152,7 @@ def test_flags_hold_for_every_stage_or_for_the_one_named(llmplan):
     assert [plan["cluster"]["gpus"] for plan in llmplan("plan --json p.toml --gpus 4").records] == [4, 4, 4]
     whole = llmplan("solve --json p.toml --stage MAIN --gpus 4 --budget 500").record
     assert [stage["gpus"] for stage in whole["stages"]] == [8, 4, 8]
-    assert 495 < whole["total"]["usd"] <= 500
+    assert 495 < whole["total"]["request_usd"] <= 500
     assert "add --stage NAME; the stages are 'warm', 'main' and 'tune'" in llmplan("layouts p.toml").err
     assert llmplan("cost --json p.toml --stage 2").record["tokens"] == 10**10
 
@@ -248,7 +248,7 @@ def test_a_plain_scenario_becomes_a_programme_and_is_solved():
         await keys.set("budget", "500")
         await keys.press("shift+up", "f8")
         await keys.press("1")
-        assert 495 < keys.app.totals.schedule.total.usd <= 500
+        assert 495 < keys.app.totals.schedule.total.request_usd <= 500
         await keys.press("ctrl+s", "enter")
 
     drive(app_with(model="gpt2", tokens="1B"), script)

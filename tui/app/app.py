@@ -175,8 +175,10 @@ class Planner(KeysInOrder, inherit_bindings=False):
 
     def _ask(self) -> None:
         document = self.document
-        if (self.extras.source, self.extras.stage) != (document.source, document.stage):
-            self.extras = self.extras._replace(source=document.source, stage=document.stage)
+        if (self.extras.source, self.extras.stage) != (document.source, document.source_stage):
+            self.extras = self.extras._replace(
+                source=document.source, stage=document.source_stage, imported=document.imported
+            )
         self.answers.ask(document.job, self.tab.name, self.extras)
         self.totals.ask(document)
 

@@ -40,6 +40,7 @@ class Document:
         self.imported = file.imported if file else None  # it outlasts saving as a scenario
         self.opened = Sheets.of(file.programme) if file else Sheets({})  # what the edits started from
         self.sheets = self.opened
+        self.untouched = self.opened  # with what the app filled in by itself, which is no work of the user's
         self.before_edit: Sheets | None = None
         self.stage: int | None = 0 if self.sheets.stages else None  # the one whose answer is shown
         self.edits_shared = False  # the fields hold the shared keys, and not that stage's
@@ -48,6 +49,7 @@ class Document:
         self.programme: Programme | None = None  # None while some field can't be read
         self.scenario: Scenario | None = None  # of the stage that is shown
         self.source: Source | None = None  # the last programme that made sense
+        self.source_stage: int | None = None  # the stage of it that `job` is
         self.problem: InputError | None = None
         self.is_behind_file = False  # the file changed while this was an abandoned draft
         self._undo: deque[_Step] = deque(maxlen=UNDO_STEPS)
@@ -78,6 +80,8 @@ class Document:
 
     @property
     def is_modified(self) -> bool:
+        if self.file and self.file.imported and self.sheets == self.untouched:
+            return False
         return self.programme != (self.file.programme if self.file else Programme(Scenario()))
 
     @property
@@ -118,11 +122,13 @@ class Document:
             self.programme = programme = self.sheets.programme()
             self.scenario = programme.scenario(self.stage)
             programme.check()
+            if self.imported and self.stage is None:
+                programme = Programme(self.imported.settled(programme.shared))
             self.job = self.resolver.job(programme, self.stage)
         except InputError as error:
             self.problem = self._placed(error)
             return
-        self.has_answer = True
+        self.has_answer, self.source_stage = True, self.stage
         if not self.source or self.source.programme != programme or self.source.resolver is not self.resolver:
             self.source = Source(programme, self.resolver)
 
@@ -182,6 +188,13 @@ class Document:
             sheets = sheets.changed(home, texts)
         self.replace(sheets)
 
+    def fill_in(self, changes: Mapping[str, object]) -> None:
+        """As `apply`, for what opening the same config again would give."""
+        was_untouched = self.sheets == self.untouched
+        self.apply(changes)
+        if was_untouched:
+            self.untouched = self.sheets
+
     def undo(self) -> bool:
         self.end_typing()
         if has_step := bool(self._undo):
@@ -220,10 +233,10 @@ class Document:
         """Raises InputError and changes nothing if it can't."""
         if self.problem or self.programme is None:
             raise InputError(f"put this right first: {self.problem}")
-        programme = self.resolver.moved(self.programme, path.parent)
+        programme = self.resolver.moved(self.source.programme if self.source else self.programme, path.parent)
         self.file, self.is_behind_file = save_programme(path, programme, self.file), False
         self.opened = Sheets.of(programme)
-        if programme != self.programme:  # a model's path has changed with the folder
+        if programme != self.programme:  # a model's path changed with the folder, or a config's tool added keys
             self.sheets, self.before_edit = self.opened, None
         self.end_typing()
         self.evaluate()

@@ -52,7 +52,7 @@ def _open(files: Sequence[str], flags: Mapping[str, object], stage: str | None) 
         flagged = Scenario(**flags).changed(**paths)
         document.replace(Sheets.of(file.programme.overridden_by(flagged, index)))
     else:
-        document.apply(changes)
+        document.fill_in(changes)
     # What a trainer's config leaves open, or names in a way that is unknown here, is put right in the app.
     if (problem := document.problem) and (problem.key in changes or not document.imported):
         problem = problem if document.stage is None else _with_its_stage(problem, document)

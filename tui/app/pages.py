@@ -14,6 +14,7 @@ from llmplan.tui.views.blocks import Block, Do, Heading, marked_old, notes, say
 from llmplan.tui.views.timeline import timeline_view
 
 if TYPE_CHECKING:
+    from llmplan.catalogs.trainers import Imported
     from llmplan.tui.files.logs import Measured
 
 Measure = Callable[[Job], "Measured"]
@@ -29,6 +30,7 @@ class Extras(NamedTuple):
     pinned_source: Source | None = None
     source: Source | None = None  # the whole of what is open, of which the plan is for this stage
     stage: int | None = None
+    imported: "Imported | None" = None  # the trainer's config that is open
 
 
 # Views are imported when their tab is first opened, to keep the start quick.
@@ -53,10 +55,10 @@ def instant_page(tab: str, job: Job, planned: Plan | None, fewest: Mapping[str, 
 
 
 def _memory(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
-    from llmplan.engine.questions.remedies import methods_side_by_side, remedies
-    from llmplan.tui.views.memory import memory_view
+    from llmplan.engine.questions.remedies import methods_side_by_side
+    from llmplan.tui.views.memory import memory_view, ranked_remedies
 
-    yield memory_view(planned, remedies(planned), methods_side_by_side(planned.job))
+    yield memory_view(planned, ranked_remedies(planned, extras.imported), methods_side_by_side(planned.job))
 
 
 def _layouts(planned: Plan, extras: Extras) -> Iterator[list[Block]]:

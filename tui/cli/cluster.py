@@ -22,12 +22,16 @@ def run_cluster(arguments: Namespace) -> None:
 
 
 def run_export(arguments: Namespace) -> None:
-    inputs, file = Inputs(arguments.flags, only_stage(arguments)), only_file(arguments)
+    inputs, file = (
+        Inputs(arguments.flags, only_stage(arguments), reads_cluster=arguments.kind == "sbatch"),
+        only_file(arguments),
+    )
     if inputs.is_whole(file):
-        result = export_stages(inputs.programme(file), inputs.jobs(file), arguments.kind)
+        result = export_stages(inputs.programme(file), inputs.jobs(file), arguments.kind, inputs.title(file))
         tell("Note: This script writes each stage's file when bash runs it. --stage NAME prints one stage's.")
     else:
-        result = export(inputs.job(file), arguments.kind)
+        title = inputs.title(file) if file else ""
+        result = export(inputs.job(file), arguments.kind, title, stage=inputs.stage_name(file))
     write(result.text)
     for note in result.notes:
         tell(f"Note: {note}")

@@ -14,6 +14,7 @@ from llmplan.tui.cli.arguments import only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.measuring import measured
 from llmplan.tui.cli.output import RECORD_FORMS, show, tell
+from llmplan.tui.files.atomic import locked
 from llmplan.tui.files.scenarios import read_scenario, save_programme, with_model_moved
 from llmplan.tui.views.blocks import Heading
 from llmplan.tui.views.data_set import data_record, data_view, data_warnings
@@ -50,6 +51,7 @@ def run_data(arguments: Namespace) -> None:
         for warning in data_warnings(data):
             tell(f"Note: {warning}")
     if save:
-        _save(Path(save), data, job.scenario, inputs, file)
+        with locked(Path(save)):
+            _save(Path(save), data, job.scenario, inputs, file)
     elif keys and not arguments.format:
         tell(f"Add --save SCENARIO to keep {changes_text(keys)}.")

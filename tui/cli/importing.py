@@ -25,7 +25,7 @@ def run_import(arguments: Namespace) -> None:
             lambda: [*reading_view(imported, None), facts(("Scenario", changes_text(scenario.given())))],
         )
         return
-    comments = [f"From {imported.path}, a config for {imported.label}.", *reading_notes(imported)]
+    comments = [f"From {imported.path}, a config for {imported.label}.", *imported.data_notes, *reading_notes(imported)]
     if missing := still_missing(imported, scenario):
         comments.append(f"Still to set: {listed(missing, 'and')}.")
     from_here = with_model_moved(imported.scenario, imported.folder, Path()).overridden_by(flagged)

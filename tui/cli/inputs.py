@@ -1,8 +1,7 @@
 """From a command's files and flags to jobs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +10,7 @@ from llmplan.catalogs import load_catalog, with_model_of
 from llmplan.catalogs.text import in_file
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.inputs.keys import LENGTH_KEYS
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job, resolve
@@ -39,9 +39,13 @@ class Inputs:
         *,
         data: str | None = None,
         explains_configs: bool = True,
+        reads_cluster: bool = False,
     ) -> None:
-        """`data` is a file to measure, in place of any that a trainer's config names."""
-        self.stage = stage
+        """`data` is a file to measure, in place of any that a trainer's config names.
+
+        Slurm is asked if a scenario names a partition, or with `reads_cluster`.
+        """
+        self.stage, self._reads_cluster = stage, reads_cluster
         self.flagged = Scenario(**flags)
         self.flags = self.flagged.given()
         self.catalog = load_catalog()
@@ -53,9 +57,13 @@ class Inputs:
 
     @cached_property
     def _catalog_with_cluster(self) -> Catalog:
-        from llmplan.catalogs.cluster.discovery import discover
+        from llmplan.catalogs.cluster.discovery import with_cluster
 
-        return replace(self.catalog, partitions=discover(self.catalog).partitions)
+        return with_cluster(self.catalog)
+
+    def _catalog_for(self, *scenarios: Scenario) -> Catalog:
+        needs_cluster = self._reads_cluster or any(scenario.partition for scenario in scenarios)
+        return self._catalog_with_cluster if needs_cluster else self.catalog
 
     def _read(self, file: str) -> ScenarioFile:
         if file not in self._files:
@@ -110,8 +118,7 @@ class Inputs:
 
     def _resolver(self, file: str | None) -> Resolver:
         programme = self.programme(file)
-        needs_cluster = any(scenario.partition for scenario in (programme.shared, *programme.stages))
-        return Resolver(self._catalog_with_cluster if needs_cluster else self.catalog, self.model_folder(file))
+        return Resolver(self._catalog_for(programme.shared, *programme.stages), self.model_folder(file))
 
     def source(self, file: str | None) -> Source:
         self.jobs(file)  # so that what is wrong with one is said with the file's name
@@ -146,8 +153,9 @@ class Inputs:
             scenario = programme.scenario(index).changed(**changes)
             if scenario.teacher and not self.catalog.has_model(scenario.teacher):
                 scenario = scenario.changed(teacher=moved_model_path(scenario.teacher, teacher_folder, folder))
-            catalog = self._catalog_with_cluster if scenario.partition else self.catalog
-            return resolve(scenario, with_model_of(scenario, catalog, folder))
+            if imported := self.imported(file):
+                scenario = imported.settled(scenario)
+            return resolve(scenario, with_model_of(scenario, self._catalog_for(scenario), folder))
 
     def _measure(self, file: str | None, job: Job) -> dict[str, object]:
         imported = self.imported(file)
@@ -156,8 +164,9 @@ class Inputs:
             return {}
         from llmplan.tui.cli.measuring import measured_keys
 
+        others = imported.published_sizes if imported and not self._data else ()
         try:
-            keys = measured_keys(paths, job, self.model_folder(file), self.max_examples(file))
+            keys = measured_keys(paths, job, self.model_folder(file), self.max_examples(file), others)
         except InputError as error:
             if self._data:
                 raise
@@ -178,11 +187,16 @@ class Inputs:
         if is_first and self._explains_configs and (imported := self.imported(file)):
             from llmplan.tui.views.imported import gaps, reading_notes
 
-            for note in (*gaps(imported, job), *reading_notes(imported, job)):
+            for note in (*gaps(imported, job), *self.data_notes(file), *reading_notes(imported, job)):
                 tell(f"Note: {note}")
         if not changes:
             self._jobs[file] = job
         return job
+
+    def data_notes(self, file: str | None) -> Sequence[str]:
+        """On the data sets that a config names and that are not on disk, unless a flag has said how much there is."""
+        imported = self.imported(file)
+        return imported.data_notes if imported and not self._data and not self.flagged.has(*LENGTH_KEYS) else ()
 
     def named_jobs(self, file: str | None) -> list[tuple[str, Job]]:
         """Each stage of the file, or the one that was chosen, or the file's one scenario."""
@@ -190,8 +204,13 @@ class Inputs:
             if self._data:
                 raise InputError("--data is for one stage; add --stage NAME")
             return list(zip(self.programme(file).names, self.jobs(file), strict=True))
-        job, index = self.job(file), self.index(file)
-        return [(self.title(file) if index is None else self.programme(file).names[index], job)]
+        job = self.job(file)
+        return [(self.stage_name(file) or self.title(file), job)]
+
+    def stage_name(self, file: str | None) -> str:
+        """Of the stage that was chosen. Empty for a file that has no stages."""
+        index = self.index(file)
+        return "" if index is None else self.programme(file).names[index]
 
     def title(self, file: str | None) -> str:
         return self.programme(file).shared.name or (Path(file).stem if file else self.job(file).model.name)

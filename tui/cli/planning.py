@@ -53,13 +53,13 @@ def _config_changes(imported: "Imported", planned: Plan) -> tuple[str, ...]:
     return changes(imported, planned)
 
 
-def _config_plan_view(imported: "Imported", planned: Plan, name: str) -> list[Block]:
+def _config_plan_view(imported: "Imported", planned: Plan, name: str, data_notes: Sequence[str]) -> list[Block]:
     from llmplan.tui.views.imported import cautions, changes_view, reading_view
 
-    heading, *rest = plan_view(planned, name)
+    heading, *rest = plan_view(planned, name, imported)
     return [
         heading,
-        *bullets(cautions(imported, planned.job)),
+        *bullets([*data_notes, *cautions(imported, planned.job)]),
         *rest,
         *reading_view(imported, planned.job, with_gaps=False),
         *changes_view(imported, _config_changes(imported, planned)),
@@ -96,6 +96,7 @@ def run_plan(arguments: Namespace) -> int:
                 record["stage"] = name
             record |= records.outcome_record(outcome)
             if isinstance(outcome, Plan) and (imported := inputs.imported(file)):
+                record["warnings"] = [*inputs.data_notes(file), *outcome.warnings]
                 record["config_changes"] = _config_changes(imported, outcome)
             yield record
 
@@ -108,7 +109,7 @@ def run_plan(arguments: Namespace) -> int:
                 if name == inputs.programme(file).names[-1]:
                     yield from (Heading("More"), aside(_MORE_ON_STAGES))
             elif imported := inputs.imported(file):
-                yield from _config_plan_view(imported, outcome, name)
+                yield from _config_plan_view(imported, outcome, name, inputs.data_notes(file))
             else:
                 yield from plan_view(outcome, name)
 

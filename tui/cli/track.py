@@ -23,6 +23,7 @@ from llmplan.tui.cli.arguments import only_file, only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, status_line, tell
 from llmplan.tui.files import logs
+from llmplan.tui.files.atomic import locked
 from llmplan.tui.files.logs import Measured, poll_interval_s
 from llmplan.tui.files.remembered import remember, remembered_text
 from llmplan.tui.files.scenarios import read_scenario, save_programme
@@ -152,8 +153,10 @@ def _follow(form: str | None, job: Job, files: LogFiles) -> tuple[Measured, Prog
 
 
 def _save(progress: Progress, file: str, index: int | None) -> None:
-    old, changes = read_scenario(Path(file)), correction(progress)
-    save_programme(old.path, old.programme.changed(index, changes), old)
+    changes = correction(progress)
+    with locked(Path(file)):
+        old = read_scenario(Path(file))
+        save_programme(old.path, old.programme.changed(index, changes), old)
     place = file if index is None else f"stage {old.programme.names[index]} of {file}"
     tell(f"Saved {changes_text(changes)} in {place}.")
 

@@ -1,12 +1,28 @@
-"""Writing a file so that it is either wholly new or untouched."""
+"""Writing a file so that it is either wholly new or untouched, and no other writer's change is lost."""
 
 import errno
+import fcntl
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from llmplan.engine.errors import InputError
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Held from reading a file to writing it back. If it can't be locked, the write goes ahead."""
+    with ExitStack() as held:
+        with suppress(OSError):
+            while path.is_file():
+                file = held.enter_context(path.open("r+b"))
+                fcntl.flock(file, fcntl.LOCK_EX)
+                if os.path.samestat(os.fstat(file.fileno()), path.stat()):  # or the last holder has replaced it
+                    break
+                held.close()
+        yield
 
 
 def write_atomically(path: Path, data: bytes, *, mode: int = 0o666, sync: bool = True) -> None:

@@ -7,10 +7,10 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.calendar import checkpoint_gb_per_s
 from llmplan.engine.generation.engines import OWN_CARD_SHARE
 from llmplan.engine.inputs.keys import KEYS, SHAPE_KEYS
+from llmplan.engine.jobs.data import VISION
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.objective_advice import idle_keys
-from llmplan.engine.jobs.phases import VISION
 from llmplan.engine.model.counts import count_params
 
 
@@ -23,6 +23,8 @@ def _resolved(job: Job, key: str) -> object:
         "image_tokens": job.shape.towers.get(VISION, {}).get("image_tokens"),
         "tokens": data.tokens,
         "steps": data.steps,
+        "examples": job.scenario.example_count,
+        "tokens_per_example": round(data.mean_example),
         "longest_example": round(data.longest_example),
         "tokens_per_param": float(f"{data.tokens / job.active_params:.3g}"),
         "gpu": gpu.id,

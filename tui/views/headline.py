@@ -109,13 +109,13 @@ def memory_line(planned: Plan, *, is_brief: bool = False) -> list[Span]:
     if prediction is None:
         return [Span(planned.warnings[0].partition(". ")[2])]
     memory, layout = prediction.memory, prediction.layout
-    is_fine_tune = job.recipe.is_lora or bool(job.scenario.examples)
+    is_fine_tune = job.recipe.is_lora or bool(job.scenario.example_count)
     line = [verdict(memory), Span(f": {fmt.figure(memory.peak_gib)} of {fmt.figure(memory.capacity_gib)} GiB")]
     if planned.fits_only_in_pure_bf16:
         line.append(Span("; fits in pure-bf16", "good"))
     if not (is_brief and is_fine_tune):
         line += [_DOT, Span(f"{fmt.percent(prediction.speed.mfu)} MFU")]
-    line += [_DOT, Span(layout.label)]
+    line += [_DOT, Span(f"{job.recipe.framework.name}: {layout.label}")]
     if job.objective.trains and (is_fine_tune or not is_brief):
         line.append(Span(f", accumulation {layout.accumulation:,}"))
     return line
@@ -127,6 +127,8 @@ def prediction_lines(planned: Plan, *, with_request: bool = True) -> list[list[S
     if prediction is None:
         return [[Span(f"No layout is legal on {job.cluster.label}", "bad")], memory_line(planned), []]
     memory, tokens = prediction.memory, f"{fmt.compact(job.data.tokens)} tokens"
+    if job.scenario.example_count and not job.scenario.examples:
+        tokens = f"{job.scenario.example_count:,} examples"
     cost = [Span(f"No price for {tokens}: set usd_per_gpu_hour", "dim")]
     if job.price:
         rate = fmt.usd(job.price.usd_per_gpu_hour)

@@ -26,14 +26,13 @@ def still_missing(imported: Imported, scenario: Scenario) -> list[str]:
 def gaps(imported: Imported, job: Job) -> list[str]:
     """What neither the config nor the user has said, with what the answer takes in its place."""
     stand_ins = {
-        "model": job.model.name,
         "gpu": job.cluster.gpu.label,
         "gpus": f"{job.cluster.gpus:,}",
         "seq_len": f"{job.data.seq_len:,}",
-        "examples": f"{fmt.compact(job.data.tokens)} tokens in all",
+        "examples": f"{count:,}" if (count := job.scenario.example_count) else f"{fmt.compact(job.data.tokens)} tokens",
         "tokens_per_example": fmt.figure(job.data.mean_example),
     }
-    missing = [f"{key} (taken as {stand_ins[key]})" for key in still_missing(imported, job.scenario)]
+    missing = [f"{key} (taken as {stand_ins[key]})" for key in still_missing(imported, job.scenario) if key != "model"]
     return [f"{imported.path.name} leaves these for you to set: {fmt.listed(missing, 'and')}."] if missing else []
 
 
@@ -66,7 +65,7 @@ def reading_view(imported: Imported, job: Job | None, *, with_gaps: bool = True)
     return [
         Heading(f"Read as a config for {imported.label}"),
         say("llmplan never writes to it.", "dim"),
-        *bullets(gaps(imported, job) if job and with_gaps else []),
+        *bullets([*gaps(imported, job), *imported.data_notes] if job and with_gaps else []),
         *_listing("Assumed", _still_assumed(imported, job)),
         *_listing("Not understood, and left out of the answer", imported.ignored, "warn"),
     ]

@@ -1,13 +1,15 @@
 """Does it fit, and what would make it fit."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.phases import PHASES
+from llmplan.engine.jobs.same_work import Changes
 from llmplan.engine.memory.peak import Memory
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.questions.remedies import Remedy, slowing_without_packing
+from llmplan.engine.questions.remedies import Remedy, remedies, slowing_without_packing
 from llmplan.engine.units import GIB
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import (
@@ -27,6 +29,9 @@ from llmplan.tui.views.blocks import (
 )
 from llmplan.tui.views.fields import changes_text
 from llmplan.tui.views.memory_formulas import memory_formulas
+
+if TYPE_CHECKING:
+    from llmplan.catalogs.trainers import Imported
 
 # Neighbours differ in shade as well as colour.
 _GLYPHS = {
@@ -49,7 +54,8 @@ _NAMES = {
     "engine": "generation engine",
     "cache": "engine's cache",
 }
-EFFECTS = ("no change", "other GPU count", "other numerics", "other training")
+
+Methods = Mapping[str, tuple[Changes, Plan]]
 
 
 def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
@@ -127,33 +133,41 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
     return [*blocks, aside("The rule leaves out activations, logits and buffers.")] if is_hopeful else blocks
 
 
-def remedies_view(planned: Plan, remedies: Sequence[Remedy]) -> list[Block]:
+def ranked_remedies(planned: Plan, imported: "Imported | None") -> list[Remedy]:
+    if imported is None:
+        return remedies(planned)
+    from llmplan.catalogs.trainers import in_own_tool_first
+
+    return in_own_tool_first(imported, remedies(planned))
+
+
+def remedies_view(planned: Plan, found: Sequence[Remedy]) -> list[Block]:
     if planned.prediction is None or planned.prediction.memory.verdict == "fits":
         return []
-    heading = Heading("Changes that " + ("give it room" if planned.fitting else "make it fit") + ", least costly first")
+    heading = Heading("Changes that " + ("give it room" if planned.fitting else "make it fit") + ", best first")
     rows = [
         Row(
             [
                 changes_text(remedy.changes),
                 headline.memory_cell(remedy.prediction.memory),
                 fmt.duration(remedy.prediction.time.seconds),
-                EFFECTS[remedy.effect],
+                remedy.side_effect,
             ],
             Apply(remedy.changes),
             hotkey=str(number),
         )
-        for number, remedy in enumerate(remedies[:9], 1)
+        for number, remedy in enumerate(found[:9], 1)
     ]
-    table = Table(columns("<Change", "GiB", "Time", "<The run itself"), rows)
+    table = Table(columns("<Change", "GiB", "Time", "<Side effect"), rows)
     return [
         heading,
         table if rows else say("No change is enough on these GPUs. Try a larger card, or another framework."),
     ]
 
 
-def _about_methods(planned: Plan, plans: Mapping[str, Plan | None]) -> Iterator[str]:
+def _about_methods(planned: Plan, plans: Methods) -> Iterator[str]:
     yield "Each takes its fastest layout, so it may use more than the least that it needs."
-    lora, qlora = plans.get("lora"), plans.get("qlora")
+    lora, qlora = (plans[method][1] if method in plans else None for method in ("lora", "qlora"))
     if lora and qlora and qlora.job.recipe.fp32_embeddings and (qlora.least_gib or 0) > (lora.least_gib or 0):
         yield "QLoRA needs more than LoRA here, as peft then keeps activations in FP32 (fp32_embeddings)."
     yield "Time follows all the parameters, not the trained ones: every token still passes through the base."
@@ -161,7 +175,7 @@ def _about_methods(planned: Plan, plans: Mapping[str, Plan | None]) -> Iterator[
         yield f"These pack the examples; with packing off, this run would take {fmt.decimal(slowing)}× as long."
 
 
-def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]:
+def methods_view(planned: Plan, plans: Methods) -> list[Block]:
     rows = [
         Row(
             [
@@ -172,21 +186,21 @@ def methods_view(planned: Plan, plans: Mapping[str, Plan | None]) -> list[Block]
                 fmt.duration(other.prediction.time.seconds),
                 f"{other.job.recipe.framework.name}: {other.prediction.layout.label}",
             ],
-            Apply({"method": method}),
+            Apply(changes),
             is_marked=method == planned.job.recipe.method,
         )
-        for method, other in plans.items()
-        if other and other.prediction
+        for method, (changes, other) in plans.items()
+        if other.prediction
     ]
     table = Table(columns("<Method", "Trained", "Least GiB", "GiB", "Time", "<Layout"), rows)
     return [Heading("Full, LoRA and QLoRA"), table, aside(" ".join(_about_methods(planned, plans)))]
 
 
-def memory_view(planned: Plan, remedies: Sequence[Remedy], methods: Mapping[str, Plan | None]) -> list[Block]:
+def memory_view(planned: Plan, found: Sequence[Remedy], methods: Methods) -> list[Block]:
     if (prediction := planned.prediction) is None:
         return [say(planned.warnings[0], "warn")]
     *verdict, parts = _parts_view(planned, prediction)
-    cures = remedies_view(planned, remedies)
+    cures = remedies_view(planned, found)
     return [
         *verdict,
         *([*cures, Heading("What takes the memory")] if cures else []),

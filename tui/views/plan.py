@@ -1,22 +1,35 @@
 """The whole answer, as `llmplan plan` prints it."""
 
+from typing import TYPE_CHECKING
+
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan
 from llmplan.engine.questions.placement import placements_side_by_side
-from llmplan.engine.questions.remedies import methods_side_by_side, remedies
+from llmplan.engine.questions.remedies import methods_side_by_side
 from llmplan.engine.questions.speedups import speedups
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Block, Heading, Text, facts, notes
 from llmplan.tui.views.evidence import evidence_view
 from llmplan.tui.views.fields import understood
-from llmplan.tui.views.memory import memory_view
+from llmplan.tui.views.memory import memory_view, ranked_remedies
 from llmplan.tui.views.money.cost import calendar_view
 from llmplan.tui.views.money.request import request_view
 from llmplan.tui.views.speed import step_view
 from llmplan.tui.views.speedups import speedups_view
 from llmplan.tui.views.timeline import placements_view, timeline_view
 
-_SWITCHES = ("flash_attention", "compiled", "fused_loss", "fused_kernels", "cuda_graphs", "offload_activations")
+if TYPE_CHECKING:
+    from llmplan.catalogs.trainers import Imported
+
+_SWITCHES = (
+    "flash_attention",
+    "compiled",
+    "fused_loss",
+    "fused_kernels",
+    "cuda_graphs",
+    "offload_activations",
+    "expandable_segments",
+)
 
 
 def recipe_text(job: Job) -> str:
@@ -38,7 +51,7 @@ def recipe_text(job: Job) -> str:
     return ", ".join(filter(None, parts))
 
 
-def plan_view(planned: Plan, title: str) -> list[Block]:
+def plan_view(planned: Plan, title: str, imported: "Imported | None" = None) -> list[Block]:
     job, prediction = planned.job, planned.prediction
     blocks: list[Block] = [
         Heading(title),
@@ -55,12 +68,12 @@ def plan_view(planned: Plan, title: str) -> list[Block]:
     ]
     if prediction is None:
         return blocks
-    methods = methods_side_by_side(job) if job.recipe.is_lora or job.scenario.examples else {}
+    methods = methods_side_by_side(job) if job.recipe.is_lora or job.scenario.example_count else {}
     return [
         *blocks,
         *timeline_view(planned),
         *placements_view(planned, placements_side_by_side(planned)),
-        *memory_view(planned, remedies(planned), methods),
+        *memory_view(planned, ranked_remedies(planned, imported), methods),
         *step_view(job, prediction),
         *speedups_view(speedups(planned)),
         *calendar_view(prediction),

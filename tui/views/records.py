@@ -49,7 +49,7 @@ def plan_record(planned: Plan) -> Record:
         predicted = layout_record(prediction, planned.min_gpus) | {
             "time": {
                 **picked(prediction.time, "seconds low high gpu_hours node_hours training_s jobs"),
-                **picked(prediction.time, "request_gpu_hours request_parts"),
+                **picked(prediction.time, "request_gpu_hours request_parts finish_s"),
                 **picked(reliability, "useful_share mtbf_s"),
                 "checkpoint_interval_s": reliability.interval_s,
                 "storage_gb": reliability.storage_bytes / GB,
@@ -141,7 +141,7 @@ def _answer_record(answer: Answer) -> Record:
     fitting = answer.plan.fitting
     return {
         **answer.changes,
-        **picked(fitting, "usd usd_low usd_high"),
+        **picked(fitting, "usd usd_low usd_high request_usd"),
         "seconds": fitting and fitting.time.seconds,
         "seconds_low": fitting and fitting.time.low,
         "seconds_high": fitting and fitting.time.high,
@@ -174,7 +174,7 @@ def solve_record(solution: Solution) -> Record:
         **picked(solution, "question reason"),
         "expected": expected and _answer_record(expected),
         "safe": safe and _answer_record(safe),
-        "designs": [_design_record(design) for design in solution.designs],
+        "designs": [_design_record(each) | {"is_best": each is solution.best_design} for each in solution.designs],
     }
     if best is None:
         parts = dict.fromkeys(("model", "data", "cluster", "rule", "layout", "memory", "speed", "time", "cost"))

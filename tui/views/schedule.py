@@ -99,7 +99,10 @@ def _total_facts(schedule: Schedule) -> Iterator[tuple[str, str]]:
     yield "Cost", cost_text(total)
     price = f" ({fmt.usd(total.request_usd)})" if total.request_usd else ""
     times = f"{total.request_gpu_hours / total.gpu_hours:.1f}× the prediction"
-    yield "Ask for", f"{fmt.amount(total.request_gpu_hours)} GPU-hours{price}, {times}"
+    yield (
+        "Ask for",
+        f"{fmt.amount(total.request_gpu_hours)} GPU-hours{price}, {times}, to {_day(schedule, schedule.request_s)}",
+    )
     limit = f" of {most_gpus:,}" if most_gpus else "; max_gpus is not set"
     yield "GPUs at once", f"{usage.peak_gpus(schedule):,}{limit}"
     yield "Storage", f"{fmt.size(usage.peak_storage_bytes(schedule))} of checkpoints at the fullest"
@@ -130,7 +133,10 @@ def months_view(schedule: Schedule) -> list[Block]:
     return [
         Heading(f"Use by {span}"),
         Table(header, rows),
-        aside("At the predicted pace. A run holds checkpoints_kept checkpoints, and keeps its last one when it ends."),
+        aside(
+            "Ask for is on the longer calendar that the margins make; the other amounts are at the predicted pace. "
+            "A run holds checkpoints_kept checkpoints, and keeps its last one when it ends."
+        ),
     ]
 
 
@@ -198,6 +204,8 @@ def total_record(schedule: Schedule) -> Record:
         "storage_gb": usage.peak_storage_bytes(schedule) / GB,
         "start_date": _iso(schedule.start),
         "end_date": _iso(usage.day_at(schedule, total.seconds)),
+        "request_s": schedule.request_s,
+        "request_end_date": _iso(usage.day_at(schedule, schedule.request_s)),
     }
 
 

@@ -19,7 +19,7 @@ def how_to_size() -> list[Block]:
 
 def _row(answer: Sized, number: int) -> Row:
     total = answer.schedule.total
-    cells = [changes_text(answer.changes), "safe" if answer.is_safe else "expected", time_text(total), cost_text(total)]
+    cells = [changes_text(answer.changes), "safe" if answer.is_safe else "hopeful", time_text(total), cost_text(total)]
     return Row([*cells, answer.binding], Apply(answer.changes), hotkey=str(number))
 
 
@@ -33,7 +33,7 @@ def sizing_view(sizing: Sizing) -> list[Block]:
         Heading(f"Sizing {stage.name}, so that the whole meets its limits"),
         say(sizing.reason, "accent" if sizing.meets_limits else "warn"),
         Table(columns("<This stage", "<Answer", "The whole takes", "And costs", "<Binds?"), rows),
-        aside("A safe answer meets the limits at the slow end of the range. The other stages stay as they are."),
+        aside("A safe answer affords what it asks for, and its slow end is in time. Other stages stay as they are."),
     ]
     if sizing.meets_limits:
         best = sizing.answers[0].schedule

@@ -7,7 +7,6 @@ from llmplan.engine.questions.speedups import Speedup
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Apply, Block, Heading, Row, Table, columns
 from llmplan.tui.views.fields import changes_text
-from llmplan.tui.views.memory import EFFECTS
 
 _HOTKEYS = "abcdefg"  # the digits choose layouts on the same page
 
@@ -20,12 +19,12 @@ def speedups_view(speedups: Sequence[Speedup]) -> list[Block]:
                 headline.change(1 + speedup.gain, 1),
                 fmt.duration(speedup.prediction.time.seconds),
                 headline.memory_cell(speedup.prediction.memory),
-                EFFECTS[speedup.effect],
+                speedup.side_effect,
             ],
             Apply(speedup.changes),
             hotkey=hotkey,
         )
         for hotkey, speedup in zip(_HOTKEYS, speedups, strict=False)
     ]
-    table = Table(columns("<Change", "Speed", "Time", "GiB?", "<The run itself?"), rows)
+    table = Table(columns("<Change", "Speed", "Time", "GiB?", "<Side effect?"), rows)
     return [Heading("Single changes that make it faster, most gain first"), table] if rows else []

@@ -103,7 +103,7 @@ def _placement_row(placement: Placement, now: Prediction) -> Row:
     is_now = (layout.rollout_gpus, timeline.overlaps) == (now.layout.rollout_gpus, now.speed.timeline.overlaps)
     cells: list[str | Span] = [
         where + (" *" if placement.other_batch else ""),
-        "now" if is_now else headline.change(other.speed.tokens_per_s_per_gpu, now.speed.tokens_per_s_per_gpu),
+        "now" if is_now else headline.change(now.time.seconds, other.time.seconds),
         fmt.duration(other.time.seconds),
         headline.memory_cell(other.memory),
         "generation" if timeline.generate > timeline.training_s else "training",

@@ -87,12 +87,14 @@ def _speed_facts(progress: Progress, pace: Pace) -> Iterator[tuple[str, str]]:
 def _left_text(progress: Progress, outlook: Outlook, now: datetime) -> str:
     if not outlook.seconds:
         return "nothing"
-    left, history = fmt.duration_range(outlook.seconds, outlook.low_s, outlook.high_s), progress.measurement.history
+    left, history = fmt.duration_range(outlook.finish_s, outlook.low_s, outlook.high_s), progress.measurement.history
+    if outlook.finish_s > outlook.seconds:
+        left += f", of which {fmt.duration(outlook.finish_s - outlook.seconds)} between jobs"
     if history and history.ending:
-        return f"{left}, once it runs again"
-    if outlook.seconds >= 100 * YEAR_S:
+        return f"{left}, once it is submitted again"
+    if outlook.finish_s >= 100 * YEAR_S:
         return left
-    return f"{left}, ending about {now + timedelta(seconds=outlook.seconds):%Y-%m-%d %H:%M}"
+    return f"{left}, ending about {now + timedelta(seconds=outlook.finish_s):%Y-%m-%d %H:%M}"
 
 
 def _outlook_facts(progress: Progress, outlook: Outlook, now: datetime) -> Iterator[tuple[str, str]]:
@@ -117,6 +119,7 @@ def _remedies_view(remedies: Sequence[Remedy]) -> list[Block]:
                 changes_text(each.changes),
                 memory_cell(each.prediction.memory),
                 fmt.duration(each.prediction.time.seconds),
+                each.side_effect,
             ],
             Apply(each.prediction.layout.pins() | each.changes),  # or the search would spend the saving
             hotkey=str(number),
@@ -126,8 +129,8 @@ def _remedies_view(remedies: Sequence[Remedy]) -> list[Block]:
     if not rows:
         return [aside("No single change frees much memory. Check that the scenario has the run's own settings.")]
     return [
-        Heading("Changes that would make it fit, least costly first"),
-        Table(columns("<Change", "GiB", "Time"), rows),
+        Heading("Changes that would make it fit, best first"),
+        Table(columns("<Change", "GiB", "Time", "<Side effect?"), rows),
     ]
 
 
@@ -255,6 +258,7 @@ def track_record(progress: Progress, now: datetime) -> Record:
     return {
         "measured_tokens_per_s_per_gpu": pace and pace.tokens_per_s_per_gpu,
         "remaining_seconds": outlook and outlook.seconds,
+        "finish_s": outlook and outlook.finish_s,
         "remaining_gpu_hours": gpu_hours,
         "remaining_usd": None if gpu_hours is None else progress.job.rent_usd(gpu_hours),
         "mfu": pace and pace.mfu,

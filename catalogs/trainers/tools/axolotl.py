@@ -119,7 +119,11 @@ def recognises(settings: Settings) -> bool:
 def _read_data(reading: Reading, settings: Settings) -> None:
     for name, value in settings.items():
         if re.fullmatch(r"(datasets|pretraining_dataset)(\.\d+\.(path|data_files))?", name):
-            reading.add_data(*(value if isinstance(value, list) else [value]))
+            entry = name.rpartition(".")[0]
+            if name.endswith(".path") and f"{entry}.data_files" in settings:  # only those files are read
+                continue
+            for each in value if isinstance(value, list) else [value]:
+                reading.add_data(each, split=settings.get(f"{entry}.split", ""))
 
 
 def _read_mesh(reading: Reading, source: Source) -> None:
@@ -133,7 +137,7 @@ def _read_mesh(reading: Reading, source: Source) -> None:
 def read(reading: Reading, settings: Settings, syntax: Syntax, file: str = "") -> None:
     reading.tool = "axolotl"
     source = reading.take(TABLE, settings, syntax, file)
-    values = reading.values
+    settings, values = source.settings, reading.values
     if is_on(settings.get("rl")) and "objective" not in values:
         trainer.planned_as(reading, source, "rl", "dpo" if settings["rl"] == "kto" else "grpo")
     if is_on(settings.get("load_in_8bit")):

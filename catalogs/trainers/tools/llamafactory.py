@@ -132,8 +132,10 @@ def _read_data(reading: Reading, source: Source) -> None:
         reading.ignored.append(f"The data was not found, as dataset_info.json can't be read: {error}.")
         return
     for name in names:
-        file = listing.get(f"{name}.file_name")
-        reading.add_data(*([f"{folder}/{file}"] if file else [name, f"{folder}/{name}.jsonl", f"{folder}/{name}.json"]))
+        file, hub_id = listing.get(f"{name}.file_name"), listing.get(f"{name}.hf_hub_url")
+        guesses = (f"{folder}/{name}{suffix}" for suffix in (".jsonl", ".json"))
+        named = f"{folder}/{file}" if file else hub_id or next(filter(reading.data_file, guesses), name)
+        reading.add_data(named, most_rows=whole(settings, "max_samples"))
 
 
 def _read_other_forms(reading: Reading, source: Source) -> None:
@@ -159,7 +161,7 @@ def _read_stage(reading: Reading, source: Source) -> None:
         reading.assume("fused_loss", False, "Liger fuses the loss only for the pt and sft stages")
     if values.get("objective") == "ppo":
         reading.default("max_response_tokens", 1024, "LLaMA-Factory's default")
-        values["samples_per_prompt"] = 1
+        values |= {"samples_per_prompt": 1, "rollout_gpus": 0}
     else:
         values.pop("max_response_tokens", None)
     if settings.get("finetuning_type") in ("freeze", "oft"):

@@ -35,6 +35,7 @@ def _guess_from_name(reading: Reading, source: Source, option: str) -> None:
 
 def read_deepspeed(reading: Reading, settings: Settings, file: str = "") -> None:
     source = reading.take(DEEPSPEED, settings, "json", file)
+    settings = source.settings
     reading.values["framework"] = "deepspeed"
     reading.fill_defaults("DeepSpeed", DEEPSPEED.defaults)
     if reading.values.get("offload") == "all" and reading.values.get("zero") != 3:

@@ -1,6 +1,7 @@
 """ms-swift (4.6: swift/arguments and swift/megatron/arguments): its `swift` and `megatron` commands."""
 
 import math
+import re
 
 from llmplan.catalogs.text import naming_file
 from llmplan.catalogs.trainers.documents import from_flags, from_yaml
@@ -112,7 +113,8 @@ def _take(reading: Reading, table: Table, words: list[str]) -> Source:
 def _read_data(reading: Reading, source: Source) -> None:
     """`name#500` takes 500 examples."""
     sets = [name.partition("#") for name in trainer.names_in(source.settings.get("dataset"))]
-    reading.add_data(*(name for name, _, _ in sets))
+    for name, _, count in sets:
+        reading.add_data(re.sub("^(hf|ms)::", "", name), most_rows=int(count[:12]) if count.isdecimal() else 0)
     if sets and all(count.isdecimal() for _, _, count in sets):
         reading.cap_examples(sum(int(count[:12]) for _, _, count in sets), source.option("dataset"))
 

@@ -34,6 +34,8 @@ _OPTIMIZERS = {
     "adafactor": "torch.optim.Adafactor",
     "sgd": "torch.optim.SGD",
 }
+_DATA_BUILDER = r"dataset\.(\d+\.)?_component_"
+_SOURCES = {"alpaca_cleaned_dataset": "yahma/alpaca-cleaned"}
 _OTHER_NAMES = {"phi3_mini": "phi-3-mini-4k", "phi4_14b": "phi-4", "mistral_7b": "mistral-7b-v0.1"}
 
 
@@ -52,11 +54,12 @@ def _method_row(builder: str) -> Derived:
     """The builder's name holds both the method and the model."""
     package, _, name = builder.rpartition(".")
     model = re.sub("^q?lora_", "", name)
-    prefix = name.removesuffix(model)
 
     def read(settings: Settings) -> Values:
-        is_quantised = prefix and is_on(settings.get("model.quantize_base"))
-        return {"method": "qlora" if is_quantised else prefix.removesuffix("_") or "full"}
+        method = re.search(r"\.(q?lora)_\w+$", str(settings.get(_BUILDER)))
+        if method is None:
+            return {"method": "full"}
+        return {"method": "qlora" if is_on(settings.get("model.quantize_base")) else method[1]}
 
     def write(values: Values) -> Settings:
         return {_BUILDER: f"{package}.{values['method']}_{model}".replace(".full_", ".")}
@@ -91,8 +94,11 @@ _ROWS: tuple[Row, ...] = (
     Means({"objective": "dpo"}, {_LOSS: Like("dpoloss|rsoloss")}),
     Means({"objective": "ppo"}, {_LOSS: Like("ppoloss")}),
     Means({"objective": "grpo"}, {_LOSS: Like("grpo")}),
-    Means({"fused_loss": True}, {_LOSS: Like("chunked|linearcross", "torchtune.modules.loss.CEWithChunkedOutputLoss")}),
-    Means({"fused_loss": False}, {_LOSS: Like("nn.crossentropy", "torch.nn.CrossEntropyLoss")}),
+    Means(
+        {"fused_loss": True, "objective": "train"},
+        {_LOSS: Like("chunked|linearcross", "torchtune.modules.loss.CEWithChunkedOutputLoss")},
+    ),
+    Means({"fused_loss": False, "objective": "train"}, {_LOSS: Like("nn.crossentropy", "torch.nn.CrossEntropyLoss")}),
     Holds("samples_per_prompt", "grpo_samples"),
     Holds("max_response_tokens", "max_generated_tokens"),
     Holds("tp", "tensor_parallel_dim"),
@@ -131,6 +137,16 @@ def _read_launch(reading: Reading, source: Source, text: str, recipe: str) -> No
     reading.default("zero", 3, "torchtune's distributed recipes shard fully")
 
 
+def _read_data(reading: Reading, settings: Settings) -> None:
+    """A builder such as alpaca_cleaned_dataset has a source of its own, unless one is given."""
+    entries = [name.removesuffix("._component_") for name in settings if re.fullmatch(_DATA_BUILDER, name)]
+    for entry in entries or ["dataset"]:
+        builder = str(settings.get(f"{entry}._component_", "")).rpartition(".")[2]
+        named = settings.get(f"{entry}.data_files") or settings.get(f"{entry}.source") or _SOURCES.get(builder, builder)
+        for each in named if isinstance(named, list) else [named]:
+            reading.add_data(each, split=settings.get(f"{entry}.split", ""))
+
+
 def read(reading: Reading, settings: Settings, text: str, file: str = "", recipe: str = "") -> None:
     reading.tool = "torchtune"
     builder = settings.get(_BUILDER) or settings.get("policy_model._component_", "")
@@ -145,4 +161,4 @@ def read(reading: Reading, settings: Settings, text: str, file: str = "", recipe
         trainer.rollouts(reading, values.get("seq_len", 0))
     if steps := whole(settings, "max_steps_per_epoch"):
         reading.ignore(source, "max_steps_per_epoch", f"caps the run at {steps * values.get('epochs', 1):,g} steps")
-    reading.add_data(*(value for name, value in settings.items() if re.fullmatch(r"dataset\.(\d+\.)?data_files", name)))
+    _read_data(reading, settings)

@@ -20,6 +20,10 @@ _OBJECTIVES = {
     "distillation": "distill",
 }
 _NEAREST = {"kto": "dpo", "orpo": "dpo", "cpo": "dpo", "reward": "dpo", "rloo": "grpo", "gspo": "grpo"}
+_DATA_OPTION = re.compile(
+    r"(train_)?dataset(_name|_path|_id_or_path)?|(train_)?data_(path|files)(\.train)?|train_file"
+    r"|(dataset_mixture\.)?datasets\.\d+\.(path|id|data_files(\.train)?)"
+)
 _WITHOUT_REFERENCE = ("orpo", "cpo", "reward")
 
 TABLE = Table(
@@ -109,6 +113,18 @@ def _read_generation(reading: Reading, source: Source) -> None:
     trainer.rollouts(reading, whole(settings, "max_prompt_length"))
 
 
+def _read_data(reading: Reading, settings: Settings) -> None:
+    for name, value in settings.items():
+        entry = name.rpartition(".")[0]
+        split = settings.get(f"{entry}.split") or settings.get("dataset_train_split", "")
+        if name.startswith("dataset_mixer."):  # its values are shares of each set
+            share = f"[:{round(100 * value)}%]" if isinstance(value, int | float) and value < 1 else ""
+            reading.add_data(name.partition(".")[2], split=share)
+        elif _DATA_OPTION.fullmatch(name):
+            for each in value if isinstance(value, list) else [value]:
+                reading.add_data(each, split=split)
+
+
 def read(reading: Reading, settings: Settings, syntax: Syntax, file: str = "", program: str = "") -> None:
     """`program` is the script or subcommand, where a launch script shows it."""
     named = _trainer_named(program)
@@ -126,10 +142,8 @@ def read(reading: Reading, settings: Settings, syntax: Syntax, file: str = "", p
         reading.default("zero", 0, "the script names no DeepSpeed or FSDP settings")
     elif not reading.has("zero"):
         reading.assumed.append("The launcher decides the sharding, so zero is searched.")
-    if is_trl and values["objective"] == "train":
-        reading.default(
-            "fused_loss", True, "SFT's loss is chunked from TRL 1.7; in an earlier one it needs more memory"
-        )
+    if is_trl and values["objective"] != "ppo":
+        reading.default("fused_loss", True, "TRL 1.21 computes the loss in chunks; an earlier one may need more memory")
     if is_trl and values["objective"] not in ("grpo", "ppo"):
         reading.default("seq_len", 1024, "TRL's default")
     trainer.finish(reading, source, {"lora_rank": 16, "lora_targets": "q v"})
@@ -139,9 +153,7 @@ def read(reading: Reading, settings: Settings, syntax: Syntax, file: str = "", p
         reading.count_on(source, "dtype", "bfloat16", "TRL loads the frozen weights in FP32, at twice the size planned")
     if values["objective"] in ("grpo", "ppo"):
         _read_generation(reading, source)
-    reading.add_data(
-        *(value for name, value in settings.items() if re.search("dataset|data_(path|files)|train_file", name))
-    )
+    _read_data(reading, settings)
 
 
 def read_command(reading: Reading, words: list[str]) -> None:

@@ -173,4 +173,5 @@ def read_command(reading: Reading, words: list[str]) -> None:
     if source.table is TABLE:
         _read_gpus(reading, source)
         trainer.rollouts(reading, whole(settings, "data.max_prompt_length", _USUAL_PROMPT_TOKENS))
-    reading.add_data(*trainer.names_in(settings.get("data.train_files")))
+    for name in trainer.names_in(settings.get("data.train_files")):
+        reading.add_data(name)

@@ -6,6 +6,9 @@ from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 
+# PyTorch still reads this name, and before 2.9 it reads no other.
+ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS = "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"
+
 
 def backend_of(job: Job, layout: Layout) -> str:
     """The framework, but under the Trainer it is the library that shards the states."""

@@ -50,6 +50,7 @@ class History(NamedTuple):
     ending: Event | None  # the failure or divergence that the logs end in
     losses: Sequence[Reading]
     modified_s: float | None
+    jobs_s: Sequence[float]  # how long each job has run
 
     @property
     def is_rate_only(self) -> bool:
@@ -209,6 +210,7 @@ def measure(job: Job, logs: Sequence[Log]) -> Measurement | None:
         ending=ending,
         losses=scored,
         modified_s=max((log.modified_s for log in logs if log.modified_s), default=None),
+        jobs_s=[sum(span.seconds for span in own) for own in spans if own],
     )
     if not stretches:
         return Measurement(history=history)

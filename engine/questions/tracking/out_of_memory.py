@@ -2,33 +2,27 @@
 
 from collections.abc import Iterator
 
-from llmplan.engine.jobs.data import divisors
-from llmplan.engine.planning import Plan, pinned_to, plan_changed
+from llmplan.engine.jobs.batch_sharing import divisors
+from llmplan.engine.planning import Plan, pinned_to, plan_job
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.questions.remedies import (
-    MORE_HARDWARE,
-    OTHER_NUMERICS,
-    OTHER_TRAINING,
-    SAME_TRAINING,
-    Remedy,
-    remedies,
-)
+from llmplan.engine.questions.changes import Effect, variant_of
+from llmplan.engine.questions.remedies import Remedy, best_first, remedies, remedy_of
 
 # The estimate is good to about a tenth, so a smaller saving is not worth another job.
 _MOST_SHARE_OF_PEAK = 0.9
 
 
-def _options(planned: Plan, prediction: Prediction) -> Iterator[tuple[int, dict[str, object]]]:
+def _options(planned: Plan, prediction: Prediction) -> Iterator[tuple[Effect, dict[str, object]]]:
     job, layout = planned.job, prediction.layout
     if layout.micro_batch > 1:
-        yield SAME_TRAINING, {"micro_batch": divisors(layout.micro_batch)[-2], "global_batch": job.data.global_batch}
+        yield Effect.SAME_TRAINING, {"micro_batch": divisors(layout.micro_batch)[-2]}
     for change in ({"recompute": "full"}, {"fused_loss": True}, {"zero": 3}, {"tp": 2 * layout.tp}):
-        yield SAME_TRAINING, dict(change)
-    yield SAME_TRAINING, {"offload": "optimizer"}
-    yield MORE_HARDWARE, {"gpus": 2 * job.cluster.gpus, "shard_size": None}
-    yield OTHER_NUMERICS, {"optimizer": "adamw-8bit"}
-    yield OTHER_TRAINING, {"method": "qlora" if job.recipe.is_lora else "lora"}
-    yield OTHER_TRAINING, {"seq_len": job.data.seq_len // 2}
+        yield Effect.SAME_TRAINING, dict(change)
+    yield Effect.SAME_TRAINING, {"offload": "optimizer"}
+    yield Effect.OTHER_HARDWARE, {"gpus": 2 * job.cluster.gpus, "shard_size": None}
+    yield Effect.OTHER_NUMERICS, {"optimizer": "adamw-8bit"}
+    yield Effect.OTHER_TRAINING, {"method": "qlora" if job.recipe.is_lora else "lora"}
+    yield Effect.SHORTER_CONTEXT, {"seq_len": job.data.seq_len // 2}
 
 
 def ways_to_fit(planned: Plan) -> list[Remedy]:
@@ -36,15 +30,13 @@ def ways_to_fit(planned: Plan) -> list[Remedy]:
     prediction = planned.prediction
     if prediction is None or prediction.memory.verdict != "fits":
         return remedies(planned)
-    found = []
+    job, found = planned.job, []
+    # Held to the layout, or the search would spend the saving on a larger micro-batch.
+    pinned = job.changed(**pinned_to(job, prediction.layout))
     for effect, changes in _options(planned, prediction):
-        # Held to the layout, or the search would spend the saving on a larger micro-batch.
-        other = plan_changed(planned.job, **pinned_to(planned.job, prediction.layout) | changes)
-        if (
-            other
-            and other.fitting
-            and other.fitting.memory.peak_gib <= _MOST_SHARE_OF_PEAK * prediction.memory.peak_gib
-        ):
-            key = next(iter(changes))
-            found.append(Remedy({key: changes[key]}, effect, other.fitting))
-    return sorted(found, key=lambda remedy: (remedy.effect, remedy.prediction.time.gpu_hours))
+        variant = variant_of(pinned, effect, changes)
+        fitting = variant and plan_job(variant.job).fitting
+        if variant and fitting and fitting.memory.peak_gib <= _MOST_SHARE_OF_PEAK * prediction.memory.peak_gib:
+            shown = {key: value for key, value in variant.changes.items() if value is not None}
+            found.append(remedy_of(pinned, variant._replace(changes=shown), fitting))
+    return best_first(found)

@@ -27,7 +27,8 @@ class Outlook(NamedTuple):
     done_share: float
     seconds: float
     low_s: float
-    high_s: float  # with restarts and waits between jobs as costly as they have been
+    finish_s: float  # from now until the end: `seconds`, with the waits between jobs and the steps that they redo
+    high_s: float  # the slow end of that
     high_running_s: float  # without the waits, which are not paid for
     spent_s: float  # on the GPUs so far
 
@@ -48,6 +49,28 @@ def _steps_left(whole: Job, now: Job, history: History | None, *, is_ramping: bo
     return max(0, sequences - done) / batch, min(1, done / sequences)
 
 
+def _job_s(history: History, reliability: Reliability) -> float:
+    """How long a job lasts: the time limit, or as long as those in the log have."""
+    limit_s = reliability.job_limit_s or math.inf
+    if not history.lost.restarts:
+        return limit_s
+    return min(limit_s, max(history.jobs_s), sum(history.jobs_s) / history.lost.restarts)
+
+
+def _waits_s(running_s: float, history: History | None, reliability: Reliability) -> float:
+    """Before each job that is still to come: the mean wait in the log, or queue_wait if that is longer."""
+    if history is None:
+        return (reliability.jobs(running_s * reliability.useful_share) - 1) * reliability.queue_wait_s
+    lost = history.lost
+    wait_s = max(reliability.queue_wait_s, (lost.between_s or 0) / max(1, lost.restarts))
+    restart_s = wait_s + lost.redone_s / max(1, lost.restarts)
+    job_s = _job_s(history, reliability)
+    left_in_job_s = 0 if history.ending else max(0, job_s - history.jobs_s[-1])
+    if running_s <= left_in_job_s:
+        return 0
+    return restart_s * max(1, math.ceil((running_s - left_in_job_s) / job_s))
+
+
 def outlook_of(
     whole: Job, now: Job, history: History | None, step_s: float, reliability: Reliability, *, is_ramping: bool
 ) -> Outlook:
@@ -55,7 +78,8 @@ def outlook_of(
     training_s = steps * step_s
     if history is None:
         seconds = reliability.calendar_s(training_s)
-        return Outlook(done, seconds, seconds, seconds, seconds, 0)
+        finish_s = seconds + _waits_s(seconds, history, reliability)
+        return Outlook(done, seconds, seconds, finish_s, finish_s, seconds, 0)
 
     def with_stalls(share: float) -> float:
         # The log's stalls include its checkpoints, so the larger of the two losses is taken, not both.
@@ -66,11 +90,13 @@ def outlook_of(
     drift = max(_LEAST_DRIFT, 2 * current.drift, _DRIFT_OF_ONE_SPAN / math.sqrt(len(current.spans)))
     useful_s = max(history.running_s - history.lost.redone_s, step_s)
     slow_s = with_stalls(max(stalls_now, stalls_ever)) * math.exp(drift)
+    seconds = with_stalls(stalls_now)
     return Outlook(
         done,
-        with_stalls(stalls_now),
+        seconds,
         low_s=training_s * math.exp(-drift),
-        high_s=slow_s * (1 + history.lost.seconds / useful_s),
+        finish_s=seconds + _waits_s(seconds, history, reliability),
+        high_s=slow_s + max(_waits_s(slow_s, history, reliability), slow_s * history.lost.seconds / useful_s),
         high_running_s=slow_s * (1 + history.lost.redone_s / useful_s),
         spent_s=history.running_s + max(0, history.first_step) * history.stretches[0].step_s,
     )
@@ -79,10 +105,10 @@ def outlook_of(
 def _deadline(deadline_s: float, outlook: Outlook) -> Finding:
     if outlook.high_s <= deadline_s:
         return Finding("It will meet the deadline, counted from now.", is_good=True)
-    if outlook.seconds <= deadline_s:
+    if outlook.finish_s <= deadline_s:
         slow_end = fmt.duration(outlook.high_s)
         return Finding(f"It may miss the deadline, counted from now: the slow end of the range is {slow_end}.")
-    return Finding(f"It will miss the deadline, counted from now, by {fmt.duration(outlook.seconds - deadline_s)}.")
+    return Finding(f"It will miss the deadline, counted from now, by {fmt.duration(outlook.finish_s - deadline_s)}.")
 
 
 def limits(job: Job, outlook: Outlook) -> Iterator[Finding]:

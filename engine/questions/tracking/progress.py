@@ -198,8 +198,16 @@ def progress_of(job: Job, measurement: Measurement) -> Progress:
     return progress._replace(findings=[*progress.findings, *map(Finding, _remarks(progress))])
 
 
+def _with_stalls(progress: Progress, pace: Pace) -> Pace:
+    """A plan allows for checkpoints and failures itself, so only the stalls beyond those slow the pace."""
+    stalls = progress.measurement.stall_share or 0
+    kept = min(1, (1 - stalls) / progress.prediction.time.reliability.useful_share)
+    speed_factor = float(f"{pace.speed_factor * kept:.4g}")
+    return Pace(pace.step_s / kept, pace.tokens_per_s_per_gpu * kept, pace.mfu * kept, speed_factor)
+
+
 def trusted_pace(progress: Progress) -> Pace:
-    """The pace, if it may be saved or remembered."""
+    """The pace with its stalls, if it may be saved or remembered."""
     history = progress.measurement.history
     if contradictions := progress.settings.contradictions:
         keys = fmt.listed((each.key for each in contradictions), "and")
@@ -212,7 +220,7 @@ def trusted_pace(progress: Progress) -> Pace:
         raise InputError("the speed of a run that has diverged is not saved, as its skipped updates take no time")
     if history and history.series and history.is_rate_only and history.series.counted == "labelled":
         raise InputError("a rate that leaves out masked prompts is not saved; give the progress bar or a step time")
-    return progress.pace
+    return _with_stalls(progress, progress.pace)
 
 
 def correction(progress: Progress) -> dict[str, object]:

@@ -15,7 +15,7 @@ from llmplan.tui.app.dialogs import Option, Picker, Prompt, Viewer
 from llmplan.tui.files import state
 from llmplan.tui.files.atomic import write_atomically
 from llmplan.tui.files.paths import nearby, user_path
-from llmplan.tui.files.programmes import Source, joined, request_items
+from llmplan.tui.files.programmes import Resolver, Source, joined, request_items
 from llmplan.tui.files.scenarios import read_scenario, save_programme
 from llmplan.tui.render.documents import as_csv, as_markdown
 from llmplan.tui.views.blocks import Block, Heading, aside, notes, say
@@ -54,10 +54,19 @@ class Exporting(Group):
             text, filename, remarks = exported
             self._preview([*notes(remarks), Heading(filename), *map(say, text.splitlines())], text, filename)
 
-        job, source = self.job, self.source
+        source, file, stage = self.source, self.document.file, self.document.stage
+        title = source.programme.shared.name or (file.path.stem if file else "")
 
         def work() -> tuple[str, str, Sequence[str]]:
-            return export_stages(source.programme, source.jobs(), kind) if is_whole else export(job, kind)
+            programme, resolver = source
+            if kind == "sbatch" and resolver.catalog.partitions is None:
+                from llmplan.catalogs.cluster.discovery import with_cluster
+
+                resolver = Resolver(with_cluster(resolver.catalog), resolver.folder)
+            if is_whole:
+                return export_stages(programme, resolver.jobs(programme), kind, title)
+            stage_name = "" if stage is None else programme.names[stage]
+            return export(resolver.job(programme, stage), kind, title, stage=stage_name)
 
         in_background(self.app, f"Export: {kind}", work, preview)
 

@@ -19,6 +19,7 @@ from llmplan.tui.app.host import Host
 from llmplan.tui.app.pages import Extras
 from llmplan.tui.app.sheets import Sheets, merged, stage_versions
 from llmplan.tui.files import state
+from llmplan.tui.files.atomic import locked
 from llmplan.tui.files.paths import examples, nearby, user_path
 from llmplan.tui.files.programmes import Source
 from llmplan.tui.files.scenarios import OPENABLE_SUFFIXES, ScenarioFile, read_scenario
@@ -103,14 +104,26 @@ class Files(Group):
             state.discard(draft.location)
         self.app.tell("Recovered. It is not saved yet.")
 
+    def _is_of_this_start(self, draft: state.Draft) -> bool:
+        """A draft of the open file; or any, where nothing was opened or set."""
+        if (file := self.document.file) is None:
+            return not self.document.texts or draft.file is None
+        return draft.file is not None and os.path.realpath(draft.file) == os.path.realpath(file.path)
+
     def offer_recovery(self) -> None:
+        """Someone who came to work on another file is not stopped."""
         self.note_edit()
-        if not (drafts := state.abandoned_drafts()):
-            return
-        newest, *older = drafts
+        drafts = state.abandoned_drafts()
+        if own := next(filter(self._is_of_this_start, drafts), None):
+            self._offer(own, len(drafts) - 1)
+        elif drafts:
+            name = drafts[0].file.name if drafts[0].file else "An untitled scenario"
+            self.app.tell(f"{name} has unsaved work: ^P, Recover unsaved work.", "warn")
+
+    def _offer(self, newest: state.Draft, others: int) -> None:
         blocks = _draft_view(newest)
-        if older:
-            blocks.append(say(f"{len(older)} older: ^P, Recover unsaved work.", "dim"))
+        if others:
+            blocks.append(say(f"{others} more: ^P, Recover unsaved work.", "dim"))
         restore = partial(self._after_asking, partial(self._restore, newest))
         actions: dict[str, tuple[str, Outcome]] = {
             "enter": ("recover", restore),
@@ -121,9 +134,9 @@ class Files(Group):
         self.app.dialog = Viewer("Recover unsaved work?", blocks, actions)
 
     def do_recover(self) -> None:
-        if not state.abandoned_drafts():
+        if not (drafts := state.abandoned_drafts()):
             raise InputError("There is no unsaved work to recover.")
-        self.offer_recovery()
+        self._offer(drafts[0], len(drafts) - 1)
 
     def _switch_to(self, document: Document) -> None:
         self.app.document = document
@@ -169,10 +182,13 @@ class Files(Group):
     def _save_to(self, path: Path, then: Outcome) -> None:
         file = self.document.file
         if file and not file.is_template and os.path.realpath(path) == os.path.realpath(file.path):
-            if file.changed_on_disk() or self.document.is_behind_file:
+            with locked(path):
+                if not (is_stale := file.changed_on_disk() or self.document.is_behind_file):
+                    self._write(path, _nothing)
+            if is_stale:
                 self._reconcile(path, then)
             else:
-                self._write(path, then)
+                then()
         elif os.path.exists(path):  # noqa: PTH110 (never raises)
             overwrite, rename = partial(self._write, path, then), partial(self.do_save_as, then)
             self.confirm_overwrite(f"{path} already exists.", overwrite, rename)

@@ -15,7 +15,7 @@ _MEASURED_KEYS = ("examples", "tokens_per_example")
 
 class Importing(Group):
     def do_show_config(self) -> None:
-        if self.document.imported and self.document.is_modified and not self.document.problem:
+        if self.document.imported and self.document.sheets != self.document.opened and not self.document.problem:
             with_plan(self.app, self.document.job, self._show_config)
         else:
             self._show_config(self.app.answers.plan)

@@ -42,7 +42,10 @@ class Measuring(Group):
 
         imported, counter = self.document.imported, counter_for(job.scenario.model, self.document.folder)
         data = measure_files(paths, counter, columns=columns, on_progress=lambda done: heartbeat(share_bar(done)))
-        return data, data.keys_for(job.scenario, imported.max_examples if imported else None)
+        if imported is None:
+            return data, data.keys_for(job.scenario)
+        others = imported.published_sizes if tuple(paths) == imported.data_files else ()
+        return data, data.keys_for(job.scenario, imported.max_examples, others)
 
     def _findings(self, paths: Sequence[Path], columns: tuple[str, ...], job: Job) -> Dialog:
         """Runs in a thread."""
@@ -83,7 +86,8 @@ class Measuring(Group):
 
         def show(outcome: tuple[Changes, str]) -> None:
             keys, remark = outcome
-            self.app.editing.apply(keys)
+            self.document.fill_in(keys)
+            self.app.form.load(self.document)
             self.app.run_command("show_config")
             self.app.tell(remark, "good" if keys else "warn")
 

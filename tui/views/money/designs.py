@@ -5,7 +5,6 @@ from string import ascii_lowercase
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.money import sparse_law
-from llmplan.engine.money.scaling_laws import CHINCHILLA_TOKENS_PER_PARAM
 from llmplan.engine.money.solve import Answer
 from llmplan.engine.prediction import Prediction
 from llmplan.tui.views import headline
@@ -54,39 +53,23 @@ def _verdict(designs: Sequence[Answer], best: Answer) -> str:
     return f"{size} has the lowest expected loss{gain}."
 
 
-def _few_tokens(designs: Sequence[Answer]) -> str:
-    """Far beyond its fit, the law's optimum drifts to models much larger than any other fit would train."""
-    job = designs[0].plan.job
-    ratio = job.data.tokens / job.params
-    is_chosen = not job.counts.is_sparse and "tokens" in designs[0].changes
-    if not is_chosen or ratio >= CHINCHILLA_TOKENS_PER_PARAM / 2:
-        return ""
-    return (
-        f" It gives the dense row only {fmt.figure(ratio)} tokens a parameter, against the usual "
-        f"{CHINCHILLA_TOKENS_PER_PARAM} or more; set tokens_per_param to compare at your own."
-    )
-
-
-def designs_view(designs: Sequence[Answer]) -> list[Block]:
+def designs_view(designs: Sequence[Answer], best: Answer | None) -> list[Block]:
     if not designs:
         return []
-    best = min(designs, key=lambda design: design.score)
-    job, furthest = best.plan.job, sparse_law.beyond_the_fit(best.plan.job)
+    furthest = sparse_law.beyond_the_fit(min(designs, key=lambda design: design.score).plan.job)
+    verdict = say(f"No winner is named: the lowest loss is {fmt.figure(furthest)} times beyond the law's data.", "warn")
     rows = [
         _row(design, design.plan.prediction, hotkey, is_best=design is best)
         for design, hotkey in zip(designs, ascii_lowercase, strict=False)
         if design.plan.prediction
     ]
     names = ["<Experts", "Size", "Active", "Tokens", "Loss ", "GPUs?", "GiB", "MFU?", "Weights?"]
-    extrapolated = []
-    if any(sparse_law.beyond_the_fit(design.plan.job) > 1 for design in designs):
-        beyond = f" The best row is {fmt.figure(furthest)} times beyond that." if furthest > 1 else ""
-        extrapolated = [say(EXTRAPOLATED + beyond + _few_tokens(designs), "warn")]
+    is_extrapolated = any(sparse_law.beyond_the_fit(design.plan.job) > 1 for design in designs)
     return [
-        Heading(f"Dense or sparse, on the {job.cluster.gpu.label}, by a law of their own"),
-        say(_verdict(designs, best), "accent"),
-        Table(columns(*names, *(["Serving"] if best.serving else [])), rows),
-        *extrapolated,
+        Heading(f"Dense or MoE, on the {designs[0].plan.job.cluster.gpu.label}, by one scaling law for both"),
+        say(_verdict(designs, best), "accent") if best else verdict,
+        Table(columns(*names, *(["Serving"] if designs[0].serving else [])), rows),
+        *([say(EXTRAPOLATED, "warn")] if is_extrapolated else []),
         aside(
             "Each row is the best size for its sparsity, at its own predicted speed and memory; choose one to make it "
             f"the scenario. Losses within {_NEAR_TIE} are near-ties. They compare these rows only."

@@ -15,6 +15,8 @@ from llmplan.tui.views.records import Record
 from llmplan.tui.views.schedule import calendar_view, month_records, months_view, time_text
 from llmplan.tui.views.speed import scaling_table
 
+_DATA_NAME = "Tokenised data"
+
 Calendars = Sequence[tuple[str, Schedule]]  # of the files that put their stages in some order
 
 
@@ -47,7 +49,8 @@ def _assumptions(request: Request) -> list[str]:
         "Times are predicted by llmplan. Each range is meant to hold 80% of real runs.",
         "Failures covers checkpoint writes, lost work and restarts.",
         _about_contingency(request),
-        "Storage is for every kept checkpoint of every run at once. It is less if finished runs keep only their last.",
+        "Storage is for every kept checkpoint of every run at once, and the largest item's data once it is tokenised. "
+        "Raw text is not counted.",
     ]
     for name, planned, prediction, *_ in request.items:
         job, scenario = planned.job, planned.job.scenario
@@ -98,6 +101,7 @@ def report_view(request: Request, calendars: Calendars = ()) -> list[Block]:
         )
         for item in request.items
     ]
+    rows.append(Row([_DATA_NAME, "", "", "", "", "", "", fmt.size(request.data_bytes)]))
     for label, amount in _sums(request):
         storage = fmt.size(request.storage_bytes) if label == "Total" else ""
         rows.append(Row([label, "", "", "", "", "", fmt.figure(amount), storage], style="bold"))
@@ -144,6 +148,7 @@ def report_records(request: Request, calendars: Calendars = ()) -> list[Record]:
 
     margins = request.margins if request.contingency_share is None else {}
     records += [
+        {"kind": "data", "name": _DATA_NAME, "storage_gb": request.data_bytes / GB},
         sum_record("subtotal", "Subtotal", request.subtotal),
         {**sum_record("contingency", _contingency_name(request), request.contingency), **margins},
         {**sum_record("total", "Total", request.total), "storage_gb": request.storage_bytes / GB},

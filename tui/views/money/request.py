@@ -4,7 +4,6 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.calendar import EVALUATION_SHARE
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.money.scaling_laws import is_pretraining
 from llmplan.engine.prediction import Prediction
 from llmplan.tui.views.blocks import Block, Explain, Heading, Row, Table, aside, columns
 
@@ -45,7 +44,7 @@ def request_view(job: Job, prediction: Prediction) -> list[Block]:
         for part, gpu_hours in time.request_parts.items()
     ]
     rows.append(Row(cells("Ask for", time.request_gpu_hours), style="bold"))
-    caveat = "" if is_pretraining(job.scenario) else " Those were pretrainings, which this is not."
+    caveat = "" if job.scenario.is_pretraining else " Those were pretrainings, which this is not."
     return [
         Heading(f"What to ask for: {time.request_gpu_hours / time.gpu_hours:.1f}× the prediction"),
         Table(columns("<", "GPU-hours", "Cost" if job.price else ""), rows),

@@ -120,7 +120,7 @@ def scaling_laws_view(job: Job) -> list[Block]:
         _row(law, "Twenty tokens a parameter", laws.twenty_to_one(plan.flops)),
         _row(law, "The fit's optimum", best),
     ]
-    if not laws.is_pretraining(job.scenario):  # another size would be another model, with no weights to start from
+    if not job.scenario.is_pretraining:  # another size would be another model, with no weights to start from
         rows = [row._replace(action=None) for row in rows]
     kind = "overtraining" if plan.params < best.params else "undertraining"
     price = (
@@ -128,7 +128,7 @@ def scaling_laws_view(job: Job) -> list[Block]:
         "cheapest way to this loss"
     )
     caveat = "The loss is for comparing plans. It is not a forecast of yours."
-    if job.counts.is_sparse or not laws.is_pretraining(job.scenario):
+    if job.counts.is_sparse or not job.scenario.is_pretraining:
         caveat += " These fits are of dense models trained from scratch, which this is not."
     return [
         Heading(f"{fmt.scientific(plan.flops)} FLOPs, by {law.name}"),

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.money.scaling_laws import LAWS
+from llmplan.engine.money.scaling_laws import LARGEST_FITTED_PARAMS, LAWS
 from llmplan.engine.money.solve import FAR_DEARER, QUESTIONS, Answer, Solution
+from llmplan.engine.money.sparse_law import FAR_BEYOND
 from llmplan.engine.prediction import Prediction
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import (
@@ -49,7 +50,7 @@ def how_to_ask() -> list[Block]:
 
 def _timing_cells(answer: Answer, fitting: Prediction) -> list[str]:
     serving = [fmt.usd(answer.serving.usd)] if answer.serving else []
-    return [headline.time_range(fitting), headline.cost_range(fitting), *serving]
+    return [headline.time_range(fitting), fmt.usd(fitting.usd), fmt.usd(fitting.request_usd), *serving]
 
 
 def _amount(job: Job) -> str:
@@ -82,26 +83,27 @@ def _names(solution: Solution, shown: Sequence[Answer]) -> list[str]:
         amount,
         "Time?" if is_model else "Time",
         "Cost",
+        "Ask for",
         *(["Serving"] if best.serving else []),
         "Loss" if is_model else evidence,
     ]
 
 
 def _beside_view(solution: Solution) -> list[Block]:
-    """The expected answer and the safe one, on the best type of GPU."""
+    """The safe answer and the hopeful one, on the best type of GPU."""
     best, beside, is_safe = solution.answers[0], solution.beside, solution.limits.is_safe
     if beside is None or not beside.meets_limits:
         return []
     expected, safe = (beside, best) if is_safe else (best, beside)
     if safe.changes == expected.changes and safe.meets_limits:
-        return [say("It meets the limits even at the slow end of the range.", "good")]
+        return [say("It meets the limits even with its margins, and at the slow end of the range.", "good")]
     rows = [
         _row(solution, answer, answer.plan.fitting, name, hotkey="1" if answer is best else "0")
-        for name, answer in (("Expected", expected), ("Safe", safe))
+        for name, answer in (("Safe", safe), ("Hopeful", expected))
         if answer.plan.fitting
     ]
-    meaning = "The safe answer meets the limits at the slow end of the range. " if safe.meets_limits else ""
-    other = "Unset safe to solve at the predicted speed." if is_safe else "Set safe to solve for that throughout."
+    meaning = "Safe: it affords what to ask for, and its slow end is in time. Hopeful: only the prediction fits. "
+    other = "safe = false makes that the answer." if is_safe else "Unset safe for the safe answer."
     table = Table(columns("<", *_names(solution, (expected, safe))), rows)
     return [table, say(meaning + other, "dim", GoTo("safe"))]
 
@@ -149,7 +151,7 @@ def _serving_view(best: Answer) -> list[Block]:
 
 def _answers_view(solution: Solution) -> list[Block]:
     best = solution.answers[0]
-    title = QUESTIONS[solution.question] + (", at the slow end" if solution.limits.is_safe else "")
+    title = QUESTIONS[solution.question] + ("" if solution.limits.is_safe else ", if all goes well")
     if solution.designs and solution.question != "model":
         title += f", for {best.plan.job.model.name}"
     ranking, beside = _ranking_view(solution), _beside_view(solution)
@@ -172,13 +174,17 @@ def _first_view(solution: Solution) -> list[Block]:
     ]
     if solution.question == "model":
         blocks += flatness_view(LAWS[best.plan.job.scenario.scaling_law], best.plan.rule.flops)
+        if (times := best.plan.job.params / LARGEST_FITTED_PARAMS) > FAR_BEYOND:
+            blocks.append(
+                say(f"This is {fmt.figure(times)} times the law's largest model: a guide, not a best.", "warn")
+            )
         blocks.append(aside("The loss is for comparing plans. It is not a forecast of yours."))
     return blocks
 
 
 def solve_view(solution: Solution) -> list[Block]:
     """With a cluster and a time but no model, the designs lead: the answer below them is only the default model's."""
-    designs = designs_view(solution.designs)
+    designs = designs_view(solution.designs, solution.best_design)
     if not solution.answers:
         return [*designs, Heading(QUESTIONS[solution.question]), say(solution.reason, "warn")]
     if designs and solution.question != "model":
