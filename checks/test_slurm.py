@@ -48,6 +48,8 @@ def test_the_partitions_are_read():
         "--partition mixed --gpu v100 --gpus 2 --model gpt2 --framework hf",
         "--gpus 8 --job-limit 1d",
         "--partition capped --gpu h100 --gpus 8",
+        "--gpu h100 --gpus 16 --repeat 12 --max-gpus 32",
+        "--gpu v100 --gpus 2 --model gpt2 --repeat 3 --tokens 100M",
     ],
 )
 def test_scripts_are_accepted_and_pass_shellcheck(flags):
@@ -59,7 +61,7 @@ def test_scripts_are_accepted_and_pass_shellcheck(flags):
 
 
 def test_the_controller_does_refuse_a_job_beyond_the_limit():
-    script = llmplan("export", "sbatch", "--job-limit", "3d")
+    script = llmplan("export", "sbatch", "--partition", "gpu").replace("--time=2-", "--time=3-")
     assert "time limit is invalid" in run("sbatch", "--test-only", stdin=script).stderr
 
 
@@ -160,6 +162,19 @@ def test_a_chain_outlives_its_time_limit_a_crash_a_failed_node_and_preemption(su
     assert {tuple(row[2:]) for row in steps()} == {("yes", "lab", "real")}
 
 
+def test_each_run_of_an_array_chains_in_its_own_folder(submit):
+    submit(*LONG_RUN, "--repeat", "2")
+    for _ in range(2):  # the two nodes hold one run at a time
+        job = trains_on()
+        run("scancel", "--batch", "--signal=USR1", job)
+        until(lambda job=job: steps()[-1][0] != job)
+    trains_on()
+    (folder,) = Path("checkpoints").iterdir()
+    saved = {path.parent.relative_to(folder).as_posix(): int(path.read_text()) for path in folder.rglob("*.txt")}
+    assert saved.keys() == {"run-1", "run-2"}
+    assert [row[1] for row in steps()].count("1") == 2  # the third job went on from a checkpoint
+
+
 def test_cancelling_a_job_ends_its_chain(submit):
     job = submit(*LONG_RUN)
     run("scancel", job)
@@ -171,6 +186,7 @@ def test_cancelling_a_job_ends_its_chain(submit):
 def test_a_chain_trains_a_tiny_model(submit, monkeypatch):
     """Slurm's own signal ends the first job. The second loses a node, and finds a broken checkpoint."""
     monkeypatch.setenv("TRAIN_SCRIPT", str(Path(__file__).with_name("tiny_trainer.py")))
+    monkeypatch.setenv("CHECKPOINTS", "checkpoints/tiny")
     plan = (*LONG_RUN, "--framework", "hf", "--zero", "0", "--global-batch", "2", "--name", "tiny")
     arguments = ("--max_steps", "400", "--save_steps", "7")
     short = ("--time=3", "--signal=B:USR1@60")

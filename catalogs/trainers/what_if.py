@@ -170,6 +170,7 @@ def _checked_edits(imported: Imported, job: Job, wanted: Values) -> tuple[list[S
     keys = list(_changed_keys(imported, job, wanted))
     edits, unsaid = _edits_for(imported.sources, keys, wanted)
     read_back = _read_back(imported, edits)
+    unsaid = [key for key in unsaid if read_back.given().get(key) != wanted[key]]  # it may follow from another edit
     return edits, [key for key in keys if key in unsaid or not _is_read_back(key, read_back, job, wanted)]
 
 

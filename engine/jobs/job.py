@@ -101,7 +101,7 @@ class Job:
     @property
     def flops_per_token(self) -> float:
         """Forward and backward, as MFU counts them: without norms, activations or recomputation."""
-        length = self.data.mean_length(self.scenario.micro_batch or 1)
+        length = self.data.mean_length(micro_batch=1)  # attention over padding is no model work
         flops = sum(phase.flops_per_token(self.recipe.kernels(), length) for phase in self.phases)
         if (responses := self.objective.responses) and not self.objective.trains:
             # Only responses count as tokens there, so each carries its share of reading the prompt.

@@ -1,10 +1,19 @@
 import asyncio
+from pathlib import Path
 
 from llmplan.engine import Scenario
 from llmplan.tui.app.app import Planner
 from llmplan.tui.app.dialogs import Waiting
 from llmplan.tui.app.document import Document
+from llmplan.tui.files import state
 from support.plans import CATALOG
+
+
+def abandon_draft(texts, file, digest="", opened=None):
+    keeper = state.DraftKeeper()
+    keeper.keep(texts, Path(file), digest, opened)
+    keeper.location.rename(keeper.location.with_name("draft-left.toml"))
+    keeper.clear()
 
 
 def app_with(**keys):

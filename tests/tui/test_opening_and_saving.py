@@ -11,21 +11,13 @@ from llmplan.engine import Scenario
 from llmplan.tui.app.app import Planner
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.keymap import COMMANDS
-from llmplan.tui.files import state
 from llmplan.tui.files.scenarios import read_scenario
-from support.app import app_with, drive
+from support.app import abandon_draft, app_with, drive
 from support.plans import CATALOG, ROOT
 
 
 def saved(name):
     return tomllib.loads(Path(name).read_text())
-
-
-def abandon_draft(texts, file, digest="", opened=None):
-    keeper = state.DraftKeeper()
-    keeper.keep(texts, Path(file), digest, opened)
-    keeper.location.rename(keeper.location.with_name("draft-left.toml"))
-    keeper.clear()
 
 
 def test_a_value_is_read_only_once(llmplan):
