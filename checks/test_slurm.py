@@ -24,6 +24,13 @@ def llmplan(*arguments):
     return done.stdout
 
 
+def submitted_and_cancelled(script, *options):
+    """Not --test-only, which refuses once the nodes that have no slurmd are seen not to respond."""
+    submitted = run("sbatch", "--begin=now+1hour", "--parsable", *options, stdin=script)
+    run("scancel", submitted.stdout.strip())
+    return submitted
+
+
 def test_the_partitions_are_read():
     rows = {(r["partition"], r["gres_type"]): r for r in map(json.loads, llmplan("cluster", "--json").splitlines())}
     h100, untyped = rows["gpu", "h100"], rows["gpu", ""]
@@ -54,15 +61,16 @@ def test_the_partitions_are_read():
 )
 def test_scripts_are_accepted_and_pass_shellcheck(flags):
     script = llmplan("export", "sbatch", *flags.split(), "--name", 'it\'s "$(mine)"\n#SBATCH --nodes=99')
-    accepted = run("sbatch", "--test-only", stdin=script)
+    accepted = submitted_and_cancelled(script)
     assert accepted.returncode == 0, accepted.stderr
     checked = run("shellcheck", "-", stdin=script)
     assert checked.returncode == 0, checked.stdout
 
 
-def test_the_controller_does_refuse_a_job_beyond_the_limit():
-    script = llmplan("export", "sbatch", "--partition", "gpu").replace("--time=2-", "--time=3-")
-    assert "time limit is invalid" in run("sbatch", "--test-only", stdin=script).stderr
+def test_the_controller_does_refuse_what_it_cannot_run():
+    script = llmplan("export", "sbatch", "--partition", "gpu", "--gpu", "h100")
+    assert "time limit is invalid" in submitted_and_cancelled(script, "--time=3-0").stderr
+    assert "configuration is not available" in submitted_and_cancelled(script, "--gres=gpu:h100:9").stderr
 
 
 # A step takes half a second and saves as Megatron does. The file "crash" makes the first node fail once.
@@ -86,6 +94,9 @@ SITE = """
 [site]
 preamble = ["export PATH={bin}:$PATH", "export MASTER_ADDR=127.0.0.1 GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1"]
 container = "env IN_CONTAINER=yes"
+
+[gres]
+a100 = "a100-80gb"
 """
 
 
@@ -120,7 +131,7 @@ def stopped_and_back(job):
 
 @pytest.fixture
 def submit(tmp_path, monkeypatch):
-    """The account and the partition are only on the first sbatch line."""
+    """The account, and the partition that counts, are only on the first sbatch line."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LLMPLAN_CATALOG", "site.toml")
     Path("steps").touch()
@@ -130,6 +141,7 @@ def submit(tmp_path, monkeypatch):
     def start(*flags, programs=tmp_path, arguments=(), options=()):
         Path("site.toml").write_text(SITE.format(bin=programs))
         cluster = ["--gpu", "a100-80gb", "--gpus", "2", "--gpus-per-node", "1", "--model", "gpt2"]
+        cluster += ["--partition", "urgent"]  # it has the same nodes
         Path("job.sbatch").write_text(llmplan("export", "sbatch", *cluster, *flags))
         done = run("sbatch", "-A", "lab", "-p", "real", *options, "job.sbatch", *arguments)
         assert done.returncode == 0, done.stderr

@@ -143,8 +143,17 @@ def _with_same_batch(before: Scenario, scenario: Scenario) -> dict[str, object]:
     return {} if left_over or old == new else {"accumulation": accumulation}
 
 
+def _with_master_weights(imported: Imported, scenario: Scenario) -> dict[str, object]:
+    """Under the Trainer, DeepSpeed and FSDP keep FP32 states, whatever type the weights were loaded in."""
+    before = imported.scenario
+    is_newly_sharded = scenario.zero and not before.zero and scenario.framework in ("hf", "fsdp", "deepspeed")
+    trains_bf16_weights = scenario.precision == before.precision == "pure-bf16" and scenario.method == "full"
+    return {"precision": "bf16"} if is_newly_sharded and trains_bf16_weights and imported.tool != "torchtune" else {}
+
+
 def with_consequences(imported: Imported, scenario: Scenario) -> Scenario:
-    return scenario.changed(**_switched_with(imported, scenario) | _with_same_batch(imported.scenario, scenario))
+    switched = _switched_with(imported, scenario) | _with_master_weights(imported, scenario)
+    return scenario.changed(**switched | _with_same_batch(imported.scenario, scenario))
 
 
 def _remark(key: str, before: Scenario, job: Job, wanted: Values) -> str | None:

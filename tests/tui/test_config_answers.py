@@ -131,3 +131,11 @@ def test_the_allocators_setting_is_read_from_a_script(llmplan):
     Path("a.yaml").write_text(LLAMA_FACTORY)
     Path("a.sh").write_text("export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True\nllamafactory-cli train a.yaml\n")
     assert llmplan("import a.sh --json").record["scenario"]["expandable_segments"] is True
+
+
+def test_sharding_a_config_that_trains_bf16_weights_brings_master_weights(llmplan):
+    text = AXOLOTL.replace("adapter: lora", "")
+    assert plan_of(llmplan, text, "--gpus 8")["training"]["precision"] == "pure-bf16"
+    sharded = plan_of(llmplan, text, "--gpus 8 --zero 3")
+    assert sharded["training"]["precision"] == "bf16"
+    assert "precision" not in str(sharded["config_changes"])

@@ -59,7 +59,7 @@ COMMANDS = {
         "cost --gpus 8 --duration 30d", "cost --gpus 64 --utilization 60%"), (_ALL_GPUS,)),
     "solve": Command("from a budget or a deadline to a run; it varies only keys that are not set", (
         "solve --budget 250k --deadline 6w", "solve --model llama-3.1-70b --tokens 1.4T --deadline 30d",
-        "solve --model llama-3.1-8b --gpu h100 --budget 20k --safe", "solve --gpu h200 --gpus 256 --duration 60d",
+        "solve --model llama-3.1-8b --gpu h100 --budget 20k --no-safe", "solve --gpu h200 --gpus 256 --duration 60d",
         "solve programme.toml --stage pretraining --budget 2M"),
         (_ALL_GPUS,), listed_keys=("budget", "deadline", "duration", "safe")),
     "schedule": Command("a file's stages on a calendar, with totals and what to ask for", (
