@@ -1,6 +1,6 @@
 """Warnings: what was assumed, what has no effect, and what the figures alone would hide."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.batch_advice import about_batch, about_starving
@@ -189,7 +189,9 @@ def _about_padding(job: Job, prediction: Prediction) -> Iterator[str]:
         yield f"Padding to {padded_to} makes {fmt.decimal(waste)}× as many tokens as packing would."
 
 
-def about_prediction(job: Job, prediction: Prediction | None) -> Iterator[str]:
+def about_prediction(
+    job: Job, prediction: Prediction | None, fewest_that_fit: Callable[[], int | None]
+) -> Iterator[str]:
     if prediction is None:
         yield _no_layout(job)
         return
@@ -201,7 +203,7 @@ def about_prediction(job: Job, prediction: Prediction | None) -> Iterator[str]:
     if speed.mfu > 1:
         yield f"An MFU of {fmt.percent(speed.mfu)} is impossible: check the measured speed, the GPU and the model."
     yield from _about_padding(job, prediction)
-    yield from about_starving(job, prediction)
+    yield from about_starving(job, prediction, fewest_that_fit)
     if speed.causes_s["dp_traffic"] > 0.3 * speed.step_s and job.cluster.nodes > 1:
         yield "The network holds this back: fewer nodes or a larger batch may be as fast."
     node_mb = job.partition and job.partition.memory_mb_per_node

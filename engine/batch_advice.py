@@ -1,6 +1,6 @@
 """Warnings about the batch: too large to train well, or too small to keep the GPUs busy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.inputs.kinds import BatchTokens
@@ -68,7 +68,7 @@ def _gpus_kept_busy(job: Job) -> int:
     return fewer if fewer <= node else fewer // node * node
 
 
-def about_starving(job: Job, prediction: Prediction) -> Iterator[str]:
+def about_starving(job: Job, prediction: Prediction, fewest_that_fit: Callable[[], int | None]) -> Iterator[str]:
     layout, speed, gpus = prediction.layout, prediction.speed, job.cluster.gpus
     if gpus == 1 or not job.objective.trains:
         return
@@ -81,4 +81,6 @@ def about_starving(job: Job, prediction: Prediction) -> Iterator[str]:
         why = f"each gets {each} tokens a step, and waits {fmt.percent(waiting)} of the time"
     else:
         return
-    yield f"The GPUs outgrow the batch: {why}. Try fewer GPUs, such as {_gpus_kept_busy(job):,}."
+    fewer = max(_gpus_kept_busy(job), fewest_that_fit() or gpus)
+    is_worth_trying = fewer < gpus and not job.scenario.has("deadline", "duration")
+    yield f"The GPUs outgrow the batch: {why}." + (f" Try fewer GPUs, such as {fewer:,}." if is_worth_trying else "")

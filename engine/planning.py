@@ -57,7 +57,8 @@ class Plan:
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         lean = [advice.FITS_IN_PURE_BF16] if self.fits_only_in_pure_bf16 else []
-        return (*lean, *advice.about_prediction(self.job, self.prediction), *advice.about_inputs(self.job))
+        of_prediction = advice.about_prediction(self.job, self.prediction, lambda: self.min_gpus)
+        return (*lean, *of_prediction, *advice.about_inputs(self.job))
 
     @property
     def fitting(self) -> Prediction | None:

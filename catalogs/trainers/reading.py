@@ -148,7 +148,9 @@ class Reading:
         """An earlier source's value stands, unless it only says that something is off."""
         source = source_of(table, settings, syntax, file)
         if edited := self.edits.get(source.identity):
-            source = source._replace(settings={name: value for name, value in edited.items() if value is not None})
+            kept = {name: value for name, value in edited.items() if value is not None}
+            tables = {name.partition(".")[0]: True for name in kept.keys() - source.settings.keys() if "." in name}
+            source = source._replace(settings=tables | kept)
         self.sources.append(source)
         try:
             values = table.read(source.settings)

@@ -146,7 +146,7 @@ class Keys(BaseModel):
     lora_experts: Annotated[bool, Key("Training", FLAG, "Put adapters on the routed experts too.")] = False
     framework: Annotated[str | None, Key("Training", choice(*FRAMEWORKS),
         "The training code. It decides the kernels, the stored states and the layouts on offer.",
-        "the fastest that can run it: mostly megatron to pretrain, hf-liger to fine-tune, verl for full grpo")] = None
+        "mostly megatron to pretrain, hf-liger to fine-tune, verl for full grpo")] = None
     software_year: Annotated[int, Key("Training", count(2018, 2100),
         "The year of the framework's release. It decides which attention and expert kernels it has.")] = SOFTWARE_YEAR
     precision: Annotated[str | None, Key("Training", choice("bf16", "fp16", "fp8", "pure-bf16", "tf32", "fp32"),

@@ -76,14 +76,15 @@ def _in_powers_of_two(most_rows: float, gpus: int) -> int:
     return gpus * power_of_two_within(most_rows / gpus)
 
 
-def packed_batch_rows(*, run_tokens: float, examples_seen: float | None, seq_len: int, gpus: int) -> int:
+def packed_batch_rows(*, run_tokens: float, examples_seen: float | None, seq_len: int, gpus: int, is_moe: bool) -> int:
     """Examples go by their count and not their length, or shorter ones could get a smaller, slower batch."""
     typical_tokens = short_tokens = run_tokens
     if examples_seen:
         typical_tokens = examples_seen * TYPICAL_EXAMPLE_TOKENS
         short_tokens = min(run_tokens, examples_seen * _SHORT_EXAMPLE_TOKENS)
     least, most = _PACKED_TOKENS_RANGE
-    wanted_tokens = max(least, nearest_power_of_two(typical_tokens / _AMPLE_STEPS), gpus * _PACKED_TOKENS_PER_GPU)
+    busy_tokens = gpus * (_BUSY_MOE_TOKENS if is_moe else _PACKED_TOKENS_PER_GPU)
+    wanted_tokens = max(least, nearest_power_of_two(typical_tokens / _AMPLE_STEPS), busy_tokens)
     return _in_powers_of_two(min(wanted_tokens, most, short_tokens / LEAST_STEPS) / seq_len, gpus)
 
 

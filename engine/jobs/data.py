@@ -166,7 +166,7 @@ def _usual_batch(
     examples_seen = scenario.example_count and scenario.example_count * scenario.epochs
     if data.filling == "packed":
         return batch_sizes.packed_batch_rows(
-            run_tokens=run_tokens, examples_seen=examples_seen, seq_len=data.seq_len, gpus=gpus
+            run_tokens=run_tokens, examples_seen=examples_seen, seq_len=data.seq_len, gpus=gpus, is_moe=is_moe
         )
     return batch_sizes.unpacked_batch_rows(
         examples_seen=examples_seen or run_tokens / data.tokens_per_sequence, gpus=gpus

@@ -58,7 +58,7 @@ def gpus_answer(counts: Counts, start: Plan, limits: Limits, *, is_rough: bool =
         return None
     if not limits.is_in_time(fewest.prediction):
         score = _LATE * fewest.prediction.time.seconds
-        return Answer(fewest, _placed(fewest), limits.time_key, False, score, training.serving)
+        return Answer(fewest, _placed_for(counts.job, fewest), limits.time_key, False, score, training.serving)
     planned = fewest if is_fixed else _within_budget(counts, limits, fewest)
     prediction = planned.prediction or fewest.prediction
     if planned is not fewest or not limits.is_affordable(prediction):
@@ -69,7 +69,14 @@ def gpus_answer(counts: Counts, start: Plan, limits: Limits, *, is_rough: bool =
         binding = "memory" if not is_rough and _memory_binds(counts, planned) else limits.time_key
     gpu_hours = prediction.time.gpu_hours + (training.serving.gpu_hours if training.serving else 0)
     score = counts.job.rent_usd(gpu_hours) or gpu_hours
-    return Answer(planned, _placed(planned), binding, limits.is_affordable(prediction), score, training.serving)
+    changes = _placed_for(counts.job, planned)
+    return Answer(planned, changes, binding, limits.is_affordable(prediction), score, training.serving)
+
+
+def _placed_for(asked: Job, planned: Plan) -> dict[str, object]:
+    """With the batch, if that was chosen along with the GPUs."""
+    batch = planned.job.scenario.global_batch
+    return _placed(planned) | ({} if batch == asked.scenario.global_batch else {"global_batch": batch})
 
 
 def _placed(planned: Plan, between: Mapping[str, object] | None = None) -> dict[str, object]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from llmplan.engine.errors import InputError
+from llmplan.engine.jobs.batch_sizes import packed_batch_rows
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.open_count import gpus_in_a_replica, gpus_that_only_generate
 from llmplan.engine.memory.peak import FITS_BELOW
@@ -24,6 +25,21 @@ def _fastest_within(searcher: Searcher, job: Job, step_s: float) -> list[Candida
     if fastest[0].share_of_capacity > FITS_BELOW:  # one that plainly fits is taken first, however slow it is
         return searcher.fitting_ranking(job).fastest
     return [candidate for candidate in fastest if candidate.share_of_capacity <= FITS_BELOW]
+
+
+def _kept_busy(job: Job) -> Job:
+    """A fine-tune's default batch allows for short examples. Where they are not, a larger one saves renting GPUs."""
+    data = job.data
+    if not job.scenario.examples or job.scenario.has("global_batch", "accumulation") or data.filling != "packed":
+        return job
+    rows = packed_batch_rows(
+        run_tokens=data.tokens,
+        examples_seen=None,
+        seq_len=data.seq_len,
+        gpus=job.cluster.gpus,
+        is_moe=job.counts.is_sparse,
+    )
+    return job.changed(global_batch=rows) if rows > data.global_batch else job
 
 
 class Counts:
@@ -59,7 +75,8 @@ class Counts:
         """None where the pins or the batch can't be shared by so many."""
         if gpus not in self._jobs:
             try:
-                self._jobs[gpus] = self.job.changed(gpus=gpus)
+                job = self.job.changed(gpus=gpus)
+                self._jobs[gpus] = job if self.job.scenario.has("gpus") else _kept_busy(job)
             except InputError:
                 self._jobs[gpus] = None
         return self._jobs[gpus]

@@ -26,7 +26,7 @@ from llmplan.engine.progress import heartbeat
 __all__ = ["QUESTIONS", "Answer", "Solution", "solve", "solve_in_steps"]
 
 QUESTIONS = {
-    "gpus": "The fewest GPUs that finish in time",
+    "gpus": "The fewest GPUs that meet the limits",
     "tokens": "The most tokens within the limits",
     "model": "The best model size within the limits",
 }

@@ -132,3 +132,11 @@ def test_a_second_gpu_ends_the_same_rounds_sooner():
 @pytest.mark.parametrize(("gpu", "level"), [("h100", "good"), ("b200", "thin"), ("gaudi2", "none")])
 def test_the_evidence_for_generation_follows_the_gpu(gpu, level):
     assert predicted(objective="generate", gpu=gpu, examples=1000).speed.evidence.level == level
+
+
+@pytest.mark.parametrize("keys", [{"model": "qwen3-30b-a3b", "gpus": 16}, {"model": "llama-3.1-70b", "gpus": 32}])
+def test_the_fewer_gpus_that_are_suggested_fit(keys):
+    keys |= {"examples": "100k"}
+    fewer = int(notes(**keys).partition("Try fewer GPUs, such as ")[2].partition(".")[0])
+    assert fewer < keys["gpus"]
+    assert planned(**keys | {"gpus": fewer}).fitting

@@ -138,4 +138,4 @@ def test_sharding_a_config_that_trains_bf16_weights_brings_master_weights(llmpla
     assert plan_of(llmplan, text, "--gpus 8")["training"]["precision"] == "pure-bf16"
     sharded = plan_of(llmplan, text, "--gpus 8 --zero 3")
     assert sharded["training"]["precision"] == "bf16"
-    assert "precision" not in str(sharded["config_changes"])
+    assert all(line.startswith("set `") for line in sharded["config_changes"])

@@ -156,3 +156,18 @@ def test_credentials_in_a_link_are_never_printed(link, command, llmplan):
     result = llmplan(command, "a.toml")
     assert "SECRET" not in result.out + result.err
     assert ("Qwen3" in result.out) == ("Qwen3" in link)
+
+
+def test_solve_raises_a_fine_tunes_batch_before_it_adds_gpus(llmplan):
+    flags = "--model qwen3-30b-a3b --examples 100k --deadline 15min --gpu h100"
+    answer = llmplan(f"solve {flags} --json").record
+    assert answer["cluster"]["gpus"] <= 16
+    assert answer["data"]["steps"] >= 100
+    applied = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in answer["changes"].items())
+    assert llmplan(f"plan {flags} {applied} --json").record["time"] == answer["time"]
+
+
+def test_a_layout_that_pads_more_is_not_shown_as_faster(llmplan):
+    out = llmplan("layouts --objective dpo --examples 20k --gpus 8 --tokens-per-example 200").out
+    assert re.search(r" -[0-9.]+%", out)
+    assert not re.search(r"\+[0-9.]+%", out.partition("The plan takes")[0])

@@ -5,8 +5,9 @@ from llmplan.engine.facts.hardware import Partition
 from llmplan.engine.model.counts import count_params
 from llmplan.engine.model.shape import Model
 from llmplan.engine.money import cost, sparse_law
+from llmplan.engine.money.answers import Answer
 from llmplan.engine.money.losses import Loss
-from llmplan.engine.money.solve import Answer, Solution
+from llmplan.engine.money.solve import Solution
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.rules import ChinchillaRow, GpuRow

@@ -93,12 +93,17 @@ def with_chosen(planned: Plan, fastest: Sequence[Prediction]) -> list[Prediction
     return [*fastest, planned.prediction]
 
 
+def _gain(other: Prediction, base: Prediction) -> str:
+    """By the time of a step, as a layout that pads more processes more tokens and is no faster."""
+    return headline.change(base.speed.step_s, other.speed.step_s)
+
+
 def _against_best(other: Prediction, best: Prediction) -> str:
     if other is best:
         return "fastest"
     if best.speed.step_s <= other.speed.step_s <= best.speed.step_s * (1 + NEAR_TIE):
         return "near-tie"
-    return headline.change(other.speed.tokens_per_s_per_gpu, best.speed.tokens_per_s_per_gpu)
+    return _gain(other, best)
 
 
 def _layout_row(planned: Plan, other: Prediction, best: Prediction, hotkey: str) -> Row:
@@ -135,7 +140,7 @@ def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
         aside(remark),
     ]
     if (other := layouts.faster_but_too_big) and planned.fitting:
-        gain = headline.change(other.speed.tokens_per_s_per_gpu, shown[0].speed.tokens_per_s_per_gpu)
+        gain = _gain(other, shown[0])
         blocks.append(
             aside(f"Memory rules out {other.layout.label} ({gain}): it needs {other.memory.peak_gib:,.0f} GiB.")
         )
@@ -154,8 +159,8 @@ def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
 def scaling_rows(plans: Sequence[Plan]) -> list[tuple[Plan, Prediction, float]]:
     """Each with its efficiency: speed per GPU, over the best among them."""
     pairs = [(other, other.prediction) for other in plans if other.prediction]
-    best = max((prediction.speed.tokens_per_s_per_gpu for _, prediction in pairs), default=1)
-    return [(other, prediction, prediction.speed.tokens_per_s_per_gpu / best) for other, prediction in pairs]
+    gpu_s = [other.job.cluster.gpus * prediction.speed.step_s for other, prediction in pairs]
+    return [(*pair, min(gpu_s) / each) for pair, each in zip(pairs, gpu_s, strict=True)]
 
 
 def scaling_table(plans: Sequence[Plan]) -> Table:

@@ -5,7 +5,7 @@ from string import ascii_lowercase
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.money import sparse_law
-from llmplan.engine.money.solve import Answer
+from llmplan.engine.money.answers import Answer
 from llmplan.engine.prediction import Prediction
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Apply, Block, Heading, Row, Span, Table, aside, columns, say

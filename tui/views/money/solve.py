@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.money.answers import Answer
 from llmplan.engine.money.scaling_laws import LARGEST_FITTED_PARAMS, LAWS
-from llmplan.engine.money.solve import FAR_DEARER, QUESTIONS, Answer, Solution
+from llmplan.engine.money.solve import FAR_DEARER, QUESTIONS, Solution
 from llmplan.engine.money.sparse_law import FAR_BEYOND
 from llmplan.engine.prediction import Prediction
 from llmplan.tui.views import headline
