@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-RELEASES := megatron-core==0.20.1 megatron-core==0.21.0 torchtitan==0.2.2 torchtitan==0.4.0
+RELEASES := megatron-core==0.20.1 megatron-core==0.21.0 torchtitan==0.4.0
 
 .PHONY: run dev test lint check-install check-slurm check-launchers check-trl bench fit snapshots docs
 

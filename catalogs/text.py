@@ -89,7 +89,7 @@ def read_bytes(path: Path, limit_bytes: int = MAX_DOCUMENT_BYTES) -> bytes:
 
 
 def data_text(name: str) -> str:
-    return files("llmplan.catalogs").joinpath("data", name).read_text("utf-8")
+    return files("llmplan.catalogs.data").joinpath(name).read_text("utf-8")
 
 
 def check_nesting(text: str) -> None:

@@ -9,11 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from llmplan.engine import InputError
-from llmplan.engine.exports.kinds import export
-from llmplan.engine.exports.megatron import megatron_environment
-from llmplan.engine.facts.flavors import FLAVORS
-from llmplan.engine.jobs.megatron_models import has_rotary, is_hybrid, megatron_lacks
+from llmplan.catalogs.exports.kinds import export
+from llmplan.catalogs.trainers.megatron.models import has_rotary, is_hybrid, megatron_lacks
+from llmplan.catalogs.trainers.megatron.writing import megatron_environment
 from support.exports import unpinned_plans
 from support.plans import CATALOG, planned
 
@@ -116,26 +114,6 @@ def test_the_megatron_check_can_fail():
     ]  # fmt: skip
 
 
-def torchtitan_cases(kind, release):
-    """Each release has a few options that the other lacks, and the export then names the other."""
-    models = [model for model, flavor in FLAVORS.items() if release in flavor.releases]
-    plans, cases, counted = [], [], set()
-    for keys, plan in unpinned_plans("torchtitan", 2 * SWEEP, models=models):
-        try:
-            text = export(plan.job, kind).text
-        except InputError as error:
-            assert {"precision", "routing", "cuda_graphs", "mtp_layers"} & set(keys), (keys, error)
-            continue
-        words = shlex.split(text) if kind == "torchtitan" else []
-        cases.append({"text": text, "words": words, "gpus": keys["gpus"], "count": keys["model"] not in counted})
-        counted.add(keys["model"])
-        plans.append((keys, plan))
-        if len(plans) == SWEEP:
-            break
-    assert len(plans) == SWEEP
-    return plans, cases
-
-
 def as_torchtitan_has_it(plan):
     job, layout = plan.job, plan.prediction.layout
     return {
@@ -147,21 +125,9 @@ def as_torchtitan_has_it(plan):
     }
 
 
-def test_torchtitans_flags():
-    plans, cases = torchtitan_cases("torchtitan", "0.2.2")
-    results = parsed_by("torchtitan_flags.py", "torchtitan==0.2.2", cases)
-    assert_all_agree(plans, results, as_torchtitan_has_it)
-    sizes = {
-        keys["model"]: (result["params"], plan.job)
-        for (keys, plan), result in zip(plans, results, strict=True)
-        if result["params"]
-    }
-    for model, (params, job) in sizes.items():
-        assert params == pytest.approx(job.counts.total, rel=0.005), model
-
-
 def test_torchtitans_recipes():
-    plans, cases = torchtitan_cases("torchtitan-recipe", "0.4")
+    plans = list(unpinned_plans("torchtitan", SWEEP))
+    cases = [{"text": export(plan.job, "torchtitan").text, "gpus": keys["gpus"]} for keys, plan in plans]
     results = parsed_by("torchtitan_recipe.py", "torchtitan==0.4.0", cases)
     assert_all_agree(plans, results, lambda plan: as_torchtitan_has_it(plan) | {"vpp": plan.prediction.layout.vpp})
 
@@ -199,7 +165,7 @@ def test_accelerate_and_the_trainer(tmp_path):
         path.write_text(text)
         launch, *_ = _validate_launch_command(launch_command_parser().parse_args(["--config_file", str(path), "x.py"]))
         assert launch.num_processes == job.cluster.gpus
-        assert launch.use_deepspeed == (job.recipe.state_style(layout.zero) == "deepspeed")
+        assert launch.use_deepspeed == (job.recipe.backend_name(layout.zero) == "deepspeed")
         assert launch.use_fsdp == (layout.zero > 0 and not launch.use_deepspeed)
         assert (launch.parallelism_config_cp_size or 1) * (launch.parallelism_config_sp_size or 1) == layout.cp
         parsed = parser.parse_args([*shlex.split(text.splitlines()[-1].removeprefix("# ")), "--enable_jit_checkpoint"])

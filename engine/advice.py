@@ -1,6 +1,7 @@
 """Warnings: what was assumed, what has no effect, and what the figures alone would hide."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.batch_advice import about_batch, about_starving
@@ -10,17 +11,13 @@ from llmplan.engine.jobs.framework_choice import axes_lacking
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.model_advice import about_model
 from llmplan.engine.jobs.objective_advice import about_objective, idle_keys
-from llmplan.engine.jobs.targets import target_of
 from llmplan.engine.prediction import Prediction, site_notes
 from llmplan.engine.search.counts import nearest_legal_counts
 from llmplan.engine.search.placements import trainer_of
 from llmplan.engine.search.space import Space
 from llmplan.engine.units import GIB
 
-FITS_IN_PURE_BF16 = (
-    "It fits with precision = pure-bf16, which keeps no FP32 states. ms-swift, axolotl and torchtune train so unless "
-    "told otherwise."
-)
+FITS_IN_PURE_BF16 = "It fits with precision = pure-bf16, which keeps no FP32 states and is some trainers' default."
 _KEYS_OF_EXPERTS = (
     "experts_per_token",
     "expert_ffn",
@@ -34,16 +31,17 @@ _KEYS_OF_EXPERTS = (
 
 def _without_effect(job: Job) -> Iterator[str]:
     scenario, recipe = job.scenario, job.recipe
-    has_no_tp = scenario.tp == 1 or (scenario.tp is None and "tp" not in recipe.framework.axes)
-    has_no_ep = scenario.ep == 1 or (scenario.ep is None and "ep" not in recipe.framework.axes)
+    has_no_tp = scenario.tp == 1 or (scenario.tp is None and "tp" not in recipe.framework.layouts.axes)
+    has_no_ep = scenario.ep == 1 or (scenario.ep is None and "ep" not in recipe.framework.layouts.axes)
+    is_already_fused = not recipe.framework.kernels.compile_helps
     has_lengths = scenario.has("tokens_per_example", "longest_example")
     for keys, is_idle, reason in (
         (("lora_rank", "lora_targets", "lora_experts"), not recipe.is_lora, "unless method is lora or qlora"),
         (("epochs",), scenario.example_count is None, "without examples"),
         (("packing",), job.data.mean_example >= job.data.seq_len and not has_lengths, "without tokens_per_example"),
         (("padding",), job.data.filling == "packed", "while packing is on"),
-        (_KEYS_OF_EXPERTS, not job.counts.is_sparse, "on a model without experts"),
-        (("expert_dispatch",), job.counts.is_sparse and has_no_ep, "without ep"),
+        (_KEYS_OF_EXPERTS, not job.counts.is_moe, "on a dense model"),
+        (("expert_dispatch",), job.counts.is_moe and has_no_ep, "without ep"),
         (("image_tokens",), not scenario.images_per_example, "without images_per_example"),
         (("fp32_embeddings",), recipe.method != "qlora" and recipe.fp32_embeddings, "unless method is qlora"),
         (("fp32_logits",), recipe.fused_loss, "with a fused loss"),
@@ -51,7 +49,7 @@ def _without_effect(job: Job) -> Iterator[str]:
         (("sequence_parallel",), has_no_tp and bool(scenario.sequence_parallel), "without tp"),
         (("shard_size",), scenario.zero == 0, "with zero = 0"),
         (("zero",), bool(scenario.zero) and job.cluster.gpus == 1 and recipe.offload == "none", "on one GPU"),
-        (("compiled",), recipe.compiled and not recipe.framework.compile_helps, "on this framework's fused kernels"),
+        (("compiled",), recipe.compiled and is_already_fused, "on this framework's fused kernels"),
         (("network_gbit_per_gpu",), job.cluster.nodes == 1, "on one node"),
     ):  # fmt: skip
         if is_idle and (given := [key for key in keys if scenario.has(key) and key not in idle_keys(job)]):
@@ -62,18 +60,18 @@ def _beyond_framework(job: Job) -> Iterator[str]:
     scenario, recipe, framework = job.scenario, job.recipe, job.recipe.framework
     lacks = axes_lacking(framework, scenario)
     zero = 3 if recipe.offload == "all" else scenario.zero
-    if zero is not None and zero not in framework.zero_stages:
+    if zero is not None and zero not in framework.layouts.zero_stages:
         lacks.append(f"ZeRO-{zero}")
-    if scenario.recompute == "selective" and not framework.selective:
+    if scenario.recompute == "selective" and not framework.layouts.selective:
         lacks.append("selective recompute (taken as every other layer)")
-    if scenario.shard_size and scenario.shard_size < job.cluster.gpus and not framework.hybrid_sharding:
+    if scenario.shard_size and scenario.shard_size < job.cluster.gpus and not framework.layouts.hybrid_sharding:
         lacks.append("hybrid sharding")
-    if recipe.method == "qlora" and not framework.offers_qlora:
+    if recipe.method == "qlora" and not framework.states.offers_qlora:
         lacks.append("QLoRA")
     if lacks:
         yield f"{framework.name} doesn't usually offer {fmt.listed(lacks)}; it is estimated all the same."
-    elif scenario.objective == "train" and (obstacle := (target := target_of(job)).in_job(job)):
-        yield f"The export for {target.label} can't express {obstacle.what}."
+    elif scenario.objective_kind.is_plain and (obstacle := job.limits.in_job(job)):
+        yield f"The export for {job.limits.label} can't express {obstacle}."
 
 
 def _about_data(job: Job) -> Iterator[str]:
@@ -127,7 +125,7 @@ def _about_hardware(job: Job) -> Iterator[str]:
     if gpu.trains_at_half_rate and not job.scenario.tflops:
         yield f"The {gpu.label} trains at {gpu.training_tflops:g} TFLOPS, half of the figure that the rule uses."
     if job.recipe.precision == "fp8" and job.objective.trains:
-        yield "FP8 speeds up only the matrix products, and keeps the high-precision states, so it saves little memory."
+        yield "FP8 speeds up only the matmuls, and keeps the high-precision states, so it saves little memory."
     if job.recipe.precision == "fp32" and gpu.tf32_tflops:
         yield "fp32 uses no tensor cores. precision = tf32 does, with the same memory."
 
@@ -141,24 +139,28 @@ def about_inputs(job: Job) -> Iterator[str]:
     yield from about_batch(job)
     yield from _about_hardware(job)
     yield from about_model(job)
-    if job.recipe.is_lora and job.counts.is_sparse and not job.recipe.lora_experts:
+    if job.recipe.is_lora and job.counts.is_moe and not job.recipe.lora_experts:
         yield "Routed experts get no adapters; they stay frozen. lora_experts adds them."
-    if job.recipe.method == "qlora" and job.counts.is_sparse and not job.recipe.framework.quantises_experts:
-        yield (
-            "transformers 5 fuses the experts, and bitsandbytes leaves those in 16 bits, so QLoRA saves little here. "
-            "Unsloth quantises them. So does transformers 4, which software_year = 2025 plans for."
-        )
 
 
-def _no_layout(job: Job) -> str:
+class NoLayout(NamedTuple):
+    reason: str
+    hint: str
+
+    def __str__(self) -> str:
+        return f"{self.reason} {self.hint}"
+
+
+def why_no_layout(job: Job) -> NoLayout:
+    gpus = job.cluster.gpus
     if not job.objective.trains:
-        return f"No layout is legal on {job.cluster.gpus:,} GPUs. Unpin rollout_tp."
+        return NoLayout(f"No layout is legal on {gpus:,} GPUs.", "Unset rollout_tp.")
     space = Space(trainer_of(job, job.scenario.rollout_gpus))
     list(space.splits())
-    reason = "".join(f" ({reason})" for reason, _ in space.illegal.most_common(1))
+    rule = "".join(f" ({rule})" for rule, _ in space.illegal.most_common(1))
     counts = nearest_legal_counts(job)
-    hint = f"The nearest GPU counts that work: {fmt.listed(counts, 'and')}." if counts else "Unpin a layout key."
-    return f"No layout is legal on {job.cluster.gpus:,} GPUs with a batch of {job.data.global_batch:,}{reason}. {hint}"
+    hint = f"The nearest GPU counts that work: {fmt.listed(counts, 'and')}." if counts else "Unset a layout key."
+    return NoLayout(f"No layout is legal on {gpus:,} GPUs with a batch of {job.data.global_batch:,}{rule}.", hint)
 
 
 def _about_limits(job: Job, prediction: Prediction) -> Iterator[str]:
@@ -189,12 +191,7 @@ def _about_padding(job: Job, prediction: Prediction) -> Iterator[str]:
         yield f"Padding to {padded_to} makes {fmt.decimal(waste)}× as many tokens as packing would."
 
 
-def about_prediction(
-    job: Job, prediction: Prediction | None, fewest_that_fit: Callable[[], int | None]
-) -> Iterator[str]:
-    if prediction is None:
-        yield _no_layout(job)
-        return
+def about_prediction(job: Job, prediction: Prediction, fewest_that_fit: Callable[[], int | None]) -> Iterator[str]:
     layout, memory, speed = prediction.layout, prediction.memory, prediction.speed
     yield from _about_limits(job, prediction)
     yield from site_notes(job, speed)

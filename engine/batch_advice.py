@@ -37,7 +37,7 @@ def _about_size(job: Job) -> Iterator[str]:
             f"{batch} is above this run's critical batch size, about {fmt.compact(critical)}: "
             "the same loss would take at least twice the tokens."
         )
-    elif scenario.is_pretraining and not job.counts.is_sparse and data.tokens_per_step > 2 * efficient:
+    elif scenario.is_pretraining and not job.counts.is_moe and data.tokens_per_step > 2 * efficient:
         yield f"{batch} is large for this run: above about {fmt.compact(efficient)}, each token teaches less."
     elif data.steps < _FEW_STEPS:
         yield f"{batch} leaves only {fmt.counted(data.steps, 'step')}, which is too few to learn much."
@@ -62,7 +62,7 @@ def _gpus_kept_busy(job: Job) -> int:
     rows = data.usual_batch if _is_default(job) else data.global_batch
     gpus = float(rows)
     if job.scenario.is_pretraining:
-        tokens_each = batch_sizes.busy_tokens_per_gpu(active_params=job.active_params, is_moe=job.counts.is_sparse)
+        tokens_each = batch_sizes.busy_tokens_per_gpu(active_params=job.active_params, is_moe=job.counts.is_moe)
         gpus = rows * data.seq_len / tokens_each
     fewer = batch_sizes.power_of_two_within(min(gpus, job.cluster.gpus / 2))
     return fewer if fewer <= node else fewer // node * node

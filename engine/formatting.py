@@ -43,7 +43,6 @@ def compact(value: float) -> str:
 
 
 def amount(value: float) -> str:
-    """In full below a million, compact above."""
     return figure(value) if abs(value) < 1e6 else compact(value)
 
 

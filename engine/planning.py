@@ -29,7 +29,7 @@ class Plan:
     @cached_property
     def min_gpus(self) -> int | None:
         """Worked out when first asked for, as it takes searches of its own."""
-        return fewest_gpus(self.searcher)
+        return fewest_gpus(self.job, self.searcher)
 
     @cached_property
     def least_gib(self) -> float | None:
@@ -55,7 +55,19 @@ class Plan:
         return Searcher(lean).can_fit(lean)
 
     @cached_property
+    def no_layout(self) -> advice.NoLayout:
+        """Why there is no prediction. It is only for a plan that has none."""
+        return advice.why_no_layout(self.job)
+
+    def predicted(self) -> Prediction:
+        if self.prediction is None:
+            raise InputError(str(self.no_layout))
+        return self.prediction
+
+    @cached_property
     def warnings(self) -> tuple[str, ...]:
+        if self.prediction is None:
+            return (str(self.no_layout), *advice.about_inputs(self.job))
         lean = [advice.FITS_IN_PURE_BF16] if self.fits_only_in_pure_bf16 else []
         of_prediction = advice.about_prediction(self.job, self.prediction, lambda: self.min_gpus)
         return (*lean, *of_prediction, *advice.about_inputs(self.job))
@@ -79,7 +91,7 @@ def plan(scenario: Scenario, catalog: Catalog) -> Plan:
 
 def replanned(planned: Plan, job: Job) -> Plan | None:
     """The plan for a job that needs no new search, as when only tokens or a price changed. Otherwise None."""
-    if planned.prediction is None or job.physics != planned.job.physics:
+    if planned.prediction is None or job.workload != planned.job.workload:
         return None
     return Plan(job, rule_of(job), predict(job, planned.prediction.layout, planned.searcher), planned.searcher)
 

@@ -14,8 +14,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from llmplan.catalogs import load_catalog
-from llmplan.catalogs.calibration import held_out_errors
+from llmplan.catalogs.data.calibration import held_out_errors
 from llmplan.engine.facts.hardware import Gpu, Partition
+from llmplan.engine.inputs.aliases import help_with_aliases
 from llmplan.engine.inputs.keys import KEYS, PANELS, default_text, keys_in
 from llmplan.engine.model.shape import Model, Shape
 from llmplan.tui.app import keymap
@@ -43,7 +44,9 @@ def output_of(command: str) -> str:
 
 def scenario_keys() -> str:
     def rows(panel: str) -> Iterable[list[str]]:
-        return ([f"`{key}`", KEYS[key].help, KEYS[key].kind.wanted, default_text(key)] for key in keys_in(panel))
+        return (
+            [f"`{key}`", help_with_aliases(key), KEYS[key].kind.wanted, default_text(key)] for key in keys_in(panel)
+        )
 
     return "\n\n".join(
         f"## {panel}\n\n{table(['key', 'meaning', 'takes', 'default'], rows(panel))}" for panel in PANELS
@@ -76,7 +79,7 @@ def held_out_table() -> str:
     held_out = held_out_errors()["held_out"]
     kinds = {
         "dense": "dense pretraining",
-        "experts": "models with experts",
+        "experts": "MoE models",
         "fine_tuning": "fine-tuning",
         "all": "all",
     }

@@ -15,7 +15,7 @@ from fitting.measurements import Measurement, catalog_with, labs_by_trait, log_e
 from fitting.ranges import fit_spread, with_unseen_ranges
 from fitting.solver import Linearised, Priors, solve
 
-from llmplan.catalogs.runs import shipped_runs
+from llmplan.catalogs.data.runs import shipped_runs
 from llmplan.engine.facts.constants import Constants
 from llmplan.engine.jobs.job import resolve
 from llmplan.engine.questions.runs import Run

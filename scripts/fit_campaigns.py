@@ -13,8 +13,8 @@ from statistics import median
 
 import tomli_w
 
-from llmplan.catalogs.builtin import builtin_catalog
-from llmplan.catalogs.campaigns import shipped_campaigns
+from llmplan.catalogs.data.builtin import builtin_catalog
+from llmplan.catalogs.data.campaigns import shipped_campaigns
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.constants import Constants, Overrun
 from llmplan.engine.money.campaigns import Outcome, covered_unseen, enough_factor, outcome_of
@@ -48,7 +48,7 @@ def coverage_table(outcomes: Sequence[Outcome]) -> str:
     groups = {
         "all": outcomes,
         "dense": [each for each in outcomes if each.campaign.active_params == each.campaign.params],
-        "with experts": [each for each in outcomes if each.campaign.active_params < each.campaign.params],
+        "MoE": [each for each in outcomes if each.campaign.active_params < each.campaign.params],
     }
     figures = {
         "Campaigns": len,

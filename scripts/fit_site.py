@@ -22,8 +22,8 @@ from fitting.ranges import with_unseen_ranges
 from fitting.solver import lab_weights
 from scipy.optimize import minimize
 
-from llmplan.catalogs.builtin import builtin_catalog
-from llmplan.catalogs.runs import shipped_runs
+from llmplan.catalogs.data.builtin import builtin_catalog
+from llmplan.catalogs.data.runs import shipped_runs
 from llmplan.engine.facts.constants import Constants
 from llmplan.engine.facts.site_runs import Residual, SitePriors, SiteRun
 from llmplan.engine.jobs.job import resolve
@@ -54,7 +54,7 @@ class Score(NamedTuple):
 
 def case_of(trial: Trial) -> Case:
     residual = residual_of(trial, resolve(trial.run.scenario, builtin_catalog()))
-    return Case(trial, residual, SiteRun(trial.run.id, residual.point.stack, lambda: residual))
+    return Case(trial, residual, SiteRun(trial.run.id, residual.point.platform, lambda: residual))
 
 
 def held_out_cases() -> list[Case]:
@@ -112,7 +112,7 @@ def scores(given: Sequence[Case], others: Sequence[Case], priors: SitePriors) ->
     fits: dict[tuple[SiteRun, ...], Fit] = {}
     for case in others:
         shift, narrowing, speed = 0.0, 1.0, case.trial.speed
-        if runs := tuple(alike(case.run.stack, list(timed))):
+        if runs := tuple(alike(case.run.platform, list(timed))):
             fits[runs] = fits.get(runs) or Fit([timed[run] for run in runs], priors)
             _, shift, _, narrowing = fits[runs].at(case.residual.point)
         shortfall = (case.residual.log_step_ratio or 0) - shift
@@ -155,14 +155,14 @@ def memory_errors(cases: Sequence[Case], count: int) -> Iterator[float]:
         for _ in range(DRAWS):
             given = draw.sample(lab, count)
             for case in (case for case in lab if not any(case is each for each in given)):
-                runs = alike(case.run.stack, [each.run for each in given])
-                shift, _ = log_memory_ratio(case.run.stack, [each.residual for each in given if each.run in runs])
+                runs = alike(case.run.platform, [each.run for each in given])
+                shift, _ = log_memory_ratio(case.run.platform, [each.residual for each in given if each.run in runs])
                 yield abs(math.expm1(shift - (case.residual.log_memory_ratio or 0)))
 
 
 def report(cases: Sequence[Case], labs: Sequence[Sequence[Case]], priors: dict[str, SitePriors]) -> str:
     timed = [case for lab in labs for case in lab]
-    stacks = grouped(timed, lambda case: (case.trial.run.lab, case.run.stack.gpu, case.run.stack.software))
+    stacks = grouped(timed, lambda case: (case.trial.run.lab, case.run.platform.gpu, case.run.platform.software))
     return "\n".join(
         [
             f"On {len(timed)} timed runs from {len(labs)} labs:\n",

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from pytest_textual_snapshot import SVGImageExtension
 
-from llmplan.catalogs import loading
+from llmplan.catalogs.data import loading
 from llmplan.tui.main import main
 from support.cli import Result
 

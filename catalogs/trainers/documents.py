@@ -1,183 +1,58 @@
-"""YAML, JSON, TOML, Python recipes and command lines, each as flat settings with dots for nesting."""
+"""Hands a YAML, JSON, TOML or Python config to the trainer that recognises it."""
 
-import ast
-import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import islice
+from pathlib import PurePosixPath
 from typing import Any
 
-from llmplan.catalogs.text import MAX_NESTING, PASTE_HINTS, TOO_DEEP, check_nesting, parse_toml
+from llmplan.catalogs.readers.settings import from_flags, from_json, from_overrides, from_toml, from_yaml
+from llmplan.catalogs.text import naming_file
+from llmplan.catalogs.trainers.readers import ConfigFile, ConfigReader, readers_of, tools_with
+from llmplan.catalogs.trainers.reading import ConfigReading
 from llmplan.engine.errors import InputError
 
-MAX_SETTINGS = 100_000  # YAML's aliases can make a small file into a huge tree
-_NUMBER = re.compile(r"[-+]?[0-9][0-9_]{0,30}(\.[0-9]{0,30})?([eE][-+]?[0-9]{1,2})?")
+# Of `accelerate launch`, which the trl and tune commands take too.
+LAUNCHER_FLAGS = ("accelerate_config", "num_processes", "num_machines", "nproc_per_node", "nnodes")
 
 
-def _whole_if_it_is(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def scalar(text: str) -> Any:
-    """As Python's own int and float read it, so 300_000 and 5e8 are numbers."""
-    if _NUMBER.fullmatch(text):
-        with suppress(ValueError):
-            return int(text)
-        with suppress(ValueError):
-            return _whole_if_it_is(float(text))
-    return text
-
-
-def _entries(value: object, name: str, depth: int) -> Iterator[tuple[str, Any]]:
-    """A table is True if it holds anything. The tables in a list are numbered, as in datasets.0.path."""
-    if depth > MAX_NESTING:
-        raise InputError(TOO_DEEP)
-    if isinstance(value, Mapping):
-        yield name, bool(value)
-        for key, inner in value.items():
-            yield from _entries(inner, f"{name}.{key}" if depth else str(key), depth + 1)
-    elif isinstance(value, list | tuple) and any(isinstance(item, Mapping | list) for item in value):
-        yield from _entries(dict(enumerate(value)), name, depth)
+def _read(reading: ConfigReading, config: ConfigFile) -> None:
+    readers, settings = readers_of(ConfigReader), config.settings
+    if reader := next((reader for reader in readers if reader.recognises(config)), None):
+        reader.read(reading, config)
+    elif "model_type" in settings or "hidden_size" in settings:
+        raise InputError("this is a model's config.json, not a trainer's; give it as the model")
     else:
-        yield name, scalar(value.strip()) if isinstance(value, str) else _whole_if_it_is(value)
+        found = ", ".join(name[:30] for name in list(settings)[:5]) or "none"
+        raise InputError(f"not a trainer's config: its keys ({found}) are not those of {tools_with(readers)}")
 
 
-def flattened(document: object) -> dict[str, Any]:
-    if not isinstance(document, Mapping):
-        raise InputError("not a trainer's config: it should hold options and their values")
-    settings = {}
-    for count, (name, value) in enumerate(_entries(document, "", 0)):
-        if count > MAX_SETTINGS:
-            raise InputError(f"holds more than the limit of {MAX_SETTINGS:,} values")
-        if name and value is not None:
-            settings[name] = value
-    return settings
-
-
-def refuse_pasted(text: str) -> None:
-    """YAML and the shell take these for part of a name or a value, and would go on to misread the file."""
-    for number, line in enumerate(text.split("\n"), 1):
-        code = re.split("[#\"']", line)[0]
-        if hint := next((hint for pattern, hint in PASTE_HINTS if re.search(pattern, code[:80])), None):
-            raise InputError(f"line {number} can't be read ({line.strip()[:60]!r}): {hint}")
-
-
-def _with_references(settings: dict[str, Any]) -> dict[str, Any]:
-    """OmegaConf's ${other.key}, as torchtune and verl write it."""
-
-    def resolved(text: str) -> Any:
-        for _ in range(4):
-            text = re.sub(r"\$\{([\w.]+)\}", lambda found: str(settings.get(found[1], found[0])), text[:4096])
-        return scalar(text)
-
-    return {
-        name: resolved(value) if isinstance(value, str) and "${" in value else value for name, value in settings.items()
-    }
-
-
-def from_yaml(text: str) -> dict[str, Any]:
-    import yaml
-
-    refuse_pasted(text)
-    try:
-        documents = [document for document in yaml.safe_load_all(text) if document is not None]
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
-        raise InputError(f"line {line} is not valid YAML: {hint}") from None
-    except RecursionError:
-        raise InputError(TOO_DEEP) from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"not valid YAML: {str(error).splitlines()[0][:100]}") from None
-    except (LookupError, AttributeError):  # as PyYAML raises for `!!bool maybe`
-        raise InputError("not valid YAML: a value does not suit the !!tag before it") from None
-    if len(documents) != 1:
-        raise InputError(f"holds {len(documents)} YAML documents; keep one" if documents else "the file is empty")
-    return _with_references(flattened(documents[0]))
-
-
-def _json_hint(text: str, error: json.JSONDecodeError) -> str:
-    before, after = text[: error.pos].rstrip(), text[error.pos :]
-    if after.startswith(("//", "/*", "#")):
-        return "remove the comment"
-    if before.endswith(",") and after.startswith(("}", "]")):
-        return "remove the comma after the last item"
-    return error.msg.lower()
-
-
-def from_json(text: str) -> dict[str, Any]:
-    refuse_pasted(text)
-    check_nesting(text)
-    try:
-        return flattened(json.loads(text))
-    except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON at line {error.lineno}: {_json_hint(text, error)}") from None
-    except InputError:
-        raise
-    except ValueError:
-        raise InputError("not valid JSON: a number is far too long") from None
-
-
-def from_toml(text: str) -> dict[str, Any]:
-    return flattened(parse_toml(text))
-
-
-def _recipe_entries(node: ast.expr, name: str, names: Mapping[str, ast.expr]) -> Iterator[tuple[str, Any]]:
-    """A call is the name of what it makes, and its arguments are nested in it."""
-    if (
-        isinstance(node, ast.Name)
-        and node.id in names
-        and ("." not in name or isinstance(names[node.id], ast.Constant))
-    ):
-        yield from _recipe_entries(names[node.id], name, {key: names[key] for key in names if key != node.id})
-    elif isinstance(node, ast.Call):
-        yield name, ast.unparse(node.func)
-        for key, inner in [*enumerate(node.args), *((keyword.arg, keyword.value) for keyword in node.keywords)]:
-            yield from _recipe_entries(inner, f"{name}.{key}".lstrip("."), names)
-    elif isinstance(node, ast.Constant):
-        yield name, "None" if node.value is None else node.value
+def read_document(reading: ConfigReading, text: str, suffix: str) -> None:
+    if suffix == ".py":
+        _read(reading, ConfigFile({}, "python", text))
+    elif suffix == ".toml" or (suffix not in (".json", ".yaml", ".yml") and re.search(r"(?m)^\[\w+\]", text)):
+        _read(reading, ConfigFile(from_toml(text), "toml", text))
+    elif suffix == ".json":
+        _read(reading, ConfigFile(from_json(text), "json", text))
     else:
-        yield name, ast.unparse(node) if isinstance(node, ast.List) else f"$({ast.unparse(node)[:40]})"
+        _read(reading, ConfigFile(from_yaml(text), "yaml", text))
 
 
-def from_recipe(text: str) -> dict[str, Any]:
-    """The first Trainer.Config(…) in a torchtitan recipe. Only literal values are known."""
-    try:
-        nodes = list(ast.walk(ast.parse(text)))
-    except SyntaxError as error:
-        raise InputError(f"line {error.lineno} is not valid Python: {error.msg}") from None
-    except (ValueError, RecursionError, MemoryError):
-        raise InputError(TOO_DEEP) from None
-    for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
-        assignments = (node for node in function.body if isinstance(node, ast.Assign))
-        names = {ast.unparse(node.targets[0]): node.value for node in reversed(list(assignments))}
-        for node in ast.walk(function):
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == "Trainer.Config":
-                return dict(islice(_recipe_entries(node, "", names), MAX_SETTINGS))
-    raise InputError("the only Python that llmplan reads is a torchtitan recipe, and this makes no Trainer.Config")
+def own_flags(words: list[str]) -> dict[str, Any]:
+    return {name: value for name, value in from_flags(words)[0].items() if name not in LAUNCHER_FLAGS}
 
 
-def from_flags(words: Sequence[str], switches: Collection[str] = ()) -> tuple[dict[str, Any], list[str]]:
-    """--name value, --name=value and a bare --name; hyphens become underscores. Also the words left over."""
-    given: dict[str, list[str]] = {}
-    left_over: list[str] = []
-    values = left_over
-    for word in words:
-        if flag := re.fullmatch(r"--([A-Za-z][\w.-]*)(?:=(.*))?", word, re.DOTALL):
-            name = flag[1].replace("-", "_")
-            given[name] = [flag[2]] if flag[2] else []
-            values = left_over if flag[2] or name in switches else given[name]
-        elif values and re.fullmatch(r"\$[{(][^/]*[})]|-[A-Za-z]", word):
-            values = left_over
-            values.append(word)
-        else:
-            values.append(word)
-    settings = {name: [scalar(value) for value in values] or [True] for name, values in given.items()}
-    return {name: values if len(values) > 1 else values[0] for name, values in settings.items()}, left_over
+def yaml_named_in(words: list[str]) -> str | None:
+    named = own_flags(words).get("config") or next((word for word in words if word.endswith((".yaml", ".yml"))), None)
+    return named and str(named[0] if isinstance(named, list) else named)
 
 
-def from_overrides(words: Sequence[str]) -> dict[str, Any]:
-    """Hydra's and OmegaConf's a.b=value, which may be led by + or ++. The last of a repeated key wins."""
-    pairs = (re.fullmatch(r"\+{0,2}([A-Za-z_][\w.@/]*)=(.*)", word, re.DOTALL) for word in words)
-    return _with_references({pair[1]: scalar(pair[2].strip("'\"")) for pair in pairs if pair})
+def read_yaml_command(reading: ConfigReading, words: list[str], program: str = "") -> None:
+    """A command that names a YAML file, and may override its keys with key=value or --key value."""
+    if (named := yaml_named_in(words)) is None:
+        raise InputError("its training command names no YAML file")
+    text = reading.text_at(named) or reading.text_at(f"{named}.yaml") or reading.needed_text_at(named)
+    flags = {name: value for name, value in own_flags(words).items() if name != "config"}
+    with naming_file(named):
+        settings = from_yaml(text) | from_overrides(words) | flags
+    _read(
+        reading, ConfigFile(settings, "yaml", text, PurePosixPath(named).name, program or PurePosixPath(words[0]).name)
+    )

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from llmplan.catalogs.builtin import builtin_catalog
+from llmplan.catalogs.data.builtin import builtin_catalog
 from llmplan.catalogs.text import decode, naming_file, read_bytes
-from llmplan.catalogs.trainers.reading import Edits, Imported, Reading
+from llmplan.catalogs.trainers.reading import ConfigReading, Edits, Imported
+from llmplan.catalogs.trainers.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError, quoted
-from llmplan.engine.exports.options.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.scenario import Scenario
@@ -19,9 +19,8 @@ from llmplan.engine.questions.data_set import keys_for_sizes
 
 _SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm", ".slrm", ".sub", ".job", ".args")
 _DOCUMENTS = (".yaml", ".yml", ".json", ".py")
-_PRETRAINERS = ("megatron", "torchtitan", "deepspeed", "accelerate")  # the last two may be for either
 _MOST_SETS_NAMED = 6
-_TORCHTITAN_TABLE = re.compile(r"(?m)^[ \t]*\[\s*(model|training|parallelism|job)\s*\]")
+_TOML_TABLE = re.compile(r"(?m)^[ \t]*\[\s*(model|training|parallelism|job)\s*\]")
 
 
 def _is_script(path: Path, text: str) -> bool:
@@ -35,11 +34,11 @@ def is_trainer_config(path: Path) -> bool:
         return True
     with suppress(InputError, OSError):
         text = decode(read_bytes(path)) if path.is_file() else ""  # a pipe can be read only once
-        return _is_script(path, text) or bool(_TORCHTITAN_TABLE.search(text))
+        return _is_script(path, text) or bool(_TOML_TABLE.search(text))
     return False
 
 
-def _missing(reading: Reading) -> tuple[str, ...]:
+def _missing(reading: ConfigReading) -> tuple[str, ...]:
     values = reading.values
     is_given = {
         "model": "model" in values or "layers" in values,
@@ -52,7 +51,7 @@ def _missing(reading: Reading) -> tuple[str, ...]:
     return tuple(key for key, given in is_given.items() if not given)
 
 
-def _gpus_from_batch(reading: Reading) -> None:
+def _gpus_from_batch(reading: ConfigReading) -> None:
     """A batch that is the product of its parts, or too small for the usual GPUs, tells how many there are."""
     values = reading.values
     if not {"global_batch", "micro_batch"} <= values.keys() or not isinstance(values["global_batch"], int):
@@ -63,7 +62,7 @@ def _gpus_from_batch(reading: Reading) -> None:
         reading.default("gpus", gpus, "what the batch sizes multiply out to")
 
 
-def _model_folder(reading: Reading) -> Path:
+def _model_folder(reading: ConfigReading) -> Path:
     """Where the model's path starts from; the config's own folder if it leads nowhere."""
     model = reading.values.get("model")
     if model is not None and (found := reading.find(model)):
@@ -73,7 +72,7 @@ def _model_folder(reading: Reading) -> Path:
     return reading.path.parent
 
 
-def _size_data(reading: Reading) -> None:
+def _size_data(reading: ConfigReading) -> None:
     """Files are measured later, and any published sets are then counted with them."""
     sizes, cap = [each.size for each in reading.published_sets], reading.max_examples
     if sizes and not reading.data_files:
@@ -86,7 +85,7 @@ def _size_data(reading: Reading) -> None:
         reading.default("examples", cap, f"the most that `{reading.max_examples_option}` allows; there may be fewer")
 
 
-def _data_notes(reading: Reading) -> tuple[str, ...]:
+def _data_notes(reading: ConfigReading) -> tuple[str, ...]:
     notes = [each.note for each in reading.published_sets]
     if (uncounted := reading.uncounted_sets) and reading.values.keys().isdisjoint(("steps", "tokens")):
         names = fmt.listed(fmt.first_of([quoted(name, 100) for name in uncounted], _MOST_SETS_NAMED), "and")
@@ -94,25 +93,25 @@ def _data_notes(reading: Reading) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _read_allocator(reading: Reading) -> None:
+def _read_allocator(reading: ConfigReading) -> None:
     settings = (reading.environment.get(name, "") for name in ("PYTORCH_ALLOC_CONF", ALLOCATOR_VARIABLE))
     if any(EXPANDABLE_SEGMENTS in text.replace(" ", "") for text in settings):
         reading.values["expandable_segments"] = True
 
 
-def _rereader(reading: Reading, text: str) -> Callable[[Edits], Scenario]:
+def _rereader(reading: ConfigReading, text: str) -> Callable[[Edits], Scenario]:
     """It keeps its answers, as the app asks at every key."""
     known: dict[str, Scenario] = {}
 
     def reread(edits: Edits) -> Scenario:
         if (key := repr(edits)) not in known:
-            known[key] = _read(Reading(reading.path, reading.catalog, edits), text).scenario
+            known[key] = _read(ConfigReading(reading.path, reading.catalog, edits), text).scenario
         return known[key]
 
     return reread
 
 
-def _imported(reading: Reading, text: str) -> Imported:
+def _imported(reading: ConfigReading, text: str) -> Imported:
     _gpus_from_batch(reading)
     _size_data(reading)
     _read_allocator(reading)
@@ -121,7 +120,7 @@ def _imported(reading: Reading, text: str) -> Imported:
         values.pop("accumulation", None)
     if "steps" in values:
         values.pop("epochs", None)
-    elif "tokens" not in values and reading.tool not in _PRETRAINERS:
+    elif "tokens" not in values and not reading.may_pretrain:
         values.setdefault("epochs", 1)  # so that it is a fine-tune of unknown size, and no pretraining
     if values.get("method") == "full":
         values = {key: value for key, value in values.items() if not key.startswith("lora_")}
@@ -141,13 +140,14 @@ def _imported(reading: Reading, text: str) -> Imported:
         counted_on=tuple(reading.counted_on),
         unresolved=frozenset(reading.unresolved),
         published_sizes=tuple(each.size for each in reading.published_sets),
+        shards_bf16_weights=reading.shards_bf16_weights,
         data_notes=_data_notes(reading),
     )
 
 
-def _read(reading: Reading, text: str) -> Imported:
+def _read(reading: ConfigReading, text: str) -> Imported:
     # Imported here, so that a command that opens no config doesn't pay for the tables and the parsers.
-    from llmplan.catalogs.trainers.tools.documents import read_document
+    from llmplan.catalogs.trainers.documents import read_document
 
     if _is_script(reading.path, text):
         from llmplan.catalogs.trainers.scripts import read_script
@@ -164,4 +164,4 @@ def read_config(path: Path, catalog: Catalog | None = None) -> Imported:
         text = decode(read_bytes(path))
         if not text.strip():
             raise InputError("the file is empty")
-        return _read(Reading(path, catalog or builtin_catalog()), text)
+        return _read(ConfigReading(path, catalog or builtin_catalog()), text)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
 
-from llmplan.catalogs.datasets.published import PublishedSet, published_set
+from llmplan.catalogs.data.datasets import PublishedSet, published_set
+from llmplan.catalogs.readers.settings import is_unresolved
 from llmplan.catalogs.text import decode, in_file, naming_file, read_bytes
+from llmplan.catalogs.trainers.options import OptionMapping, OptionTable, Settings, Values, is_left_open, is_on
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
-from llmplan.engine.exports.options.table import Means, Settings, Table, Values, is_left_open, is_on, is_unresolved
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import KEYS, rivals_of
 from llmplan.engine.inputs.scenario import Scenario
@@ -40,10 +41,10 @@ _DATA_LOADERS = ("json", "csv", "parquet", "text", "arrow")  # names that stand 
 _MOST_PARENTS = 6  # of a config's folder, that may be where the trainer is started
 
 
-class Source(NamedTuple):
+class OptionSource(NamedTuple):
     """Options from one file or command."""
 
-    table: Table
+    table: OptionTable
     settings: Settings  # by the table's names
     written: Mapping[str, str]  # each of those names as the file spells it
     syntax: Syntax
@@ -84,9 +85,9 @@ class Source(NamedTuple):
 Edits = Mapping[tuple[str, str], Settings]  # by a source's identity: the settings to read in place of its own
 
 
-def source_of(table: Table, settings: Settings, syntax: Syntax, file: str = "") -> Source:
+def source_of(table: OptionTable, settings: Settings, syntax: Syntax, file: str = "") -> OptionSource:
     written = {table.spellings.get(name, name): name for name in settings}
-    return Source(table, {name: settings[spelt] for name, spelt in written.items()}, written, syntax, file)
+    return OptionSource(table, {name: settings[spelt] for name, spelt in written.items()}, written, syntax, file)
 
 
 @dataclass(frozen=True)
@@ -102,11 +103,12 @@ class Imported:
     data_files: tuple[Path, ...]
     max_examples: int | None
     reread: Callable[[Edits], Scenario] = field(repr=False, compare=False)
-    sources: tuple[Source, ...] = field(repr=False, default=())
+    sources: tuple[OptionSource, ...] = field(repr=False, default=())
     counted_on: tuple[str, ...] = ()  # lines that the file lacks, and without which the plan is far too hopeful
     unresolved: frozenset[str] = field(repr=False, default=frozenset())  # keys that it sets, to what is not known
     published_sizes: tuple[Size, ...] = ()  # of data sets that are not on disk
     data_notes: tuple[str, ...] = ()  # on those, and on any that could not be counted
+    shards_bf16_weights: bool = False
 
     def settled(self, scenario: Scenario) -> Scenario:
         """This config with some what-if, as its tool would run it. Raises InputError if no model is named."""
@@ -122,13 +124,15 @@ def setting_text(key: str, value: object) -> str:
 
 
 @dataclass
-class Reading:
+class ConfigReading:
     path: Path
     catalog: Catalog
     edits: Edits = field(default_factory=dict)
     tool: str = ""
+    may_pretrain: bool = False  # otherwise a config that gives no length is a fine-tune
+    shards_bf16_weights: bool = False  # otherwise sharding brings FP32 master weights
     values: dict[str, Any] = field(default_factory=dict)
-    sources: list[Source] = field(default_factory=list)
+    sources: list[OptionSource] = field(default_factory=list)
     assumed: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     counted_on: list[str] = field(default_factory=list)
@@ -144,7 +148,7 @@ class Reading:
     environment: Mapping[str, str] = field(default_factory=dict)
     is_launch_known: bool = False  # a script shows the launcher, so what it doesn't shard is not sharded
 
-    def take(self, table: Table, settings: Settings, syntax: Syntax, file: str = "") -> Source:
+    def take(self, table: OptionTable, settings: Settings, syntax: Syntax, file: str = "") -> OptionSource:
         """An earlier source's value stands, unless it only says that something is off."""
         source = source_of(table, settings, syntax, file)
         if edited := self.edits.get(source.identity):
@@ -184,7 +188,7 @@ class Reading:
             listed = fmt.listed((setting_text(key, value) for key, value in taken.items()), "and")
             self.assumed.append(f"Left at the defaults of {label}: {listed}.")
 
-    def ignore(self, source: Source, name: str, reason: str) -> None:
+    def ignore(self, source: OptionSource, name: str, reason: str) -> None:
         self.understood.add(name)
         self.ignored.append(f"{source.quote(name)} {reason}.")
 
@@ -226,12 +230,16 @@ class Reading:
     def cap_examples(self, count: int, option: str) -> None:
         self.max_examples, self.max_examples_option = count or None, option
 
-    def _not_understood(self, source: Source) -> Iterator[str]:
+    def _not_understood(self, source: OptionSource) -> Iterator[str]:
         table, settings = source.table, source.settings
-        known = {name for row in table.rows if not isinstance(row, Means) or row.read(settings) for name in row.names}
-        known |= {name for row in table.rows if isinstance(row, Means) and row.read(settings) for name in row.adds}
+        known = {
+            name for row in table.rows if not isinstance(row, OptionMapping) or row.read(settings) for name in row.names
+        }
+        known |= {
+            name for row in table.rows if isinstance(row, OptionMapping) and row.read(settings) for name in row.adds
+        }
         keys_of = {name: row.keys for row in table.rows for name in row.names}
-        said = (pair for row in table.rows if isinstance(row, Means) for pair in row.says.items())
+        said = (pair for row in table.rows if isinstance(row, OptionMapping) for pair in row.says.items())
         switches = {name for name, word in said if word is True}
         tables = {name.rpartition(".")[0] for name in settings}
         for name, value in settings.items():
@@ -249,7 +257,7 @@ class Reading:
             elif name not in keys_of or not (isinstance(value, bool | list) or _is_overruled(source, name)):
                 yield f"{source.quote(name)} is not taken into account."
 
-    def count_on(self, source: Source, name: str, value: object, otherwise: str) -> None:
+    def count_on(self, source: OptionSource, name: str, value: object, otherwise: str) -> None:
         """An option that no key can leave out."""
         self.counted_on.append(f"set `{source.line(name, value)}`")
         self.ignored.append(f"Without `{name}`, {otherwise}.")
@@ -259,7 +267,7 @@ class Reading:
         return tuple(dict.fromkeys((*self.ignored, *found)))
 
 
-def _is_overruled(source: Source, name: str) -> bool:
+def _is_overruled(source: OptionSource, name: str) -> bool:
     """Whether a row knows the option's value, though the rest of that row doesn't apply."""
-    rows = (row for row in source.table.rows if isinstance(row, Means) and name in row.says)
+    rows = (row for row in source.table.rows if isinstance(row, OptionMapping) and name in row.says)
     return any(row._replace(says={name: row.says[name]}).read(source.settings) for row in rows)

@@ -1,60 +1,32 @@
 """Finds the training command in a shell or sbatch script, and the GPUs that its launcher starts it on."""
 
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
-from llmplan.catalogs.trainers.documents import from_flags, refuse_pasted, scalar
-from llmplan.catalogs.trainers.reading import Reading
-from llmplan.catalogs.trainers.shell.script import Command, Script
-from llmplan.catalogs.trainers.slurm import Request, request_in
-from llmplan.catalogs.trainers.tools import documents, megatron, sharding, swift, torchtitan, trl, verl
+from llmplan.catalogs.readers.cluster.sbatch_lines import SbatchRequest, request_in
+from llmplan.catalogs.readers.settings import from_flags, is_unresolved, refuse_pasted, scalar
+from llmplan.catalogs.readers.shell.script import Script, ShellCommand
+from llmplan.catalogs.trainers.documents import LAUNCHER_FLAGS
+from llmplan.catalogs.trainers.options import Settings
+from llmplan.catalogs.trainers.readers import CommandReader, readers_of, tools_with
+from llmplan.catalogs.trainers.reading import ConfigReading
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
-from llmplan.engine.exports.options.table import Settings, is_unresolved
 from llmplan.engine.units import MINUTE_S
 
 _MOST_NAMED = 8  # variables in a note
 _MOST_STARTS = 8  # words of one command that are tried as its program
+_PROGRAMS = readers_of(CommandReader)
+_STARTS = re.compile("|".join([r"\.(py|sh)$", *(each.own_words for each in _PROGRAMS)]))
 
 
-class Program(NamedTuple):
-    """`pattern` is looked for at the start of each word of a command, with the words after it."""
-
-    pattern: str
-    read: Callable[[Reading, list[str]], None]
-    gpus_per_node: int = 0  # when no launcher says; 0 for all that are visible
-
-
-class Training(NamedTuple):
-    command: Command
-    program: Program
+class TrainingCommand(NamedTuple):
+    command: ShellCommand
+    program: CommandReader
     at: int  # the word that names the program; those before it are the launcher's
 
 
-_PATH = r"(\S*/)?"
-_SCRIPT_WITH = r"\S+\.py .*--"
-_PROGRAMS = (
-    Program(rf"{_PATH}(swift (sft|pt|rlhf)\b|swift[./]cli[./](sft|pt|rlhf))", swift.read_command, 1),
-    Program(rf"{_PATH}megatron (sft|pt|rlhf)\b", swift.read_megatron_command, 1),
-    Program(r"verl\.\S*(main_\w+|sft_trainer\w*)|\S+ .*actor_rollout_ref\.", verl.read_command),
-    Program(rf"{_PATH}(llamafactory-cli|lmf) train\b", documents.read_command),
-    Program(rf"{_SCRIPT_WITH}(finetuning_type|cutoff_len)\b", documents.read_command),
-    Program(rf"{_PATH}axolotl train\b|axolotl\.cli\.train", documents.read_command),
-    Program(rf"{_PATH}tune run\b", documents.read_command, 1),
-    Program(rf"{_PATH}(torchtitan[./]train|run_train\.sh)\b|--(job|training|model)\.\w", torchtitan.read_command),
-    Program(rf"{_PATH}trl (sft|dpo|grpo|kto|rloo|reward|distillation)\b", trl.read_command),
-    Program(rf"{_PATH}pretrain_\w+\.py|(\S+\.py )?.*--(num-layers|hidden-size)\b", megatron.read_command),
-    Program(rf"{_SCRIPT_WITH}(model_name_or_path|per_device_train_batch_size)\b", trl.read_command),
-    Program(r"\S+\.py (.* )?\S+\.ya?ml\b", documents.read_command),
-)
-# The words that may name a program: a script, a module or a tool's own command.
-_STARTS = re.compile(
-    r"\.(py|sh)$|^(verl|recipe|axolotl|torchtitan|swift)\.|(^|/)(swift|megatron|trl|lmf|tune|axolotl|llamafactory-cli)$"
-)
-
-
-def _program_in(command: Command) -> tuple[Program, int] | None:
+def _program_in(command: ShellCommand) -> tuple[CommandReader, int] | None:
     """The program, and the word that names it."""
     words = command.words
     starts = [at for at, word in enumerate(words) if _STARTS.search(word)][:_MOST_STARTS]
@@ -72,20 +44,20 @@ def _size(*given: object) -> int:
     return next((int(text) for text in firsts if re.fullmatch("[1-9][0-9]{0,6}", text)), 0)
 
 
-def _visible_gpus(flags: Settings, command: Command) -> int:
+def _visible_gpus(flags: Settings, command: ShellCommand) -> int:
     """0 if they are not listed."""
     devices = str(flags.get("include") or command.environment.get("CUDA_VISIBLE_DEVICES") or "")
     return len(devices.split(",")) if re.fullmatch(r"(\w+:)?[0-9,]+", devices) else 0
 
 
-def _is_one_process(training: Training) -> bool:
-    """Whether plain Python starts it. The tools that take a YAML file start their own processes."""
+def _is_one_process(training: TrainingCommand) -> bool:
+    """Whether plain Python starts it."""
     launcher = " ".join(training.command.words[: training.at])
     is_plain = "python" in launcher and not re.search("torchrun|distributed|accelerate|deepspeed", launcher)
-    return is_plain and training.program.read is not documents.read_command
+    return is_plain and not training.program.starts_own_processes
 
 
-def _read_gpus(reading: Reading, training: Training, flags: Settings, request: Request) -> None:
+def _read_gpus(reading: ConfigReading, training: TrainingCommand, flags: Settings, request: SbatchRequest) -> None:
     command, program, _ = training
     environment = command.environment
     said_per_node = [*map(flags.get, ("nproc_per_node", "num_gpus")), *map(environment.get, ("NPROC_PER_NODE", "NGPU"))]
@@ -107,7 +79,7 @@ def _read_gpus(reading: Reading, training: Training, flags: Settings, request: R
     for value in filter(is_unresolved, (*said_per_node, *said_nodes, flags.get("num_processes"))):
         taken = f"it is taken to be {gpus:,}" if gpus else "set gpus"
         reading.ignored.append(f"The GPU count depends on {value}, which is not known; {taken}.")
-    if program.read is swift.read_command and visible > 1 and not is_asked:
+    if program.splits_model_over_visible_gpus and visible > 1 and not is_asked:
         reading.values |= {"gpus": visible, "pp": visible}
         reading.ignored.append(
             f"Without NPROC_PER_NODE, one model is split over the {visible} GPUs, which take turns. "
@@ -115,7 +87,7 @@ def _read_gpus(reading: Reading, training: Training, flags: Settings, request: R
         )
 
 
-def _note_variables(reading: Reading, script: Script, words: list[str]) -> None:
+def _note_variables(reading: ConfigReading, script: Script, program: CommandReader, words: list[str]) -> None:
     reading.assumed += dict.fromkeys(script.guesses)
     reading.ignored += script.faults[:_MOST_NAMED]
     sizes = [
@@ -124,12 +96,12 @@ def _note_variables(reading: Reading, script: Script, words: list[str]) -> None:
     if sizes:
         named = [*sizes[:_MOST_NAMED], "others"] if len(sizes) > _MOST_NAMED else sizes
         reading.assumed.append(f"The script's own defaults are taken for {fmt.listed(named, 'and')}.")
-    for word in from_flags(words, megatron.SWITCHES)[1]:
+    for word in from_flags(words, program.switches)[1]:
         if re.fullmatch(r"\$[{(][^/]*[})]", word):
             reading.ignored.append(f"{word} is not known, and may hold more options.")
 
 
-def read_script(reading: Reading, text: str) -> None:
+def read_script(reading: ConfigReading, text: str) -> None:
     refuse_pasted(text)
     request = request_in(text, reading.catalog)
     script = Script(reading.text_at, request.environment)
@@ -137,16 +109,15 @@ def read_script(reading: Reading, text: str) -> None:
         script.read(text, [str(reading.path)])
     except RecursionError:
         raise InputError("the script is nested too deeply, or a variable is defined by itself") from None
-    trainings = [Training(command, *found) for command in script.commands if (found := _program_in(command))]
+    trainings = [TrainingCommand(command, *found) for command in script.commands if (found := _program_in(command))]
     if not trainings:
-        known = "Megatron-LM, ms-swift, TRL, verl, LLaMA-Factory, axolotl, torchtune or torchtitan"
-        raise InputError(" ".join([f"found no command in it that starts {known}.", *script.faults[:1]]))
+        raise InputError(" ".join([f"found no command in it that starts {tools_with(_PROGRAMS)}.", *script.faults[:1]]))
     command, program, at = trainings[0]
     if len({tuple(other.words) for other, *_ in trainings}) > 1:
         reading.assumed.append(f"The script starts {len(trainings):,} runs, and this is the first.")
     reading.written_files, reading.is_launch_known = script.files, True
     launcher, arguments = from_flags(command.words[:at])[0], command.words[at:]
-    own = {name: value for name, value in from_flags(arguments)[0].items() if name in sharding.LAUNCHER_FLAGS}
+    own = {name: value for name, value in from_flags(arguments)[0].items() if name in LAUNCHER_FLAGS}
     # An accelerate config's own count beats what is merely visible, or asked of Slurm.
     defers = "config_file" in launcher and not {"num_processes", "num_machines"} & launcher.keys()
     if not defers:
@@ -162,4 +133,4 @@ def read_script(reading: Reading, text: str) -> None:
     program.read(reading, arguments)
     if defers and "gpus" not in reading.values:
         _read_gpus(reading, trainings[0], launcher, request)
-    _note_variables(reading, script, arguments)
+    _note_variables(reading, script, program, arguments)

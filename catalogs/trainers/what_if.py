@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from llmplan.catalogs.trainers.reading import Imported, Source, setting_text
+from llmplan.catalogs.trainers.options import Derived, Settings, Values, is_on, matches
+from llmplan.catalogs.trainers.reading import Imported, OptionSource, setting_text
+from llmplan.catalogs.trainers.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS, plan_values
 from llmplan.engine.errors import InputError
-from llmplan.engine.exports.options.table import Derived, Settings, Values, is_on, matches
-from llmplan.engine.exports.options.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS, plan_values
 from llmplan.engine.inputs.keys import KEYS, keys_in, rivals_of
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job
@@ -62,7 +62,7 @@ def _changed_keys(imported: Imported, job: Job, wanted: Values) -> Iterator[str]
             yield key
 
 
-def _edited(source: Source, settings: Settings, key: str, wanted: Values) -> dict[str, Any] | None:
+def _edited(source: OptionSource, settings: Settings, key: str, wanted: Values) -> dict[str, Any] | None:
     """The settings, changed so that they give the key its wanted value. None stands for an option removed."""
     table = source.table
     words = table.words_for(key, wanted)
@@ -79,7 +79,7 @@ def _edited(source: Source, settings: Settings, key: str, wanted: Values) -> dic
     return edited
 
 
-def _lines(source: Source, edited: Settings) -> Iterator[str]:
+def _lines(source: OptionSource, edited: Settings) -> Iterator[str]:
     place = source.file and f"in {source.file}, "
     for name, value in edited.items():
         old = source.settings.get(name)
@@ -90,7 +90,7 @@ def _lines(source: Source, edited: Settings) -> Iterator[str]:
             yield f"{place}set `{source.line(name, value)}`"
 
 
-def _by_say(sources: Sequence[Source], key: str) -> list[int]:
+def _by_say(sources: Sequence[OptionSource], key: str) -> list[int]:
     """The source that decides the key comes first, and then any with a row for it."""
     return sorted(
         range(len(sources)),
@@ -101,7 +101,9 @@ def _by_say(sources: Sequence[Source], key: str) -> list[int]:
     )
 
 
-def _edits_for(sources: Sequence[Source], keys: Iterable[str], wanted: Values) -> tuple[list[Settings], list[str]]:
+def _edits_for(
+    sources: Sequence[OptionSource], keys: Iterable[str], wanted: Values
+) -> tuple[list[Settings], list[str]]:
     """Each source's settings once they give these keys their wanted values, and the keys that none has a word for."""
     edits, unsaid = [source.settings for source in sources], []
     for key in keys:
@@ -148,7 +150,9 @@ def _with_master_weights(imported: Imported, scenario: Scenario) -> dict[str, ob
     before = imported.scenario
     is_newly_sharded = scenario.zero and not before.zero and scenario.framework in ("hf", "fsdp", "deepspeed")
     trains_bf16_weights = scenario.precision == before.precision == "pure-bf16" and scenario.method == "full"
-    return {"precision": "bf16"} if is_newly_sharded and trains_bf16_weights and imported.tool != "torchtune" else {}
+    return (
+        {"precision": "bf16"} if is_newly_sharded and trains_bf16_weights and not imported.shards_bf16_weights else {}
+    )
 
 
 def with_consequences(imported: Imported, scenario: Scenario) -> Scenario:
@@ -202,9 +206,9 @@ def changes(imported: Imported, planned: Plan) -> tuple[str, ...]:
     wanted = plan_values(job, planned.prediction.layout)
     edits, unsaid = _checked_edits(imported, job, wanted)
     remarks = [remark for key in unsaid if (remark := _remark(key, before, job, wanted))]
-    is_newly_sharded = wanted["zero"] and not before.zero and job.recipe.framework.launcher == "trainer"
+    is_newly_sharded = wanted["zero"] and not before.zero and job.recipe.framework.launcher == "transformers"
     trains_bf16_weights = wanted["precision"] == "pure-bf16" and not job.recipe.is_lora
-    if is_newly_sharded and trains_bf16_weights and imported.tool != "torchtune":
+    if is_newly_sharded and trains_bf16_weights and not imported.shards_bf16_weights:
         remarks.append(_LOSES_PURE_BF16)
     keeps_accumulation = before.accumulation and job.scenario.accumulation == before.accumulation
     if keeps_accumulation and before.micro_batch not in (None, planned.prediction.layout.micro_batch):

@@ -8,7 +8,7 @@ from llmplan.engine.inputs.entries import Flag, Share, Size, SizeOrZero
 from llmplan.engine.operations.attention import Attention, Mask
 from llmplan.engine.operations.base import Operation
 from llmplan.engine.operations.elementwise import Rotary
-from llmplan.engine.operations.embedding import Table
+from llmplan.engine.operations.embedding import Embedding
 from llmplan.engine.operations.gate import Gate
 from llmplan.engine.operations.linear import Linear, projections
 from llmplan.engine.operations.norm import Norm
@@ -49,7 +49,7 @@ class SoftmaxBlock(Block):
     def output_operations(self, *, is_gated: bool = False) -> Iterator[Operation]:
         width = self.heads * self.value_dim
         if self.attention_sinks:
-            yield Table(self.heads)
+            yield Embedding(self.heads)
         if is_gated:
             yield Gate(width, follows_attention=True)
         yield Linear(width, self.hidden, ("o",), self.output_bias, "inputs", is_input_saved=not is_gated)

@@ -7,7 +7,7 @@ from llmplan.engine.inputs.entries import Size, SizeOrZero
 from llmplan.engine.operations.attention import Mask
 from llmplan.engine.operations.base import OnRows, Operation
 from llmplan.engine.operations.elementwise import Activation, Rotary
-from llmplan.engine.operations.embedding import Table
+from llmplan.engine.operations.embedding import Embedding
 from llmplan.engine.operations.linear import Linear, projections
 from llmplan.engine.operations.norm import Norm
 from llmplan.engine.operations.recomputation import ATTENTION, LATENT_UP, LAYER_NORM
@@ -34,7 +34,7 @@ class CompressedAttention(Block):
         width = 2 * head_dim if self.top_k else head_dim
         for target in ("k v", "gate"):
             yield Linear(self.hidden, width, tuple(target.split()), split="none", is_input_saved=True)
-        yield Table(self.pooling * width)
+        yield Embedding(self.pooling * width)
         yield Activation(width)
         yield OnRows(Norm(head_dim, place="latent"), 1 / self.pooling)
 
@@ -58,7 +58,7 @@ class CompressedAttention(Block):
             yield from self._compressor(head_dim)
         if self.pooling and self.top_k:
             yield from self._indexer()
-        yield Table(heads)  # the sinks
+        yield Embedding(heads)  # the sinks
         yield SparseAttention(
             heads,
             1,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from llmplan.engine.blocks.mlp import FeedForward
 from llmplan.engine.inputs.entries import Flag, Size, SizeOrZero
 from llmplan.engine.operations.base import Operation
-from llmplan.engine.operations.embedding import Table
+from llmplan.engine.operations.embedding import Embedding
 from llmplan.engine.operations.experts import Dispatch, Routing, routed
 from llmplan.engine.operations.linear import Linear
 from llmplan.engine.operations.recomputation import EXPERT_ACTIVATION, LAYER_NORM
@@ -46,7 +46,7 @@ class Experts(FeedForward):
         bias = self.expert_bias or self.router_bias
         yield self._scorer(self.experts, bias=bias, is_input_saved=shared_width > 0, is_adapted=self.router_adapted)
         if self.router_scales:
-            yield Table(self.hidden + self.experts)
+            yield Embedding(self.hidden + self.experts)
         if self.latent:
             yield Linear(self.hidden, self.latent, bias=self.mlp_bias, split="none", is_input_saved=True)
             yield from self._routed(self.latent)

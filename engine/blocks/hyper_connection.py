@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from llmplan.engine.blocks.base import Block
 from llmplan.engine.inputs.entries import Flag, Size
 from llmplan.engine.operations.base import Operation
-from llmplan.engine.operations.embedding import Table
+from llmplan.engine.operations.embedding import Embedding
 from llmplan.engine.operations.linear import Linear
 from llmplan.engine.operations.norm import Norm
 from llmplan.engine.operations.streams import StreamMixing
@@ -25,7 +25,7 @@ class HyperConnection(Block):
         mixing_weights = copies if self.is_final else (2 + copies) * copies
         yield Norm(width, weight_width=0)
         yield Linear(width, mixing_weights, (), bias=True, split="none", is_input_saved=True, is_exact=True)
-        yield Table(1 if self.is_final else _SCALES)
+        yield Embedding(1 if self.is_final else _SCALES)
         yield StreamMixing(self.hidden, copies)
 
 

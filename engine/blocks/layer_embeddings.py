@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from llmplan.engine.blocks.base import Block
 from llmplan.engine.inputs.entries import Size
 from llmplan.engine.operations.base import Operation
-from llmplan.engine.operations.embedding import Table
+from llmplan.engine.operations.embedding import Embedding
 from llmplan.engine.operations.linear import Linear
 from llmplan.engine.operations.norm import Norm
 from llmplan.engine.operations.wrappers import Forbids
@@ -21,7 +21,7 @@ class LayerEmbeddings(Block):
     def operations(self) -> Iterator[Operation]:
         all_slices = self.layers * self.width
         yield Forbids("pp", self.title)  # Megatron-Bridge 067f987
-        yield Table(self.vocab * all_slices, live_width=all_slices)
+        yield Embedding(self.vocab * all_slices, live_width=all_slices)
         yield Linear(self.hidden, all_slices, split="none")
         yield Norm(all_slices, self.norm, self.width, "latent")
 

@@ -7,7 +7,7 @@ from llmplan.engine.blocks.base import Block
 from llmplan.engine.inputs.entries import Flag, Size, SizeOrZero
 from llmplan.engine.operations.base import OnRows, Operation
 from llmplan.engine.operations.elementwise import Activation
-from llmplan.engine.operations.embedding import Table
+from llmplan.engine.operations.embedding import Embedding
 from llmplan.engine.operations.linear import Linear
 
 
@@ -22,7 +22,7 @@ class Projection(Block):
     other_params: SizeOrZero = 0  # position tables and small norms
 
     def operations(self) -> Iterator[Operation]:
-        yield Table(self.other_params)
+        yield Embedding(self.other_params)
         for index, (inputs, outputs) in enumerate(pairwise(self.widths)):
             if index:
                 yield OnRows(Activation(inputs, is_gated=False), 1 / self.merges)

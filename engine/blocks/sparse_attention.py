@@ -6,7 +6,7 @@ from llmplan.engine.blocks.latent_attention import LatentAttention
 from llmplan.engine.inputs.entries import Size, SizeOrZero
 from llmplan.engine.operations.attention import Attention, Mask
 from llmplan.engine.operations.base import Operation
-from llmplan.engine.operations.embedding import Table
+from llmplan.engine.operations.embedding import Embedding
 from llmplan.engine.operations.linear import Linear
 from llmplan.engine.operations.norm import Norm
 from llmplan.engine.operations.recomputation import ATTENTION, LATENT_UP
@@ -32,7 +32,7 @@ class SparseLatentAttention(LatentAttention):
         yield Norm(head_dim, "layer", place="latent")
         if pooling:
             yield Detached(Linear(self.hidden, head_dim, (), split="none", is_input_saved=True))
-            yield Table(pooling * head_dim)
+            yield Embedding(pooling * head_dim)
         target_width = self.heads * (self.kv_lora_rank + self.rope_head_dim)
         yield Indexer(heads, head_dim, self.top_k // (pooling or 1), target_width, pooling or 1)
 

@@ -5,16 +5,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.constants import Calibration
-from llmplan.engine.facts.flavors import FLAVORS
-from llmplan.engine.facts.frameworks import Framework
 from llmplan.engine.facts.hardware import Gpu, Partition
 from llmplan.engine.facts.models import as_models
 from llmplan.engine.facts.site import Site
 from llmplan.engine.facts.site_runs import SiteRuns
 from llmplan.engine.formatting import listed
+from llmplan.engine.frameworks import Framework
+from llmplan.engine.inputs.kinds import choice
 from llmplan.engine.inputs.names import (
     base_names,
     folded,
@@ -24,7 +25,10 @@ from llmplan.engine.inputs.names import (
     sizes_in,
     unplannable_kind,
 )
-from llmplan.engine.model.shape import Model, Shape
+from llmplan.engine.model.shape import Model
+
+if TYPE_CHECKING:
+    from llmplan.engine.jobs.limits import Limits
 
 DEFAULT_MODEL = "llama-3.1-8b"
 DEFAULT_GPU = "h100-sxm"
@@ -87,6 +91,7 @@ class Catalog:
     gpus: Mapping[str, Gpu]
     models: Mapping[str, Model]
     frameworks: Mapping[str, Framework]
+    limits_of: Callable[[Framework], "Limits"]
     calibration: Calibration
     site: Site = field(default_factory=Site)
     site_priced: frozenset[str] = frozenset()  # GPUs whose price the user or the site gave
@@ -105,10 +110,8 @@ class Catalog:
     def _model_index(self) -> _Index:
         return _Index(self.models, as_models(self.models).names)
 
-    @cached_property
-    def flavor_ids(self) -> dict[Shape, str]:
-        """The models that torchtitan has its own of, by shape."""
-        return {self.models[name].shape: name for name in reversed(FLAVORS) if name in self.models}
+    def framework(self, text: str) -> Framework:
+        return self.frameworks[choice(*self.frameworks).parse(text, "framework")]
 
     def gpu(self, text: str) -> Gpu:
         bare = re.sub(r"(?i)^\W*(nvidia|amd|intel)", "", text)
@@ -119,7 +122,6 @@ class Catalog:
         raise InputError(f"unknown gpu {quoted(text)}; {advice}", "gpu")
 
     def has_model(self, text: str) -> bool:
-        """By its id, name or alias."""
         return "/" not in text and bool(self._model_index.matches(text))
 
     def models_named(self, text: str) -> list[str]:

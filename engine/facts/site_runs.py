@@ -8,7 +8,7 @@ from typing import NamedTuple
 from llmplan.engine.errors import InputError
 
 
-class Stack(NamedTuple):
+class Platform(NamedTuple):
     """What a run is made on, whatever its size and layout."""
 
     architecture: str  # of the GPU; runs on another say nothing
@@ -22,7 +22,7 @@ class Stack(NamedTuple):
 class Point(NamedTuple):
     """A run as the built-in model sees it."""
 
-    stack: Stack
+    platform: Platform
     shares: tuple[float, ...]  # of the step, by cause
     network_share: float  # the traffic's, in a run on several nodes
     is_multi_node: bool
@@ -55,7 +55,7 @@ class SitePriors(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class SiteRun:
     name: str
-    stack: Stack
+    platform: Platform
     predict: Callable[[], Residual]  # called when a plan first needs the run, as it may take a search
 
     @cached_property

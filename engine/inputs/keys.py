@@ -13,15 +13,13 @@ from pydantic import BaseModel, ConfigDict
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.kinds import FLAG, BatchTokens, Kind, choice, count, number, share, usd
 from llmplan.engine.inputs.schedule_kinds import DATE, STAGE_NAMES
+from llmplan.engine.objectives import OBJECTIVES
 from llmplan.engine.units import DAY_S, MINUTE_S, YEAR_S
 
 MAX_GPUS = 1_048_576
 MAX_TOKENS = 10**18
 LORA_TARGETS = ("q", "k", "v", "o", "gate", "up", "down")
-FRAMEWORKS = ("megatron", "megatron-deepspeed", "torchtitan", "fsdp", "deepspeed", "nanotron", "hf", "hf-liger",
-              "trl", "unsloth", "verl", "nemo-rl", "generic")  # fmt: skip
 SOFTWARE_YEAR = 2026  # of the frameworks that this release describes
-OBJECTIVES = ("train", "dpo", "distill", "grpo", "ppo", "generate")
 REPORT_UNITS = ("gpu-hours", "node-hours", "site")
 RECOMPUTE_MODES = ("none", "selective", "full")
 
@@ -64,7 +62,7 @@ class Keys(BaseModel):
     params: Annotated[int | None, Key("Model", count(10**5, 10**14, in_billions=True),
         "A size such as 8B, in place of a model. A typical shape is assumed, dense without active_params.")] = None
     active_params: Annotated[int | None, Key("Model", count(10**5, 10**14, in_billions=True),
-        "With params: those that a token uses, for a typical shape with experts.")] = None
+        "With params: those that a token uses, for a typical MoE (mixture of experts) shape.")] = None
     mtp_layers: Annotated[int, Key("Model", count(0, 16),
         "Depths of multi-token prediction to train. Each adds a layer and a set of logits.")] = 0
     images_per_example: Annotated[float, Key("Model", number(0, 10_000),
@@ -93,7 +91,7 @@ class Keys(BaseModel):
         'Sequences in an optimizer step, or tokens: "4M tokens" is 4,194,304.',
         "by the run's compute; for a fine-tune, one that leaves at least 100 steps")] = None
     accumulation: Annotated[int | None, Key("Batch", count(1, 2**20),
-        "Micro-batches in a step, in place of global_batch. micro_batch, tp, pp and cp count as 1 unless set.")] = None
+        "Gradient accumulation, in place of global_batch. micro_batch, tp, pp and cp count as 1 unless set.")] = None
     steps: Annotated[int | None, Key("Batch", count(1, 10**10), "Optimizer steps, in place of tokens.")] = None
     examples: Annotated[int | None, Key("Batch", count(1, 10**12),
         "Examples in a fine-tuning set, in place of tokens: pairs for dpo, prompts where text is generated.",
@@ -110,14 +108,14 @@ class Keys(BaseModel):
         "Without packing: pad to each micro-batch's longest example, or to seq_len.")] = "longest"
 
     objective: Annotated[str, Key("Objective", choice(*OBJECTIVES),
-        "Train on text, on pairs (dpo), from a teacher, by reinforcement (grpo, ppo), or only generate.")] = "train"
+        f"What a step does: {'; '.join(f'{kind.name}, {kind.about}' for kind in OBJECTIVES.values())}.")] = "train"
     teacher: Annotated[str | None, Key("Objective", kinds.text(4096),
         "The model to distil from, named as model is.", "a copy of the model")] = None
     reference: Annotated[bool | None, Key("Objective", FLAG,
         "Score each sequence with a frozen reference model too.", "true for dpo; otherwise the framework's")] = None
     prompts_per_step: Annotated[int | None, Key("Objective", count(1, 2**24),
         "Prompts in one round of generation.",
-        "one global_batch, if that is set; 1,024 responses under verl and nemo-rl; otherwise 128")] = None
+        "one global_batch, if that is set; otherwise the framework's usual round")] = None
     samples_per_prompt: Annotated[int | None, Key("Objective", count(1, 65_536),
         "Responses to each prompt.", "8 for grpo; otherwise 1")] = None
     prompt_tokens: Annotated[float | None, Key("Objective", _MEAN_LENGTH,
@@ -129,7 +127,7 @@ class Keys(BaseModel):
         "The cap on a response. A round lasts until its longest has ended.",
         "what seq_len leaves, or twice the mean", "max response")] = None
     rollout_gpus: Annotated[int | None, Key("Objective", count(0, MAX_GPUS),
-        "How many of the GPUs only generate. With 0, they all take turns.", _SEARCHED)] = None
+        "How many of the GPUs only generate. With 0, generation is colocated with training.", _SEARCHED)] = None
     rollout_tp: Annotated[int | None, Key("Objective", count(1, 1024),
         "GPUs that share one copy of the model while generating.", _SEARCHED)] = None
     rollout_memory: Annotated[float | None, Key("Objective", share(0.01, 1, one_is_all=True),
@@ -144,9 +142,9 @@ class Keys(BaseModel):
     lora_targets: Annotated[str, Key("Training", kinds.words(*LORA_TARGETS, everything="all"),
         "The matrices that get adapters. Routed experts need lora_experts too.")] = "all"
     lora_experts: Annotated[bool, Key("Training", FLAG, "Put adapters on the routed experts too.")] = False
-    framework: Annotated[str | None, Key("Training", choice(*FRAMEWORKS),
+    framework: Annotated[str | None, Key("Training", kinds.FRAMEWORK,
         "The training code. It decides the kernels, the stored states and the layouts on offer.",
-        "mostly megatron to pretrain, hf-liger to fine-tune, verl for full grpo")] = None
+        "the fastest usual one for the job")] = None
     software_year: Annotated[int, Key("Training", count(2018, 2100),
         "The year of the framework's release. It decides which attention and expert kernels it has.")] = SOFTWARE_YEAR
     precision: Annotated[str | None, Key("Training", choice("bf16", "fp16", "fp8", "pure-bf16", "tf32", "fp32"),
@@ -158,7 +156,7 @@ class Keys(BaseModel):
     flash_attention: Annotated[bool, Key("Training", FLAG,
         "Attention that never stores the matrix of scores.")] = True
     compiled: Annotated[bool | None, Key("Training", FLAG,
-        "torch.compile, which fuses the small operations.", "true only for torchtitan")] = None
+        "torch.compile, which fuses the small operations.", _OF_FRAMEWORK)] = None
     fused_loss: Annotated[bool | None, Key("Training", FLAG,
         "A loss that keeps no FP32 copies of the logits.", _OF_FRAMEWORK)] = None
     fused_kernels: Annotated[bool | None, Key("Training", FLAG,
@@ -166,7 +164,7 @@ class Keys(BaseModel):
     fp32_logits: Annotated[bool, Key("Training", FLAG, "An unfused loss casts the logits to FP32.")] = True
     fp32_embeddings: Annotated[bool | None, Key("Training", FLAG,
         "Under qlora, raise the embeddings, the norms and so the stream to FP32, as peft's k-bit preparation does.",
-        "true for hf and deepspeed")] = None
+        _OF_FRAMEWORK)] = None
     cuda_graphs: Annotated[bool, Key("Training", FLAG,
         "Replay recorded kernels, so that the CPU doesn't launch each one. Where text is generated, it is the "
         "engine's switch, and on unless set.")] = False
@@ -179,7 +177,7 @@ class Keys(BaseModel):
         "How tokens reach their experts. DeepEP sends one copy to each node.")] = "alltoall"
     sync_each_batch: Annotated[bool | None, Key("Training", FLAG,
         "Shard gradients after every micro-batch. Otherwise FSDP keeps them whole while it accumulates.",
-        "false for hf and generic")] = None
+        _OF_FRAMEWORK)] = None
     measured_tokens_per_s_per_gpu: Annotated[float | None, Key("Training", number(0.001, 1e9),
         "A measured speed, which replaces the predicted one.", label="measured tok/s/GPU")] = None
     speed_factor: Annotated[float | None, Key("Training", number(0.001, 100),
@@ -187,7 +185,8 @@ class Keys(BaseModel):
 
     tp: Annotated[int | None, Key("Layout", count(1, 1024),
         "Tensor parallelism: GPUs that share each layer.", _SEARCHED)] = None
-    pp: Annotated[int | None, Key("Layout", count(1, 1024), "Pipeline stages.", _SEARCHED)] = None
+    pp: Annotated[int | None, Key("Layout", count(1, 1024),
+        "Pipeline parallelism: stages that the layers are split into.", _SEARCHED)] = None
     cp: Annotated[int | None, Key("Layout", count(1, 4096),
         "Context parallelism: GPUs that share each sequence.", _SEARCHED)] = None
     ep: Annotated[int | None, Key("Layout", count(1, 4096),
@@ -195,7 +194,7 @@ class Keys(BaseModel):
     vpp: Annotated[int | None, Key("Layout", count(1, 1024),
         "Interleaved chunks on each pipeline stage. More shrink the bubble.", _SEARCHED)] = None
     zero: Annotated[int | None, Key("Layout", count(0, 3),
-        "ZeRO stage: 1 shards the optimizer, 2 also gradients, 3 also weights.", _SEARCHED)] = None
+        "ZeRO stage: 1 shards the optimizer, 2 also gradients, 3 also weights, as FSDP does.", _SEARCHED)] = None
     shard_size: Annotated[int | None, Key("Layout", count(1, MAX_GPUS),
         "Hybrid sharding: data-parallel GPUs that share one copy of the states.", _SEARCHED)] = None
     sequence_parallel: Annotated[bool | None, Key("Layout", FLAG,
@@ -203,11 +202,11 @@ class Keys(BaseModel):
     micro_batch: Annotated[int | None, Key("Layout", count(1, 65_536),
         "Sequences in one forward pass.", _SEARCHED)] = None
     recompute: Annotated[str | None, Key("Layout", choice(*RECOMPUTE_MODES),
-        "Activations to compute again in the backward pass, to save memory.", _SEARCHED)] = None
+        "Activation checkpointing: what is computed again in the backward pass, to save memory.", _SEARCHED)] = None
     offload: Annotated[str, Key("Layout", choice("none", "optimizer", "all"),
         "Keep the optimizer's state, or all states, in host RAM. Suggested, never searched.")] = "none"
     offload_activations: Annotated[bool | None, Key("Layout", FLAG,
-        "Keep in host RAM the layer inputs that recomputation starts from.", "true only for unsloth",
+        "Keep the checkpointed activations in host RAM.", _OF_FRAMEWORK,
         "offload activ.")] = None
 
     partition: Annotated[str | None, Key("Nodes", kinds.text(200),
@@ -296,7 +295,7 @@ class Keys(BaseModel):
     shared_experts: Annotated[int | None, Key("Shape", count(0, 1024),
         "Experts that every token visits.", _OF_MODEL)] = None
     dense_layers: Annotated[int | None, Key("Shape", count(0, 4096),
-        "Leading layers without experts.", _OF_MODEL)] = None
+        "Leading dense layers of an MoE.", _OF_MODEL)] = None
 
     cores: Annotated[int | None, Key("Peak", count(1, 10**8),
         "FP32 cores, for the peak-FLOPS calculator.", _OF_GPU)] = None
@@ -307,11 +306,6 @@ class Keys(BaseModel):
 
     name: Annotated[str | None, Key("About", kinds.text(200), "The name of the scenario or the stage.")] = None
     notes: Annotated[str | None, Key("About", kinds.text(20_000), "Anything worth remembering.")] = None
-
-    @property
-    def generates(self) -> bool:
-        is_on_policy = self.objective == "distill" and self.response_tokens is not None
-        return is_on_policy or self.objective in ("grpo", "ppo", "generate")
 # fmt: on
 
 

@@ -101,7 +101,8 @@ def share(low: float, high: float, *, one_is_all: bool = False) -> Kind:
 
     return Kind(
         f"a share from {fmt.percent(low)} to {fmt.percent(high)}",
-        lambda value: _within(numbers.read_share(value, one_is_all=one_is_all), low, high),
+        # Rounded, so that it can be written without an exponent and read again.
+        lambda value: round(_within(numbers.read_share(value, one_is_all=one_is_all), low, high), 18),
         write,
         write,
         numeric=True,
@@ -226,3 +227,7 @@ def words(*names: str, everything: str) -> Kind:
         return " ".join(name for name in names if name in given)
 
     return Kind(f"{everything}, or some of {' '.join(names)}", read)
+
+
+# The catalog has the names.
+FRAMEWORK = Kind("a framework's name", lambda value: re.sub(r"[\s_]+", "-", text(200).read(value).lower()))

@@ -5,17 +5,21 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, ValidationError, model_validator
 
-from llmplan.engine.errors import InputError, did_you_mean, quoted
+from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.formatting import listed
+from llmplan.engine.inputs.aliases import keys_meant_by
 from llmplan.engine.inputs.keys import KEYS, LENGTH_KEYS, RIVALS, Keys, rivals_of
 from llmplan.engine.inputs.names import key_name
+from llmplan.engine.objectives import OBJECTIVES
+from llmplan.engine.objectives.base import ObjectiveKind
 
 STAND_IN_EXAMPLES = 1000  # of a data set whose size is not known: a time for these is easy to scale
 
 
 def known_key(typed: str) -> str:
     if (name := key_name(typed)) not in KEYS:
-        hint = did_you_mean(name, KEYS, "llmplan plan --help lists the keys")
+        meant = keys_meant_by(name)
+        hint = f"did you mean {listed(meant)}?" if meant else "llmplan plan --help lists the keys"
         raise InputError(f"unknown key {quoted(typed)}; {hint}")
     return name
 
@@ -59,6 +63,15 @@ class Scenario(Keys):
         return not self.model_fields_set.isdisjoint(names)
 
     @property
+    def objective_kind(self) -> ObjectiveKind:
+        return OBJECTIVES[self.objective]
+
+    @property
+    def generates(self) -> bool:
+        when = self.objective_kind.generates
+        return when == "always" or (when == "given response_tokens" and self.response_tokens is not None)
+
+    @property
     def example_count(self) -> int | None:
         """None unless the run is counted in examples, as a fine-tune of no given length is."""
         if self.has(*LENGTH_KEYS):
@@ -66,12 +79,12 @@ class Scenario(Keys):
         if self.has("epochs"):
             return STAND_IN_EXAMPLES
         if self.generates:
-            return STAND_IN_EXAMPLES if self.objective == "generate" and not self.prompts_per_step else None
-        return None if self.method == "full" and self.objective == "train" else STAND_IN_EXAMPLES
+            return STAND_IN_EXAMPLES if not self.objective_kind.trains and not self.prompts_per_step else None
+        return None if self.method == "full" and self.objective_kind.is_plain else STAND_IN_EXAMPLES
 
     @property
     def is_pretraining(self) -> bool:
-        return self.objective == "train" and self.method == "full" and self.example_count is None
+        return self.objective_kind.is_plain and self.method == "full" and self.example_count is None
 
     def overridden_by(self, other: "Scenario") -> Self:
         """A copy with the other's keys set and their rivals cleared."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import lru_cache
 
-from llmplan.engine.facts.frameworks import Framework
+from llmplan.engine.frameworks import Framework
 from llmplan.engine.inputs.kinds import BatchTokens
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.batch_sizes import LEAST_TOKENS_PER_GPU, power_of_two_within
@@ -50,8 +50,8 @@ def _can_share(batch: int, pins: Scenario, framework: Framework, *, gpus: int, s
     if batch % micro_batch:
         return False
     split = most_dp // math.gcd(most_dp, batch // micro_batch)  # the fewest GPUs in a replica
-    free_axes = {axis for axis in _AXES if getattr(pins, axis) is None and axis in framework.axes}
-    if "cp" in free_axes and allows_cp and not framework.single_mesh:
+    free_axes = {axis for axis in _AXES if getattr(pins, axis) is None and axis in framework.layouts.axes}
+    if "cp" in free_axes and allows_cp and not framework.layouts.single_mesh:
         most_cp = power_of_two_within(seq_len / LEAST_TOKENS_PER_CP_RANK)
         split //= math.gcd(split, most_cp, max(1, seq_len // (2 * _USUAL_GPUS_PER_REPLICA)))
     return split <= (_USUAL_GPUS_PER_REPLICA if free_axes & {"tp", "pp"} else 1)
@@ -67,7 +67,7 @@ def default_batch(
     rounded = math.floor if is_ceiling else round
     trainers = max(1, gpus - (pins.rollout_gpus or 0)) if pins.generates else gpus
     for count in dict.fromkeys((gpus, trainers)):
-        batch = _suited_batch(usual, count, seq_len, can_split=bool(framework.axes), rounded=rounded)
+        batch = _suited_batch(usual, count, seq_len, can_split=bool(framework.layouts.axes), rounded=rounded)
         if _can_share(batch, pins, framework, gpus=trainers, seq_len=seq_len, allows_cp=allows_cp):
             return batch
     unit = (pins.micro_batch or 1) * _most_dp(pins, trainers)

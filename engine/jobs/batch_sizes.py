@@ -70,7 +70,6 @@ def pretraining_batch_tokens_for_steps(*, steps: int, active_params: int, is_moe
 
 
 def _in_powers_of_two(most_rows: float, gpus: int) -> int:
-    """For each GPU, if each can have a row."""
     if most_rows < gpus:
         return power_of_two_within(most_rows)
     return gpus * power_of_two_within(most_rows / gpus)

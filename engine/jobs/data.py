@@ -1,17 +1,16 @@
 """Tokens, examples, batches and steps."""
 
 import math
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs import batch_sizes
+from llmplan.engine.jobs.batch import Batch, Filling
 from llmplan.engine.jobs.batch_sharing import default_batch, given_batch
 from llmplan.engine.jobs.lengths import (
     TYPICAL_EXAMPLE_TOKENS,
-    Length,
     limit_holding,
-    longest_of,
     mean_when_cut,
     typical_example_tokens,
 )
@@ -22,97 +21,28 @@ from llmplan.engine.model.shape import Shape
 USUAL_PRETRAINING_SEQ_LEN = 4096
 VISION = "vision"  # the name of a model's tower for images
 
-# How a row is filled: with more examples, or with padding up to the micro-batch's longest or to seq_len.
-# Unpadded examples are joined end to end, and shared out so that every GPU gets about as many tokens.
-Filling = Literal["packed", "longest", "max", "unpadded"]
 
-
-class Data(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Data(Batch):
     tokens: int  # real ones
-    seq_len: int
-    tokens_per_sequence: float  # less than seq_len when padded
-    global_batch: int
     usual_batch: int  # the default, before the GPUs must share it evenly
-    mean_example: float
-    longest_example: float
-    filling: Filling
-    rows_per_example: int = 1  # a pair has two; the batches count pairs, and tokens_per_sequence both sides
-    updates_per_step: float = 1
-    is_generated: bool = False
-
-    @property
-    def sequences_per_step(self) -> float:
-        return self.updates_per_step * self.global_batch
 
     @property
     def steps(self) -> int:
         # Rounded first, so that float error can't add a step.
         return max(1, math.ceil(round(self.tokens / self.tokens_per_step, 9)))
 
-    @property
-    def tokens_per_step(self) -> float:
-        return self.sequences_per_step * self.tokens_per_sequence
-
-    @property
-    def positions_per_step(self) -> int:
-        """In full rows."""
-        return self.global_batch * self.rows_per_example * self.seq_len
-
-    @property
-    def is_ragged(self) -> bool:
-        """Whether micro-batches differ in length."""
-        return self.filling == "longest" and self.mean_example < self.longest_example
-
-    def mean_length(self, micro_batch: int) -> Length:
-        """What time follows, padding included."""
-        if self.filling == "longest":
-            return longest_of(micro_batch * self.rows_per_example, self.mean_example, self.longest_example)
-        if self.filling == "unpadded":
-            return longest_of(1, self.mean_example, self.longest_example)
-        if self.filling == "max":
-            return Length(self.seq_len, self.seq_len)
-        return Length(self.seq_len, longest_of(1, self.mean_example, self.longest_example).span)
-
-    def processed_per_step(self, micro_batch: int) -> float:
-        """Tokens that the GPUs process, padding included. Logs of generated text count only the real ones."""
-        if self.is_generated:
-            return self.tokens_per_step
-        return self.global_batch * self.rows_per_example * self.mean_length(micro_batch).positions
-
-    def padding_factor(self, micro_batch: int) -> float:
-        """Tokens processed for each real one."""
-        return self.processed_per_step(micro_batch) / self.tokens_per_step
-
-    def peak_tokens(self, micro_batch: int) -> float:
-        """In the largest micro-batch."""
-        rows = micro_batch * self.rows_per_example
-        if self.filling == "unpadded":
-            return self.longest_example + (rows - 1) * self.mean_example
-        return rows * self.peak_length.positions
-
-    @property
-    def example_tokens(self) -> float:
-        """What one more example adds to a micro-batch, at least."""
-        return self.peak_tokens(2) - self.peak_tokens(1)
-
-    @property
-    def peak_length(self) -> Length:
-        """What memory follows."""
-        positions = self.longest_example if self.filling in ("longest", "unpadded") else self.seq_len
-        return Length(positions, positions)
-
 
 def _filling(scenario: Scenario, recipe: Recipe) -> Filling:
-    """Pairs are never packed, as each side's probability is summed by itself."""
-    if scenario.packing and scenario.objective != "dpo":
+    can_pack = scenario.objective_kind.can_pack
+    if scenario.packing and can_pack:
         return "packed"
     if scenario.padding == "max":
         return "max"
-    return "unpadded" if scenario.objective == "dpo" and recipe.framework.removes_padding else "longest"
+    return "unpadded" if not can_pack and recipe.framework.post_training.removes_padding else "longest"
 
 
 def image_tokens_of(scenario: Scenario, architecture: Architecture) -> float:
-    """In one example."""
     if (tower := architecture.towers.get(VISION)) is None:
         return 0
     return scenario.images_per_example * (scenario.image_tokens or tower.shape.image_tokens)
@@ -189,9 +119,9 @@ def data_of(scenario: Scenario, recipe: Recipe, shape: Shape, *, is_moe: bool, a
     image_tokens = image_tokens_of(scenario, architecture)
     seq_len, filling = _seq_len(scenario, shape, image_tokens), _filling(scenario, recipe)
     mean, longest = _mean_and_longest(scenario, seq_len, image_tokens)
-    rows = 2 if scenario.objective == "dpo" else 1
+    rows = scenario.objective_kind.rows_per_example
     tokens_per_sequence = seq_len if filling == "packed" else rows * mean
-    one_row = Data(1, seq_len, tokens_per_sequence, 1, 1, mean, longest, filling, rows)
+    one_row = Data(seq_len, tokens_per_sequence, 1, mean, longest, filling, rows, tokens=1, usual_batch=1)
     tokens = _run_tokens(scenario, one_row, active_params)
     usual = _usual_batch(scenario, one_row, run_tokens=tokens, active_params=active_params, is_moe=is_moe, gpus=gpus)
     batch = given_batch(scenario, gpus=gpus, seq_len=seq_len)
@@ -202,4 +132,4 @@ def data_of(scenario: Scenario, recipe: Recipe, shape: Shape, *, is_moe: bool, a
         )
     if tokens is None:
         tokens = math.floor((scenario.steps or 1) * batch * tokens_per_sequence)
-    return one_row._replace(tokens=max(1, round(tokens)), global_batch=batch, usual_batch=usual)
+    return replace(one_row, tokens=max(1, round(tokens)), global_batch=batch, usual_batch=usual)

@@ -7,23 +7,21 @@ from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import DEFAULT_GPU, Catalog
-from llmplan.engine.facts.frameworks import Framework
 from llmplan.engine.facts.hardware import Cluster, Gpu, Partition
+from llmplan.engine.frameworks import Framework
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.data import Data, data_of
 from llmplan.engine.jobs.framework_choice import candidate_frameworks
-from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
 from llmplan.engine.jobs.legality import check_pins
 from llmplan.engine.jobs.models import active_params_of, model_of, with_size_as_params
 from llmplan.engine.jobs.objective import Objective, objective_of
 from llmplan.engine.jobs.open_count import on_fewest_for_pins
 from llmplan.engine.jobs.partitions import chosen_partition
 from llmplan.engine.jobs.passes import phases_of
-from llmplan.engine.jobs.phases import Phase
 from llmplan.engine.jobs.recipe import Recipe, recipe_of
 from llmplan.engine.jobs.rollout_pins import check_rollout_pins, trainers_pins
 from llmplan.engine.jobs.rounds import round_data
-from llmplan.engine.jobs.targets import target_of
+from llmplan.engine.jobs.workload import Pins, Workload
 from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.model.counts import Counts, count_params
 from llmplan.engine.model.shape import Model, Shape
@@ -47,66 +45,16 @@ class Price(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Workload):
+    data: Data
     scenario: Scenario
     catalog: Catalog
-    model: Model
-    counts: Counts
-    phases: tuple[Phase, ...]
-    cluster: Cluster
     partition: Partition | None
-    recipe: Recipe
-    data: Data
     deadline_s: float | None
-    objective: Objective
-
-    @property
-    def shape(self) -> Shape:
-        return self.model.shape
-
-    @property
-    def params(self) -> int:
-        """A size that the user gave stands as given, though its assumed shape is up to 2% off."""
-        return self.scenario.params or self.counts.total
 
     @property
     def active_params(self) -> int:
         return active_params_of(self.scenario, self.counts)
-
-    @property
-    def update(self) -> Phase:
-        """The phase that trains the policy or, where nothing is trained, the only one."""
-        return self.phases[-1]
-
-    @property
-    def passes(self) -> tuple[Phase, ...]:
-        """The phases that run on the trainer's layout."""
-        return tuple(phase for phase in self.phases if phase.name != "generate")
-
-    def seen_by(self, phase: Phase) -> "Job":
-        """With that phase's model in the place of the policy."""
-        if phase.shape is None:
-            return self
-        model = self.model.model_copy(update={"shape": phase.shape})
-        return replace(self, model=model, counts=count_params(phase.shape), phases=(phase,))
-
-    @property
-    def trainable_params(self) -> int:
-        """With any prediction layers and tower that are trained."""
-        trained = self.update.trained_params
-        if self.recipe.is_lora or not self.objective.trains:
-            return trained
-        return trained - self.counts.total + self.params
-
-    @property
-    def flops_per_token(self) -> float:
-        """Forward and backward, as MFU counts them: without norms, activations or recomputation."""
-        length = self.data.mean_length(micro_batch=1)  # attention over padding is no model work
-        flops = sum(phase.flops_per_token(self.recipe.kernels(), length) for phase in self.phases)
-        if (responses := self.objective.responses) and not self.objective.trains:
-            # Only responses count as tokens there, so each carries its share of reading the prompt.
-            flops *= 1 + responses.prompt_tokens / (responses.samples_per_prompt * responses.response_tokens)
-        return flops
 
     @property
     def price(self) -> Price | None:
@@ -122,23 +70,6 @@ class Job:
     def job_limit_s(self) -> float | None:
         limits = (self.scenario.job_limit, self.partition and self.partition.limit_s)
         return min((limit for limit in limits if limit), default=None)
-
-    @property
-    def work(self) -> tuple[object, ...]:
-        """What is done to a sequence, whatever the cluster and the batch."""
-        data = self.data
-        lengths = data.seq_len, data.mean_example, data.longest_example, data.filling
-        return self.phases, self.recipe, self.objective, *lengths
-
-    @property
-    def pins(self) -> tuple[object, ...]:
-        keys = (*SEARCHED_KEYS, *ROLLOUT_KEYS, "sequence_parallel", "accumulation")
-        return tuple(getattr(self.scenario, key) for key in keys)
-
-    @property
-    def physics(self) -> tuple[object, ...]:
-        """Jobs that agree on this have the same layouts, memory and step times, whatever their tokens or price."""
-        return self.cluster, self.data.global_batch, self.data.updates_per_step, self.work, self.pins
 
     def changed(self, /, **changes: object) -> "Job":
         return resolve(self.scenario.changed(**changes), self.catalog)
@@ -161,7 +92,7 @@ def _data(scenario: Scenario, objective: Objective, recipe: Recipe, shape: Shape
     active = active_params_of(scenario, counts)
     if objective.responses:
         return round_data(scenario, recipe, objective.responses, active_params=active, gpus=gpus)
-    return data_of(scenario, recipe, shape, is_moe=counts.is_sparse, active_params=active, gpus=gpus)
+    return data_of(scenario, recipe, shape, is_moe=counts.is_moe, active_params=active, gpus=gpus)
 
 
 def _cluster(scenario: Scenario, gpu: Gpu, partition: Partition | None) -> Cluster:
@@ -199,12 +130,12 @@ def _resolved(scenario: Scenario, catalog: Catalog) -> Job:
     model = model_of(scenario, catalog)
     candidates = candidate_frameworks(scenario, catalog, model)
     job = _under(next(candidates), scenario, catalog, model)
-    if scenario.framework or not target_of(job).in_job(job):
+    if scenario.framework or not job.limits.in_job(job):
         return job
     for framework in candidates:
         with suppress(InputError):  # the pins may not suit it
             other = _under(framework, scenario, catalog, model)
-            if not target_of(other).in_job(other):
+            if not other.limits.in_job(other):
                 return other
     return job
 
@@ -221,5 +152,21 @@ def _under(framework: Framework, scenario: Scenario, catalog: Catalog, model: Mo
         check_rollout_pins(scenario, phases[0].rules)
     if objective.trains:
         check_pins(trainers_pins(scenario), phases[-1].rules, model.shape.layers, recipe, data)
-    cluster, deadline_s = _cluster(scenario, gpu, partition), _deadline_s(scenario, catalog)
-    return Job(scenario, catalog, model, counts, phases, cluster, partition, recipe, data, deadline_s, objective)
+    return Job(
+        model=model,
+        counts=counts,
+        params=scenario.params or counts.total,
+        phases=phases,
+        cluster=_cluster(scenario, gpu, partition),
+        recipe=recipe,
+        data=data,
+        objective=objective,
+        pins=Pins(*(getattr(scenario, key) for key in Pins._fields)),
+        limits=catalog.limits_of(framework),
+        constants=catalog.calibration.constants,
+        site_runs=catalog.site_runs,
+        scenario=scenario,
+        catalog=catalog,
+        partition=partition,
+        deadline_s=_deadline_s(scenario, catalog),
+    )

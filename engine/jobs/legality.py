@@ -27,7 +27,7 @@ def rule_text(rule: Divides) -> str:
 
 
 def expert_count(rules: Iterable[Divides]) -> int:
-    """What ep must divide: 1 for a model without experts."""
+    """What ep must divide: 1 for a dense model."""
     return math.gcd(*(rule.size for rule in rules if rule.axes == ("ep",))) or 1
 
 
@@ -56,7 +56,7 @@ def _check_against_blocks(pins: Scenario, rules: Sequence[Divides]) -> None:
             sharing_gpus = [n for n in legal if pins.gpus % n == 0]
             require(axis, value, legal.__contains__, sharing_gpus, others + rule_text(rule))
     if (pins.ep or 1) > expert_count(rules):
-        raise InputError(f"{pins.ep} needs a model with experts; try 1", "ep")
+        raise InputError(f"{pins.ep} needs an MoE model; try 1", "ep")
 
 
 def _check_against_model(pins: Scenario, layers: int, seq_len: int, *, pads_rows: bool) -> None:
@@ -92,7 +92,7 @@ def _check_against_gpus(pins: Scenario, rules: Sequence[Divides]) -> int:
 
 
 def _check_against_batch(pins: Scenario, recipe: Recipe, batch: int, most_dp: int) -> None:
-    is_open = [getattr(pins, axis) is None and axis in recipe.framework.axes for axis in ("tp", "pp", "cp")]
+    is_open = [getattr(pins, axis) is None and axis in recipe.framework.layouts.axes for axis in ("tp", "pp", "cp")]
     dp = 1 if any(is_open) else most_dp
     if batch % dp == 0:
         each = divisors(batch // dp)
@@ -107,7 +107,7 @@ def _check_against_batch(pins: Scenario, recipe: Recipe, batch: int, most_dp: in
 
 def check_pins(pins: Scenario, rules: Sequence[Divides], layers: int, recipe: Recipe, data: Data) -> None:
     _check_against_blocks(pins, rules)
-    _check_against_model(pins, layers, data.seq_len, pads_rows=recipe.framework.pads_for_cp)
+    _check_against_model(pins, layers, data.seq_len, pads_rows=recipe.framework.layouts.pads_for_cp)
     _check_against_batch(pins, recipe, data.global_batch, _check_against_gpus(pins, rules))
     if recipe.offload == "all" and pins.zero not in (None, 3):
         raise InputError("all needs zero = 3; use that, or offload = optimizer", "offload")

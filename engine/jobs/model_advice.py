@@ -5,60 +5,43 @@ from collections.abc import Iterator
 from llmplan.engine import formatting as fmt
 from llmplan.engine.blocks.base import block_class
 from llmplan.engine.jobs.data import VISION
+from llmplan.engine.jobs.framework_choice import fastest_first
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.jobs.megatron_models import megatron_lacks
 from llmplan.engine.model.architecture import architecture_of
-from llmplan.engine.operations.attention import Attention
-
-_WIDEST_FLASH_HEAD = 256
 
 
 def _titles(kinds: list[str]) -> str:
     return fmt.listed(list(dict.fromkeys(block_class(kind).title for kind in kinds)), "and")
 
 
-def _why_not_megatron(job: Job) -> Iterator[str]:
-    lacks = megatron_lacks(job.model, job.data.seq_len, has_images=bool(job.scenario.images_per_example))
-    if job.recipe.framework.launcher == "script":
+def _why_not_the_fastest(job: Job) -> Iterator[str]:
+    framework, fastest = job.recipe.framework, fastest_first(job.scenario, job.catalog, job.model)[0]
+    if not framework.launcher:
         yield "No trainer that llmplan writes for can run this pretraining well, so it is for a stack of your own."
-    elif lacks and job.cluster.nodes > 1:
-        yield f"Megatron-LM's flags can't build {lacks}, so this is planned under {job.recipe.framework.name}."
+    elif job.cluster.nodes > 1 and (why := job.catalog.limits_of(fastest).in_model(fastest, job.model, job.scenario)):
+        yield f"{why}, so this is planned under {framework.name}."
 
 
 def _about_blocks(job: Job) -> Iterator[str]:
     framework, kinds = job.recipe.framework, architecture_of(job.shape).kinds
-    if lacking := [kind for kind in kinds if not framework.can_run(kind)]:
+    if lacking := [kind for kind in kinds if not framework.models.can_run(kind)]:
         yield (
             f"{framework.name} can't run this model: it lacks {_titles(lacking)}. It is estimated as if it could; "
-            "try framework = hf."
+            "unset framework for one that can."
         )
-    if not framework.has_kernels_for(job.model.family):
+    if not framework.models.has_kernels_for(job.model.family):
         yield f"{framework.name} has no kernels for {job.model.family} models, though this plan counts on them."
-    if job.scenario.is_pretraining and not job.scenario.framework and framework.name != "megatron":
-        yield from _why_not_megatron(job)
-    if slow := [kind for kind in kinds if kind in framework.slow_blocks]:
+    if job.scenario.is_pretraining and not job.scenario.framework:
+        yield from _why_not_the_fastest(job)
+    if slow := [kind for kind in kinds if kind in framework.models.slow_blocks]:
         yield f"{framework.name} has no fast kernel for {_titles(slow)}, so time and memory are the slow path's."
     optional = [kind for kind in kinds if block_class(kind).kernel_packages and kind not in lacking + slow]
-    if optional and framework.has_optional_kernels:
+    if optional and framework.models.has_optional_kernels:
         packages = dict.fromkeys(package for kind in optional for package in block_class(kind).kernel_packages)
         yield (
             f"Install {fmt.listed(list(packages), 'and')}: without them, {_titles(optional)} runs in plain PyTorch, "
             "much slower and in more memory than planned here."
         )
-
-
-def _about_transformers(job: Job) -> Iterator[str]:
-    recipe, architecture = job.recipe, architecture_of(job.shape)
-    if recipe.framework.launcher != "trainer":
-        return
-    blocks = {block for layer in architecture.body for block in layer.blocks if block.kind == "attention"}
-    head_dims = [each.key_dim for block in blocks for each in block.operations if isinstance(each, Attention)]
-    if recipe.flash_attention and (widest := max(head_dims, default=0)) > _WIDEST_FLASH_HEAD:
-        yield f"FlashAttention can't take heads of {widest}; PyTorch's SDPA can, but is slower than planned here."
-    if recipe.is_lora and recipe.lora_targets == "all" and {"mamba1", "mamba2"} & set(architecture.kinds):
-        yield "peft refuses all-linear on most Mamba models, for their out_proj; name the matrices in the trainer."
-    if job.scenario.mtp_layers:
-        yield "transformers builds no multi-token prediction layers; they are estimated all the same."
 
 
 def _about_extras(job: Job) -> Iterator[str]:
@@ -91,5 +74,5 @@ def about_model(job: Job) -> Iterator[str]:
     yield from job.model.caveats
     yield from _about_size(job)
     yield from _about_blocks(job)
-    yield from _about_transformers(job)
+    yield from job.limits.notes(job)
     yield from _about_extras(job)

@@ -40,7 +40,7 @@ def _typical_model(params: int, active_params: int | None, sizes: dict[str, Any]
     if active_params == params:
         active_params = None
     if active_params and sizes.get("experts", 2) <= 1:
-        raise InputError("needs a model with experts; unset it, or experts", "active_params")
+        raise InputError("needs an MoE model; unset it, or experts", "active_params")
     name = compact(params) + (f"-A{compact(active_params)}" if active_params else "")
     if active_params or sizes.get("experts", 0) > 1:
         shape = typical_sparse_shape(params, active_params, sizes)

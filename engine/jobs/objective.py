@@ -1,4 +1,4 @@
-"""What a step is for: training on text, on preferences, from a teacher, by reinforcement, or only generating."""
+"""A job's objective, with its teacher, its reference and the lengths of what it generates."""
 
 import math
 from typing import NamedTuple
@@ -9,11 +9,11 @@ from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.models import named_model
 from llmplan.engine.jobs.recipe import Recipe
 from llmplan.engine.model.shape import Model, Shape
+from llmplan.engine.objectives.base import ObjectiveKind
 
 USUAL_PROMPT_TOKENS = 256  # this and the next two are conventions, with no source
 USUAL_RESPONSE_TOKENS = 1024
 CAP_PER_MEAN = 2
-USUAL_GRPO_SAMPLES = 8  # TRL's and ms-swift's
 _VOCABULARY_PADDING = 0.01  # two sizes of one family pad the same vocabulary differently
 
 
@@ -35,18 +35,14 @@ class Teacher(NamedTuple):
 
 
 class Objective(NamedTuple):
-    name: str = "train"
-    teacher: Teacher | None = None
-    reference: bool = False
-    responses: Responses | None = None
+    kind: ObjectiveKind
+    teacher: Teacher | None
+    reference: bool
+    responses: Responses | None
 
     @property
     def trains(self) -> bool:
-        return self.name != "generate"
-
-    @property
-    def is_reinforcement(self) -> bool:
-        return self.name in ("grpo", "ppo")
+        return self.kind.trains
 
 
 def _lengths(scenario: Scenario) -> tuple[float, float, int]:
@@ -67,8 +63,10 @@ def _lengths(scenario: Scenario) -> tuple[float, float, int]:
 
 
 def _responses(scenario: Scenario, recipe: Recipe) -> Responses:
-    samples = scenario.samples_per_prompt or (USUAL_GRPO_SAMPLES if scenario.objective == "grpo" else 1)
-    cuda_graphs = scenario.cuda_graphs if scenario.has("cuda_graphs") else recipe.framework.decodes_with_graphs
+    samples = scenario.samples_per_prompt or scenario.objective_kind.samples_per_prompt
+    cuda_graphs = (
+        scenario.cuda_graphs if scenario.has("cuda_graphs") else recipe.framework.post_training.decodes_with_graphs
+    )
     return Responses(samples, *_lengths(scenario), cuda_graphs, scenario.asynchronous, scenario.rollout_memory)
 
 
@@ -91,20 +89,20 @@ def _teacher(scenario: Scenario, catalog: Catalog, student: Model) -> Teacher:
 
 
 def _keeps_reference(scenario: Scenario, recipe: Recipe) -> bool:
-    if scenario.objective not in ("dpo", "grpo", "ppo"):
+    if "reference" not in scenario.objective_kind.keys:
         return False
     if scenario.reference is not None:
         return scenario.reference
-    return scenario.objective in recipe.framework.keeps_reference_for
+    return scenario.objective not in recipe.framework.post_training.drops_reference_for
 
 
 def objective_of(scenario: Scenario, catalog: Catalog, model: Model, recipe: Recipe) -> Objective:
-    name = scenario.objective
+    kind = scenario.objective_kind
     if scenario.generates and not model.shape.causal:
         raise InputError(f"{model.name} is an encoder, and can't generate", "objective")
     return Objective(
-        name,
-        _teacher(scenario, catalog, model) if name == "distill" else None,
+        kind,
+        _teacher(scenario, catalog, model) if "teacher" in kind.keys else None,
         _keeps_reference(scenario, recipe),
         _responses(scenario, recipe) if scenario.generates else None,
     )

@@ -6,7 +6,9 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.inputs.keys import LENGTH_KEYS, keys_in
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import SEARCHED_KEYS
+from llmplan.engine.objectives import OBJECTIVES
 
+_OF_SOME_OBJECTIVES = {key for kind in OBJECTIVES.values() for key in kind.keys}
 _OF_EXAMPLES = ("tokens_per_example", "longest_example", "packing", "padding")
 _OF_ENGINES = (
     "prompts_per_step",
@@ -40,32 +42,24 @@ _OF_TRAINING = (
     "expert_dispatch",
     "mtp_layers",
 )
-_LEFT_OUT = {
-    "dpo": "the reference's pass",
-    "distill": "the teacher's pass",
-    "grpo": "generation and scoring",
-    "ppo": "generation, scoring and the critic",
-}
 
 
 def idle_keys(job: Job) -> set[str]:
     """Those that this objective has no use for."""
     objective, generates = job.objective, job.objective.responses is not None
     groups = (
-        (("teacher",), objective.name != "distill"),
-        (("reference",), objective.name not in ("dpo", "grpo", "ppo")),
-        (("response_tokens",), not generates and objective.name != "distill"),
+        (_OF_SOME_OBJECTIVES.difference(objective.kind.keys), True),
         (_OF_ENGINES, not generates),
         (("rollout_gpus", "asynchronous"), not generates or not objective.trains),
         (_OF_EXAMPLES, generates),
-        (("packing",), objective.name == "dpo"),
+        (("packing",), not objective.kind.can_pack),
         (_OF_TRAINING, not objective.trains),
     )
     return {key for keys, is_idle in groups if is_idle for key in keys}
 
 
 def _about_generation(job: Job) -> Iterator[str]:
-    scenario, responses, framework = job.scenario, job.objective.responses, job.recipe.framework
+    scenario, responses = job.scenario, job.objective.responses
     if responses is None:
         return
     if not scenario.has("response_tokens"):
@@ -76,10 +70,8 @@ def _about_generation(job: Job) -> Iterator[str]:
     if (scenario.max_response_tokens or 0) > responses.max_response_tokens:
         yield f"seq_len cuts responses at {responses.max_response_tokens:,} tokens, below max_response_tokens."
     if job.objective.trains and responses.asynchronous and scenario.rollout_gpus == 0:
-        yield "asynchronous has no effect with rollout_gpus = 0: shared GPUs must take turns."
-    if job.objective.trains and framework.launcher == "trainer":
-        yield "TRL is taken to generate with vLLM, which needs use_vllm. Without that it is several times slower."
-    if job.objective.is_reinforcement:
+        yield "asynchronous has no effect with rollout_gpus = 0: colocated generation and training can't overlap."
+    if job.objective.kind.is_reinforcement:
         yield "Time for rewards, tools, filtering and validation is not counted."
 
 
@@ -87,23 +79,17 @@ def about_objective(job: Job) -> Iterator[str]:
     scenario, objective = job.scenario, job.objective
     idle = idle_keys(job)
     if given := [key for key in scenario.given() if key in idle and not (key == "packing" and not scenario.packing)]:
-        unless = " without response_tokens" if objective.name == "distill" and not objective.responses else ""
+        unless = " without response_tokens" if objective.kind.generates != "never" and not objective.responses else ""
         verb = "has" if len(given) == 1 else "have"
-        yield f"{fmt.listed(given, 'and')} {verb} no effect with objective = {objective.name}{unless}."
-    if objective.name == "train":
+        yield f"{fmt.listed(given, 'and')} {verb} no effect with objective = {objective.kind.name}{unless}."
+    if objective.kind.is_plain:
         return
     if objective.teacher and not scenario.teacher:
         yield "teacher is not set, so it is taken to be a copy of the student."
     if objective.teacher and objective.teacher.shape.vocab != job.shape.vocab:
         sizes = f"{objective.teacher.shape.vocab:,} and {job.shape.vocab:,}"
         yield f"The teacher's vocabulary and the student's differ ({sizes}); the trainer must trim the padding."
-    if objective.name == "ppo":
-        models = "critic and the reward model are" if job.recipe.framework.holds_reward_model else "critic is"
-        yield f"The {models} taken to be the policy's size."
     yield from _about_generation(job)
     if objective.trains and not scenario.has(*LENGTH_KEYS) and not scenario.example_count:
         yield f"{job.data.steps:,} steps are assumed; set steps or examples."
-    if objective.trains:
-        yield f"The 6PT rule counts only the update. It leaves out {_LEFT_OUT[objective.name]}."
-    else:
-        yield "The 6PT rule is for training. Generating takes a third of its FLOPs, but waits on memory."
+    yield from objective.kind.notes(job.recipe.framework.post_training)

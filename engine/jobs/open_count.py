@@ -9,12 +9,12 @@ from llmplan.engine.inputs.scenario import Scenario
 def gpus_in_a_replica(pins: Scenario) -> int:
     """The GPUs that train are a multiple of this."""
     tp, pp = pins.tp or 1, pins.pp or 1
-    engine = pins.rollout_tp if pins.generates and (pins.objective == "generate" or not pins.rollout_gpus) else None
+    engine = pins.rollout_tp if pins.generates and (not pins.objective_kind.trains or not pins.rollout_gpus) else None
     return math.lcm(tp * pp * (pins.cp or 1), pp * (pins.ep or 1), tp * pp * (pins.shard_size or 1), engine or 1)
 
 
 def gpus_that_only_generate(pins: Scenario) -> int:
-    return (pins.rollout_gpus or 0) if pins.generates and pins.objective != "generate" else 0
+    return (pins.rollout_gpus or 0) if pins.generates and pins.objective_kind.trains else 0
 
 
 def on_fewest_for_pins(scenario: Scenario) -> Scenario | None:

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.facts.frameworks import Framework, StateStyle
 from llmplan.engine.facts.hardware import Gpu
+from llmplan.engine.frameworks import Framework
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.operations.recomputation import Policy
 from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Kernels
@@ -35,6 +35,8 @@ class Recipe(NamedTuple):
     offload: str
     offload_activations: bool
     expandable_segments: bool
+    mtp_layers: int
+    images_per_example: float
 
     @property
     def is_lora(self) -> bool:
@@ -57,17 +59,17 @@ class Recipe(NamedTuple):
         value_bytes = HALF_BYTES if self.is_mixed else FP32_BYTES
         return Adapters(self.lora_rank, self.lora_targets, self.lora_experts, value_bytes)
 
-    def state_style(self, zero: int, *, is_model_parallel: bool = False) -> StateStyle:
-        framework = self.framework
-        if framework.leaves_to_deepspeed and (zero == 1 or self.offload != "none"):
-            return "deepspeed"
-        if framework.split_states and (zero == 1 or (is_model_parallel and zero < 3)):
-            return framework.split_states
-        return framework.states
+    def backend_name(self, zero: int, *, is_model_parallel: bool = False) -> str:
+        states = self.framework.states
+        if states.offload_backend and (zero == 1 or self.offload != "none"):
+            return states.offload_backend
+        if states.split_backend and (zero == 1 or (is_model_parallel and zero < 3)):
+            return states.split_backend
+        return "ddp" if states.backend == "fsdp" and zero < 2 else states.backend
 
     def policy(self, recompute: str) -> Policy:
         if recompute == "selective":
-            return self.framework.selective or "layers"
+            return self.framework.layouts.selective or "layers"
         return "full" if recompute == "full" else "none"
 
     def kernels(self, *, autocast: bool = False) -> Kernels:
@@ -78,19 +80,19 @@ class Recipe(NamedTuple):
             stream_bytes=FP32_BYTES if autocast else self.value_bytes,
             recasts_inputs=autocast and self.is_mixed and not is_fused,
             fp8=self.precision == "fp8",
-            saves_fp8_inputs=self.precision == "fp8" and framework.fuses_fp8_casts,
+            saves_fp8_inputs=self.precision == "fp8" and framework.kernels.fuses_fp8_casts,
             fused=is_fused,
-            fuses_gate=self.compiled or (self.fused_kernels and framework.fuses_gate),
+            fuses_gate=self.compiled or (self.fused_kernels and framework.kernels.fuses_gate),
             fuses_routing=is_fused,
-            fuses_adapters=self.compiled or framework.fuses_adapters,
+            fuses_adapters=self.compiled or framework.kernels.fuses_adapters,
             flash_attention=self.flash_attention,
             fuses_softmax=is_fused,
             fused_loss=self.fused_loss,
-            fused_logit_bytes=framework.fused_logit_bytes,
+            fused_logit_bytes=framework.kernels.fused_logit_bytes,
             compiled=self.compiled,
-            compiles_loss=self.compiled and framework.compiles_loss,
+            compiles_loss=self.compiled and framework.kernels.compiles_loss,
             fp32_logits=self.fp32_logits,
-            pads_vocabulary=framework.pads_vocabulary or self.compiled,
+            pads_vocabulary=framework.kernels.pads_vocabulary or self.compiled,
         )
 
 
@@ -105,12 +107,12 @@ def _precision(asked: str | None, gpu: Gpu) -> str:
 def recipe_of(scenario: Scenario, framework: Framework, gpu: Gpu) -> Recipe:
     framework = framework.in_year(scenario.software_year)
     left_alone = {
-        "compiled": framework.compiles,
-        "fused_loss": framework.fuses_loss,
-        "fp32_embeddings": framework.upcasts_for_qlora,
-        "fused_kernels": framework.fused_kernels,
-        "sync_each_batch": framework.syncs_each_batch,
-        "offload_activations": framework.offloads_activations,
+        "compiled": framework.kernels.compiles,
+        "fused_loss": framework.kernels.fuses_loss,
+        "fp32_embeddings": framework.states.upcasts_for_qlora,
+        "fused_kernels": framework.kernels.fused_kernels,
+        "sync_each_batch": framework.states.syncs_each_batch,
+        "offload_activations": framework.states.offloads_activations,
     }
     values: dict[str, Any] = {key: getattr(scenario, key) for key in Recipe._fields}
     values |= {key: usual for key, usual in left_alone.items() if values[key] is None}

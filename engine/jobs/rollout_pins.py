@@ -6,6 +6,7 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.batch_sharing import divisors
 from llmplan.engine.jobs.legality import broken_rule, require, rule_text
+from llmplan.engine.jobs.open_count import gpus_that_only_generate
 from llmplan.engine.operations.base import Divides
 
 
@@ -15,7 +16,7 @@ def trainers_pins(pins: Scenario) -> Scenario:
 
 
 def check_rollout_pins(pins: Scenario, rules: Sequence[Divides]) -> None:
-    own_gpus = 0 if pins.objective == "generate" else pins.rollout_gpus or 0
+    own_gpus = gpus_that_only_generate(pins)
     if own_gpus >= pins.gpus:
         raise InputError(
             f"{own_gpus:,} leaves none of the {pins.gpus:,} GPUs to train; gpus counts both", "rollout_gpus"

@@ -4,9 +4,10 @@ import math
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.jobs.batch import Filling
 from llmplan.engine.jobs.batch_sharing import default_batch, given_batch
 from llmplan.engine.jobs.batch_sizes import LEAST_STEPS, power_of_two_within
-from llmplan.engine.jobs.data import Data, Filling
+from llmplan.engine.jobs.data import Data
 from llmplan.engine.jobs.objective import Responses
 from llmplan.engine.jobs.recipe import Recipe
 
@@ -28,7 +29,7 @@ def _generated_round(scenario: Scenario, samples: int, gpus: int) -> int:
 
 def _usual_prompts(scenario: Scenario, recipe: Recipe, samples: int) -> int:
     """They never follow the GPUs, or more GPUs would mean more work."""
-    prompts = max(1, recipe.framework.usual_round // samples)
+    prompts = max(1, recipe.framework.post_training.usual_round // samples)
     if examples := scenario.example_count:
         with_enough_steps = power_of_two_within(examples * scenario.epochs / LEAST_STEPS)
         prompts = min(prompts, max(_FEWEST_PROMPTS, with_enough_steps))
@@ -38,7 +39,7 @@ def _usual_prompts(scenario: Scenario, recipe: Recipe, samples: int) -> int:
 def _batches(scenario: Scenario, recipe: Recipe, responses: Responses, gpus: int, seq_len: int) -> tuple[int, int]:
     """The sequences in one update, and in the round."""
     samples = responses.samples_per_prompt
-    if scenario.objective == "generate":
+    if not scenario.objective_kind.trains:
         sequences = _generated_round(scenario, samples, gpus)
         return sequences, sequences
     asked = scenario.prompts_per_step and scenario.prompts_per_step * samples
@@ -59,7 +60,7 @@ def _tokens(scenario: Scenario, per_prompt: float, per_step: float, active_param
         return examples * scenario.epochs * per_prompt
     if scenario.has("tokens", "tokens_per_param"):
         return scenario.tokens or scenario.tokens_per_param * active_params
-    return (scenario.steps or (1 if scenario.objective == "generate" else USUAL_STEPS)) * per_step
+    return (scenario.steps or (USUAL_STEPS if scenario.objective_kind.trains else 1)) * per_step
 
 
 def round_data(scenario: Scenario, recipe: Recipe, responses: Responses, *, active_params: int, gpus: int) -> Data:
@@ -67,18 +68,18 @@ def round_data(scenario: Scenario, recipe: Recipe, responses: Responses, *, acti
     longest = responses.prompt_tokens + responses.max_response_tokens
     seq_len = scenario.seq_len or _ROW_MULTIPLE * math.ceil(longest / _ROW_MULTIPLE)
     batch, sequences = _batches(scenario, recipe, responses, gpus, seq_len)
-    counted = responses.response_tokens if scenario.objective == "generate" else mean
+    counted = mean if scenario.objective_kind.trains else responses.response_tokens
     tokens = _tokens(scenario, responses.samples_per_prompt * counted, sequences * counted, active_params)
-    filling: Filling = "unpadded" if recipe.framework.removes_padding else "longest"
+    filling: Filling = "unpadded" if recipe.framework.post_training.removes_padding else "longest"
     return Data(
-        max(1, math.floor(tokens)),
         seq_len,
         counted,
         batch,
-        sequences,
         mean,
         longest,
         filling,
         updates_per_step=sequences / batch,
         is_generated=True,
+        tokens=max(1, math.floor(tokens)),
+        usual_batch=sequences,
     )

@@ -1,4 +1,7 @@
-"""What a layer holds for each token: the sum of what its operations save, less what is computed again."""
+"""What a layer holds for each token: what its operations save, less what activation checkpointing computes again.
+
+The accounting is that of Korthikanti et al. 2022, with each operation's own saved tensors in place of their 34·s·b·h.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,7 +10,7 @@ from llmplan.engine.jobs.lengths import Length
 from llmplan.engine.jobs.phases import Part
 from llmplan.engine.operations.recomputation import Policy, kept_input_share
 from llmplan.engine.operations.setting import Kernels, Shard
-from llmplan.engine.operations.work import Exchange
+from llmplan.engine.operations.work import Collective
 from llmplan.engine.step.costs import costs_of, policy_for, recomputed_of, uses_of
 
 
@@ -32,7 +35,7 @@ def layer_bytes(part: Part, kernels: Kernels, length: Length, shard: Shard, poli
     if not part.mode.has_backward:
         kept, rebuilt = 0, saved
     messages: dict[str, float] = {}
-    for work in (work for cost in costs for work in cost.work if isinstance(work, Exchange)):
+    for work in (work for cost in costs for work in cost.work if isinstance(work, Collective)):
         messages[work.axis] = max(messages.get(work.axis, 0), part.rows * work.amount * work.copies)
     return LayerBytes(
         part.rows * kept,

@@ -1,4 +1,8 @@
-"""What a pipeline stage holds at each moment of a phase. The peak is their maximum, not their sum."""
+"""What a pipeline stage holds at each moment of a phase. The peak is their maximum, not their sum.
+
+The moments are those at which PyTorch's tensors peak in 42 tracked transformers steps (catalogs/data/hf_memory.csv).
+The states are sharded as in Rajbhandari et al. 2020, and micro-batches are in flight as in Korthikanti et al. 2022.
+"""
 
 from operator import attrgetter
 from typing import NamedTuple
@@ -6,11 +10,15 @@ from typing import NamedTuple
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory import buffers
 from llmplan.engine.memory.activations import LayerBytes, layer_bytes
-from llmplan.engine.memory.allocator import fixed_slack_bytes, squeezed, working_slack_bytes
+from llmplan.engine.memory.allocator import (
+    fixed_fragmentation_bytes,
+    fragmentation_under_pressure,
+    working_fragmentation_bytes,
+)
 from llmplan.engine.operations.setting import FP32_BYTES, Shard
-from llmplan.engine.step.phase import PlacedPhase, share_of
-from llmplan.engine.step.stages import Stage, micro_batches_in_flight
-from llmplan.engine.step.states import BytesPerParam, GpuShare, States, owned_states, resident_states, resting_bytes
+from llmplan.engine.sharding.placed import PlacedPhase, share_of
+from llmplan.engine.sharding.states import BytesPerParam, GpuShare, States, owned_states, resident_states, resting_bytes
+from llmplan.engine.step.stages import PipelineStage, micro_batches_in_flight
 
 MOMENTS = (
     "the end of the forward pass",
@@ -23,7 +31,7 @@ _LIVE_LAYERS = 2  # the one that runs, and the one on its way in or out
 
 
 class Moment(NamedTuple):
-    """Bytes in tensors."""
+    """Each field is the bytes in live tensors."""
 
     weights: float
     gradients: float
@@ -34,7 +42,7 @@ class Moment(NamedTuple):
 
 
 class Activations(NamedTuple):
-    """Of a stage, in bytes."""
+    """The bytes that a pipeline stage holds."""
 
     tokens: float  # in a micro-batch
     in_flight: float  # micro-batches
@@ -50,12 +58,12 @@ class Activations(NamedTuple):
 class StagePeak(NamedTuple):
     """With the figures behind it, so that it can be explained."""
 
-    stage: Stage
+    stage: PipelineStage
     share: GpuShare
     per_param: BytesPerParam
     activations: Activations
     moments: tuple[Moment, ...]  # in the order of MOMENTS
-    slack_bytes: float
+    fragmentation_bytes: float
     reserved_bytes: float
 
 
@@ -90,11 +98,11 @@ class PhaseMemory:
         if not self._trains:
             return False
         if recipe.method == "qlora":
-            is_sharded = zero >= per_param.weights_shard_from
+            is_sharded = zero >= per_param.backend.weights_shard_from
             return recipe.fp32_embeddings and recipe.value_bytes < FP32_BYTES and not is_sharded
-        return recipe.is_mixed and not recipe.is_lora and zero < 2 and per_param.style == "torch"
+        return recipe.is_mixed and not recipe.is_lora and per_param.backend.autocasts
 
-    def activations(self, layout: Layout, stage: Stage, autocast: bool) -> Activations:
+    def activations(self, layout: Layout, stage: PipelineStage, autocast: bool) -> Activations:
         layers = self.layers(layout.tp, layout.sequence_parallel, layout.recompute, autocast)
         tokens = self.job.data.peak_tokens(layout.micro_batch) / layout.cp
         kept = kept_input = by_ends = rebuilt = logits = messages = 0.0
@@ -116,14 +124,14 @@ class PhaseMemory:
         offloaded = 0.0
         if self.job.recipe.offload_activations and stage.layers > _LIVE_LAYERS:
             offloaded = tokens * in_flight * kept_input * (1 - _LIVE_LAYERS / stage.layers)
-        if self.job.recipe.is_lora and layout.zero == 3 and self.job.recipe.framework.keeps_frozen_inputs:
+        if self.job.recipe.is_lora and layout.zero == 3 and self.job.recipe.framework.states.keeps_frozen_inputs:
             kept += kept_input
         saved = tokens * in_flight * kept - offloaded
         return Activations(
             tokens, in_flight, kept, saved, tokens * by_ends, tokens * rebuilt, offloaded, logits, tokens * messages
         )
 
-    def _weight_copy_bytes(self, layout: Layout, stage: Stage, share: GpuShare, autocast: bool) -> float:
+    def _weight_copy_bytes(self, layout: Layout, stage: PipelineStage, share: GpuShare, autocast: bool) -> float:
         """Low-precision copies that live from the forward pass to the backward pass."""
         job, copies = self.job, 0.0
         in_layers = share.params - stage.ends.total / layout.tp
@@ -136,25 +144,20 @@ class PhaseMemory:
             copies += job.recipe.value_bytes * (in_output + (in_layers if are_layers_copied else 0))
         return copies
 
-    def _step_copy_bytes(self, layout: Layout, share: GpuShare, per_param: BytesPerParam) -> float:
-        """DeepSpeed makes an FP32 copy of its gradients to step with. Only unfused AdamW copies a state."""
-        recipe, owned = self.job.recipe, share.owned(layout.zero)
-        if recipe.offload != "none":
-            return 0
-        if per_param.style != "deepspeed" or not recipe.is_mixed:
-            is_copied = recipe.optimizer == "adamw" and not recipe.framework.fuses_optimizer
-            return per_param.weight * owned if is_copied else 0
-        return FP32_BYTES * (min(owned, buffers.DEEPSPEED_LIVE_PARAMS) if layout.zero == 3 else owned)
-
     def _gradients(
-        self, layout: Layout, stage: Stage, share: GpuShare, per_param: BytesPerParam, whole: float, autocast: bool
+        self,
+        layout: Layout,
+        stage: PipelineStage,
+        share: GpuShare,
+        per_param: BytesPerParam,
+        whole: float,
+        autocast: bool,
     ) -> _Gradients:
         job, is_tied = self.job, self.job.shape.tied_embeddings
-        # PyTorch frees gradients after a step, so without accumulation they appear while going back.
-        are_fresh = per_param.style == "torch" and layout.accumulation == 1
+        are_fresh = per_param.backend.frees_gradients and layout.accumulation == 1
         embedding = 0 if job.recipe.is_lora or not self._trains else job.shape.embedding_weights / layout.tp
         at_end = whole
-        if stage.is_first and per_param.style != "megatron":
+        if stage.is_first and not per_param.backend.accumulates_in_place:
             # A new gradient for the embedding exists beside the one it is added to; twice over when tied.
             copies = 2 if is_tied and layout.pp == 1 else 0 if are_fresh else 1
             at_end += copies * embedding * (per_param.gradient if autocast else job.recipe.value_bytes)
@@ -172,7 +175,7 @@ class PhaseMemory:
             return States(0, 0, 0)
         return resident_states(self.job.recipe, share, per_param, layout.zero)
 
-    def _stage_peak(self, layout: Layout, stage: Stage, beside_bytes: float) -> StagePeak:
+    def _stage_peak(self, layout: Layout, stage: PipelineStage, beside_bytes: float) -> StagePeak:
         job, share = self.job, share_of(stage, layout)
         per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
         autocast = self._autocasts(layout.zero, per_param)
@@ -189,16 +192,18 @@ class PhaseMemory:
         at_end = Moment(weights, gradients.at_end, optimizer, 0, 0, busy)
         if gradients.before_embedding + held.rebuilt > gradients.at_end:
             at_end = Moment(weights, gradients.before_embedding, optimizer, held.rebuilt, 0, busy)
-        stepping_gradients = whole_gradients + self._step_copy_bytes(layout, share, per_param)
-        # FSDP has let go of what it gathered by then.
-        is_fsdp = per_param.style == "torch" and layout.zero >= per_param.weights_shard_from
-        stepping = Moment(weights, stepping_gradients, optimizer, 0, 0, 0 if is_fsdp else working)
+        backend, stepping_gradients = per_param.backend, whole_gradients
+        if job.recipe.offload == "none":
+            stepping_gradients += backend.step_copy_bytes(job.recipe, layout.zero, share.owned(layout.zero), per_param)
+        stepping = Moment(
+            weights, stepping_gradients, optimizer, 0, 0, 0 if backend.frees_buffers_before_step else working
+        )
         moments = (at_loss, going_back, at_end, stepping)
         tensor_bytes = max(map(sum, moments))
-        slack = working_slack_bytes(job, layout, max(at_loss.activations, going_back.activations), held.logits)
-        slack += fixed_slack_bytes(job, layout)
+        slack = working_fragmentation_bytes(job, layout, max(at_loss.activations, going_back.activations), held.logits)
+        slack += fixed_fragmentation_bytes(job, layout)
         room_bytes = self._capacity_bytes - buffers.runtime_bytes(layout) - beside_bytes - tensor_bytes
-        slack = squeezed(slack, room_bytes=room_bytes)
+        slack = fragmentation_under_pressure(slack, room_bytes=room_bytes)
         return StagePeak(stage, share, per_param, held, moments, slack, tensor_bytes + slack)
 
     def worst_stage(self, layout: Layout, beside_bytes: float) -> StagePeak:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmplan.engine.generation.engines import Engines, Footprint, rollout_of
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.phases import PHASES
+from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.memory.buffers import runtime_bytes
 from llmplan.engine.memory.moments import MOMENTS, Moment, PhaseMemory, StagePeak
-from llmplan.engine.step.phase import PlacedPhase
+from llmplan.engine.sharding.placed import PlacedPhase
 from llmplan.engine.units import GIB
 
 # The estimate is good to about a tenth, so within a tenth of the card nothing is promised either way.
@@ -35,7 +35,7 @@ class Memory(NamedTuple):
 
     @property
     def is_generating(self) -> bool:
-        """At its peak."""
+        """Whether the peak is in generation."""
         return self.parts_gib is self.phases.get("generate")
 
     @property
@@ -44,8 +44,6 @@ class Memory(NamedTuple):
 
 
 class _Peak(NamedTuple):
-    """Of one phase."""
-
     reserved_bytes: float
     memory: PhaseMemory
     stage: StagePeak
@@ -62,7 +60,7 @@ class MemoryModel:
     """Memory for any layout of one job, on any number of GPUs."""
 
     def __init__(
-        self, job: Job, placed: Sequence[PlacedPhase], engines: Engines | None = None, *, site_factor: float = 1
+        self, job: Workload, placed: Sequence[PlacedPhase], engines: Engines | None = None, *, site_factor: float = 1
     ) -> None:
         self.job, self.engines = job, engines
         # Where the site's runs take more than is counted, fewer counted bytes fill a GiB, and the card.
@@ -74,12 +72,12 @@ class MemoryModel:
         return self.engines.footprint(rollout_of(layout)) if self.engines else None
 
     def _awake_engine_bytes(self, layout: Layout) -> tuple[float, float]:
-        """The engine and its cache, where they stay on the training GPUs through the update."""
+        """The engine and its KV cache, where they stay on the training GPUs through the update."""
         framework, footprint = self.job.recipe.framework, self._footprint(layout)
-        if footprint is None or layout.rollout_gpus or framework.engine_sleeps:
+        if footprint is None or layout.rollout_gpus or framework.post_training.engine_sleeps:
             return 0, 0
-        weight_bytes = 0 if framework.engine_shares_weights else footprint.weight_bytes
-        return weight_bytes + footprint.workspace_bytes, footprint.cache_bytes
+        weight_bytes = 0 if framework.post_training.engine_shares_weights else footprint.weight_bytes
+        return weight_bytes + footprint.workspace_bytes, footprint.kv_cache_bytes
 
     def _peaks(self, layout: Layout) -> list[_Peak]:
         at_rest = [phase.resting_bytes(layout) for phase in self.phases] if len(self.phases) > 1 else [0.0]
@@ -95,9 +93,9 @@ class MemoryModel:
     def _beside_engine_bytes(self, layout: Layout, footprint: Footprint) -> float:
         """What the trainer keeps on a card while that generates."""
         framework = self.job.recipe.framework
-        if layout.rollout_gpus or framework.parks_trainer:
+        if layout.rollout_gpus or framework.post_training.offloads_during_rollout:
             return 0
-        shared_bytes = footprint.weight_bytes if framework.engine_shares_weights else 0
+        shared_bytes = footprint.weight_bytes if framework.post_training.engine_shares_weights else 0
         return max(0, sum(phase.resting_bytes(layout) for phase in self.phases) - shared_bytes)
 
     def _generating_share(self, layout: Layout) -> float:
@@ -110,26 +108,26 @@ class MemoryModel:
         return max(training_bytes / self.capacity_bytes, self._generating_share(layout))
 
     def _training_parts(self, layout: Layout, peak: _Peak) -> dict[str, float]:
-        sizes = (*max(peak.stage.moments, key=sum), peak.stage.slack_bytes, runtime_bytes(layout))
+        sizes = (*max(peak.stage.moments, key=sum), peak.stage.fragmentation_bytes, runtime_bytes(layout))
         parts = dict(zip(PARTS, sizes, strict=True))
-        if self.job.objective.name == "train":
+        if self.job.objective.kind.is_plain:
             return parts
         return parts | dict(
             zip(POST_TRAINING_PARTS, (peak.other_bytes, *self._awake_engine_bytes(layout)), strict=True)
         )
 
     def _generating_parts(self, layout: Layout, engines: Engines, footprint: Footprint) -> dict[str, float]:
-        """On cards of its own an engine is shown with the cache that it needs, though it takes its whole share."""
-        cache_bytes = footprint.cache_bytes
+        """On cards of its own an engine is shown with the KV cache that it needs, though it takes its whole share."""
+        kv_cache_bytes = footprint.kv_cache_bytes
         if layout.rollout_gpus:
             generation = engines.generation(rollout_of(layout), self.job)
-            cache_bytes = min(cache_bytes, generation.most_cache_bytes)
+            kv_cache_bytes = min(kv_cache_bytes, generation.most_kv_cache_bytes)
         return dict.fromkeys(PARTS, 0.0) | {
             "weights": footprint.weight_bytes,
             "activations": footprint.workspace_bytes,
             "other_models": self._beside_engine_bytes(layout, footprint),
             "engine": 0,
-            "cache": cache_bytes,
+            "cache": kv_cache_bytes,
         }
 
     def _checkpoint_bytes(self, peaks: Sequence[_Peak]) -> float:
@@ -138,9 +136,9 @@ class MemoryModel:
         return sum(self.job.trainable_params * (per_param.weight + per_param.optimizer) for per_param in each)
 
     def _host_bytes(self, layout: Layout, peaks: Sequence[_Peak]) -> float:
-        """For one GPU."""
+        """The host RAM that one GPU needs."""
         total = sum(peak.memory.host_bytes(layout, peak.stage) for peak in peaks)
-        if self.engines and not layout.rollout_gpus and self.job.recipe.framework.parks_trainer:
+        if self.engines and not layout.rollout_gpus and self.job.recipe.framework.post_training.offloads_during_rollout:
             total += sum(phase.resting_bytes(layout) for phase in self.phases)
         return total
 

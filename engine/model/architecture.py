@@ -11,7 +11,7 @@ from llmplan.engine.inputs.entries import validated
 from llmplan.engine.model.shape import Shape, Stack, Table
 from llmplan.engine.operations import embedding
 from llmplan.engine.operations.base import Divides, Operation, Weights, sum_weights
-from llmplan.engine.operations.elementwise import Residual
+from llmplan.engine.operations.elementwise import ResidualAdd
 from llmplan.engine.operations.linear import Linear
 from llmplan.engine.operations.loss import Loss
 from llmplan.engine.operations.norm import Norm
@@ -79,12 +79,11 @@ class Architecture:
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        """Of the language model."""
+        """A tower's layers are not among them."""
         return self.first, *self.body, self.last
 
     @cached_property
     def kinds(self) -> tuple[str, ...]:
-        """Of its blocks."""
         return tuple(dict.fromkeys(block.kind for layer in self.layers for block in layer.blocks if block.kind))
 
     @cached_property
@@ -121,7 +120,7 @@ class _Builder:
             norms = [Norm(stack.hidden, stack.norm, role=LAYER_NORM)] * stack.norms_per_layer
             if stack.parallel_blocks:
                 norms = [Norm(stack.hidden, stack.norm, stack.norms_per_layer * stack.hidden, role=LAYER_NORM)]
-            additions = [Residual(stack.hidden, stack.dropout)] * blocks
+            additions = [ResidualAdd(stack.hidden, stack.dropout)] * blocks
             self._surrounds[blocks] = BuiltBlock((*norms, *additions))
         return self._surrounds[blocks]
 
@@ -147,7 +146,7 @@ class _Builder:
         return tuple(map(self.layer, range(self.stack.layers)))
 
     def first(self, operations: Sequence[Operation] = ()) -> Layer:
-        positions = embedding.Table(self.stack.positions * self.stack.hidden)
+        positions = embedding.Embedding(self.stack.positions * self.stack.hidden)
         return Layer((BuiltBlock((*operations, positions)), *map(self._block, self.stack.first_blocks.split())))
 
     def last(self, operations: Sequence[Operation] = ()) -> Layer:
@@ -182,7 +181,7 @@ def _extra_prediction(shape: Shape, last_layer: Layer) -> tuple[Layer, ...]:
 @lru_cache(maxsize=256)
 def architecture_of(shape: Shape) -> Architecture:
     builder = _Builder(shape)
-    entering: list[Operation] = [embedding.Table(shape.embedding_weights)]
+    entering: list[Operation] = [embedding.Embedding(shape.embedding_weights)]
     leaving = _logits(shape, is_tied=shape.tied_embeddings)
     if shape.embedding_dim:
         entering.append(Linear(shape.embedding_dim, shape.hidden, split="none", is_exact=True))

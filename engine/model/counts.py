@@ -16,7 +16,7 @@ class Counts(NamedTuple):
     towers: int
 
     @property
-    def is_sparse(self) -> bool:
+    def is_moe(self) -> bool:
         return self.routed > 0
 
 
@@ -30,6 +30,5 @@ def count_params(shape: Shape) -> Counts:
 
 
 def lora_params(shape: Shape, *, rank: int, targets: str, on_experts: bool = False) -> int:
-    """Of the language model."""
     weights = weights_of(architecture_of(shape).layers, Adapters(rank, targets, on_experts))
     return weights.adapters + weights.routed_adapters

@@ -92,7 +92,7 @@ class Stack(Entry):
         if self.experts and not 1 <= self.experts_per_token <= self.experts:
             raise ValueError(f"experts_per_token must be from 1 to experts ({self.experts})")
         if self.experts and not self.expert_ffn:
-            raise ValueError("a model with experts needs expert_ffn")
+            raise ValueError("an MoE model needs expert_ffn")
         if self.rope_head_dim > self.head_dim:
             raise ValueError(f"head_dim must be at least its rotary part ({self.rope_head_dim})")
         if not self.pattern or not all(layer.split() for layer in self.pattern):

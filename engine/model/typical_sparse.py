@@ -1,4 +1,4 @@
-"""A typical shape with experts, for a total size and perhaps an active one."""
+"""A typical MoE shape, for a total size and perhaps an active one."""
 
 import math
 from collections.abc import Iterator, Mapping

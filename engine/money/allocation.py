@@ -69,7 +69,6 @@ def tokenised_bytes(job: Job) -> float:
 
 
 def amount_of(planned: Plan, prediction: Prediction, unit: str) -> float:
-    """For one run."""
     site, gpu, time = planned.job.catalog.site, planned.job.cluster.gpu, prediction.time
     if unit != "site":
         return time.gpu_hours if unit == "gpu-hours" else time.node_hours
@@ -82,7 +81,7 @@ def amount_of(planned: Plan, prediction: Prediction, unit: str) -> float:
 
 def _item(name: str, planned: Plan, unit: str) -> Item:
     if (prediction := planned.prediction) is None:
-        raise InputError(f"{name}: {planned.warnings[0]}")
+        raise InputError(f"{name}: {planned.no_layout}")
     repeat, time = planned.job.scenario.repeat, prediction.time
     total = repeat * amount_of(planned, prediction, unit)
     training = total * time.training_s / time.seconds

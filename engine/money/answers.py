@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from llmplan.engine.formatting import rounded_down
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.money.counts import Counts
+from llmplan.engine.money.counts import GpuCounts
 from llmplan.engine.money.deadline import fewest_in_time, roughly_fewest
-from llmplan.engine.money.limits import Limits
+from llmplan.engine.money.limits import Constraints
 from llmplan.engine.money.serving import Serving
 from llmplan.engine.money.sizing import Sizes
 from llmplan.engine.money.spending import Purchase, after_serving, most_tokens, roomier_counts
@@ -26,7 +26,7 @@ class Answer(NamedTuple):
     serving: Serving | None = None  # of inference_tokens, which the budget pays for too
 
 
-def _within_budget(counts: Counts, limits: Limits, fewest: Plan) -> Plan:
+def _within_budget(counts: GpuCounts, limits: Constraints, fewest: Plan) -> Plan:
     """The fewest GPUs that are also affordable or, failing that, the cheapest that are in time."""
 
     def usd(planned: Plan | None) -> float:
@@ -42,12 +42,12 @@ def _within_budget(counts: Counts, limits: Limits, fewest: Plan) -> Plan:
     return cheapest
 
 
-def _memory_binds(counts: Counts, planned: Plan) -> bool:
+def _memory_binds(counts: GpuCounts, planned: Plan) -> bool:
     gpus = planned.job.cluster.gpus
     return gpus == min(counts.plans) and gpus == planned.min_gpus
 
 
-def gpus_answer(counts: Counts, start: Plan, limits: Limits, *, is_rough: bool = False) -> Answer | None:
+def gpus_answer(counts: GpuCounts, start: Plan, limits: Constraints, *, is_rough: bool = False) -> Answer | None:
     """From a plan that fits. A rough answer takes a round count, and doesn't ask whether it is memory that binds."""
     is_fixed = counts.job.scenario.has("gpus")
     if (training := after_serving(counts.job, limits)) is None:
@@ -83,10 +83,10 @@ def _placed(planned: Plan, between: Mapping[str, object] | None = None) -> dict[
     return {"gpu": planned.job.cluster.gpu.id, **(between or {}), "gpus": planned.job.cluster.gpus}
 
 
-def _answer_from(purchase: Purchase, job: Job, limits: Limits, changes: dict[str, object], score: float) -> Answer:
+def _answer_from(purchase: Purchase, job: Job, limits: Constraints, changes: dict[str, object], score: float) -> Answer:
     changes = _placed(purchase.plan, changes)
     changed, bought = job.changed(**changes), purchase.plan.job
-    if changed.physics != bought.physics:  # the tokens lie where the default batch changes, so that is held
+    if changed.workload != bought.workload:  # the tokens lie where the default batch changes, so that is held
         changes |= {"global_batch": bought.data.global_batch}
         changed = job.changed(**changes)
     is_spent = limits.less(purchase.serving).affordable_s(changed) <= limits.seconds
@@ -94,14 +94,14 @@ def _answer_from(purchase: Purchase, job: Job, limits: Limits, changes: dict[str
     return Answer(planned, changes, "budget" if is_spent else limits.time_key, True, score, purchase.serving)
 
 
-def tokens_answer(counts: Counts, limits: Limits) -> Answer | None:
+def tokens_answer(counts: GpuCounts, limits: Constraints) -> Answer | None:
     purchase = most_tokens(counts, limits)
     if purchase is None:
         return None
     return _answer_from(purchase, counts.job, limits, {"tokens": rounded_down(purchase.tokens)}, -purchase.tokens)
 
 
-def model_answer(sizes: Sizes, limits: Limits) -> Answer | None:
+def model_answer(sizes: Sizes, limits: Constraints) -> Answer | None:
     if (purchase := sizes.best(limits)) is None:
         return None
     changes = sizes.changes(purchase.plan.job.params)

@@ -77,7 +77,7 @@ def covered_unseen(outcomes: Sequence[Outcome]) -> list[Outcome]:
 
 def nearest_campaigns(job: Job, campaigns: Iterable[Campaign], count: int = 2) -> list[Campaign]:
     def distance(campaign: Campaign) -> float:
-        """In doublings of size."""
+        """It counts doublings of size."""
         size = abs(math.log2(job.active_params / campaign.active_params))
         tokens = abs(math.log2(job.data.tokens / campaign.tokens))
         return size + tokens / 4 + (campaign.gpu != job.cluster.gpu.id)

@@ -131,7 +131,7 @@ def ownership_of(job: Job) -> Ownership | None:
 
 
 class RentOrOwn(NamedTuple):
-    """For the same busy hours."""
+    """Both costs are for the same busy hours."""
 
     busy_gpu_hours: float
     rent_usd: float | None

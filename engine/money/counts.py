@@ -37,12 +37,12 @@ def _kept_busy(job: Job) -> Job:
         examples_seen=None,
         seq_len=data.seq_len,
         gpus=job.cluster.gpus,
-        is_moe=job.counts.is_sparse,
+        is_moe=job.counts.is_moe,
     )
     return job.changed(global_batch=rows) if rows > data.global_batch else job
 
 
-class Counts:
+class GpuCounts:
     def __init__(self, job: Job, searcher: Searcher | None = None) -> None:
         self.job, self.searcher = job, searcher or Searcher(job)
         self.most_gpus = ceiling_of(job).gpus
@@ -67,9 +67,9 @@ class Counts:
         if last < most and start <= most <= stop:
             yield most
 
-    def with_tokens(self, tokens: int) -> "Counts":
+    def with_tokens(self, tokens: int) -> "GpuCounts":
         """The default batch follows them. What the searches have learnt of the layers still holds."""
-        return Counts(self.job.changed(tokens=tokens), self.searcher)
+        return GpuCounts(self.job.changed(tokens=tokens), self.searcher)
 
     def job_on(self, gpus: int) -> Job | None:
         """None where the pins or the batch can't be shared by so many."""
@@ -83,7 +83,7 @@ class Counts:
 
     def _searcher_for(self, job: Job) -> Searcher:
         """A searcher's results carry over only to the same work."""
-        return self.searcher if job.work == self.searcher.job.work else Searcher(job)
+        return self.searcher if job.on_cluster_of(self.searcher.job) == self.searcher.job else Searcher(job)
 
     def _searched(self, job: Job, longest_step_s: float) -> Plan | None:
         searcher = self._searcher_for(job)

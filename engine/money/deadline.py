@@ -10,8 +10,8 @@ from itertools import islice
 from llmplan.engine.calendar import reliability_of
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.ceiling import MOST_GPUS
-from llmplan.engine.money.counts import Counts
-from llmplan.engine.money.limits import Limits
+from llmplan.engine.money.counts import GpuCounts
+from llmplan.engine.money.limits import Constraints
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.search.counts import fewest_for_states
@@ -36,11 +36,11 @@ def _least_gpu_s(job: Job, searcher: Searcher) -> float:
     return job.data.tokens / (searcher.top_speed(job) * most_speed_factor(job))
 
 
-def _seconds(planned: Plan, limits: Limits) -> float:
+def _seconds(planned: Plan, limits: Constraints) -> float:
     return limits.seconds_of(planned.prediction) if planned.prediction else math.inf
 
 
-def _least_gpus(counts: Counts, limits: Limits, like: Plan | None = None) -> float:
+def _least_gpus(counts: GpuCounts, limits: Constraints, like: Plan | None = None) -> float:
     """To hold the states, and to be in time. With `like` it is a guess: that as much is lost as in that plan."""
     gpu_s = _least_gpu_s(counts.job, counts.searcher)
     if like:
@@ -48,7 +48,7 @@ def _least_gpus(counts: Counts, limits: Limits, like: Plan | None = None) -> flo
     return max(1, fewest_for_states(counts.searcher), min(gpu_s / limits.seconds, counts.most_gpus / 2))
 
 
-def first_that_fits(counts: Counts, limits: Limits, like: Plan | None = None) -> Plan | None:
+def first_that_fits(counts: GpuCounts, limits: Constraints, like: Plan | None = None) -> Plan | None:
     """By doublings, from about the fewest that could be in time. Failing those, from there downwards."""
     start = _least_gpus(counts, limits, like)
     nearest = islice(counts.ladder(start, counts.most_gpus, per_doubling=_ROUGH_PER_DOUBLING), 1 if like else 0)
@@ -57,7 +57,7 @@ def first_that_fits(counts: Counts, limits: Limits, like: Plan | None = None) ->
     return next(filter(None, map(counts.plan_on, (*nearest, *upwards, *downwards))), None)
 
 
-def _climb(counts: Counts, limits: Limits, start: Plan) -> Plan:
+def _climb(counts: GpuCounts, limits: Constraints, start: Plan) -> Plan:
     """Adds GPUs for the lateness, until a plan is in time or more of them no longer help."""
     latest = fastest = start
     while (seconds := _seconds(latest, limits)) > limits.seconds and latest.job.cluster.gpus < counts.most_gpus:
@@ -75,7 +75,7 @@ def _climb(counts: Counts, limits: Limits, start: Plan) -> Plan:
     return fastest
 
 
-def _longest_step_s(job: Job, limits: Limits, like: Prediction) -> float:
+def _longest_step_s(job: Job, limits: Constraints, like: Prediction) -> float:
     """By the built-in model. No layout with a longer step is in time, once failures and the range are allowed for."""
     training_s = limits.seconds * reliability_of(job, like.memory.checkpoint_bytes).useful_share
     if limits.is_safe and not like.speed.site:
@@ -84,7 +84,7 @@ def _longest_step_s(job: Job, limits: Limits, like: Prediction) -> float:
     return training_s / job.data.steps * most_speed_factor(job)
 
 
-def _is_in_time(counts: Counts, limits: Limits, gpus: int, like: Plan) -> bool:
+def _is_in_time(counts: GpuCounts, limits: Constraints, gpus: int, like: Plan) -> bool:
     """Most counts are refused by the search's bounds alone, once it knows how short a step must be."""
     if (job := counts.job_on(gpus)) is None:
         return False
@@ -95,18 +95,18 @@ def _is_in_time(counts: Counts, limits: Limits, gpus: int, like: Plan) -> bool:
     return planned is not None and _seconds(planned, limits) <= limits.seconds
 
 
-def _gpus_needed(counts: Counts, limits: Limits, near: int) -> float:
+def _gpus_needed(counts: GpuCounts, limits: Constraints, near: int) -> float:
     """If they were used as well as on the best of the counts planned within a doubling of this one."""
     plans = ((gpus, each) for gpus, each in counts.plans.items() if near / 2 <= gpus <= 2 * near)
     return min(gpus * _seconds(each, limits) for gpus, each in plans) / limits.seconds
 
 
-def _fewer(counts: Counts, limits: Limits, enough: Plan, *, start: float, per_doubling: int) -> Plan:
+def _fewer(counts: GpuCounts, limits: Constraints, enough: Plan, *, start: float, per_doubling: int) -> Plan:
     fewer = counts.ladder(start, enough.job.cluster.gpus - 1, per_doubling=per_doubling)
     return next((counts.plans[n] for n in fewer if _is_in_time(counts, limits, n, enough)), enough)
 
 
-def roughly_fewest(counts: Counts, limits: Limits, start: Plan | None = None) -> Plan | None:
+def roughly_fewest(counts: GpuCounts, limits: Constraints, start: Plan | None = None) -> Plan | None:
     """A round count that is in time, near the fewest; failing that, the fastest plan found. None if nothing fits."""
     if (start := start or first_that_fits(counts, limits)) is None:
         return None
@@ -119,14 +119,14 @@ def roughly_fewest(counts: Counts, limits: Limits, start: Plan | None = None) ->
     return found
 
 
-def _fastest_of_doublings(counts: Counts, limits: Limits, fastest: Plan) -> Plan:
+def _fastest_of_doublings(counts: GpuCounts, limits: Constraints, fastest: Plan) -> Plan:
     """The climb takes long strides, and may have passed the count beyond which more GPUs only slow it down."""
     gpus = fastest.job.cluster.gpus
     others = map(counts.plan_on, counts.ladder(gpus / 8, min(8 * gpus, counts.most_gpus), per_doubling=1))
     return min((fastest, *filter(None, others)), key=lambda planned: _seconds(planned, limits))
 
 
-def fewest_in_time(counts: Counts, limits: Limits, start: Plan) -> Plan:
+def fewest_in_time(counts: GpuCounts, limits: Constraints, start: Plan) -> Plan:
     """As `roughly_fewest`, but with the counts between the round ones searched too."""
     found = roughly_fewest(counts, limits, start) or start
     if _seconds(found, limits) > limits.seconds:
@@ -138,7 +138,7 @@ def fewest_in_time(counts: Counts, limits: Limits, start: Plan) -> Plan:
         least = max(least, _gpus_needed(counts, limits, found.job.cluster.gpus) / _LUCKY_COUNT)
     if nodes <= _EVERY_NEAR_COUNT_UP_TO_NODES:
         return _fewer(counts, limits, found, start=least, per_doubling=_EVERY_NEAR_COUNT_UP_TO_NODES)
-    per_doubling = _FINE_PER_DOUBLING_WITH_EXPERTS if counts.job.counts.is_sparse else _FINE_PER_DOUBLING
+    per_doubling = _FINE_PER_DOUBLING_WITH_EXPERTS if counts.job.counts.is_moe else _FINE_PER_DOUBLING
     found = _fewer(counts, limits, found, start=least, per_doubling=per_doubling)
     while True:  # until one node fewer is late
         next_below = found.job.cluster.gpus - found.job.cluster.gpus_per_node

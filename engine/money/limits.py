@@ -11,7 +11,7 @@ from llmplan.engine.units import HOUR_S
 _ROUNDING = 1 - 1e-12  # keeps a cost that equals the budget on paper within it
 
 
-class Limits(NamedTuple):
+class Constraints(NamedTuple):
     seconds: float  # this and usd are infinite where there is no limit
     time_key: str  # the key that set the seconds, or budget
     usd: float
@@ -35,7 +35,7 @@ class Limits(NamedTuple):
     def is_affordable(self, prediction: Prediction) -> bool:
         return (self.usd_of(prediction) or 0) <= self.usd
 
-    def less(self, spent: Serving | None) -> "Limits":
+    def less(self, spent: Serving | None) -> "Constraints":
         """With what is left of the budget."""
         return self._replace(usd=self.usd - (self.usd_of(spent) or 0)) if spent else self
 
@@ -54,7 +54,7 @@ class Limits(NamedTuple):
         return int(steps * job.data.tokens_per_step)
 
 
-def limits_of(job: Job) -> Limits:
+def limits_of(job: Job) -> Constraints:
     times = ((job.deadline_s, "deadline"), (job.scenario.duration, "duration"))
     seconds, key = min(((seconds, key) for seconds, key in times if seconds), default=(math.inf, "budget"))
-    return Limits(seconds, key, job.scenario.budget or math.inf, job.scenario.safe)
+    return Constraints(seconds, key, job.scenario.budget or math.inf, job.scenario.safe)

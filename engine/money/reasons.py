@@ -7,7 +7,7 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.answers import Answer
 from llmplan.engine.money.ceiling import ceiling_of
-from llmplan.engine.money.limits import Limits
+from llmplan.engine.money.limits import Constraints
 from llmplan.engine.money.spending import after_serving
 from llmplan.engine.planning import plan_job
 
@@ -23,7 +23,7 @@ def passed_deadline(job: Job) -> str | None:
     return f"No answer: the deadline, {deadline}, has passed. Set a later one."
 
 
-def why_none(job: Job, limits: Limits, *, has_model: bool) -> str:
+def why_none(job: Job, limits: Constraints, *, has_model: bool) -> str:
     if has_model and job.scenario.has("gpus") and not (planned := plan_job(job)).fitting:
         fewest = f" It fits on {planned.min_gpus:,}." if planned.min_gpus else ""
         misfit = f"{job.model.name} doesn't fit on {job.cluster.label}."
@@ -36,10 +36,10 @@ def why_none(job: Job, limits: Limits, *, has_model: bool) -> str:
         return f"No answer: no size can be trained and then serve inference_tokens, at {per_million} a million in all."
     if has_model and (ceiling := ceiling_of(job)).gpus < (plan_job(job).min_gpus or 0):
         return f"No answer: {job.model.name} needs more GPUs to fit. {ceiling.reason}"
-    return "No answer: nothing fits in memory, or the limits don't buy one step. Unpin a key, or raise a limit."
+    return "No answer: nothing fits in memory, or the limits don't buy one step. Unset a key, or raise a limit."
 
 
-def why(job: Job, limits: Limits, answer: Answer, *, has_model: bool) -> str:
+def why(job: Job, limits: Constraints, answer: Answer, *, has_model: bool) -> str:
     if (fitting := answer.plan.fitting) is None:
         return why_none(job, limits, has_model=has_model)
     end = " at the slow end" if limits.is_safe else ""

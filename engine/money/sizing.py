@@ -4,8 +4,8 @@ import math
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.money.counts import Counts
-from llmplan.engine.money.limits import Limits
+from llmplan.engine.money.counts import GpuCounts
+from llmplan.engine.money.limits import Constraints
 from llmplan.engine.money.losses import expected_loss
 from llmplan.engine.money.scaling_laws import LAWS
 from llmplan.engine.money.sparse_law import FAR_BEYOND, joint_law, times_beyond
@@ -31,24 +31,24 @@ class Sizes:
     def __init__(self, job: Job, *, sparsity: int = 1, is_joint: bool = False) -> None:
         self.job, self.sparsity, self.is_joint = job, sparsity, is_joint
         self.has_tokens = job.scenario.has("tokens", "tokens_per_param")
-        self._counts: dict[int, Counts | None] = {}
+        self._counts: dict[int, GpuCounts | None] = {}
         self._best_counts: dict[tuple[int, ...], int] = {}
-        self._purchases: dict[tuple[int, Limits], Purchase | None] = {}
+        self._purchases: dict[tuple[int, Constraints], Purchase | None] = {}
 
     def changes(self, params: int) -> dict[str, object]:
         experts = {"experts": self.sparsity * EXPERTS_PER_TOKEN, "experts_per_token": EXPERTS_PER_TOKEN}
         return {"params": params, **(experts if self.sparsity > 1 else {})}
 
-    def _counts_of(self, params: int) -> Counts | None:
+    def _counts_of(self, params: int) -> GpuCounts | None:
         """None where no typical shape has this size, or the pins can't split it."""
         if params not in self._counts:
             try:
-                self._counts[params] = Counts(self.job.changed(**self.changes(params)))
+                self._counts[params] = GpuCounts(self.job.changed(**self.changes(params)))
             except InputError:
                 self._counts[params] = None
         return self._counts[params]
 
-    def _bought(self, params: int, limits: Limits) -> Purchase | None:
+    def _bought(self, params: int, limits: Constraints) -> Purchase | None:
         if (counts := self._counts_of(params)) is None or (training := after_serving(counts.job, limits)) is None:
             return None
         if training.limits.usd <= 0:
@@ -61,7 +61,7 @@ class Sizes:
             self._best_counts[sizes] = purchase.plan.job.cluster.gpus
         return purchase
 
-    def purchase(self, params: int, limits: Limits) -> Purchase | None:
+    def purchase(self, params: int, limits: Constraints) -> Purchase | None:
         if (params, limits) not in self._purchases:
             self._purchases[params, limits] = self._bought(params, limits)
         return self._purchases[params, limits]
@@ -69,8 +69,8 @@ class Sizes:
     def loss_of(self, purchase: Purchase | None) -> float:
         return expected_loss(purchase.plan.job, purchase.tokens, is_joint=self.is_joint).value if purchase else math.inf
 
-    def _rough_flops(self, limits: Limits) -> float:
-        job = self.job.resized(max(cluster_sizes(Counts(self.job), limits), default=self.job.cluster.gpus))
+    def _rough_flops(self, limits: Constraints) -> float:
+        job = self.job.resized(max(cluster_sizes(GpuCounts(self.job), limits), default=self.job.cluster.gpus))
         mfu = _ROUGH_MFU_SPARSE if self.sparsity > 1 else _ROUGH_MFU_DENSE
         gpu_s = min(limits.seconds, limits.affordable_s(job)) * job.cluster.gpus
         return gpu_s * job.cluster.training_tflops * TERA * mfu
@@ -78,7 +78,7 @@ class Sizes:
     def _size_with(self, active_params: float) -> int:
         return _round_size(active_params * (1 + _ROUGH_SHARE_IN_EXPERTS * (self.sparsity - 1)))
 
-    def _lowest_loss(self, limits: Limits) -> Purchase | None:
+    def _lowest_loss(self, limits: Constraints) -> Purchase | None:
         """Starts at the law's optimum for a usual MFU, and walks while the predicted speed favours another size."""
 
         def loss(params: int) -> float:
@@ -98,7 +98,7 @@ class Sizes:
                 params = better
         return self.purchase(params, limits)
 
-    def _largest(self, limits: Limits) -> Purchase | None:
+    def _largest(self, limits: Constraints) -> Purchase | None:
         """For tokens, or tokens per parameter, that are set. Each try scales the size by what it bought."""
         tokens, ratio = self.job.scenario.tokens, self.job.scenario.tokens_per_param
         power = 1 if tokens else 0.5
@@ -118,10 +118,10 @@ class Sizes:
                 params = _round_size(math.sqrt(max(found) * too_large))
         return found[max(found)] if found else None
 
-    def is_within_joint_law(self, limits: Limits) -> bool:
+    def is_within_joint_law(self, limits: Constraints) -> bool:
         """Whether the optimum by that law is near enough to its data to be trusted."""
         active_params = joint_law(self.sparsity).optimum(self._rough_flops(limits)).params
         return times_beyond(active_params, self._size_with(active_params), self.sparsity) <= FAR_BEYOND
 
-    def best(self, limits: Limits) -> Purchase | None:
+    def best(self, limits: Constraints) -> Purchase | None:
         return self._largest(limits) if self.has_tokens else self._lowest_loss(limits)

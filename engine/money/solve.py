@@ -14,9 +14,9 @@ from llmplan.engine.money import reasons
 from llmplan.engine.money.answers import Answer, gpus_answer, model_answer, tokens_answer
 from llmplan.engine.money.ceiling import ceiling_of
 from llmplan.engine.money.cost import comparable_gpus
-from llmplan.engine.money.counts import Counts
+from llmplan.engine.money.counts import GpuCounts
 from llmplan.engine.money.deadline import first_that_fits
-from llmplan.engine.money.limits import Limits, limits_of
+from llmplan.engine.money.limits import Constraints, limits_of
 from llmplan.engine.money.losses import expected_loss
 from llmplan.engine.money.sizing import Sizes
 from llmplan.engine.money.sparse_law import FAR_BEYOND, beyond_the_fit
@@ -34,12 +34,12 @@ SPARSITIES = (1, 4, 8, 16, 32)  # experts for each one that a token visits
 FAR_DEARER = 2  # times the best answer's cost: a type of GPU that starts so far behind is not searched further
 _MODEL_KEYS = ("model", "params", *SHAPE_KEYS)
 
-Solver = Callable[[Limits], Answer | None]  # for one type of GPU; it keeps its searches between calls
+Solver = Callable[[Constraints], Answer | None]  # for one type of GPU; it keeps its searches between calls
 
 
 class Solution(NamedTuple):
     question: str
-    limits: Limits
+    limits: Constraints
     answers: list[Answer]  # one for each GPU type, best first
     reason: str  # which limit binds, or why there is no answer
     binding: str
@@ -73,7 +73,7 @@ def question_of(job: Job) -> str:
         return "gpus"
     if scenario.has("budget", "duration", "gpus"):
         return "tokens"
-    if scenario.objective == "generate" and not scenario.prompts_per_step:
+    if not scenario.objective_kind.trains and not scenario.prompts_per_step:
         raise InputError("to find the GPUs, solve must know how much to generate: set examples or tokens")
     return "gpus"
 
@@ -123,13 +123,13 @@ def _rank(pair: tuple[Answer, Solver]) -> tuple[bool, float]:
 
 
 def _fewest_of_each(
-    jobs: Sequence[Job], limits: Limits, most_times_dearer: float
+    jobs: Sequence[Job], limits: Constraints, most_times_dearer: float
 ) -> tuple[list[tuple[Answer, Solver]], list[str]]:
     """Every type gets a rough answer. Whichever leads is then searched finely, until one stays ahead."""
     found: list[tuple[Answer, Solver]] = []
     too_dear = []
     for job in _announced(jobs):
-        counts, in_time = Counts(job), [answer for answer, _ in found if answer.meets_limits]
+        counts, in_time = GpuCounts(job), [answer for answer, _ in found if answer.meets_limits]
         like = in_time[0].plan if in_time else None
         start = counts.plan_on(job.cluster.gpus) if job.scenario.has("gpus") else first_that_fits(counts, limits, like)
         if start is None or start.prediction is None:
@@ -145,12 +145,12 @@ def _fewest_of_each(
     return found, too_dear
 
 
-def _in_tokens(job: Job) -> Counts:
+def _in_tokens(job: Job) -> GpuCounts:
     """A fine-tune that is counted in tokens, as the answer is, has other rows than one of unknown examples."""
-    return Counts(job.changed(tokens=max(LEAST_TOKENS, job.data.tokens)) if job.scenario.example_count else job)
+    return GpuCounts(job.changed(tokens=max(LEAST_TOKENS, job.data.tokens)) if job.scenario.example_count else job)
 
 
-def _spending_on_each(jobs: Sequence[Job], limits: Limits, question: str) -> list[tuple[Answer, Solver]]:
+def _spending_on_each(jobs: Sequence[Job], limits: Constraints, question: str) -> list[tuple[Answer, Solver]]:
     found: list[tuple[Answer, Solver]] = []
     for job in _announced(jobs):
         solver = partial(model_answer, Sizes(job)) if question == "model" else partial(tokens_answer, _in_tokens(job))
@@ -168,14 +168,14 @@ def _with_other_end(solution: Solution, solver: Solver, held: dict[str, object])
     return solution._replace(beside=beside and beside._replace(changes=beside.changes | held))
 
 
-def _design(job: Job, limits: Limits, sparsity: int) -> Answer | None:
+def _design(job: Job, limits: Constraints, sparsity: int) -> Answer | None:
     """Dense models, and any far beyond the joint law's data, are sized by the scenario's own law."""
     joint = Sizes(job, sparsity=sparsity, is_joint=True)
     is_trusted = sparsity > 1 and joint.is_within_joint_law(limits)
     return model_answer(joint if is_trusted else Sizes(job, sparsity=sparsity), limits)
 
 
-def _designs(job: Job, limits: Limits, dense: Answer | None) -> Iterator[Answer]:
+def _designs(job: Job, limits: Constraints, dense: Answer | None) -> Iterator[Answer]:
     """`dense` is the answer that was already given, if there is one: a question has one dense size."""
     for sparsity in SPARSITIES:
         heartbeat(f"best model with 1 expert in {sparsity} active" if sparsity > 1 else "best dense model")

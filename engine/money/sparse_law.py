@@ -1,4 +1,4 @@
-"""One fitted loss for dense models and those with experts (Ludziejewski et al. 2025, arXiv 2502.05172, table 3).
+"""One fitted loss for dense and MoE models (Ludziejewski et al. 2025, arXiv 2502.05172, table 3).
 
 L = a·Ê^δ·N^(α + γ·ln Ê) + b·Ê^ω·D^(β + ζ·ln Ê) + c, for N active parameters and D tokens.
 """
@@ -34,7 +34,7 @@ def joint_law(sparsity: float) -> Law:
 
 def sparsity_of(job: Job) -> float:
     """The paper's tokens visit one expert. Reading 8 of 256 as 1 of 32 is our assumption."""
-    return job.shape.experts / job.shape.experts_per_token if job.counts.is_sparse else 1
+    return job.shape.experts / job.shape.experts_per_token if job.counts.is_moe else 1
 
 
 def times_beyond(active_params: float, params: float, sparsity: float) -> float:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import MAX_TOKENS
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.money.counts import Counts
+from llmplan.engine.money.counts import GpuCounts
 from llmplan.engine.money.deadline import first_that_fits
-from llmplan.engine.money.limits import Limits
+from llmplan.engine.money.limits import Constraints
 from llmplan.engine.money.serving import Serving, serving_of
 from llmplan.engine.planning import Plan
 from llmplan.engine.units import MONTH_S
@@ -25,22 +25,22 @@ class Purchase(NamedTuple):
     serving: Serving | None
 
 
-class Training(NamedTuple):
+class AfterServing(NamedTuple):
     """The limits that are left for it."""
 
-    limits: Limits
+    limits: Constraints
     serving: Serving | None
 
 
-def after_serving(job: Job, limits: Limits) -> Training | None:
+def after_serving(job: Job, limits: Constraints) -> AfterServing | None:
     """None where the model can't be served on this type of GPU."""
     if not job.scenario.inference_tokens:
-        return Training(limits, None)
+        return AfterServing(limits, None)
     serving = serving_of(job, job.scenario.inference_tokens)
-    return Training(limits.less(serving), serving) if serving else None
+    return AfterServing(limits.less(serving), serving) if serving else None
 
 
-def cluster_sizes(counts: Counts, limits: Limits) -> list[int]:
+def cluster_sizes(counts: GpuCounts, limits: Constraints) -> list[int]:
     """Round counts on either side of the one that uses up the money and the time together."""
     job = counts.job
     if job.scenario.has("gpus"):
@@ -54,12 +54,12 @@ def cluster_sizes(counts: Counts, limits: Limits) -> list[int]:
     return [*below[-1:], *filter(None, (next(above, None), next(above, None)))]
 
 
-def roomier_counts(counts: Counts, gpus: int) -> list[int]:
+def roomier_counts(counts: GpuCounts, gpus: int) -> list[int]:
     """More GPUs can cost less, since the fewest that fit must recompute and shard."""
     return list(counts.ladder(gpus + 1, 8 * gpus, per_doubling=1))
 
 
-def _best_purchase(counts: Counts, training: Training, sizes: Iterable[int]) -> Purchase | None:
+def _best_purchase(counts: GpuCounts, training: AfterServing, sizes: Iterable[int]) -> Purchase | None:
     purchases = []
     for planned in filter(None, map(counts.plan_on, sorted(set(sizes)))):
         if planned.prediction and (tokens := training.limits.tokens_bought(planned.job, planned.prediction)):
@@ -69,7 +69,7 @@ def _best_purchase(counts: Counts, training: Training, sizes: Iterable[int]) -> 
 
 
 def best_purchase(
-    counts: Counts, training: Training, sizes: Iterable[int], *, has_tokens: bool = False
+    counts: GpuCounts, training: AfterServing, sizes: Iterable[int], *, has_tokens: bool = False
 ) -> Purchase | None:
     """The default batch follows the tokens, and the speed follows the batch, so it buys again until they agree."""
     sizes, purchase = list(sizes), None
@@ -84,10 +84,10 @@ def best_purchase(
 
 def _has_its_batch(purchase: Purchase) -> bool:
     job = purchase.plan.job
-    return job.changed(tokens=purchase.tokens).physics == job.physics
+    return job.changed(tokens=purchase.tokens).workload == job.workload
 
 
-def most_tokens(counts: Counts, limits: Limits) -> Purchase | None:
+def most_tokens(counts: GpuCounts, limits: Constraints) -> Purchase | None:
     scenario = counts.job.scenario
     if (training := after_serving(counts.job, limits)) is None:
         return None

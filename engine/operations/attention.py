@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from llmplan.engine.operations.base import Cost, Divides, Operation
 from llmplan.engine.operations.setting import FP32_BYTES, Kernels, Setting, Shard
-from llmplan.engine.operations.work import Exchange, Flops, Moved, Work
+from llmplan.engine.operations.work import Collective, Flops, MemoryTraffic, Work
 
 # Flash attention's backward pass does five products to the forward pass's two (Dao 2023).
 FLASH_BACKWARD = 2.5
@@ -81,15 +81,15 @@ class Attention(Operation):
         moved_bytes = scores * kernels.value_bytes
         if kernels.fuses_softmax:  # softmax's output, dropout's mask and its output
             bytes_per_score = 2 * kernels.value_bytes + _DROPOUT_MASK_BYTES
-            return [arithmetic, Moved("scores", moved_bytes, launches=2)], scores * bytes_per_score
+            return [arithmetic, MemoryTraffic("scores", moved_bytes, launches=2)], scores * bytes_per_score
         cast_copy_bytes = 0 if kernels.value_bytes == FP32_BYTES else kernels.value_bytes
-        softmax = Moved("scores", _EAGER_SCORE_PASSES * moved_bytes, launches=_EAGER_SCORE_LAUNCHES)
+        softmax = MemoryTraffic("scores", _EAGER_SCORE_PASSES * moved_bytes, launches=_EAGER_SCORE_LAUNCHES)
         return [arithmetic, softmax], scores * (FP32_BYTES + cast_copy_bytes)
 
-    def _exchange(self, kernels: Kernels, shard: Shard) -> Exchange:
+    def _exchange(self, kernels: Kernels, shard: Shard) -> Collective:
         kv_bytes = self._kv_width / min(shard.tp, self.kv_heads) * kernels.value_bytes
         own_bytes = (self._query_width + self._output_width) / shard.tp * kernels.value_bytes
-        return Exchange("cp", kv_bytes, all_to_all_bytes=kv_bytes + own_bytes, heads=self.heads // shard.tp)
+        return Collective("cp", kv_bytes, all_to_all_bytes=kv_bytes + own_bytes, heads=self.heads // shard.tp)
 
     def _cache_bytes(self, setting: Setting, shard: Shard) -> float:
         if not self.owns_keys:
@@ -121,7 +121,7 @@ class Attention(Operation):
             saved_inner_bytes=score_bytes,
             output_bytes=output_bytes,
             scratch_bytes=_SCORE_GRADIENTS_SHARE * score_bytes,
-            cache_bytes=self._cache_bytes(setting, shard),
+            kv_cache_bytes=self._cache_bytes(setting, shard),
         )
 
     def rules(self) -> Iterable[Divides]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from llmplan.engine.operations.setting import Adapters, Setting, Shard
-from llmplan.engine.operations.work import Exchange, Moved, Work
+from llmplan.engine.operations.work import Collective, MemoryTraffic, Work
 
 
 class Weights(NamedTuple):
@@ -34,7 +34,7 @@ def sum_weights(weights: Iterable[Weights]) -> Weights:
 
 
 class Cost(NamedTuple):
-    """For each token, on one GPU."""
+    """What an operation costs for each token, on one GPU."""
 
     work: tuple[Work, ...] = ()
     flops: float = 0  # of the forward pass, as MFU counts them: products, attention and scans
@@ -46,7 +46,7 @@ class Cost(NamedTuple):
     scratch_bytes: float = 0  # alive only while it runs
     logit_bytes: float = 0  # alive only during the loss
     logit_tokens: float = math.inf  # the most whose logits are alive at once
-    cache_bytes: float = 0  # for a whole sequence, not a token: what generation keeps
+    kv_cache_bytes: float = 0  # for a whole sequence, not a token: what generation keeps
 
     def for_rows(self, rows: float) -> "Cost":
         """For an operation that runs on this many rows for each token."""
@@ -64,9 +64,9 @@ class Cost(NamedTuple):
 
 
 def _scaled(work: Work, rows: float) -> Work:
-    if isinstance(work, Moved) and work.is_per_call:
+    if isinstance(work, MemoryTraffic) and work.is_per_call:
         return work
-    if isinstance(work, Exchange):
+    if isinstance(work, Collective):
         return work._replace(amount=rows * work.amount, all_to_all_bytes=rows * work.all_to_all_bytes)
     return work._replace(amount=rows * work.amount)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from llmplan.engine.operations.base import Cost, Operation, Weights
 from llmplan.engine.operations.setting import Adapters, Setting, Shard
-from llmplan.engine.operations.work import Moved
+from llmplan.engine.operations.work import MemoryTraffic
 
 _EAGER_LAUNCHES = 4  # a transpose, the convolution, its activation and a transpose back
 
@@ -29,14 +29,14 @@ class Convolution(Operation):
         channels = self.channels / shard.tp
         tensor_bytes = channels * setting.kernels.value_bytes
         flops = 2 * self.width * channels
-        work = Moved("fused", 2 * tensor_bytes)
+        work = MemoryTraffic("fused", 2 * tensor_bytes)
         if not setting.has_fast_kernel:
-            work = Moved("eager", 2 * _EAGER_LAUNCHES * tensor_bytes, launches=_EAGER_LAUNCHES)
+            work = MemoryTraffic("eager", 2 * _EAGER_LAUNCHES * tensor_bytes, launches=_EAGER_LAUNCHES)
         saved_tensors = 2 if self.has_activation and not setting.has_fast_kernel else 1
         return Cost(
             (work,),
             flops=flops,
             backward_flops=(2 if setting.is_trained else 1) * flops,
             saved_bytes=saved_tensors * tensor_bytes,
-            cache_bytes=self.width * tensor_bytes,
+            kv_cache_bytes=self.width * tensor_bytes,
         )

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from llmplan.engine.operations.base import Cost, Operation
 from llmplan.engine.operations.setting import Setting, Shard
-from llmplan.engine.operations.work import Moved
+from llmplan.engine.operations.work import MemoryTraffic
 
 ActivationStyle = Literal["usual", "relu", "stepwise"]  # stepwise: written out as several operations
 _MASK_BYTES = 1
@@ -45,7 +45,9 @@ class Activation(Operation):
         else:
             form = _UNGATED["usual" if kernels.fused else self.style]
         tensor_bytes = self.width / shard.tp * kernels.value_bytes
-        work = Moved("fused" if form.launches == 1 else "eager", form.moved * tensor_bytes, launches=form.launches)
+        work = MemoryTraffic(
+            "fused" if form.launches == 1 else "eager", form.moved * tensor_bytes, launches=form.launches
+        )
         gradients = 3 if self.is_gated else 2  # going back: its output's, and each input's
         return Cost((work,), saved_bytes=form.saved * tensor_bytes, scratch_bytes=gradients * tensor_bytes)
 
@@ -60,12 +62,12 @@ class Rotary(Operation):
         kernels = setting.kernels
         tensor_bytes = self.width / shard.tp * kernels.value_bytes
         if kernels.fused:
-            return Cost((Moved("fused", _FUSED_ROTARY.moved * tensor_bytes),))
-        return Cost((Moved("eager", _EAGER_ROTARY.moved * tensor_bytes, launches=_EAGER_ROTARY.launches),))
+            return Cost((MemoryTraffic("fused", _FUSED_ROTARY.moved * tensor_bytes),))
+        return Cost((MemoryTraffic("eager", _EAGER_ROTARY.moved * tensor_bytes, launches=_EAGER_ROTARY.launches),))
 
 
 @dataclass(frozen=True)
-class Residual(Operation):
+class ResidualAdd(Operation):
     """x + dropout(y): two reads and a write. Dropout saves a byte a value (Korthikanti et al. 2022)."""
 
     width: int
@@ -73,11 +75,11 @@ class Residual(Operation):
 
     def cost(self, setting: Setting, shard: Shard) -> Cost:
         kernels, values = setting.kernels, self.width * shard.stream_share
-        addition = Moved("fused", 3 * values * kernels.stream_bytes)
+        addition = MemoryTraffic("fused", 3 * values * kernels.stream_bytes)
         if not self.has_dropout:
             return Cost((addition,))
         if kernels.fused:
-            dropout = Moved("fused", values * _MASK_BYTES, launches=0)
+            dropout = MemoryTraffic("fused", values * _MASK_BYTES, launches=0)
         else:
-            dropout = Moved("eager", values * (2 * kernels.value_bytes + _MASK_BYTES))
+            dropout = MemoryTraffic("eager", values * (2 * kernels.value_bytes + _MASK_BYTES))
         return Cost((addition, dropout), saved_bytes=values * _MASK_BYTES)

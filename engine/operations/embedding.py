@@ -7,7 +7,7 @@ from llmplan.engine.operations.setting import Adapters, Setting, Shard
 
 
 @dataclass(frozen=True)
-class Table(Operation):
+class Embedding(Operation):
     """An embedding, or a few loose weights. It takes memory and optimizer state, but no FLOPs (Kaplan et al. 2020)."""
 
     params: int

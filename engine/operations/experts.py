@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from llmplan.engine.operations.base import Cost, Divides, Operation, Weights
 from llmplan.engine.operations.setting import Adapters, Setting, Shard
-from llmplan.engine.operations.work import Exchange, Moved, Product, Work
+from llmplan.engine.operations.work import Collective, Matmul, MemoryTraffic, Work
 
 _DISPATCH_LAUNCHES = 12  # softmax, top k, counting, sorting, gathering, weighting and adding back
 
@@ -34,8 +34,10 @@ class Dispatch(Operation):
     def cost(self, setting: Setting, shard: Shard) -> Cost:
         kernels = setting.kernels
         token_bytes = self.width * kernels.value_bytes
-        sorting = Moved("routing", self.routing.rows(shard) * token_bytes, 1, _DISPATCH_LAUNCHES, is_routed=True)
-        sending = Exchange("ep", token_bytes / shard.tp, copies=self.routing.per_token)
+        sorting = MemoryTraffic(
+            "routing", self.routing.rows(shard) * token_bytes, 1, _DISPATCH_LAUNCHES, is_routed=True
+        )
+        sending = Collective("ep", token_bytes / shard.tp, copies=self.routing.per_token)
         copies_saved = 0 if kernels.fuses_routing else 2
         return Cost((sorting, sending), saved_bytes=copies_saved * self.routing.per_token * token_bytes / shard.tp)
 
@@ -60,12 +62,12 @@ class Routed(Operation):
 
     def _for_all_experts(self, work: Work, shard: Shard) -> Work:
         local_experts = self.routing.experts / shard.ep
-        if isinstance(work, Product):
+        if isinstance(work, Matmul):
             return work._replace(matrices=local_experts, is_routed=True)
-        if isinstance(work, Moved):
+        if isinstance(work, MemoryTraffic):
             amount = work.amount * local_experts if work.is_per_call else work.amount
             return work._replace(amount=amount, is_routed=True)
-        return work._replace(axis="expert_tp") if isinstance(work, Exchange) else work
+        return work._replace(axis="expert_tp") if isinstance(work, Collective) else work
 
     def cost(self, setting: Setting, shard: Shard) -> Cost:
         if setting.adapters and not setting.adapters.on_experts:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from llmplan.engine.operations.base import Cost, Divides, Operation, Weights
 from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Setting, Shard
-from llmplan.engine.operations.work import Exchange, Moved, Product, Work
+from llmplan.engine.operations.work import Collective, Matmul, MemoryTraffic, Work
 
 FP8_BYTES = 1
 _ALIGNMENT = 8
@@ -58,7 +58,6 @@ class Linear(Operation):
         return shard.stream_share, self.inputs, self.outputs
 
     def _saved_input_bytes(self, setting: Setting) -> float:
-        """Before sharding."""
         kernels, adapters = setting.kernels, setting.adapters
         if adapters and self._is_adapted(adapters):
             is_shared = self.is_input_saved or any(other._is_adapted(adapters) for other in self.follows)
@@ -71,19 +70,22 @@ class Linear(Operation):
     def _adapter_work(self, setting: Setting, adapters: Adapters, shard: Shard) -> list[Work]:
         """It does little arithmetic, but reads the input again and adds to the output."""
         rows, inputs, outputs = self._sizes(shard)
-        products: list[Work] = [Product(inputs, adapters.rank, rows), Product(adapters.rank, outputs, rows)]
+        products: list[Work] = [Matmul(inputs, adapters.rank, rows), Matmul(adapters.rank, outputs, rows)]
         if setting.kernels.fuses_adapters:
-            return [*products, Moved("fused", rows * outputs * adapters.value_bytes, launches=_FUSED_ADAPTER_LAUNCHES)]
+            return [
+                *products,
+                MemoryTraffic("fused", rows * outputs * adapters.value_bytes, launches=_FUSED_ADAPTER_LAUNCHES),
+            ]
         # peft casts the input to its FP32 weights' type, and the sum back, even under autocast.
         moved_bytes = rows * (inputs + outputs) * (FP32_BYTES + setting.kernels.value_bytes)
-        return [*products, Moved("adapter", moved_bytes, launches=_EAGER_ADAPTER_LAUNCHES)]
+        return [*products, MemoryTraffic("adapter", moved_bytes, launches=_EAGER_ADAPTER_LAUNCHES)]
 
     def _work(self, setting: Setting, shard: Shard) -> list[Work]:
         kernels = setting.kernels
         rows, inputs, outputs = self._sizes(shard)
         joins_previous = bool(self.follows) and kernels.fused
         work: list[Work] = [
-            Product(
+            Matmul(
                 inputs,
                 outputs,
                 rows,
@@ -95,11 +97,13 @@ class Linear(Operation):
             )
         ]
         if setting.is_quantised and not self.is_exact:
-            work.append(Moved("unpack", inputs * outputs * _UNPACK_BYTES, backward=1, launches=2, is_per_call=True))
+            work.append(
+                MemoryTraffic("unpack", inputs * outputs * _UNPACK_BYTES, backward=1, launches=2, is_per_call=True)
+            )
         if setting.adapters and self._is_adapted(setting.adapters):
             work += self._adapter_work(setting, setting.adapters, shard)
         if self.split == "inputs" and shard.tp > 1:
-            work.append(Exchange("tp", self.outputs * kernels.value_bytes))
+            work.append(Collective("tp", self.outputs * kernels.value_bytes))
         return work
 
     def cost(self, setting: Setting, shard: Shard) -> Cost:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from llmplan.engine.operations.base import Cost, Operation
 from llmplan.engine.operations.setting import FP32_BYTES, Setting, Shard
-from llmplan.engine.operations.work import Moved
+from llmplan.engine.operations.work import MemoryTraffic
 
 CHUNK_TOKENS = 1024
 _EAGER_TENSORS = 3  # the log-probabilities, and two gradients while going back
@@ -39,5 +39,5 @@ class Loss(Operation):
             bytes_per_logit = kernels.fused_logit_bytes
         else:
             bytes_per_logit, tokens_at_once = FP32_BYTES, CHUNK_TOKENS
-        work = Moved("loss", logits * moved_bytes / 2, backward=1, launches=4)
+        work = MemoryTraffic("loss", logits * moved_bytes / 2, backward=1, launches=4)
         return Cost((work,), logit_bytes=logits * bytes_per_logit, logit_tokens=tokens_at_once)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from llmplan.engine.operations.base import Cost, Operation, Weights
 from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Setting, Shard
-from llmplan.engine.operations.work import Moved
+from llmplan.engine.operations.work import MemoryTraffic
 
 # "rms-fp32" applies its weight before casting down. "layer-plain" has no weights, and "layer-unbiased" no bias.
 NormStyle = Literal["rms", "rms-fp32", "layer", "layer-unbiased", "layer-plain"]
@@ -36,8 +36,8 @@ class Norm(Operation):
         values = self.width * (1 / shard.tp if self.place == "heads" else shard.stream_share)
         input_bytes = kernels.stream_bytes if self.place == "stream" else kernels.value_bytes
         if kernels.fused or self.style.startswith("layer"):
-            return Cost((Moved("fused", 2 * values * input_bytes),), saved_bytes=values * input_bytes)
+            return Cost((MemoryTraffic("fused", 2 * values * input_bytes),), saved_bytes=values * input_bytes)
         normalised_bytes = FP32_BYTES if self.style == "rms-fp32" else input_bytes
         saved_bytes = FP32_BYTES + (normalised_bytes if setting.is_trained else 0)
-        work = Moved("eager", values * _EAGER_BYTES_PER_VALUE, launches=_EAGER_LAUNCHES)
+        work = MemoryTraffic("eager", values * _EAGER_BYTES_PER_VALUE, launches=_EAGER_LAUNCHES)
         return Cost((work,), saved_bytes=values * saved_bytes)

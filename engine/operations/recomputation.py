@@ -13,11 +13,11 @@ LATENT_UP = "latent up-projection"
 EXPERT_ACTIVATION = "expert activation"
 
 # A framework's `selective` is one of the middle three.
-Policy = Literal["none", "core", "products", "layers", "full"]
+Policy = Literal["none", "core", "matmuls", "layers", "full"]
 
 
 class Recomputed(NamedTuple):
-    """Of one block, for each token."""
+    """What one block keeps and runs again, for each token."""
 
     shares: tuple[float, ...]  # for each operation: how much of its forward pass runs again
     kept_bytes: float
@@ -30,7 +30,7 @@ def whole_layer_share(policy: Policy) -> float:
 
 def kept_input_share(policy: Policy) -> float:
     """Of the layers, those that keep their input to start again from."""
-    return 1 if policy == "products" else whole_layer_share(policy)
+    return 1 if policy == "matmuls" else whole_layer_share(policy)
 
 
 def _named_modules(operations: Sequence[Operation], costs: Sequence[Cost], kernels: Kernels) -> Recomputed:
@@ -47,7 +47,7 @@ def _named_modules(operations: Sequence[Operation], costs: Sequence[Cost], kerne
 
 
 def _every_other_product(operations: Sequence[Operation], costs: Sequence[Cost]) -> Recomputed:
-    """torchtitan keeps the outputs of attention and of every other product, and runs the rest again."""
+    """torchtitan keeps the outputs of attention and of every other matmul, and runs the rest again."""
     shares, kept_bytes, products = [], 0.0, 0
     for operation, cost in zip(operations, costs, strict=True):
         is_kept = operation.role == ATTENTION
@@ -61,7 +61,7 @@ def _every_other_product(operations: Sequence[Operation], costs: Sequence[Cost])
 def recomputed(policy: Policy, operations: Sequence[Operation], costs: Sequence[Cost], kernels: Kernels) -> Recomputed:
     if policy == "core":
         return _named_modules(operations, costs, kernels)
-    if policy == "products":
+    if policy == "matmuls":
         return _every_other_product(operations, costs)
     share = whole_layer_share(policy)
     return Recomputed((share,) * len(costs), (1 - share) * sum(cost.saved_bytes for cost in costs))

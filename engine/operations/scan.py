@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from llmplan.engine.operations.base import Cost, Divides, Operation, Weights
 from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Setting, Shard
-from llmplan.engine.operations.work import Exchange, Flops, Moved, Work
+from llmplan.engine.operations.work import Collective, Flops, MemoryTraffic, Work
 
 _DELTA_CHUNK_TOKENS = 64
 _MAMBA2_CHUNK_TOKENS = 128
@@ -41,24 +41,26 @@ class _Scan(Operation):
         flops = form.flops / shard.tp
         in_and_out_bytes = (form.input_width + form.channels) * bytes_per_width
         state_bytes = form.state_width * FP32_BYTES / shard.tp
-        work: list[Work] = [Flops("scan", flops, launches=form.launches), Exchange("cp", 0, 1, in_and_out_bytes)]
+        work: list[Work] = [Flops("scan", flops, launches=form.launches), Collective("cp", 0, 1, in_and_out_bytes)]
         saved_bytes = (form.saved_width + form.channels) * bytes_per_width
         if not setting.has_fast_kernel:
             saved_bytes = form.slow_bytes_per_channel * form.channels / shard.tp
-            work.append(Moved("eager", _SLOW_PASSES * saved_bytes, launches=setting.seq_len / form.chunk_tokens))
+            work.append(
+                MemoryTraffic("eager", _SLOW_PASSES * saved_bytes, launches=setting.seq_len / form.chunk_tokens)
+            )
         return Cost(
             tuple(work),
             flops=flops,
             backward_flops=2 * flops,
             saved_bytes=saved_bytes,
             scratch_bytes=2 * form.state_width * bytes_per_width / form.chunk_tokens,
-            cache_bytes=state_bytes,
+            kv_cache_bytes=state_bytes,
         )
 
 
 @dataclass(frozen=True)
 class DeltaRule(_Scan):
-    """S ← α·S·(I − β·k·kᵀ) + β·v·kᵀ, and o = S·q (Yang et al. 2024): four products, so 8·dk·dv FLOPs a head.
+    """S ← α·S·(I − β·k·kᵀ) + β·v·kᵀ, and o = S·q (Yang et al. 2024): four matmuls, so 8·dk·dv FLOPs a head.
 
     flash-linear-attention saves q, k, v, the gates and a row of each chunk's 64 × 64 matrix. With a decay α for
     each channel (Kimi Linear, arXiv 2510.26692), the gate is as wide as k, and there are two such matrices.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from llmplan.engine.operations.attention import Attention, Mask
 from llmplan.engine.operations.base import Cost, Operation
 from llmplan.engine.operations.setting import FP32_BYTES, Setting, Shard
-from llmplan.engine.operations.work import Flops, Moved
+from llmplan.engine.operations.work import Flops, MemoryTraffic
 
 _INDEX_BYTES = 4
 _SLOW_SCORE_PASSES = 4  # the scores are written, rectified in two passes, and read for their weighted sum
@@ -19,7 +19,7 @@ def chosen_keys(length: float, top_k: int) -> float:
 @dataclass(frozen=True)
 class SparseAttention(Attention):
     """A token attends to its mask's window, if that has one, and to the best k of the earlier keys, which may be
-    pooled first (DeepSeek-V3.2, arXiv 2512.02556; counted as in Megatron-Bridge 067f987). No key leaves the cache.
+    pooled first (DeepSeek-V3.2, arXiv 2512.02556; counted as in Megatron-Bridge 067f987). No key leaves the KV cache.
 
     Without its kernel, the choice becomes a mask over the whole square of scores, so nothing is gained.
     """
@@ -47,12 +47,12 @@ class SparseAttention(Attention):
     def cost(self, setting: Setting, shard: Shard) -> Cost:
         cost, far_keys = super().cost(setting, shard), self._far_keys(setting.seq_len)
         cached_keys = min(self.mask.window, setting.seq_len) + far_keys
-        cache_bytes = cost.cache_bytes / self.mask.cached_keys(setting.seq_len) * cached_keys
+        kv_cache_bytes = cost.kv_cache_bytes / self.mask.cached_keys(setting.seq_len) * cached_keys
         if setting.has_fast_kernel:
             index_bytes = _INDEX_BYTES * min(self.top_k, far_keys)
-            return cost._replace(saved_bytes=cost.saved_bytes + index_bytes, cache_bytes=cache_bytes)
+            return cost._replace(saved_bytes=cost.saved_bytes + index_bytes, kv_cache_bytes=kv_cache_bytes)
         slow = self._slow_cost(setting, shard)
-        return slow._replace(flops=cost.flops, backward_flops=cost.backward_flops, cache_bytes=cache_bytes)
+        return slow._replace(flops=cost.flops, backward_flops=cost.backward_flops, kv_cache_bytes=kv_cache_bytes)
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,13 @@ class Indexer(Operation):
             flops=flops,
             backward_flops=backward_flops,
             saved_bytes=(self.heads + 1) * self.head_dim * value_bytes if setting.is_trained else 0,
-            cache_bytes=self.head_dim * value_bytes * cached_keys,
+            kv_cache_bytes=self.head_dim * value_bytes * cached_keys,
         )
         if setting.has_fast_kernel:
             return cost
         score_bytes = self.heads * cached_keys * FP32_BYTES  # transformers doesn't train it
-        work = Flops("plain", flops_per_key * cached_keys, 0), Moved("scores", _SLOW_SCORE_PASSES * score_bytes, 0)
+        work = (
+            Flops("plain", flops_per_key * cached_keys, 0),
+            MemoryTraffic("scores", _SLOW_SCORE_PASSES * score_bytes, 0),
+        )
         return cost._replace(work=work, saved_bytes=0, scratch_bytes=2 * score_bytes)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from llmplan.engine.operations.base import Cost, Operation
 from llmplan.engine.operations.setting import Setting, Shard
-from llmplan.engine.operations.work import Moved
+from llmplan.engine.operations.work import MemoryTraffic
 
 _FUSED_LAUNCHES = 3
 _EAGER_LAUNCHES = 90  # 20 rounds of Sinkhorn's normalisation take four each
@@ -26,5 +26,5 @@ class StreamMixing(Operation):
         copy_bytes = self.width * shard.stream_share * kernels.stream_bytes
         moved_bytes = (3 * self.copies + 2) * copy_bytes
         if kernels.fused:
-            return Cost((Moved("fused", moved_bytes, launches=_FUSED_LAUNCHES),), saved_bytes=copy_bytes)
-        return Cost((Moved("eager", 2 * moved_bytes, launches=_EAGER_LAUNCHES),), saved_bytes=copy_bytes)
+            return Cost((MemoryTraffic("fused", moved_bytes, launches=_FUSED_LAUNCHES),), saved_bytes=copy_bytes)
+        return Cost((MemoryTraffic("eager", 2 * moved_bytes, launches=_EAGER_LAUNCHES),), saved_bytes=copy_bytes)

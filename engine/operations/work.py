@@ -7,7 +7,7 @@ speed/kernels.py and speed/traffic.py turn these into seconds.
 from typing import Literal, NamedTuple
 
 
-class Product(NamedTuple):
+class Matmul(NamedTuple):
     """A matrix product with a weight."""
 
     inputs: float
@@ -33,7 +33,7 @@ class Flops(NamedTuple):
     head_dim: int = 128
 
 
-class Moved(NamedTuple):
+class MemoryTraffic(NamedTuple):
     """Bytes read and written by work that memory bandwidth limits."""
 
     kind: Literal["fused", "eager", "scores", "routing", "loss", "adapter", "unpack"]
@@ -44,7 +44,7 @@ class Moved(NamedTuple):
     is_routed: bool = False
 
 
-class Exchange(NamedTuple):
+class Collective(NamedTuple):
     """Bytes in a collective, if its axis is in use.
 
     tp, expert_tp: an all-reduce. ep: `copies` of the bytes go to their experts and come back.
@@ -58,4 +58,4 @@ class Exchange(NamedTuple):
     heads: int = 0
 
 
-Work = Product | Flops | Moved | Exchange
+Work = Matmul | Flops | MemoryTraffic | Collective

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from llmplan.engine.operations.base import Cost, Divides, Operation, Weights
 from llmplan.engine.operations.setting import Adapters, Setting, Shard
-from llmplan.engine.operations.work import Product, Work
+from llmplan.engine.operations.work import Matmul, Work
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Forbids(Operation):
 
 
 def _without_input_gradient(work: Work) -> Work:
-    return work._replace(backward=work.backward - 1) if isinstance(work, Product) else work
+    return work._replace(backward=work.backward - 1) if isinstance(work, Matmul) else work
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.stages import Programme, check_gpus
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan
@@ -23,7 +22,7 @@ _NOTABLE_SHARE = 0.1
 Pace = Literal["low", "seconds", "high", "request"]
 
 
-class Stage(NamedTuple):
+class PlannedStage(NamedTuple):
     name: str
     plan: Plan
     prediction: Prediction  # for one run
@@ -85,7 +84,7 @@ def _sum_if_known(amounts: Sequence[float | None]) -> float | None:
 @dataclass(frozen=True)
 class Schedule:
     programme: Programme
-    stages: tuple[Stage, ...]
+    stages: tuple[PlannedStage, ...]
 
     @cached_property
     def start(self) -> date | None:
@@ -174,14 +173,14 @@ class Schedule:
         return Schedule(self.programme, (*self.stages[:index], stage, *self.stages[index + 1 :]))
 
 
-def _about_stages(stages: Sequence[Stage]) -> Iterator[str]:
+def _about_stages(stages: Sequence[PlannedStage]) -> Iterator[str]:
     for stage in stages:
         if not stage.plan.fitting:
             memory = stage.prediction.memory
             needed = f"{fmt.figure(memory.peak_gib)} of {fmt.figure(memory.capacity_gib)} GiB"
             yield f"{stage.name} does not fit ({needed}). The totals count it as if it did."
     if guessed := [stage for stage in stages if stage.prediction.speed.evidence.level == "none"]:
-        share = sum(map(Stage.gpu_hours, guessed)) / sum(map(Stage.gpu_hours, stages))
+        share = sum(map(PlannedStage.gpu_hours, guessed)) / sum(map(PlannedStage.gpu_hours, stages))
         if share >= _NOTABLE_SHARE:
             yield f"No measured run backs the speed of {fmt.percent(share)} of the GPU-hours, as in {guessed[0].name}."
     if unpriced := dict.fromkeys(stage.plan.job.cluster.gpu.label for stage in stages if stage.usd() is None):
@@ -202,10 +201,8 @@ def _about_limits(schedule: Schedule) -> Iterator[str]:
         yield f"The {fmt.amount(granted)} GPU-hours that were granted are fewer than those to ask for."
 
 
-def _stage(name: str, planned: Plan) -> Stage:
-    if planned.prediction is None:
-        raise InputError(planned.warnings[0])
-    return Stage(name, planned, planned.prediction)
+def _stage(name: str, planned: Plan) -> PlannedStage:
+    return PlannedStage(name, planned, planned.predicted())
 
 
 def schedule_of(programme: Programme, jobs: Sequence[Job], searches: Searches | None = None) -> Schedule:

@@ -9,9 +9,9 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import MAX_TOKENS
 from llmplan.engine.money.ceiling import ceiling_of
-from llmplan.engine.money.counts import Counts
+from llmplan.engine.money.counts import GpuCounts
 from llmplan.engine.money.deadline import roughly_fewest
-from llmplan.engine.money.limits import Limits
+from llmplan.engine.money.limits import Constraints
 from llmplan.engine.planning import Plan, plan_changed, replanned
 from llmplan.engine.programme.schedule import Pace, Schedule
 from llmplan.engine.programme.searches import Searches
@@ -33,7 +33,7 @@ class Sized(NamedTuple):
     binding: str  # budget, deadline or memory; or none, where no length reaches a limit
 
 
-class Sizing(NamedTuple):
+class StageSizing(NamedTuple):
     stage: int
     before: Schedule
     answers: list[Sized]  # the one that was asked for first, if there is one
@@ -86,7 +86,7 @@ def _longest(schedule: Schedule, index: int, pace: Pace, searches: Searches) -> 
 def _on_more_gpus(schedule: Schedule, index: int, limit_s: float) -> Iterator[Schedule]:
     """Round counts, upwards from those that the stage would need if it had all the time to itself."""
     job = schedule.stages[index].plan.job
-    if (alone := roughly_fewest(Counts(job), Limits(limit_s, "deadline", math.inf, is_safe=False))) is None:
+    if (alone := roughly_fewest(GpuCounts(job), Constraints(limit_s, "deadline", math.inf, is_safe=False))) is None:
         return
     fewest, node = alone.job.cluster.gpus, job.cluster.gpus_per_node
     most = min(schedule.programme.most_gpus(index) or math.inf, _MOST_OVER_FEWEST * max(fewest, job.cluster.gpus))
@@ -118,7 +118,7 @@ def _fewest_gpus(schedule: Schedule, index: int) -> list[Sized]:
 def _with_least(schedule: Schedule, index: int) -> Schedule:
     """With the stage cut to one step of the batch that it has."""
     planned = schedule.stages[index].plan
-    one_step = planned.job.data._replace(tokens=1)
+    one_step = replace(planned.job.data, tokens=1)
     shortest = replanned(planned, replace(planned.job, data=one_step))
     return schedule.with_plan(index, shortest or planned)
 
@@ -152,7 +152,7 @@ def costliest(schedule: Schedule) -> int:
     return max(range(len(schedule.stages)), key=lambda index: schedule.stages[index].gpu_hours())
 
 
-def size_stage(schedule: Schedule, index: int) -> Sizing:
+def size_stage(schedule: Schedule, index: int) -> StageSizing:
     """Two ways: its length on the GPUs that it has, and its GPUs for the length that it has.
 
     The length comes first, unless it is set and the GPUs are not.
@@ -171,11 +171,11 @@ def size_stage(schedule: Schedule, index: int) -> Sizing:
     if best is None:
         pace: Pace = "high" if shared.safe else "seconds"
         missed = _missed(_with_least(schedule, index), pace) or "memory"
-        return Sizing(index, schedule, answers, _why_not(schedule, index, pace), missed)
+        return StageSizing(index, schedule, answers, _why_not(schedule, index, pace), missed)
     others = [answer for answer in answers if answer is not best]
     reason = _reason(best, stage.name)
     if not _missed(schedule, "high"):
         reason += " The plan as it stands already meets its limits, even with its margins."
     elif not _missed(schedule, "seconds"):
         reason += " The plan as it stands meets its limits too, though not with its margins."
-    return Sizing(index, schedule, [best, *others], reason)
+    return StageSizing(index, schedule, [best, *others], reason)

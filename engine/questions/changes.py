@@ -10,7 +10,6 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.lengths import share_longer_than
 from llmplan.engine.jobs.objective_advice import idle_keys
 from llmplan.engine.jobs.same_work import Changes, has_same_work, keeping_work
-from llmplan.engine.jobs.targets import target_of
 from llmplan.engine.model.architecture import architecture_of
 
 _METHOD_EFFECTS = {"full": "trains every weight", "lora": "adapters on a 16-bit base", "qlora": "a 4-bit base"}
@@ -42,7 +41,7 @@ def variant_of(job: Job, effect: Effect, changes: Mapping[str, object]) -> Varia
         return None
     if is_another_trainer(job, other) and changes.keys().isdisjoint(("framework", "method")):
         return None
-    if target_of(other).in_job(other) and not target_of(job).in_job(job):
+    if other.limits.in_job(other) and not job.limits.in_job(job):
         return None
     if effect == Effect.SAME_TRAINING and not has_same_work(job, other):
         return None
@@ -54,12 +53,15 @@ def is_another_trainer(job: Job, other: Job) -> bool:
 
 
 def other_frameworks(job: Job) -> Iterator[Changes]:
-    """The one that people move to for this kind of job: Unsloth for adapters on one GPU, Megatron for many GPUs."""
+    """Those that people move to for this kind of job."""
     recipe, is_single = job.recipe, job.cluster.gpus == 1
-    for_many = "megatron" if job.objective.name == "train" else "nemo-rl"
-    if recipe.is_lora == is_single and job.objective.trains:
-        other = job.catalog.frameworks["unsloth" if is_single else for_many]
-        if other.name != recipe.framework.name and all(map(other.can_run, architecture_of(job.shape).kinds)):
+    if recipe.is_lora != is_single or not job.objective.trains:
+        return
+    kind = "training on several GPUs" if job.objective.kind.is_plain else "post-training on several GPUs"
+    for other in job.catalog.frameworks.values():
+        is_suggested = ("adapters on one GPU" if is_single else kind) in other.suggested_for
+        can_run = all(map(other.models.can_run, architecture_of(job.shape).kinds))
+        if is_suggested and can_run and other.name != recipe.framework.name:
             yield {"framework": other.name}
 
 
@@ -100,12 +102,11 @@ def _side_effects(job: Job, other: Job) -> Iterator[str]:
 
 
 def side_effect(job: Job, variant: Variant) -> str:
-    """In a few words."""
     effects = list(_side_effects(job, variant.job))
     if variant.effect == Effect.SAME_TRAINING:
         effects = ["no change"]
     elif not effects:
-        effects = ["other numerics" if variant.effect == Effect.OTHER_NUMERICS else "other training"]
+        effects = ["changes the numerics" if variant.effect == Effect.OTHER_NUMERICS else "changes what is trained"]
     if is_another_trainer(job, variant.job):
         effects.append("another trainer")
     return "; ".join(effects)

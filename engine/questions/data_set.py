@@ -30,7 +30,6 @@ class Size(NamedTuple):
 
 
 def _weighted_mean(means: Sequence[tuple[int, float | None]]) -> float | None:
-    """Of those that are known."""
     known = [(count, mean) for count, mean in means if mean]
     return round(sum(count * mean for count, mean in known) / sum(count for count, _ in known), 1) if known else None
 
@@ -75,11 +74,9 @@ class DataSet(NamedTuple):
         return sum(min(length, seq_len) * share for length, share in self.shares.items())
 
     def truncated_share(self, seq_len: int) -> float:
-        """Of the sequences."""
         return sum(share for length, share in self.shares.items() if length > seq_len)
 
     def lost_share(self, seq_len: int) -> float:
-        """Of the tokens."""
         return 1 - self.kept_mean(seq_len) / self.mean
 
     def padding_share(self, seq_len: int, micro_batch: int | None) -> float:

@@ -77,7 +77,7 @@ def _other_counts(planned: Plan) -> list[Changes]:
     job, fewest = planned.job, planned.min_gpus
     gpus, node = job.cluster.gpus, job.cluster.gpus_per_node
     if fewest is None:  # one sequence is too much for a card, so more of them help only by sharing it
-        can_share = "cp" in job.recipe.framework.pinned_axes and not job.scenario.has("cp")
+        can_share = "cp" in job.recipe.framework.layouts.pinned_axes and not job.scenario.has("cp")
         return [{"gpus": count, "cp": count} for count in _SHARING_COUNTS if can_share and count > gpus]
     counts = [max(fewest, whole_nodes(gpus + 1, node)), 2 * gpus]
     if fewest < gpus and not planned.fitting:  # the count is enough, but divides badly
@@ -96,15 +96,15 @@ def _harmless_options(job: Job) -> Iterator[list[Changes]]:
     if not recipe.expandable_segments and not job.objective.responses:  # vLLM's sleep mode refuses them
         yield [{"expandable_segments": True}]
     yield list(other_frameworks(job))
-    if "cp" in recipe.framework.pinned_axes and not job.scenario.has("cp"):
+    if "cp" in recipe.framework.layouts.pinned_axes and not job.scenario.has("cp"):
         yield [{"cp": cp} for cp in divisors(job.cluster.gpus)[1:_MOST_CP_TRIES]]
-    offloads = ("optimizer", "all") if 3 in recipe.framework.zero_stages else ("optimizer",)
+    offloads = ("optimizer", "all") if 3 in recipe.framework.layouts.zero_stages else ("optimizer",)
     yield [{"offload": offload} for offload in offloads]
 
 
 def _other_numerics(job: Job) -> Iterator[list[Changes]]:
     recipe = job.recipe
-    if recipe.method == "qlora" and job.counts.is_sparse and not recipe.framework.quantises_experts:
+    if recipe.method == "qlora" and job.counts.is_moe and not recipe.framework.states.quantises_experts:
         yield [{"software_year": _LAST_YEAR_OF_SEPARATE_EXPERTS}]
     if recipe.method == "qlora" and recipe.fp32_embeddings:
         yield [{"fp32_embeddings": False}]
@@ -138,7 +138,7 @@ def _searcher_if_cured(variant: Variant | None, most_share: float) -> Searcher |
 
 def _remedy(job: Job, variant: Variant | None, most_share: float) -> Remedy | None:
     searcher = _searcher_if_cured(variant, most_share)
-    fitting = searcher and plan_job(searcher.job, searcher).fitting
+    fitting = variant and searcher and plan_job(variant.job, searcher).fitting
     return remedy_of(job, variant, fitting) if variant and fitting else None
 
 

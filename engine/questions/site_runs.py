@@ -12,7 +12,7 @@ from llmplan.engine.facts.site_runs import Point, Residual, SitePriors, SiteRun,
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.questions.runs import Run
 from llmplan.engine.questions.validation import Trial, try_run
-from llmplan.engine.speed.site import Fit, alike, point_of, stack_of
+from llmplan.engine.speed.site import Fit, alike, platform_of, point_of
 from llmplan.engine.speed.throughput import most_mfu
 
 # Beyond these, the row is of another job than its keys describe, or in other units.
@@ -50,7 +50,7 @@ def _predicted(run: Run, job: Job, where: str) -> Residual:
 def site_run(run: Run, job: Job, file: str) -> SiteRun:
     """`job` is resolved against a catalog with no runs of the site's."""
     name = run.label or f"{job.model.name} on {job.cluster.label}"
-    return SiteRun(name, stack_of(job), partial(_predicted, run, job, f"{file}: {run.id}"))
+    return SiteRun(name, platform_of(job), partial(_predicted, run, job, f"{file}: {run.id}"))
 
 
 class HeldOut(NamedTuple):
@@ -72,7 +72,7 @@ def _timed(runs: Sequence[SiteRun]) -> dict[SiteRun, tuple[Point, float]]:
 
 def _errors_left_out(timed: dict[SiteRun, tuple[Point, float]], priors: SitePriors) -> Iterator[float]:
     for run, (point, ratio) in timed.items():
-        others = alike(run.stack, [other for other in timed if other is not run])
+        others = alike(run.platform, [other for other in timed if other is not run])
         correction = Fit([timed[other] for other in others], priors).at(point).log_step_ratio if others else 0
         yield abs(math.expm1(ratio - correction))
 

@@ -33,10 +33,10 @@ class Speedup(NamedTuple):
 def _kernel_options(job: Job) -> Iterator[Option]:
     recipe = job.recipe
     switches = ["flash_attention", "fused_loss", "fused_kernels"]
-    if recipe.framework.compile_helps:
+    if recipe.framework.kernels.compile_helps:
         switches.append("compiled")
     has_one_shape = job.data.filling in ("packed", "max")  # which a graph is recorded for
-    if recipe.framework.offers_cuda_graphs and has_one_shape:
+    if recipe.framework.kernels.offers_cuda_graphs and has_one_shape:
         switches.append("cuda_graphs")
     for key in switches:
         if not getattr(recipe, key):
@@ -73,7 +73,7 @@ def _options(job: Job) -> Iterator[Option]:
     yield from _kernel_options(job)
     yield from _generation_options(job)
     yield from ((Effect.SAME_TRAINING, changes) for changes in other_frameworks(job))
-    if job.counts.is_sparse and "ep" in recipe.framework.axes and recipe.expert_dispatch != "deepep":
+    if job.counts.is_moe and "ep" in recipe.framework.layouts.axes and recipe.expert_dispatch != "deepep":
         yield Effect.SAME_TRAINING, {"expert_dispatch": "deepep"}
     if pins := [key for key in (*SEARCHED_KEYS, *ROLLOUT_KEYS) if scenario.has(key)]:
         yield Effect.SAME_TRAINING, dict.fromkeys(pins)

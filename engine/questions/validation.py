@@ -40,9 +40,9 @@ class Trial(NamedTuple):
 
 
 def kind_of(job: Job) -> str:
-    if job.objective.name != "train":
-        return job.objective.name
-    if job.counts.is_sparse:
+    if not job.objective.kind.is_plain:
+        return job.objective.kind.name
+    if job.counts.is_moe:
         return "experts"
     return "fine_tuning" if job.recipe.is_lora or job.recipe.framework.is_for_fine_tuning else "dense"
 

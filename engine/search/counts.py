@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import MAX_GPUS
@@ -37,10 +36,15 @@ def fewest_for_states(searcher: Searcher) -> float:
     return searcher.least_state_bytes() / searcher.memory.capacity_bytes
 
 
-@lru_cache(maxsize=1)  # solve asks twice
-def fewest_gpus(searcher: Searcher) -> int | None:
+def fewest_gpus(job: Job, searcher: Searcher) -> int | None:
     """With the pins kept. None if no count up to 32,768 fits, as when one GPU's activations are too large."""
-    job, pins = searcher.job, searcher.job.scenario
+    if job.workload not in searcher.fewest_gpus:
+        searcher.fewest_gpus[job.workload] = _fewest_gpus(job, searcher)
+    return searcher.fewest_gpus[job.workload]
+
+
+def _fewest_gpus(job: Job, searcher: Searcher) -> int | None:
+    pins = job.pins
     node, least = job.cluster.gpus_per_node, fewest_for_states(searcher)
     unit = math.lcm(node, (pins.tp or 1) * (pins.pp or 1) * (pins.cp or 1))
     doublings = {unit * 2**power for power in range(16)} | {whole_nodes(job.cluster.gpus, node)}
@@ -60,7 +64,8 @@ def fewest_gpus(searcher: Searcher) -> int | None:
 def fewest_on(job: Job, gpu_id: str) -> int | None:
     """None also where that GPU lacks the precision."""
     try:
-        return fewest_gpus(Searcher(job.on_gpu(gpu_id)))
+        moved = job.on_gpu(gpu_id)
+        return fewest_gpus(moved, Searcher(moved))
     except InputError:
         return None
 

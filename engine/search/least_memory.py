@@ -14,9 +14,9 @@ from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory import allocator, buffers
 from llmplan.engine.memory.moments import PhaseMemory
 from llmplan.engine.search.space import Space, Split
-from llmplan.engine.step.phase import share_of
-from llmplan.engine.step.stages import LayerParams, Params, Stage
-from llmplan.engine.step.states import gpu_share, resident_states, resting_bytes
+from llmplan.engine.sharding.placed import share_of
+from llmplan.engine.sharding.states import gpu_share, resident_states, resting_bytes
+from llmplan.engine.step.stages import LayerParams, Params, PipelineStage
 
 BOUND_ROUNDING = 1 - 1e-9  # keeps a bound below the value that it equals on paper
 
@@ -32,16 +32,16 @@ class Working(NamedTuple):
     """What a micro-batch adds on one stage."""
 
     tensor_bytes: float
-    slack_bytes: float
+    fragmentation_bytes: float
 
 
 class Floor(NamedTuple):
-    """Of a split, with one way of sharding."""
+    """The least that a split holds with one way of sharding."""
 
     least_share: float
     sharding: tuple[int, int]
     stages: tuple[Fixed, ...]
-    slack_bytes: float
+    fragmentation_bytes: float
     runtime_bytes: float
 
 
@@ -49,11 +49,11 @@ def _least_params(each: Iterable[Params]) -> Params:
     return Params(*map(min, zip(*each, strict=True)))
 
 
-def _least_stage(stages: Sequence[Stage]) -> Stage:
+def _least_stage(stages: Sequence[PipelineStage]) -> PipelineStage:
     """One that holds no more of anything than any of these."""
     if len(stages) == 1:
         return stages[0]
-    return Stage(
+    return PipelineStage(
         max(stage.rank for stage in stages),
         all(stage.is_first for stage in stages),
         all(stage.is_last for stage in stages),
@@ -73,7 +73,7 @@ class LeastMemory:
         self._residents = [other.placed for other in others if other.placed.phase.holding == "resident"]
         self.memory, self.placed, self.job = memory, memory.placed, memory.job
         self._capacity_bytes = capacity_bytes
-        self._stages: dict[int, tuple[Stage, ...]] = {}
+        self._stages: dict[int, tuple[PipelineStage, ...]] = {}
         self._state_shares: dict[tuple[object, ...], float] = {}
         self._floors: dict[tuple[int, ...], tuple[tuple[Fixed, ...], float]] = {}
         self._working: dict[tuple[object, ...], tuple[Working, ...]] = {}
@@ -110,7 +110,7 @@ class LeastMemory:
             tp=split.tp, pp=split.pp, expert_gpus=expert_gpus, replicas=replicas, sharding=sharding
         )
 
-    def _telling_stages(self, space: Space, pp: int) -> tuple[Stage, ...]:
+    def _peak_candidate_stages(self, space: Space, pp: int) -> tuple[PipelineStage, ...]:
         """The heaviest, the first and the last, each at its least over every interleaving."""
         if pp not in self._stages:
             pipelines = [self.placed.stages.distinct(pp, vpp) for vpp in space.every_vpp(pp) or (1,)]
@@ -119,27 +119,29 @@ class LeastMemory:
             self._stages[pp] = tuple(dict.fromkeys(found))
         return self._stages[pp]
 
-    def _fixed(self, layout: Layout, stage: Stage, beside_bytes: float) -> Fixed:
+    def _fixed(self, layout: Layout, stage: PipelineStage, beside_bytes: float) -> Fixed:
         job, share = self.job, share_of(stage, layout)
         per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
         weights, gradients, optimizer = resident_states(job.recipe, share, per_param, layout.zero)
         held = beside_bytes + weights + optimizer + buffers.weight_buffer_bytes(job, layout, stage, share, per_param)
         # Without accumulation, PyTorch has no gradients until the backward pass.
-        may_be_fresh = per_param.style == "torch" and layout.accumulation == 1
+        may_be_fresh = per_param.backend.frees_gradients and layout.accumulation == 1
         return Fixed(held + (0 if may_be_fresh else gradients), held + gradients)
 
-    def _share(self, tensor_bytes: float, slack_bytes: float, runtime_bytes: float) -> float:
+    def _share(self, tensor_bytes: float, fragmentation_bytes: float, runtime_bytes: float) -> float:
         held_bytes = tensor_bytes + runtime_bytes
-        if held_bytes + slack_bytes > self._capacity_bytes:
-            slack_bytes = allocator.squeezed(slack_bytes, room_bytes=self._capacity_bytes - held_bytes)
-        return (held_bytes + slack_bytes) / self._capacity_bytes * BOUND_ROUNDING
+        if held_bytes + fragmentation_bytes > self._capacity_bytes:
+            fragmentation_bytes = allocator.fragmentation_under_pressure(
+                fragmentation_bytes, room_bytes=self._capacity_bytes - held_bytes
+            )
+        return (held_bytes + fragmentation_bytes) / self._capacity_bytes * BOUND_ROUNDING
 
     def state_share(self, space: Space, split: Split) -> float:
         """The quickest bound: the heaviest stage's states alone, with the best of the split's shardings."""
         replicas, expert_gpus = split.dp * split.cp, split.ep * split.expert_tp
         key = (split.tp, split.pp, expert_gpus, replicas, split.shardings)
         if (known := self._state_shares.get(key)) is None:
-            stage = self._telling_stages(space, split.pp)[0]
+            stage = self._peak_candidate_stages(space, split.pp)[0]
             expert_shards = split.tp * replicas // expert_gpus
             share = gpu_share(
                 stage.dense,
@@ -172,18 +174,20 @@ class LeastMemory:
         if (known := self._floors.get(key)) is None:
             beside_bytes = self._beside(split, sharding)
             stages = tuple(
-                [self._fixed(layout, stage, beside_bytes) for stage in self._telling_stages(space, split.pp)]
+                [self._fixed(layout, stage, beside_bytes) for stage in self._peak_candidate_stages(space, split.pp)]
             )
-            known = self._floors[key] = stages, allocator.fixed_slack_bytes(self.job, layout)
-        stages, slack_bytes = known
-        least_share = self._share(max([stage.at_step for stage in stages]), slack_bytes, runtime_bytes)
-        return Floor(least_share, sharding, stages, slack_bytes, runtime_bytes)
+            known = self._floors[key] = stages, allocator.fixed_fragmentation_bytes(self.job, layout)
+        stages, fragmentation_bytes = known
+        least_share = self._share(max([stage.at_step for stage in stages]), fragmentation_bytes, runtime_bytes)
+        return Floor(least_share, sharding, stages, fragmentation_bytes, runtime_bytes)
 
-    def _working_on(self, layout: Layout, stage: Stage) -> Working:
+    def _working_on(self, layout: Layout, stage: PipelineStage) -> Working:
         held = self.memory.activations(layout, stage, autocast=False)
         at_loss, going_back = held.saved + held.saved_by_ends, held.saved + held.rebuilt
-        slack_bytes = allocator.working_slack_bytes(self.job, layout, max(at_loss, going_back), held.logits)
-        return Working(max(at_loss + held.logits, going_back) + held.messages, slack_bytes)
+        fragmentation_bytes = allocator.working_fragmentation_bytes(
+            self.job, layout, max(at_loss, going_back), held.logits
+        )
+        return Working(max(at_loss + held.logits, going_back) + held.messages, fragmentation_bytes)
 
     def working(self, space: Space, split: Split, micro_batch: int, recompute: str) -> tuple[Working, ...]:
         """Interleaving, ep and sharding only add to it."""
@@ -191,14 +195,15 @@ class LeastMemory:
         key = (split.tp, split.pp, split.cp, micro_batch, recompute, in_flight)
         if (known := self._working.get(key)) is None:
             layout = split._replace(ep=1).layout(1, (0, 1), micro_batch, recompute)
-            known = tuple([self._working_on(layout, stage) for stage in self._telling_stages(space, split.pp)])
+            known = tuple([self._working_on(layout, stage) for stage in self._peak_candidate_stages(space, split.pp)])
             self._working[key] = known
         return known
 
     def least_share(self, floor: Floor, working: Sequence[Working]) -> float:
-        """Of the card."""
         most = 0.0
-        for (in_passes, at_step), (tensor_bytes, slack_bytes) in zip(floor.stages, working, strict=True):
+        for (in_passes, at_step), (tensor_bytes, fragmentation_bytes) in zip(floor.stages, working, strict=True):
             held_bytes = max(in_passes + tensor_bytes, at_step)
-            most = max(most, self._share(held_bytes, floor.slack_bytes + slack_bytes, floor.runtime_bytes))
+            most = max(
+                most, self._share(held_bytes, floor.fragmentation_bytes + fragmentation_bytes, floor.runtime_bytes)
+            )
         return most

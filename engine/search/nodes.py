@@ -17,7 +17,7 @@ class Place(NamedTuple):
     rollout: Rollout
 
     def size(self) -> int:
-        """In layouts."""
+        """How many layouts it holds."""
         return self.space.count(self.split)
 
 
@@ -30,13 +30,13 @@ class Branch(NamedTuple):
     floors: list[Floor]  # of the shardings that may still fit
 
     def size(self) -> int:
-        """In layouts."""
+        """How many layouts it holds."""
         space, split, _ = self.place
         schedules = sum([len(space.vpps(split.pp, split.sequences // size)) for size in self.micro_batches])
         return schedules * len(self.floors)
 
 
-class Family(NamedTuple):
+class LayoutGroup(NamedTuple):
     """Layouts that differ only in interleaving and sharding, and may fit."""
 
     least_share: float  # of the card's memory
@@ -52,7 +52,7 @@ class Family(NamedTuple):
         return Slice(self.split.shard, self.split.cp, self.micro_batch, self.recompute)
 
     def size(self) -> int:
-        """In layouts."""
+        """How many layouts it holds."""
         return len(self.vpps) * len(self.shardings)
 
     def layouts(self, vpp: int) -> list[Layout]:
@@ -62,4 +62,4 @@ class Family(NamedTuple):
         return [each._replace(rollout_gpus=self.rollout.gpus, rollout_tp=self.rollout.tp) for each in layouts]
 
 
-Node = Place | Branch | Family
+Node = Place | Branch | LayoutGroup

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from llmplan.engine.generation.engines import Engines, Rollout
 from llmplan.engine.jobs.batch_sharing import divisors
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.legality import broken_rule
+from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.memory.peak import FITS_BELOW
 
 _SHARES = 8  # the GPUs are split in eighths
@@ -15,33 +15,33 @@ _MOST_ENGINE_TP = 64
 NEAR_TIE = 0.02  # closer than this, the simpler choice is taken
 
 
-def trainer_of(job: Job, rollout_gpus: int | None) -> Job:
+def trainer_of(job: Workload, rollout_gpus: int | None) -> Workload:
     """The job as its training GPUs see it."""
     if not rollout_gpus or not job.objective.responses:
         return job
     return replace(job, cluster=job.cluster._replace(gpus=job.cluster.gpus - rollout_gpus))
 
 
-def rollout_gpu_counts(job: Job) -> list[int]:
+def rollout_gpu_counts(job: Workload) -> list[int]:
     """On more than two nodes, each side gets whole ones."""
-    gpus, node, pinned = job.cluster.gpus, job.cluster.gpus_per_node, job.scenario.rollout_gpus
+    gpus, node, pinned = job.cluster.gpus, job.cluster.gpus_per_node, job.pins.rollout_gpus
     if pinned is not None:
         return [pinned] if pinned < gpus else []
-    if not job.recipe.framework.offers_rollout_gpus:
+    if not job.recipe.framework.post_training.offers_rollout_gpus:
         return [0]
     unit = node if gpus > 2 * node else 1
     counts = {unit * round(gpus * eighths / _SHARES / unit) for eighths in range(_SHARES)}
     return sorted(count for count in counts if count < gpus)
 
 
-def _engine_tps(job: Job, gpus: int) -> list[int]:
-    if pinned := job.scenario.rollout_tp:
+def _engine_tps(job: Workload, gpus: int) -> list[int]:
+    if pinned := job.pins.rollout_tp:
         return [pinned] if gpus % pinned == 0 else []
     rules = job.phases[0].rules
     return [tp for tp in divisors(gpus) if tp <= _MOST_ENGINE_TP and not broken_rule(rules, {"tp": tp})]
 
 
-def placements(job: Job, engines: Engines) -> Iterator[Rollout]:
+def placements(job: Workload, engines: Engines) -> Iterator[Rollout]:
     """For each count of generating GPUs, the least tp that is about the fastest, of those that have room."""
     for count in rollout_gpu_counts(job):
         rollouts = [Rollout(count, tp) for tp in _engine_tps(job, count or job.cluster.gpus)]
@@ -52,7 +52,7 @@ def placements(job: Job, engines: Engines) -> Iterator[Rollout]:
             yield next(rollout for rollout in usable if seconds[rollout] <= (1 + NEAR_TIE) * min(seconds.values()))
 
 
-def engine_layouts(job: Job) -> Iterator[Layout]:
+def engine_layouts(job: Workload) -> Iterator[Layout]:
     """For generation alone, a layout is its tp."""
     gpus = job.cluster.gpus
     for tp in _engine_tps(job, gpus):

@@ -10,22 +10,22 @@ from itertools import count
 from operator import itemgetter
 from typing import NamedTuple
 
-from llmplan.engine.facts.frameworks import Framework
+from llmplan.engine.frameworks import Framework
 from llmplan.engine.generation.engines import Engines, Rollout, rollout_of
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.memory.peak import FITS_BELOW, MemoryModel
 from llmplan.engine.operations.setting import Shard
 from llmplan.engine.progress import heartbeat
 from llmplan.engine.search.least_memory import BOUND_ROUNDING, LeastMemory
-from llmplan.engine.search.nodes import Branch, Family, Node, Place
+from llmplan.engine.search.nodes import Branch, LayoutGroup, Node, Place
 from llmplan.engine.search.placements import NEAR_TIE, engine_layouts, placements, trainer_of
 from llmplan.engine.search.space import MOST_MICRO_BATCH, Space, Split
+from llmplan.engine.sharding.placed import PlacedPhase
 from llmplan.engine.speed.phase import Slice, straggler_share
 from llmplan.engine.speed.site import memory_factor
 from llmplan.engine.speed.step import StepModel
-from llmplan.engine.step.phase import PlacedPhase
 from llmplan.engine.units import TERA
 
 
@@ -45,7 +45,7 @@ def complexity(layout: Layout, framework: Framework) -> tuple[int, ...]:
     """Fewer kinds of parallelism first, then less of them. ZeRO-1 is no trouble, unless it takes another library."""
     degrees = (layout.tp, layout.pp, layout.cp, layout.ep, layout.vpp)
     kinds = sum(degree > 1 for degree in degrees) + layout.is_hybrid + (layout.rollout_gpus > 0)
-    zero = layout.zero if framework.leaves_to_deepspeed else max(1, layout.zero)
+    zero = layout.zero if framework.states.offload_backend else max(1, layout.zero)
     return kinds, RECOMPUTE_MODES.index(layout.recompute), math.prod(degrees), zero
 
 
@@ -57,12 +57,14 @@ def simplest_near_tie(fastest: list[Candidate], framework: Framework) -> Candida
 class Searcher:
     """Searches one job's layouts, on its own GPU count or others, reusing its partial results."""
 
-    def __init__(self, job: Job) -> None:
-        self.job, self._placed = job, [PlacedPhase(job, phase) for phase in job.passes]
+    def __init__(self, job: Workload) -> None:
+        self.job = job = job.workload
+        self._placed = [PlacedPhase(job, phase) for phase in job.passes]
         self.engines = job.objective.responses and Engines(job, job.objective.responses)
         site_factor = 1 if self.engines else memory_factor(job)[0]  # an engine takes a set share of the card
         self.memory = MemoryModel(job, self._placed, self.engines, site_factor=site_factor)
         self._step_models: dict[int, StepModel] = {}
+        self.fewest_gpus: dict[Workload, int | None] = {}  # kept by counts.py
 
     @cached_property
     def _least_memory(self) -> LeastMemory:
@@ -74,14 +76,14 @@ class Searcher:
             return self.engines.replica(1).weight_bytes
         return self._least_memory.all_state_bytes()
 
-    def steps(self, job: Job) -> StepModel:
+    def steps(self, job: Workload) -> StepModel:
         """Generation depends on the count of GPUs, and a layer's time only on whether they fill several nodes."""
         key = job.cluster.gpus if self.engines else job.cluster.nodes > 1
         if key not in self._step_models:
             self._step_models[key] = StepModel(job, self._placed, self.engines)
         return self._step_models[key]
 
-    def _spaces(self, job: Job) -> list[tuple[Space, Rollout]]:
+    def _spaces(self, job: Workload) -> list[tuple[Space, Rollout]]:
         rollouts = placements(job, self.engines) if self.engines else [Rollout()]
         return [(Space(trainer_of(job, rollout.gpus)), rollout) for rollout in rollouts]
 
@@ -104,7 +106,7 @@ class Searcher:
         sizes = tuple([size for size in split.micro_batches if space.vpps(split.pp, split.sequences // size)])
         return [Branch(place, recompute, sizes, within) for recompute in space.recomputes] if within and sizes else []
 
-    def _advance(self, branch: Branch, most_share: float) -> tuple[Family | None, Branch | None]:
+    def _advance(self, branch: Branch, most_share: float) -> tuple[LayoutGroup | None, Branch | None]:
         """The family of its smallest micro-batch, and the rest of the branch. Each is None if it can't fit."""
         (space, split, rollout), least = branch.place, self._least_memory
         micro_batch, larger = branch.micro_batches[0], branch.micro_batches[1:]
@@ -115,13 +117,13 @@ class Searcher:
         if within:
             vpps = space.vpps(split.pp, split.sequences // micro_batch)
             shardings = [floor.sharding for floor in within]
-            family = Family(min(shares), split, micro_batch, branch.recompute, vpps, shardings, rollout)
+            family = LayoutGroup(min(shares), split, micro_batch, branch.recompute, vpps, shardings, rollout)
         # Each unpadded micro-batch in flight may hold the longest example, so fewer and larger ones can hold less.
         only_grows = split.pp == 1 or self.job.data.filling != "unpadded"
         left = within if only_grows else branch.floors
         return family, Branch(branch.place, branch.recompute, larger, left) if larger and left else None
 
-    def _families(self, place: Place, most_share: float) -> Iterator[Family]:
+    def _families(self, place: Place, most_share: float) -> Iterator[LayoutGroup]:
         rest: Branch | None
         for rest in self._branches(place, most_share):
             while rest:
@@ -135,7 +137,6 @@ class Searcher:
         return steps.step_with_s(rollout, pipeline_s * stretch * BOUND_ROUNDING)
 
     def _least_s_from(self, steps: StepModel, place: Place, micro_batch: int, recompute: str) -> float:
-        """With this micro-batch or a larger one."""
         space, split, rollout = place
         in_bubble = micro_batch * (split.pp - 1) / max(space.every_vpp(split.pp), default=1)
         example_s = steps.least_example_s(split.shard, split.cp, recompute)
@@ -148,18 +149,18 @@ class Searcher:
             return self._least_s_from(steps, node.place, node.micro_batches[0], node.recompute)
         return self._least_s_of_family(steps, node)
 
-    def _opened(self, node: Place | Branch, most_share: float) -> Sequence[Branch | Family]:
+    def _opened(self, node: Place | Branch, most_share: float) -> Sequence[Branch | LayoutGroup]:
         if isinstance(node, Place):
             return self._branches(node, most_share)
         return [each for each in self._advance(node, most_share) if each]
 
-    def _least_s_of_family(self, steps: StepModel, family: Family) -> float:
+    def _least_s_of_family(self, steps: StepModel, family: LayoutGroup) -> float:
         split = family.split
         rounds = split.sequences // family.micro_batch + (split.pp - 1) / family.vpps[-1]
         micro_batch_s = steps.micro_batch_s(family.slice)
         return self._least_step_s(steps, split, family.rollout, rounds * micro_batch_s / split.pp)
 
-    def _promising(self, steps: StepModel, family: Family, slowest_s: float) -> Iterator[Layout]:
+    def _promising(self, steps: StepModel, family: LayoutGroup, slowest_s: float) -> Iterator[Layout]:
         """The bounds above take the stages as equal. This one takes them as they are, for each interleaving."""
         split = family.split
         for vpp in reversed(family.vpps):
@@ -173,13 +174,13 @@ class Searcher:
             return best.step_s * (1 + NEAR_TIE)
         return steps.step_with_s(rollout_of(best.layout), steps.timeline(best.layout).training_s * (1 + NEAR_TIE))
 
-    def _engine_candidates(self, job: Job) -> list[Candidate]:
+    def _engine_candidates(self, job: Workload) -> list[Candidate]:
         steps, memory = self.steps(job), self.memory
         return sorted(
             Candidate(steps.step_s(each), each, memory.share_of_capacity(each)) for each in engine_layouts(job)
         )
 
-    def _rank_engines(self, job: Job, most_share: float, slowest_s: float) -> Ranking:
+    def _rank_engines(self, job: Workload, most_share: float, slowest_s: float) -> Ranking:
         """Generation alone has so few layouts that all are tried."""
         tried = self._engine_candidates(job)
         fitting = [candidate for candidate in tried if candidate.share_of_capacity <= most_share]
@@ -187,7 +188,7 @@ class Searcher:
         rejected = Counter({"too little memory": len(tried) - len(fitting), "slower": len(fitting) - len(found)})
         return Ranking(found, +rejected, len(tried))
 
-    def rank(self, job: Job, *, most_share: float, top: int = 1, slowest_s: float = math.inf) -> Ranking:
+    def rank(self, job: Workload, *, most_share: float, top: int = 1, slowest_s: float = math.inf) -> Ranking:
         """The `top` fastest layouts that need at most this share of the card."""
         if not self._placed:
             return self._rank_engines(job, most_share, slowest_s)
@@ -204,7 +205,7 @@ class Searcher:
         found: list[Candidate] = []
         while queue and queue[0][0] <= slowest_s:
             heartbeat()
-            if not isinstance(opened := heappop(queue)[2], Family):
+            if not isinstance(opened := heappop(queue)[2], LayoutGroup):
                 for node in self._opened(opened, most_share):
                     heappush(queue, (self._least_s(steps, node), next(order), node))
                 continue
@@ -223,7 +224,7 @@ class Searcher:
         rejected = Counter({"too little memory": considered - may_fit, "slower": may_fit - len(found)})
         return Ranking(found, sum((space.illegal for space, _ in spaces), +rejected), considered)
 
-    def smallest(self, job: Job, *, most_share: float = math.inf, good_enough: float = 0) -> Candidate | None:
+    def smallest(self, job: Workload, *, most_share: float = math.inf, good_enough: float = 0) -> Candidate | None:
         """The layout that needs least memory, or the first found that needs a `good_enough` share."""
         if not self._placed:
             fitting = self._rank_engines(job, most_share, math.inf).fastest
@@ -242,12 +243,12 @@ class Searcher:
                         best, most_share = layout, share
         return Candidate(self.steps(job).step_s(best), best, most_share) if best else None
 
-    def can_fit(self, job: Job) -> bool:
+    def can_fit(self, job: Workload) -> bool:
         return self.smallest(job, most_share=1, good_enough=1) is not None
 
-    def top_speed(self, job: Job) -> float:
+    def top_speed(self, job: Workload) -> float:
         """Real tokens a second on one GPU that no GPU count can beat: whole layers, the best micro-batch."""
-        pins, steps = job.scenario, self.steps(job)
+        pins, steps = job.pins, self.steps(job)
         if not self._placed:
             return job.cluster.training_tflops * TERA / job.flops_per_token
         tp, cp = pins.tp or 1, pins.cp or 1
@@ -256,18 +257,18 @@ class Searcher:
         sequences_per_s = max(part.micro_batch / steps.micro_batch_s(part) for part in slices)
         return sequences_per_s * job.data.updates_per_step * job.data.tokens_per_sequence / (tp * cp)
 
-    def fitting_ranking(self, job: Job, *, top: int = 1) -> Ranking:
+    def fitting_ranking(self, job: Workload, *, top: int = 1) -> Ranking:
         """Layouts that plainly fit; failing those, the tight ones."""
         ranking = self.rank(job, most_share=FITS_BELOW, top=top)
         return ranking if ranking.fastest else self.rank(job, most_share=1, top=top)
 
-    def best_ranking(self, job: Job, *, top: int = 1) -> Ranking:
+    def best_ranking(self, job: Workload, *, top: int = 1) -> Ranking:
         """Those that fit; failing those, the smallest, which takes a long look."""
         if (ranking := self.fitting_ranking(job, top=top)).fastest:
             return ranking
         smallest = self.smallest(job)
         return ranking._replace(fastest=[smallest] if smallest else [])
 
-    def choose(self, job: Job) -> Candidate | None:
+    def choose(self, job: Workload) -> Candidate | None:
         fastest = self.best_ranking(job).fastest
         return simplest_near_tie(fastest, job.recipe.framework) if fastest else None

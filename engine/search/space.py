@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
 from llmplan.engine.jobs.batch_sharing import LEAST_TOKENS_PER_CP_RANK, divisors
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.legality import END_SLOTS, broken_rule, expert_count, rule_text
-from llmplan.engine.jobs.targets import Degrees, Obstacle, target_of
+from llmplan.engine.jobs.limits import Degrees, Obstacle
+from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.operations.base import Divides
 from llmplan.engine.operations.setting import Shard
 
@@ -48,20 +48,20 @@ class Split(NamedTuple):
         )  # fmt: skip
 
 
-def _rules_under_framework(job: Job) -> tuple[Divides, ...]:
+def _rules_under_framework(job: Workload) -> tuple[Divides, ...]:
     rules = job.update.rules
-    if not job.recipe.framework.tp_splits_kv_heads:
+    if not job.recipe.framework.layouts.tp_splits_kv_heads:
         return rules
     return (*rules, *(rule._replace(may_copy=False, binds_pins=False) for rule in rules if rule.may_copy))
 
 
 class Space:
-    def __init__(self, job: Job) -> None:
-        self.job, self.pins, self.framework = job, job.scenario, job.recipe.framework
+    def __init__(self, job: Workload) -> None:
+        self.job, self.pins, self.framework = job, job.pins, job.recipe.framework
         self.illegal: Counter[str] = Counter()  # ways of dividing the GPUs, by the rule they break
-        self._target = target_of(job)
-        modes = (mode for mode in RECOMPUTE_MODES if mode != "selective" or self.framework.selective)
-        offered = [mode for mode in modes if not self._target.in_recompute(job, mode)]
+        self._limits = job.limits
+        modes = (mode for mode in RECOMPUTE_MODES if mode != "selective" or self.framework.layouts.selective)
+        offered = [mode for mode in modes if not self._limits.in_recompute(job, mode)]
         self.recomputes = (self.pins.recompute,) if self.pins.recompute else tuple(offered)
         pins = self.pins
         # With these pinned, the search has no way left to make whole rounds.
@@ -79,7 +79,7 @@ class Space:
         if pinned := getattr(self.pins, axis):
             return (pinned,)
         is_needed = axis == "pp" and (self.pins.vpp or 1) > 1
-        return tuple(among) if axis in self.framework.axes or is_needed else (1,)
+        return tuple(among) if axis in self.framework.layouts.axes or is_needed else (1,)
 
     def _broken_rule(self, **degrees: int) -> str | None:
         """A pin is held only to the rules that bind it, and those were checked when the job was resolved."""
@@ -113,14 +113,16 @@ class Space:
 
     def _shardings(self, tp: int, replicas: int) -> Shardings:
         pins, offload, cluster = self.pins, self.job.recipe.offload, self.job.cluster
-        stages: tuple[int, ...] = self.framework.zero_stages
+        stages: tuple[int, ...] = self.framework.layouts.zero_stages
         if pins.zero is not None or offload == "all":
             stages = (3 if pins.zero is None else pins.zero,)
         elif offload == "optimizer" or pins.shard_size:
             stages = stages[1:]
         elif replicas == 1 and self._experts == 1:
             stages = stages[:1]
-        hybrid = [nodes * cluster.gpus_per_node // tp for nodes in _HYBRID_NODES if self.framework.hybrid_sharding]
+        hybrid = [
+            nodes * cluster.gpus_per_node // tp for nodes in _HYBRID_NODES if self.framework.layouts.hybrid_sharding
+        ]
         if pins.zero is not None:  # "ZeRO-3" means over every GPU, unless shard_size says otherwise
             hybrid = []
         sizes = [replicas, *(size for size in hybrid if 1 < size < replicas and replicas % size == 0)]
@@ -138,15 +140,15 @@ class Space:
         return any(is_chosen) or not self.pins.has(*obstacle.keys)
 
     def _runnable(self, shardings: Shardings, degrees: Degrees) -> Shardings:
-        job, in_sharding = self.job, self._target.in_sharding
+        job, in_sharding = self.job, self._limits.in_sharding
         usable = tuple(
             sharding for sharding in shardings if not self._binds(in_sharding(job, degrees, *sharding), degrees)
         )
-        return usable or (shardings if self.pins.has("cp", "ep") or self._target.in_job(job) else ())
+        return usable or (shardings if self.pins.has("cp", "ep") or self._limits.in_job(job) else ())
 
     def _expert_tp(self, tp: int, ep: int, per_stage: int) -> int:
         """Experts are split like the other matrices where there is room. In one mesh, ep takes tp's GPUs first."""
-        if self.framework.single_mesh and ep % tp == 0:
+        if self.framework.layouts.single_mesh and ep % tp == 0:
             return 1
         return tp if per_stage % (ep * tp) == 0 and self._splits_experts else 1
 
@@ -165,7 +167,7 @@ class Space:
             pins, layers = self.pins, self.job.shape.layers
             slots = layers + END_SLOTS if pins.vpp or layers % pp else layers
             possible = range(2, slots // pp + 1) if pp > 1 else range(0)
-            spare = (0, END_SLOTS) if self.framework.single_mesh else range(MOST_EMPTY_SLOTS + 1)
+            spare = (0, END_SLOTS) if self.framework.layouts.single_mesh else range(MOST_EMPTY_SLOTS + 1)
             even = [1, *(vpp for vpp in possible if -layers % (pp * vpp) in spare)]
             self._vpps[pp] = tuple(vpp for vpp in self._degrees("vpp", even) if vpp == 1 or vpp in possible)
         return self._vpps[pp]
@@ -174,7 +176,7 @@ class Space:
         """Interleaving needs whole rounds of pp micro-batches, unless the pins leave no choice."""
         if accumulation % pp == 0 or self._is_interleaving_forced:
             return self.every_vpp(pp)
-        if accumulation < pp and self.framework.single_mesh and not self.pins.pp:
+        if accumulation < pp and self.framework.layouts.single_mesh and not self.pins.pp:
             return ()
         return (1,) if 1 in self.every_vpp(pp) else ()
 
@@ -196,7 +198,7 @@ class Space:
         """`may_fit` is asked once for each division, with its experts spread over all of a stage's GPUs."""
         job, pins = self.job, self.pins
         eps = self._degrees("ep", divisors(self._experts))
-        can_split_sequence = self.framework.sequence_parallel or self._experts > 1
+        can_split_sequence = self.framework.layouts.sequence_parallel or self._experts > 1
         wants_split_sequence = can_split_sequence if pins.sequence_parallel is None else pins.sequence_parallel
         for tp, pp, cp in self._divisions():
             per_stage = job.cluster.gpus // pp
@@ -212,14 +214,14 @@ class Space:
                     self.illegal["ep doesn't divide gpus/pp"] += 1
                     continue
                 degrees = Degrees(tp, pp, cp, ep, dp, self._expert_tp(tp, ep, per_stage))
-                obstacles = self._target.in_division(job, degrees)
+                obstacles = self._limits.in_division(job, degrees)
                 if obstacle := next((each for each in obstacles if self._binds(each, degrees)), None):
-                    self.illegal[f"{self._target.label} can't run {obstacle.what.partition(';')[0]}"] += 1
+                    self.illegal[f"{self._limits.label} can't run {obstacle.what}"] += 1
                     continue
                 yield Split(*degrees, sequence_parallel, sequences, micro_batches, self._runnable(shardings, degrees))
 
     def count(self, split: Split) -> int:
-        """Of its layouts."""
+        """How many layouts the split holds."""
         key = (split.pp, split.sequences, split.micro_batches)
         if (schedules := self._schedules.get(key)) is None:
             schedules = sum(len(self.vpps(split.pp, split.sequences // size)) for size in split.micro_batches)

@@ -49,8 +49,8 @@ def traits_of(job: Job) -> dict[str, str]:
         traits["nodes of pcie cards"] = "several nodes of cards that have no fast link"
     if recipe.offload != "none":
         traits["offload"] = "offload"
-    if job.counts.is_sparse:
-        traits[f"experts under {recipe.framework.measured_as}"] = f"experts under {recipe.framework.name}"
+    if job.counts.is_moe:
+        traits[f"experts under {recipe.framework.measured_as}"] = f"MoE models under {recipe.framework.name}"
     if job.scenario.images_per_example:
         traits["images"] = "images"
     kinds = architecture_of(job.shape).kinds
@@ -68,17 +68,15 @@ def _of_rarest_trait(job: Job) -> Evidence:
 
 def evidence_for(job: Job) -> Evidence:
     """By the trait that the fewest labs have timed."""
-    name = job.objective.name
-    if name == "train":
-        return _of_rarest_trait(job)
-    if name == "generate":
-        return _of_rarest_trait(job)._replace(log_widths=_GENERATION_WIDTHS)
-    if job.objective.is_reinforcement:
-        measured = _of_rarest_trait(job)
-        thin = Evidence("thin", "reinforcement learning")
-        return (measured if measured.level == "none" else thin)._replace(log_widths=_ROUND_WIDTHS)
-    derived = f"{name}, whose passes are derived from training's, not measured"
-    return Evidence("none", derived, _ROUND_WIDTHS if job.objective.responses else None)
+    kind, widths = job.objective.kind, None
+    if job.objective.responses:
+        widths = _ROUND_WIDTHS if kind.trains else _GENERATION_WIDTHS
+    if kind.evidence == "derived":
+        return Evidence("none", f"{kind.name}, whose passes are derived from training's, not measured", widths)
+    measured = _of_rarest_trait(job)
+    if kind.evidence == "thin" and measured.level != "none":
+        measured = Evidence("thin", "reinforcement learning" if kind.is_reinforcement else kind.name)
+    return measured._replace(log_widths=widths)
 
 
 def overhead_share(causes_s: dict[str, float]) -> float:

@@ -1,10 +1,10 @@
-"""Time on one GPU for each kind of work: matrix products, attention, scans and memory-bound operations."""
+"""Time on one GPU for each kind of work: matmuls, attention, scans and memory-bound operations."""
 
 from typing import NamedTuple
 
 from llmplan.engine.facts.hardware import Gpu
-from llmplan.engine.jobs.job import Job
-from llmplan.engine.operations.work import Flops, Moved, Product
+from llmplan.engine.jobs.workload import Workload
+from llmplan.engine.operations.work import Flops, Matmul, MemoryTraffic
 from llmplan.engine.units import GB, TERA
 
 _USUAL_HEAD_DIM = 128
@@ -23,8 +23,8 @@ class Seconds(NamedTuple):
 class Rates:
     """A job's rates on its GPU. They start from the best product measured on that card."""
 
-    def __init__(self, job: Job) -> None:
-        self.recipe, self.constants = job.recipe, job.catalog.calibration.constants
+    def __init__(self, job: Workload) -> None:
+        self.recipe, self.constants = job.recipe, job.constants
         gpu, constants = job.cluster.gpu, self.constants
         self._architecture = gpu.tensor_cores
         best = job.cluster.training_tflops * TERA * gpu.matmul_share
@@ -38,9 +38,9 @@ class Rates:
         self._fp8_gain = rated_gain * (constants.fp8_gain_power_limited if is_power_limited else constants.fp8_gain)
         self.attention_flops_per_s = self.flops_per_s * self._attention_share()
         self.bytes_per_s = gpu.memory_bandwidth_gb_s * GB
-        fuses_casts = self.recipe.framework.fuses_fp8_casts
+        fuses_casts = self.recipe.framework.kernels.fuses_fp8_casts
         self._fp8_cast_bytes = constants.fp8_cast_bytes if fuses_casts else constants.fp8_cast_bytes_stock
-        has_ep = job.scenario.ep != 1 and (job.scenario.ep or "ep" in self.recipe.framework.axes)
+        has_ep = job.pins.ep != 1 and (job.pins.ep or "ep" in self.recipe.framework.layouts.axes)
         fuses_routing = self.recipe.fused_kernels or (has_ep and self.recipe.expert_dispatch == "deepep")
         self._passes = {
             "fused": constants.elementwise_passes,
@@ -61,7 +61,7 @@ class Rates:
 
     def _attention_share(self) -> float:
         """FlashAttention-2 doesn't use the instructions that came with Hopper and Blackwell."""
-        constants, kernel = self.constants, self.recipe.framework.attention
+        constants, kernel = self.constants, self.recipe.framework.kernels.attention
         if self._architecture not in ("hopper", "blackwell", "cdna"):
             share = constants.attention_share
         elif kernel == "vendor":
@@ -71,7 +71,7 @@ class Rates:
             share = constants.attention_share_stock
         return share * (constants.attention_share_first if kernel == "flash1" else 1)
 
-    def product_s(self, product: Product) -> Seconds:
+    def matmul_s(self, product: Matmul) -> Seconds:
         """Arithmetic, plus moving the three operands: so narrow shapes and few tokens run below the best."""
         constants, inputs, outputs = self.constants, product.inputs, product.outputs
         rate = self.flops_per_s
@@ -87,9 +87,9 @@ class Rates:
         row_s = 2 * inputs * outputs / rate + (own_inputs + outputs) * value_s
         weights_s = product.matrices * inputs * outputs * value_s
         # A call ends with a part-filled wave of tiles, each as long as the summed dimension. That is a different
-        # one of the three in each of a matrix's three products. A small product has fewer tiles than a wave.
+        # one of the three in each of a matrix's three matmuls. A small product has fewer tiles than a wave.
         tail_s = 2 * min(constants.matmul_tail_outputs, inputs * outputs) / 3 / self.flops_per_s
-        calls = 1 if self.recipe.framework.groups_experts else product.matrices
+        calls = 1 if self.recipe.framework.kernels.groups_experts else product.matrices
         rows_in_tail = 0 if product.joins_previous else calls / product.matrices
         return Seconds(
             product.amount * (row_s + rows_in_tail * tail_s), weights_s + calls * (own_inputs + outputs) * tail_s
@@ -105,6 +105,6 @@ class Rates:
         narrowness = max(1.0, _USUAL_HEAD_DIM / work.head_dim) ** _NARROW_HEAD_EXPONENT
         return Seconds(work.amount * ramp * narrowness / self.attention_flops_per_s)
 
-    def moved_s(self, work: Moved) -> Seconds:
+    def moved_s(self, work: MemoryTraffic) -> Seconds:
         seconds = work.amount * self._passes[work.kind] / self.bytes_per_s
         return Seconds(0, seconds) if work.is_per_call else Seconds(seconds)

@@ -4,16 +4,16 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.legality import expert_count
 from llmplan.engine.jobs.lengths import Length
 from llmplan.engine.jobs.phases import Part
+from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.operations.recomputation import Policy, whole_layer_share
 from llmplan.engine.operations.setting import Shard
-from llmplan.engine.operations.work import Exchange
+from llmplan.engine.operations.work import Collective
 from llmplan.engine.speed.kernels import Rates
 from llmplan.engine.speed.traffic import Traffic
-from llmplan.engine.speed.work import KernelTime, busiest_load, exchanges_of, kernel_time
+from llmplan.engine.speed.work import KernelTime, busiest_load, collectives_of, kernel_time
 from llmplan.engine.step.collectives import Fabric
 from llmplan.engine.step.costs import BlockUse, policy_for, uses_of
 
@@ -21,7 +21,7 @@ _USUAL_PASSES = 3  # of launching: one forward, and twice as much going back
 
 
 class LayerTime(NamedTuple):
-    """Seconds, forward and backward."""
+    """Each field is in seconds, forward and backward together."""
 
     products: float
     attention: float
@@ -38,7 +38,7 @@ class LayerWork(NamedTuple):
     """A layer on one shard, for any micro-batch."""
 
     kernels: KernelTime
-    exchanges: tuple[tuple[Exchange, int], ...]  # each with how often it occurs
+    exchanges: tuple[tuple[Collective, int], ...]  # each with how often it occurs
     passes: float  # in which the traffic is sent
     rows: float  # for each token
     is_tower: bool
@@ -52,11 +52,11 @@ def smooth_max(a: float, b: float) -> float:
 
 
 class LayerTimer:
-    def __init__(self, job: Job, fabric: Fabric) -> None:
-        self.recipe, self.constants = job.recipe, job.catalog.calibration.constants
+    def __init__(self, job: Workload, fabric: Fabric) -> None:
+        self.recipe, self.constants = job.recipe, job.constants
         self.rates, self.traffic = Rates(job), Traffic(job, fabric)
         self._kernels, self._experts = job.recipe.kernels(), expert_count(job.update.rules)
-        self._blocks: dict[tuple[BlockUse, Policy, bool], tuple[KernelTime, list[Exchange]]] = {}
+        self._blocks: dict[tuple[BlockUse, Policy, bool], tuple[KernelTime, list[Collective]]] = {}
 
     def _load(self, shard: Shard) -> float:
         if self.recipe.routing == "balanced":
@@ -64,11 +64,11 @@ class LayerTimer:
         imbalance = self.constants.routing_imbalance
         return busiest_load(imbalance=imbalance, ep=shard.ep, local_experts=self._experts / shard.ep)
 
-    def _block(self, use: BlockUse, policy: Policy, has_backward: bool) -> tuple[KernelTime, list[Exchange]]:
+    def _block(self, use: BlockUse, policy: Policy, has_backward: bool) -> tuple[KernelTime, list[Collective]]:
         key = (use, policy, has_backward)
         if (known := self._blocks.get(key)) is None:
             time = kernel_time(self.rates, use, policy, has_backward=has_backward, load=self._load(use.shard))
-            known = self._blocks[key] = time, exchanges_of(use)
+            known = self._blocks[key] = time, collectives_of(use)
         return known
 
     def _launch_s(self, part: Part, launches: float, axes: Counter[str], passes: float) -> float:
@@ -96,7 +96,6 @@ class LayerTimer:
         )
 
     def _traffic_s(self, work: LayerWork, tokens: float, shard: Shard, cp: int) -> tuple[float, float, float]:
-        """On the tp, cp and ep axes."""
         traffic, has_backward = self.traffic, work.passes > 1
         tp_s = cp_s = ep_s = 0.0
         for exchange, count in work.exchanges:

@@ -3,18 +3,18 @@
 import math
 from typing import NamedTuple
 
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.lengths import Length
+from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.operations.recomputation import kept_input_share
 from llmplan.engine.operations.setting import Shard
+from llmplan.engine.sharding.placed import PlacedPhase, share_of
+from llmplan.engine.sharding.states import BytesPerParam
 from llmplan.engine.speed import pipeline
 from llmplan.engine.speed.layer import LayerTime, LayerTimer, LayerWork, smooth_max
 from llmplan.engine.speed.states import StateTimer
 from llmplan.engine.step.collectives import Fabric
-from llmplan.engine.step.phase import PlacedPhase, share_of
-from llmplan.engine.step.stages import Stage
-from llmplan.engine.step.states import BytesPerParam
+from llmplan.engine.step.stages import PipelineStage
 
 _GPUS_WITHOUT_STRAGGLERS = 8
 _ENDLESS = 2**20  # examples: more than any micro-batch has
@@ -57,13 +57,13 @@ def slice_of(layout: Layout) -> Slice:
     return Slice(layout.shard, layout.cp, layout.micro_batch, layout.recompute)
 
 
-def straggler_share(job: Job, gpus: int) -> float:
+def straggler_share(job: Workload, gpus: int) -> float:
     """A step ends when its slowest GPU does, and the slowest of more is slower."""
-    return job.catalog.calibration.constants.straggler_share * max(0, math.log2(gpus / _GPUS_WITHOUT_STRAGGLERS))
+    return job.constants.straggler_share * max(0, math.log2(gpus / _GPUS_WITHOUT_STRAGGLERS))
 
 
 class PhaseTimer:
-    def __init__(self, job: Job, placed: PlacedPhase, fabric: Fabric) -> None:
+    def __init__(self, job: Workload, placed: PlacedPhase, fabric: Fabric) -> None:
         self.job, self.placed, self.fabric = job, placed, fabric
         self.layers = LayerTimer(job, fabric)
         self.states = StateTimer(job, fabric, self.layers.rates, placed.phase)
@@ -103,7 +103,7 @@ class PhaseTimer:
         """Through every layer, in a micro-batch so large that nothing is left of its fixed costs, and unpadded."""
         return self._timed(shard, cp, recompute, self._length(1), _ENDLESS * self._tokens(1)).model_s / _ENDLESS
 
-    def slowest_stage(self, time: SliceTime, pp: int, vpp: int) -> tuple[float, Stage]:
+    def slowest_stage(self, time: SliceTime, pp: int, vpp: int) -> tuple[float, PipelineStage]:
         seconds, stages = time.seconds, self.placed.stages.distinct(pp, vpp)
         return max([(sum([count * seconds[index] for index, count in stage.parts]), stage) for stage in stages])
 
@@ -114,27 +114,26 @@ class PhaseTimer:
         return accumulation * stage_s + pipeline.bubble_s(slowest_stage_s=stage_s, all_stages_s=time.model_s, vpp=vpp)
 
     def _gathering_s(
-        self, layout: Layout, stage: Stage, per_param: BytesPerParam, time: SliceTime, waiting_share: float
+        self, layout: Layout, stage: PipelineStage, per_param: BytesPerParam, time: SliceTime, waiting_share: float
     ) -> float:
         """For one micro-batch: what shows of the CPU's time to gather and free each layer's weights.
 
         The CPU runs on while the GPU waits for traffic or for other replicas, which `waiting_share` adds to its time.
         """
-        if layout.zero < per_param.weights_shard_from or layout.pp > 1 or layout.shard_size == 1:
+        if layout.zero < per_param.backend.weights_shard_from or layout.pp > 1 or layout.shard_size == 1:
             return 0
         constants, shown_s = self.layers.constants, 0.0
         for index, count in stage.parts:
             work = time.work[index]
-            if per_param.style == "deepspeed":
-                hooks_s = work.kernels.matrix_calls * constants.gather_matrix_ms / 1e3
-            else:
-                hooks_s = constants.gather_layer_ms / 1e3 if work.rows else 0
+            hooks_s = per_param.backend.gather_hooks_s(
+                constants, matmul_calls=work.kernels.matmul_calls, is_run=work.rows > 0
+            )
             layer_s = time.seconds[index] * (1 + waiting_share)
             gpu_s = layer_s - time.causes[index].launch
             shown_s += count * max(0.0, smooth_max(gpu_s, work.launch_s + hooks_s) - layer_s)
         return shown_s
 
-    def _activation_offload_s(self, layout: Layout, stage: Stage, tokens: float, stage_s: float) -> float:
+    def _activation_offload_s(self, layout: Layout, stage: PipelineStage, tokens: float, stage_s: float) -> float:
         recipe, shape = self.job.recipe, self.job.shape
         if not recipe.offload_activations or not self._trains:
             return 0
@@ -142,7 +141,7 @@ class PhaseTimer:
         size_bytes = kept_input_share(recipe.policy(layout.recompute)) * values * recipe.value_bytes
         return layout.accumulation * self.states.activation_offload_s(size_bytes, stage_s)
 
-    def _ragged_share(self, layout: Layout, stage: Stage, stage_s: float) -> float:
+    def _ragged_share(self, layout: Layout, stage: PipelineStage, stage_s: float) -> float:
         """Replicas wait for the one with the longest rows: in every micro-batch if they share sharded states,
         and otherwise once a step, when the differences have partly averaged out."""
         if not self.job.data.is_ragged or layout.dp == 1:

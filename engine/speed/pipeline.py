@@ -1,7 +1,7 @@
 """The pipeline's bubble, and the hand-over between stages."""
 
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.step.collectives import Fabric
 
 HANDOVER_S = 0.15e-3  # to start a transfer and wait for it, whatever its size; no source
@@ -15,14 +15,14 @@ def bubble_s(*, slowest_stage_s: float, all_stages_s: float, vpp: int) -> float:
     return (all_stages_s - slowest_stage_s) / vpp
 
 
-def handover_s(job: Job, fabric: Fabric, layout: Layout, tokens: float) -> float:
+def handover_s(job: Workload, fabric: Fabric, layout: Layout, tokens: float) -> float:
     """For one micro-batch on one stage: each chunk sends activations on and gradients back."""
     if layout.pp == 1:
         return 0
-    constants = job.catalog.calibration.constants
+    constants = job.constants
     values = tokens * job.shape.stream_copies * job.shape.hidden / layout.tp
     send_s = fabric.route(layout.pp, layout.tp * layout.replicas).send_s(values * job.recipe.value_bytes)
     exposed = constants.pp_exposed
-    if job.recipe.framework.overlaps_pipeline:  # it sends both ways at once and, interleaved, while it computes
+    if job.recipe.framework.overlaps.pipeline:  # it sends both ways at once and, interleaved, while it computes
         exposed = constants.overlap_residue if layout.vpp > 1 else 1
     return 2 * layout.vpp * (exposed * send_s + HANDOVER_S)

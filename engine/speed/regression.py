@@ -28,7 +28,7 @@ class Regression:
 
     @property
     def log_likelihood(self) -> float:
-        """Of the values, but for a constant."""
+        """It leaves out a constant."""
         return -dot(self._values, self._values) / 2 - sum(math.log(row[-1]) for row in self._lower)
 
     def mean(self, whitened: Vector) -> float:

@@ -11,8 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple, cast
 
-from llmplan.engine.facts.site_runs import Point, Residual, SitePriors, SiteRun, Stack
+from llmplan.engine.facts.site_runs import Platform, Point, Residual, SitePriors, SiteRun
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.speed.regression import Regression, dot
 
 MOST_RUNS = 24  # the likest and latest; the work grows with the cube of this
@@ -64,19 +65,19 @@ class Correction(NamedTuple):
         return {cause: (seconds + added_s * shares.get(cause, 0)) * scale for cause, seconds in causes_s.items()}
 
 
-def stack_of(job: Job) -> Stack:
+def platform_of(job: Workload) -> Platform:
     gpu, recipe = job.cluster.gpu, job.recipe
-    software = (recipe.framework.measured_as, job.counts.is_sparse, job.objective.name)
+    software = (recipe.framework.measured_as, job.counts.is_moe, job.objective.kind.name)
     architecture = gpu.id if gpu.architecture == "other" else gpu.architecture
     workload = (job.counts.total, job.data.seq_len)
-    return Stack(architecture, gpu.id, software, (*software, *recipe[1:]), recipe.method, workload)
+    return Platform(architecture, gpu.id, software, (*software, *recipe[1:]), recipe.method, workload)
 
 
 def point_of(job: Job, causes_s: Mapping[str, float], widths: tuple[float, float]) -> Point:
     step_s, is_multi_node = sum(causes_s.values()), job.cluster.nodes > 1
     sizes = (job.active_params, job.data.seq_len, job.cluster.gpus, job.data.positions_per_step / job.cluster.gpus)
     return Point(
-        stack_of(job),
+        platform_of(job),
         shares=tuple(causes_s[cause] / step_s for cause in sorted(causes_s)),
         network_share=sum(causes_s.get(cause, 0) for cause in TRAFFIC_CAUSES) / step_s if is_multi_node else 0,
         is_multi_node=is_multi_node,
@@ -90,18 +91,18 @@ def _distance(ours: Sequence[float], theirs: Sequence[float]) -> float:
 
 
 def covariance(a: Point, b: Point, priors: SitePriors, *, is_same_run: bool = False) -> Groups:
-    if a.stack.architecture != b.stack.architecture:
+    if a.platform.architecture != b.platform.architecture:
         return Groups(0, 0, 0)
     site = network = model = 0.0
-    if a.stack.gpu == b.stack.gpu:
+    if a.platform.gpu == b.platform.gpu:
         site += priors.gpu**2
         network += priors.nodes**2 if a.is_multi_node and b.is_multi_node else 0
         network += priors.traffic**2 * a.network_share * b.network_share
-    if a.stack.software == b.stack.software:
+    if a.platform.software == b.platform.software:
         site += priors.software**2
         model += priors.causes**2 * math.exp(-_distance(a.shares, b.shares) / _UNLIKE_SHARES)
-        model += priors.sizes**2 * math.exp(-_distance(a.sizes, b.sizes)) if a.stack.gpu == b.stack.gpu else 0
-    if a.stack.recipe == b.stack.recipe:
+        model += priors.sizes**2 * math.exp(-_distance(a.sizes, b.sizes)) if a.platform.gpu == b.platform.gpu else 0
+    if a.platform.recipe == b.platform.recipe:
         model += priors.recipe**2
     if is_same_run:
         model += priors.own**2
@@ -139,26 +140,30 @@ class Fit:
         return Correction(names, mean, network, (spread / prior_spread) ** _NARROWING_POWER)
 
 
-def _likeness(ours: Stack, theirs: Stack) -> tuple[bool, ...]:
+def _likeness(ours: Platform, theirs: Platform) -> tuple[bool, ...]:
     is_same_gpu, is_same_software = ours.gpu == theirs.gpu, ours.software == theirs.software
     return is_same_gpu and is_same_software, is_same_gpu, is_same_software, ours.recipe == theirs.recipe
 
 
-def alike(stack: Stack, runs: Sequence[SiteRun]) -> list[SiteRun]:
-    """The runs that can speak for this stack, the likest and latest last."""
-    related = (run for run in runs if run.stack.architecture == stack.architecture and any(_likeness(stack, run.stack)))
-    return sorted(related, key=lambda run: _likeness(stack, run.stack))[-MOST_RUNS:]
+def alike(platform: Platform, runs: Sequence[SiteRun]) -> list[SiteRun]:
+    """The runs that can speak for this platform, the likest and latest last."""
+    related = (
+        run
+        for run in runs
+        if run.platform.architecture == platform.architecture and any(_likeness(platform, run.platform))
+    )
+    return sorted(related, key=lambda run: _likeness(platform, run.platform))[-MOST_RUNS:]
 
 
-def _residuals(job: Job) -> Iterator[tuple[SiteRun, Residual]]:
-    runs = job.catalog.site_runs.runs
-    for run in alike(stack_of(job), runs) if runs else ():
+def _residuals(job: Workload) -> Iterator[tuple[SiteRun, Residual]]:
+    runs = job.site_runs.runs
+    for run in alike(platform_of(job), runs) if runs else ():
         if isinstance(run.outcome, Residual):
             yield run, run.outcome
 
 
 def site_correction(job: Job, causes_s: Mapping[str, float], widths: tuple[float, float]) -> Correction | None:
-    site = job.catalog.site_runs
+    site = job.site_runs
     timed = {run: (each.point, each.log_step_ratio) for run, each in _residuals(job) if each.log_step_ratio is not None}
     if not timed or site.priors is None:
         return None
@@ -173,27 +178,27 @@ def most_speed_factor(job: Job) -> float:
     return job.scenario.speed_factor or math.exp(-min((0, *ratios)))
 
 
-def log_memory_ratio(stack: Stack, residuals: Sequence[Residual]) -> tuple[float, int]:
+def log_memory_ratio(platform: Platform, residuals: Sequence[Residual]) -> tuple[float, int]:
     """A weighted mean, shrunk towards the built-in model, of runs with the same software; and their number."""
     weighted = [
-        (_MEMORY_SAME_WORKLOAD_RUNS if theirs.workload == stack.workload else 1, each.log_memory_ratio)
+        (_MEMORY_SAME_WORKLOAD_RUNS if theirs.workload == platform.workload else 1, each.log_memory_ratio)
         for each in residuals
         if each.log_memory_ratio is not None
-        and ((theirs := each.point.stack).software, theirs.method) == (stack.software, stack.method)
+        and ((theirs := each.point.platform).software, theirs.method) == (platform.software, platform.method)
     ]
     total = _MEMORY_PRIOR_RUNS + sum(weight for weight, _ in weighted)
     return sum(weight * ratio for weight, ratio in weighted) / total, len(weighted)
 
 
-def memory_factor(job: Job) -> tuple[float, int]:
+def memory_factor(job: Workload) -> tuple[float, int]:
     """With the number of runs behind it. It is the same for every layout and GPU count, so the search can use it."""
-    if not job.catalog.site_runs.runs or job.objective.responses:  # an engine takes a set share of the card
+    if not job.site_runs.runs or job.objective.responses:  # an engine takes a set share of the card
         return 1, 0
-    ratio, count = log_memory_ratio(stack_of(job), [each for _, each in _residuals(job)])
+    ratio, count = log_memory_ratio(platform_of(job), [each for _, each in _residuals(job)])
     return math.exp(ratio), count
 
 
 def skipped_runs(job: Job) -> list[str]:
     """Rows that can't be read, and those like this job that can't be planned."""
-    site = job.catalog.site_runs
-    return site.skipped(alike(stack_of(job), site.runs) if site.runs else ())
+    site = job.site_runs
+    return site.skipped(alike(platform_of(job), site.runs) if site.runs else ())

@@ -2,44 +2,44 @@
 
 from typing import NamedTuple
 
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.phases import Phase
 from llmplan.engine.jobs.recipe import HALF_BYTES
+from llmplan.engine.jobs.workload import Workload
+from llmplan.engine.sharding.states import BytesPerParam, GpuShare
 from llmplan.engine.speed.kernels import Rates
 from llmplan.engine.speed.layer import smooth_max
 from llmplan.engine.step.collectives import Fabric
-from llmplan.engine.step.stages import Params, Stage
-from llmplan.engine.step.states import BytesPerParam, GpuShare
+from llmplan.engine.step.stages import Params, PipelineStage
 
-_MUON_FLOPS_PER_PARAM_PER_WIDTH = 30  # five Newton-Schulz steps of three products
+_MUON_FLOPS_PER_PARAM_PER_WIDTH = 30  # five Newton-Schulz steps of three matmuls
 _BACKWARD_SHARE = 2 / 3  # of a micro-batch's time
 
 
 class _Collectives(NamedTuple):
-    """Seconds for all of a stage's states."""
+    """Each field is the seconds for all of a stage's states."""
 
     gather: float  # the weights
     scatter: float  # the gradients
     across: float  # their all-reduce among a hybrid's replicas
 
 
-def behind(traffic_s: float, compute_s: float, residue: float) -> float:
+def exposed_comm_s(traffic_s: float, compute_s: float, residue: float) -> float:
     """What shows of traffic that runs behind computation. Even hidden, it takes cores and bandwidth."""
     return max(0.0, smooth_max(traffic_s, compute_s) - compute_s) + residue * min(traffic_s, compute_s)
 
 
 class StateTimer:
-    def __init__(self, job: Job, fabric: Fabric, rates: Rates, phase: Phase) -> None:
+    def __init__(self, job: Workload, fabric: Fabric, rates: Rates, phase: Phase) -> None:
         self._trains, self._is_swapped_in = phase.name == "update", phase.holding in ("swapped", "parked")
         self.job, self.fabric, self.rates = job, fabric, rates
-        self.recipe, self.constants = job.recipe, job.catalog.calibration.constants
+        self.recipe, self.constants = job.recipe, job.constants
 
     def _group(
         self, layout: Layout, params: Params, per_param: BytesPerParam, calls: int, *, replicas: int, stride: int
     ) -> _Collectives:
         """`stride` GPUs share one copy of these parameters."""
-        if layout.zero >= per_param.weights_shard_from:
+        if layout.zero >= per_param.backend.weights_shard_from:
             weight_bytes = params.in_use_bytes(self.recipe.value_bytes) / stride
         else:
             weight_bytes = HALF_BYTES * params.trained / stride
@@ -52,7 +52,7 @@ class StateTimer:
             2 * calls * across.all_gather_s(gradient_bytes / shards / calls),
         )
 
-    def _collectives(self, layout: Layout, stage: Stage, per_param: BytesPerParam) -> _Collectives:
+    def _collectives(self, layout: Layout, stage: PipelineStage, per_param: BytesPerParam) -> _Collectives:
         calls = max(1, stage.layers)
         dense = self._group(layout, stage.dense, per_param, calls, replicas=layout.replicas, stride=layout.tp)
         if not stage.routed.total:
@@ -61,38 +61,37 @@ class StateTimer:
         routed = self._group(layout, stage.routed, per_param, calls, replicas=layout.expert_replicas, stride=stride)
         return _Collectives(dense.gather + routed.gather, dense.scatter + routed.scatter, dense.across + routed.across)
 
-    def data_parallel_s(self, layout: Layout, stage: Stage, per_param: BytesPerParam, micro_batch_s: float) -> float:
+    def data_parallel_s(
+        self, layout: Layout, stage: PipelineStage, per_param: BytesPerParam, micro_batch_s: float
+    ) -> float:
         if layout.replicas == 1 and layout.tp == 1:
             return 0
         gather_s, scatter_s, across_s = self._collectives(layout, stage, per_param)
         zero, residue = layout.zero, self.constants.overlap_residue
         if not self._trains:
-            is_gathered = zero >= per_param.weights_shard_from and layout.pp == 1
-            return layout.accumulation * behind(gather_s, micro_batch_s, residue) if is_gathered else 0
+            is_gathered = zero >= per_param.backend.weights_shard_from and layout.pp == 1
+            return layout.accumulation * exposed_comm_s(gather_s, micro_batch_s, residue) if is_gathered else 0
         if zero >= 2 and layout.pp == 1:  # sharded gradients are scattered after every micro-batch
-            gathers = 2 if zero == 3 else 1 if zero >= per_param.weights_shard_from else 0
-            constants = self.constants
-            residue = constants.deepspeed_residue if per_param.style == "deepspeed" else constants.sharded_residue
-            residue = constants.overlap_residue if per_param.style == "megatron" else residue
-            last_s = behind(gathers * gather_s + scatter_s, micro_batch_s, residue)
+            gathers = 2 if zero == 3 else 1 if zero >= per_param.backend.weights_shard_from else 0
+            residue = per_param.backend.overlap_residue(self.constants)
+            last_s = exposed_comm_s(gathers * gather_s + scatter_s, micro_batch_s, residue)
             earlier_s = last_s
-            if per_param.style == "torch" and not self.recipe.sync_each_batch:
-                earlier_s = behind(gathers * gather_s, micro_batch_s, residue)
+            if per_param.backend.can_defer_sync and not self.recipe.sync_each_batch:
+                earlier_s = exposed_comm_s(gathers * gather_s, micro_batch_s, residue)
             return (layout.accumulation - 1) * earlier_s + last_s + across_s + (0 if gathers else gather_s)
         once_s = scatter_s + (gather_s if zero else scatter_s) + across_s
-        if not self.recipe.framework.overlaps_gradients:
+        if not self.recipe.framework.overlaps.gradients:
             return once_s
         # It hides behind the last backward pass, and later stages finish while the first is still going back.
         # Sharded updates are gathered behind the next forward pass.
         cover = _BACKWARD_SHARE if layout.pp == 1 and not zero else min(layout.pp, layout.accumulation)
-        return behind(once_s, cover * micro_batch_s, residue)
+        return exposed_comm_s(once_s, cover * micro_batch_s, residue)
 
     def accumulation_s(self, layout: Layout, share: GpuShare, per_param: BytesPerParam) -> float:
-        """To cast, copy and add up the micro-batches' gradients, where the products don't do it themselves."""
-        if self.recipe.framework.fuses_accumulation or not self._trains:
+        """To cast, copy and add up the micro-batches' gradients, where the matmuls don't do it themselves."""
+        if self.recipe.framework.kernels.fuses_accumulation or not self._trains:
             return 0
-        keeps_first_as_it_is = per_param.style == "torch" and layout.zero < 2
-        additions = layout.accumulation - keeps_first_as_it_is
+        additions = layout.accumulation - (not per_param.backend.copies_first_gradient)
         gradient_bytes = share.trained * per_param.gradient
         return additions * gradient_bytes * self.constants.accumulation_passes / self.rates.bytes_per_s
 
@@ -112,14 +111,13 @@ class StateTimer:
         """Gradients go down, the node's CPUs step, and weights come up. None of it is taken to overlap."""
         recipe, cluster, owned = self.recipe, self.job.cluster, share.owned(layout.zero)
         if not self._trains:  # weights that wait in host RAM come once for a whole step
-            is_sharded = layout.zero >= per_param.weights_shard_from
+            is_sharded = layout.zero >= per_param.backend.weights_shard_from
             swapped_bytes = 2 * (share.frozen_shard_bytes if is_sharded else share.frozen_bytes) * self._is_swapped_in
             return swapped_bytes / cluster.gpu.host_bytes_per_s / self.job.data.updates_per_step
         if recipe.offload == "none":  # a paged state is taken to go down and come up in every step
             return 2 * per_param.paged * owned / cluster.gpu.host_bytes_per_s
         gradient_trips = layout.accumulation if layout.zero >= 2 else 1
-        if per_param.style == "deepspeed":
-            # It adds on the card, so the running sum comes back up for each later micro-batch (zero/stage3.py).
+        if per_param.backend.sums_offloaded_gradients_on_gpu:
             gradient_trips += gradient_trips - 1
         moved_bytes = recipe.value_bytes * owned * (gradient_trips + 1)
         if recipe.offload == "all":
@@ -130,4 +128,4 @@ class StateTimer:
     def activation_offload_s(self, size_bytes: float, micro_batch_s: float) -> float:
         """For one micro-batch: down during the forward pass, and up again during the backward pass."""
         copying_s = 2 * size_bytes / self.job.cluster.gpu.host_bytes_per_s
-        return behind(copying_s, micro_batch_s, self.constants.overlap_residue)
+        return exposed_comm_s(copying_s, micro_batch_s, self.constants.overlap_residue)

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 
 from llmplan.engine.generation.engines import Engines, Rollout, rollout_of
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.operations.setting import Shard
+from llmplan.engine.sharding.placed import PlacedPhase
 from llmplan.engine.speed.phase import CAUSES_IN_A_PHASE, PhaseTimer, Slice
 from llmplan.engine.speed.timeline import IN_ROUND_FACTOR, Timeline, sync_s
 from llmplan.engine.step.collectives import Fabric
-from llmplan.engine.step.phase import PlacedPhase
 
 
 class StepModel:
     """Step time for any layout of one job. It keeps what layouts have in common."""
 
-    def __init__(self, job: Job, placed: Sequence[PlacedPhase], engines: Engines | None = None) -> None:
+    def __init__(self, job: Workload, placed: Sequence[PlacedPhase], engines: Engines | None = None) -> None:
         fabric, self.job, self.engines = Fabric(job), job, engines
         batches = job.data.updates_per_step * (IN_ROUND_FACTOR if engines else 1)
         # Each with how many global batches pass through it in a step.

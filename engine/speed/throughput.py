@@ -12,23 +12,23 @@ from llmplan.engine.speed.timeline import Timeline
 from llmplan.engine.units import TERA
 
 CAUSES = {
-    "products": "matrix products",
+    "products": "matmuls",
     "attention": "attention",
     "elementwise": "norms, activations and loss",
-    "recompute": "recomputation",
-    "uneven_routing": "waiting for the busiest experts",
+    "recompute": "activation checkpointing",
+    "uneven_routing": "MoE load imbalance",
     "tp_traffic": "tensor-parallel traffic",
     "cp_traffic": "context-parallel traffic",
-    "ep_traffic": "sending tokens to experts",
+    "ep_traffic": "expert-parallel all-to-all",
     "launch": "waiting for kernel launches",
-    "pp_traffic": "pipeline hand-overs",
+    "pp_traffic": "pipeline-parallel traffic",
     "bubble": "pipeline bubble",
     "dp_traffic": "data-parallel traffic",
     "optimizer": "optimizer step",
     "offload": "offload to the host",
-    "stragglers": "waiting for the slowest GPU",
+    "stragglers": "stragglers",
     "generation": "generation",
-    "sync": "handing over the weights",
+    "sync": "weight sync to the engines",
 }
 
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.phases import PHASES
+from llmplan.engine.jobs.workload import Workload
 
 # Derived from the logs of verl and NeMo-RL (docs/post-training.md).
 IN_ROUND_FACTOR = 1.2  # passes over generated text, over those in ordinary training
@@ -13,7 +13,7 @@ OVERLAP_RESIDUE = 0.1  # of the shorter side, which shows when one round's sprea
 
 
 class Timeline(NamedTuple):
-    """Seconds of one step."""
+    """The seconds of one step's phases."""
 
     generate: float
     score: float
@@ -48,10 +48,10 @@ class Timeline(NamedTuple):
         return Timeline(generate, score, update, sync, self.is_split, self.overlaps)
 
 
-def sync_s(job: Job, *, is_split: bool) -> float:
+def sync_s(job: Workload, *, is_split: bool) -> float:
     """An engine that stays awake beside its trainer has no phases to switch, and may share its weights."""
     framework = job.recipe.framework
-    if not job.objective.trains or (framework.engine_shares_weights and not is_split):
+    if not job.objective.trains or (framework.post_training.engine_shares_weights and not is_split):
         return 0
-    switch_s = SWITCH_S if framework.engine_sleeps and not is_split else 0
+    switch_s = SWITCH_S if framework.post_training.engine_sleeps and not is_split else 0
     return switch_s + SYNC_S_PER_BILLION * job.counts.total / 1e9

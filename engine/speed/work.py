@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from llmplan.engine.operations.recomputation import Policy
-from llmplan.engine.operations.work import Exchange, Flops, Moved, Product
+from llmplan.engine.operations.work import Collective, Flops, Matmul, MemoryTraffic
 from llmplan.engine.speed.kernels import Rates
 from llmplan.engine.step.costs import BlockUse, costs_of, recomputed_of
 
@@ -24,7 +24,7 @@ class KernelTime(NamedTuple):
     uneven_routing: float = 0
     forward_attention: float = 0  # part of `attention`: what a ring's traffic can hide behind
     launches: float = 0  # a count
-    matrix_calls: float = 0  # a count, over all passes
+    matmul_calls: float = 0  # a count, over all passes
     recomputed_flops: float = 0  # a count
 
 
@@ -37,8 +37,8 @@ def busiest_load(*, imbalance: float, ep: int, local_experts: float) -> float:
     return min(ep, 1 + imbalance * math.sqrt(2 * math.log(ep) / local_experts))
 
 
-def exchanges_of(use: BlockUse) -> list[Exchange]:
-    return [work for cost in costs_of(use) for work in cost.work if isinstance(work, Exchange)]
+def collectives_of(use: BlockUse) -> list[Collective]:
+    return [work for cost in costs_of(use) for work in cost.work if isinstance(work, Collective)]
 
 
 def kernel_time(rates: Rates, use: BlockUse, policy: Policy, *, has_backward: bool, load: float) -> KernelTime:
@@ -48,14 +48,14 @@ def kernel_time(rates: Rates, use: BlockUse, policy: Policy, *, has_backward: bo
         sums["recomputed_flops"] += again * cost.flops
         repeats = 1.0
         for work in cost.work:
-            if isinstance(work, Product):
-                cause, seconds, is_routed = "products", rates.product_s(work), work.is_routed
-                repeats = 1 if rates.recipe.framework.groups_experts else work.matrices
-                sums["matrix_calls"] += repeats * (1 + has_backward + again)
+            if isinstance(work, Matmul):
+                cause, seconds, is_routed = "products", rates.matmul_s(work), work.is_routed
+                repeats = 1 if rates.recipe.framework.kernels.groups_experts else work.matrices
+                sums["matmul_calls"] += repeats * (1 + has_backward + again)
             elif isinstance(work, Flops):
                 cause, seconds, is_routed = "attention", rates.flops_s(work), False
                 sums["forward_attention"] += seconds.per_token if work.kind == "attention" else 0
-            elif isinstance(work, Moved):
+            elif isinstance(work, MemoryTraffic):
                 cause, seconds = _CAUSE_OF_KIND.get(work.kind, "elementwise"), rates.moved_s(work)
                 is_routed = work.is_routed
             else:

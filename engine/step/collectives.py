@@ -6,7 +6,7 @@ GPUs are numbered with tp innermost, then cp, dp and pp, so a group is given by 
 import math
 from typing import NamedTuple
 
-from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.units import GB
 
 # Measured all-gather rates over the link's one-way rating (NVIDIA's nccl-tests timings; AMD's for xGMI).
@@ -49,8 +49,8 @@ class Route(NamedTuple):
 
 
 class Fabric:
-    def __init__(self, job: Job) -> None:
-        cluster, constants = job.cluster, job.catalog.calibration.constants
+    def __init__(self, job: Workload) -> None:
+        cluster, constants = job.cluster, job.constants
         self.gpu = cluster.gpu
         self.island = self.gpu.link_domain_size if cluster.is_rack else cluster.gpus_per_node
         self.straddles = cluster.gpus > self.island and not cluster.is_rack

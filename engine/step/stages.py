@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.legality import END_SLOTS
 from llmplan.engine.jobs.phases import Part, Phase
 from llmplan.engine.jobs.recipe import Recipe
+from llmplan.engine.jobs.workload import Workload
 
 # Four bits, an 8-bit scale for each 64 weights, and an FP32 scale for each 256 of those (Dettmers et al. 2023).
 QLORA_BYTES = (4 + 8 / 64 + 32 / (64 * 256)) / 8
@@ -19,7 +19,6 @@ class Params(NamedTuple):
     frozen_bytes: float
 
     def in_use_bytes(self, value_bytes: int) -> float:
-        """As they are gathered for a pass."""
         return self.trained * value_bytes + self.frozen_bytes
 
 
@@ -43,14 +42,14 @@ def _layer_params(part: Part, recipe: Recipe, *, holds_borrowed: bool = False) -
     if mode.is_trained:
         return LayerParams(Params(dense, dense, 0), Params(weights.routed, weights.routed, 0))
     dense_bytes = QLORA_BYTES if mode.is_quantised and not part.layer.is_end else recipe.value_bytes
-    routed_bytes = dense_bytes if recipe.framework.quantises_experts else recipe.value_bytes
+    routed_bytes = dense_bytes if recipe.framework.states.quantises_experts else recipe.value_bytes
     return LayerParams(
         Params(dense, weights.adapters, dense * dense_bytes),
         Params(weights.routed, weights.routed_adapters, weights.routed * routed_bytes),
     )
 
 
-class Stage(NamedTuple):
+class PipelineStage(NamedTuple):
     rank: int
     is_first: bool
     is_last: bool
@@ -62,7 +61,7 @@ class Stage(NamedTuple):
     largest_layer: LayerParams
 
 
-def _split_by_work(job: Job, chunks: int) -> list[int]:
+def _split_by_work(job: Workload, chunks: int) -> list[int]:
     """A stage takes layers until it passes its share of the work, in which the output layer counts."""
     layers = job.shape.layers
     mean_layer_params = (job.counts.active - job.counts.ends) / layers
@@ -71,10 +70,10 @@ def _split_by_work(job: Job, chunks: int) -> list[int]:
     return [end - start for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def chunk_layers(job: Job, pp: int, vpp: int) -> list[int]:
+def chunk_layers(job: Workload, pp: int, vpp: int) -> list[int]:
     """Layers in each chunk, in the model's order. Chunk i runs on stage i mod pp."""
     layers, chunks = job.shape.layers, pp * vpp
-    if job.recipe.framework.balances_stages:
+    if job.recipe.framework.layouts.balances_stages:
         return _split_by_work(job, chunks)
     if layers % chunks == 0:
         return [layers // chunks] * chunks
@@ -85,29 +84,28 @@ def chunk_layers(job: Job, pp: int, vpp: int) -> list[int]:
     return sizes
 
 
-class Stages:
+class PipelineStages:
     """A phase's stages, for any depth of pipeline."""
 
-    def __init__(self, job: Job, phase: Phase) -> None:
+    def __init__(self, job: Workload, phase: Phase) -> None:
         self.job, self.parts = job, tuple(phase.parts)
         index_of = {part: index for index, part in enumerate(self.parts)}
         self._first, self._body, self._last = (
             [index_of[part] for part in parts] for parts in (phase.first, phase.body, phase.last)
         )
-        self.body_parts = frozenset(self._body)
         self._params = [_layer_params(part, job.recipe) for part in self.parts]
         # Tied weights are held twice when the two ends are on different stages.
         self._piped_params = self._params.copy()
         self._piped_params[self._last[0]] = _layer_params(phase.last[0], job.recipe, holds_borrowed=True)
-        self._known: dict[tuple[int, int], tuple[Stage, ...]] = {}
+        self._known: dict[tuple[int, int], tuple[PipelineStage, ...]] = {}
 
-    def _stage(self, rank: int, pp: int, body: tuple[int, ...]) -> Stage:
+    def _stage(self, rank: int, pp: int, body: tuple[int, ...]) -> PipelineStage:
         is_first, is_last = rank == 0, rank == pp - 1
         counts = Counter([*(self._first if is_first else ()), *body, *(self._last if is_last else ())])
         params = self._params if pp == 1 else self._piped_params
         inner = [index for index in counts if not self.parts[index].layer.is_end]
         nothing = LayerParams(Params(0, 0, 0), Params(0, 0, 0))
-        return Stage(
+        return PipelineStage(
             rank,
             is_first,
             is_last,
@@ -121,7 +119,7 @@ class Stages:
             ),
         )
 
-    def distinct(self, pp: int, vpp: int) -> tuple[Stage, ...]:
+    def distinct(self, pp: int, vpp: int) -> tuple[PipelineStage, ...]:
         """Of stages that hold the same, only the earliest: it has the most micro-batches in flight."""
         if (pp, vpp) not in self._known:
             bodies: list[list[int]] = [[] for _ in range(pp)]
@@ -134,7 +132,7 @@ class Stages:
         return self._known[pp, vpp]
 
     @property
-    def whole(self) -> Stage:
+    def whole(self) -> PipelineStage:
         return self.distinct(1, 1)[0]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from llmplan.catalogs.builtin import builtin_catalog
+from llmplan.catalogs.data.builtin import builtin_catalog
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.constants import Calibration, Constants, Spread
 from llmplan.engine.inputs.scenario import Scenario
@@ -18,9 +18,9 @@ from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory.peak import MemoryModel
 from llmplan.engine.questions.runs import Run
 from llmplan.engine.search.searcher import Searcher
+from llmplan.engine.sharding.placed import PlacedPhase
 from llmplan.engine.speed.evidence import traits_of
 from llmplan.engine.speed.step import StepModel
-from llmplan.engine.step.phase import PlacedPhase
 
 _LOG_STEP = 0.02  # for slopes
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmplan.catalogs.cluster.discovery import discover, parse_nvidia_smi
-from llmplan.catalogs.cluster.gpu_names import candidates
-from llmplan.catalogs.cluster.sinfo import limit_s, parse_sinfo
+from llmplan.catalogs.readers.cluster.discovery import discover, parse_nvidia_smi
+from llmplan.catalogs.readers.cluster.gpu_names import candidates
+from llmplan.catalogs.readers.cluster.sinfo import limit_s, parse_sinfo
 from support.plans import CATALOG, DATA, rows
 
 SAMPLES = DATA / "sinfo-samples.txt"

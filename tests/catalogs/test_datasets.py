@@ -10,9 +10,9 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
-from llmplan.catalogs.datasets import rows as rows_module
-from llmplan.catalogs.datasets.measuring import measure_files
-from llmplan.catalogs.datasets.tokens import TokenCounter, counter_for, estimated_tokens
+from llmplan.catalogs.readers.datasets import rows as rows_module
+from llmplan.catalogs.readers.datasets.measuring import measure_files
+from llmplan.catalogs.readers.datasets.tokens import TokenCounter, counter_for, estimated_tokens
 from llmplan.engine import InputError
 
 WORDS = TokenCounter(lambda text: len(text.split()), 2**30, "words")

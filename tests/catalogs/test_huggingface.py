@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmplan.catalogs.huggingface.config import model_from_json
-from llmplan.catalogs.huggingface.families import family_names, family_of
+from llmplan.catalogs.readers.huggingface.config import model_from_json
+from llmplan.catalogs.readers.huggingface.families import family_names, family_of
 from llmplan.engine import InputError
 from llmplan.engine.model.counts import count_params, lora_params
 from support.plans import DATA

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from llmplan.catalogs.trainers import changes
-from llmplan.catalogs.trainers.shell.script import Script
+from llmplan.catalogs.readers.shell.script import Script
+from llmplan.catalogs.trainers.what_if import changes
 from llmplan.engine import InputError, plan
 from support.configs import assert_reads, imported
 from support.plans import CATALOG

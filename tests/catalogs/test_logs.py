@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmplan.catalogs.logs import lines
-from llmplan.catalogs.logs.files import LogFiles
-from llmplan.catalogs.logs.formats import FORMATS
+from llmplan.catalogs.readers.logs import lines
+from llmplan.catalogs.readers.logs.files import LogFiles
+from llmplan.catalogs.readers.logs.lines import FORMATS
 from llmplan.engine import InputError
-from llmplan.engine.questions.tracking.progress import progress_of
+from llmplan.engine.tracking.progress import progress_of
 from support.logs import FLAGS, KEYS, OOM, START, bar, event_file, measured, megatron, read
 from support.plans import DATA, job
 

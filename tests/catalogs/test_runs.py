@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from llmplan.catalogs.runs import parse_table
+from llmplan.catalogs.data.runs import parse_table
 from llmplan.engine import InputError
 from support.plans import speed
 

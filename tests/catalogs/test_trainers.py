@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from llmplan.catalogs.trainers import changes, is_trainer_config, read_config
+from llmplan.catalogs.trainers.files import is_trainer_config, read_config
+from llmplan.catalogs.trainers.what_if import changes
 from llmplan.engine import InputError, plan
 from support.configs import assert_reads, imported
 from support.plans import CATALOG

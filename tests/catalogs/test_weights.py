@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from llmplan.catalogs.huggingface.config import model_from_json, read_config
+from llmplan.catalogs.readers.huggingface.config import model_from_json, read_config
 from llmplan.engine import InputError
 from llmplan.engine.model.counts import count_params, lora_params
 

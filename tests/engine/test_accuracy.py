@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from llmplan.catalogs.calibration import held_out_errors
-from llmplan.catalogs.runs import shipped_runs
+from llmplan.catalogs.data.calibration import held_out_errors
+from llmplan.catalogs.data.runs import shipped_runs
 from llmplan.catalogs.text import data_text
 from llmplan.engine.facts.constants import Constants
 from llmplan.engine.jobs.job import resolve

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from llmplan.catalogs.huggingface.config import model_from_json
+from llmplan.catalogs.readers.huggingface.config import model_from_json
 from llmplan.engine import InputError, blocks
 from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.operations.setting import WHOLE, Kernels, Setting
-from llmplan.engine.operations.work import Product
+from llmplan.engine.operations.work import Matmul
 from support.plans import CATALOG, DATA, ROOT, job, planned
 
 MEASURED = [json.loads(line) for line in (DATA / "blocks.jsonl").read_text().splitlines()]
@@ -27,9 +27,9 @@ def block_flops(model, kind):
     return sum(cost.flops + cost.backward_flops for cost in costs(CATALOG.models[model].shape, kind))
 
 
-def cache_bytes(model):
+def kv_cache_bytes(model):
     operations = (each for layer in architecture_of(CATALOG.models[model].shape).body for each in layer.operations)
-    return sum(operation.cost(Setting(Kernels(), S, S), WHOLE).cache_bytes for operation in operations)
+    return sum(operation.cost(Setting(Kernels(), S, S), WHOLE).kv_cache_bytes for operation in operations)
 
 
 def notes(**keys):
@@ -39,7 +39,7 @@ def notes(**keys):
 @pytest.mark.parametrize("case", MEASURED, ids=lambda case: f"{case['kind']}-{case['config']['model_type']}")
 def test_a_block_does_and_saves_what_transformers_does(case):
     found = costs(model_from_json(json.dumps(case["config"]), "one").shape, case["kind"], has_fast_kernel=False)
-    products = [work for cost in found for work in cost.work if isinstance(work, Product)]
+    products = [work for cost in found for work in cost.work if isinstance(work, Matmul)]
     assert sum(2 * work.amount * work.inputs * work.outputs for work in products) == case["product_flops"]
     rotary_bytes = 2 * 2 * 64 * (case["kind"] == "attention")  # the cosines and sines, which all layers share
     assert sum(cost.saved_bytes for cost in found) == approx(case["saved_bytes"] - rotary_bytes, rel=0.05)
@@ -102,7 +102,7 @@ def test_per_layer_embeddings_take_memory_and_no_flops():
     ],
 )
 def test_what_generation_keeps_for_a_sequence(model, expected):
-    assert cache_bytes(model) == approx(expected)
+    assert kv_cache_bytes(model) == approx(expected)
 
 
 def test_an_encoder_attends_to_the_whole_square():

@@ -3,8 +3,8 @@ import shlex
 
 import pytest
 
+from llmplan.catalogs.exports.kinds import export
 from llmplan.engine import InputError
-from llmplan.engine.exports.kinds import export
 from llmplan.engine.planning import pinned_to, rank_layouts
 from support.plans import job, planned
 
@@ -52,8 +52,18 @@ def test_deepspeeds_batch_sizes_multiply_out():
     assert config["zero_optimization"]["offload_param"]["device"] == "cpu"
 
 
-def test_torchtitan_names_its_release():
-    assert "v0.2.2" in export(job(framework="torchtitan"), "torchtitan").text
+def test_both_names_give_the_recipe_for_the_torchtitan_that_pip_installs():
+    first, second = (export(job(framework="torchtitan"), kind) for kind in ("torchtitan", "torchtitan-recipe"))
+    assert first == second
+    assert ("Trainer.Config(" in first.text, "torchtitan 0.4" in first.notes[0]) == (True, True)
+
+
+def test_torchtitan_may_pipeline_qwen3():
+    """0.4 can, and without a pipeline this run takes 18 days."""
+    plan = planned(framework="torchtitan", model="qwen3-235b-a22b", gpus=1024, tokens="1T", global_batch=1024)
+    assert plan.prediction.layout.pp > 1
+    assert plan.prediction.time.seconds < 12 * 86_400
+    assert "pipeline_parallel_degree" in export(plan.job, "torchtitan").text
 
 
 @pytest.mark.parametrize("framework", ["megatron", "torchtitan"])
@@ -77,10 +87,8 @@ def test_what_the_search_offers_can_be_exported(framework, model):
         ("megatron", {"optimizer": "sgd", "zero": 1}, "sgd with a sharded optimizer"),
         ("megatron", {"cp": 2, "flash_attention": False}, "cp without flash"),
         ("megatron", {"model": "llama-4-scout", "seq_len": "32k"}, "chunks of 8,192"),
-        ("torchtitan", {"model": "qwen3-32b", "gpus": 16, "pp": 2}, "pp for this model"),
-        ("torchtitan", {"tp": 8}, "nothing left to shard over"),
-        ("torchtitan", {"tp": 2, "zero": 0}, "unsharded replicas"),
-        ("torchtitan-recipe", {"model": "gpt-oss-20b", "tp": 2, "ep": 1}, "only 0.2.2"),
+        ("torchtitan", {"model": "qwen3-4b", "pp": 2}, "tied embeddings"),
+        ("torchtitan-recipe", {"model": "gpt-oss-20b", "tp": 2, "ep": 1}, "an ep that is a multiple"),
         ("torchtitan-recipe", {"precision": "fp8"}, "only MXFP8"),
         ("accelerate", {"zero": 3, "optimizer": "adafactor"}, "adafactor with FSDP"),
         ("megatron", {"objective": "dpo"}, "objective = dpo"),
@@ -96,7 +104,7 @@ def test_what_cannot_be_expressed_is_refused(kind, keys, reason):
 
 
 def test_a_pin_does_not_let_the_search_choose_what_cannot_be_exported():
-    plan = planned(framework="torchtitan", model="qwen3-8b", tp=2)
+    plan = planned(framework="torchtitan", model="qwen3-4b", tp=2)  # its embeddings are tied
     assert {row.layout.pp for row in rank_layouts(plan, 100).fastest} == {1}
 
 
@@ -173,10 +181,8 @@ def test_an_export_says_what_the_objective_needs():
 
 
 def test_torchtitan_converts_the_experts_to_fp8_and_not_the_output():
-    found = options("torchtitan", model="llama-4-scout", gpus=128, precision="fp8")
-    assert "quantize.grouped_mm.float8" in found["model.converters"]
-    assert "output" in found["quantize.linear.float8.filter_fqns"]
-    assert (found["model.flavor"], found["checkpoint.keep_latest_k"]) == ("17bx16e_irope", "3")
+    text = export(job(model="qwen3-30b-a3b", gpu="b200", gpus=16, precision="fp8"), "torchtitan").text
+    assert 'fqns=["attention", "feed_forward"]), MXFP8GroupedLinearConverter.Config()' in text
 
 
 @pytest.mark.parametrize("kind", ["torchtitan", "torchtitan-recipe"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmplan.catalogs.runs import shipped_runs
+from llmplan.catalogs.data.runs import shipped_runs
 from llmplan.engine.jobs.job import resolve
 from llmplan.engine.questions.validation import by_kind, figures, try_run
 from llmplan.engine.search.searcher import Searcher
@@ -28,14 +28,16 @@ def seconds(prompts, mean, cap=None, **keys):
     ],
 )
 def test_the_cache_of_a_token(model, tp, kib):
-    assert replica(model, tp).cost(1000).cache_bytes == pytest.approx(1000 * kib * 1024)
+    assert replica(model, tp).cost(1000).kv_cache_bytes == pytest.approx(1000 * kib * 1024)
 
 
 def test_a_window_and_a_recurrent_state_stop_growing():
     windowed, hybrid = replica("mistral-7b-v0.1"), replica("qwen3.5-27b")
-    assert windowed.cost(30_000).cache_bytes == windowed.cost(4096).cache_bytes
+    assert windowed.cost(30_000).kv_cache_bytes == windowed.cost(4096).kv_cache_bytes
     # One layer in four has attention: 16 layers of 4 KV heads of 256.
-    assert hybrid.cost(2000).cache_bytes - hybrid.cost(1000).cache_bytes == pytest.approx(1000 * 16 * 2 * 4 * 256 * 2)
+    assert hybrid.cost(2000).kv_cache_bytes - hybrid.cost(1000).kv_cache_bytes == pytest.approx(
+        1000 * 16 * 2 * 4 * 256 * 2
+    )
 
 
 def test_one_sequence_waits_on_memory():

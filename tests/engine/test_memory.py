@@ -5,8 +5,8 @@ from llmplan.engine.memory.activations import layer_bytes
 from llmplan.engine.operations.setting import Shard
 from llmplan.engine.planning import pinned_to
 from llmplan.engine.questions.remedies import methods_side_by_side, remedies
+from llmplan.engine.sharding.states import bytes_per_param
 from llmplan.engine.step.stages import chunk_layers, micro_batches_in_flight
-from llmplan.engine.step.states import bytes_per_param
 from support.plans import FINE_TUNE, UNSPLIT, job, planned, predicted, scenarios
 
 GIB = 2**30
@@ -30,7 +30,7 @@ def kept(autocast=False, tp=1, sequence_parallel=False, recompute="none", **keys
 )
 def test_bytes_for_each_parameter(keys, expected):
     work = job(**keys)
-    assert bytes_per_param(work, work.recipe.state_style(0))[1:4] == expected
+    assert bytes_per_param(work, work.recipe.backend_name(0))[1:4] == expected
 
 
 def test_what_transformers_saves():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from llmplan.catalogs import builtin
+from llmplan.catalogs.data import builtin
 from llmplan.engine import InputError
 from llmplan.engine.facts.models import label_of
 from support.plans import CATALOG, job

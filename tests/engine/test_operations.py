@@ -8,8 +8,8 @@ from pytest import approx
 from llmplan.engine.operations.attention import Attention, Mask
 from llmplan.engine.operations.base import OnRows
 from llmplan.engine.operations.convolution import Convolution
-from llmplan.engine.operations.elementwise import Activation, Residual, Rotary
-from llmplan.engine.operations.embedding import Table
+from llmplan.engine.operations.elementwise import Activation, ResidualAdd, Rotary
+from llmplan.engine.operations.embedding import Embedding
 from llmplan.engine.operations.experts import Dispatch, Routed, Routing
 from llmplan.engine.operations.gate import Gate
 from llmplan.engine.operations.linear import Linear, projections
@@ -19,7 +19,7 @@ from llmplan.engine.operations.scan import DeltaRule, SelectiveScan, StateSpaceD
 from llmplan.engine.operations.setting import Adapters, Kernels, Setting, Shard
 from llmplan.engine.operations.sparse_attention import Indexer, SparseAttention
 from llmplan.engine.operations.streams import StreamMixing
-from llmplan.engine.operations.work import Exchange, Flops
+from llmplan.engine.operations.work import Collective, Flops
 from llmplan.engine.operations.wrappers import Detached, Forbids
 
 S = 1024
@@ -36,7 +36,7 @@ def training_flops(operation, **keys):
 
 
 def exchanges(operation, **keys):
-    return [work for work in cost(operation, **keys).work if isinstance(work, Exchange)]
+    return [work for work in cost(operation, **keys).work if isinstance(work, Collective)]
 
 
 def allows(operation, **degrees):
@@ -74,7 +74,7 @@ def test_matrices_that_read_one_tensor_save_it_once():
 def test_a_matrix_split_by_its_inputs_ends_in_an_all_reduce_of_its_output():
     linear = Linear(512, 300, split="inputs")
     assert training_flops(linear, shard=Shard(tp=4)) == 6 * 512 * 300 / 4
-    assert exchanges(linear, shard=Shard(tp=4)) == [Exchange("tp", 2 * 300)]
+    assert exchanges(linear, shard=Shard(tp=4)) == [Collective("tp", 2 * 300)]
 
 
 def test_a_detached_matrix_costs_two_flops_a_weight_or_four_if_trained():
@@ -110,16 +110,16 @@ def test_stored_scores_take_korthikantis_five_bytes():
 
 
 def test_the_kv_cache_stops_at_the_window_and_is_not_kept_twice():
-    assert cost(Attention(8, 2, 64, 64)).cache_bytes == 2 * 2 * 128 * S
-    assert cost(Attention(8, 2, 64, 64, Mask(window=100))).cache_bytes == 2 * 2 * 128 * 100
-    assert cost(Attention(8, 2, 64, 64, owns_keys=False)).cache_bytes == 0
+    assert cost(Attention(8, 2, 64, 64)).kv_cache_bytes == 2 * 2 * 128 * S
+    assert cost(Attention(8, 2, 64, 64, Mask(window=100))).kv_cache_bytes == 2 * 2 * 128 * 100
+    assert cost(Attention(8, 2, 64, 64, owns_keys=False)).kv_cache_bytes == 0
 
 
 def test_sparse_attention_levels_off_past_k_but_keeps_every_key():
     sparse = SparseAttention(16, 1, 512 + 64, 512, cached_width=576, top_k=200)
     keys = 200 - 200 * 199 / (2 * S)
     assert training_flops(sparse) == approx(6 * 16 * keys * (2 * 512 + 64), rel=1e-3)
-    assert cost(sparse).cache_bytes == 2 * 576 * S
+    assert cost(sparse).kv_cache_bytes == 2 * 576 * S
     assert cost(sparse).saved_bytes == 2 * (16 * 576 + 1088 + 16 * 512) + 4 * 16 + 4 * 200
 
 
@@ -130,7 +130,7 @@ def test_sparse_attention_levels_off_past_k_but_keeps_every_key():
 def test_compressed_attention_adds_pooled_keys_to_its_window(pooling, top_k, far_flops):
     core = SparseAttention(8, 1, 512, 512, Mask(window=128), cached_width=512, top_k=top_k, pooling=pooling)
     assert training_flops(core, seq_len=2**16) == approx(12 * 8 * 512 * 128 + far_flops, rel=1e-3)
-    assert cost(core, seq_len=2**16).cache_bytes == approx(2 * 512 * (128 + (2**16 / pooling if pooling else 0)))
+    assert cost(core, seq_len=2**16).kv_cache_bytes == approx(2 * 512 * (128 + (2**16 / pooling if pooling else 0)))
 
 
 def test_without_its_kernel_sparse_attention_works_on_the_whole_square():
@@ -146,7 +146,7 @@ def test_an_indexer_scores_every_earlier_key_and_learns_from_the_chosen():
     assert cost(indexer).flops == 64 * 129 * S
     assert cost(indexer).backward_flops == approx((4 * 64 * 129 + 2 * 128 * 576) * chosen)
     assert cost(indexer, is_trained=False).backward_flops == 0
-    assert cost(indexer).cache_bytes == 2 * 128 * S
+    assert cost(indexer).kv_cache_bytes == 2 * 128 * S
     assert cost(indexer, has_fast_kernel=False).scratch_bytes >= 4 * 64 * S
 
 
@@ -158,7 +158,7 @@ def test_the_delta_rule():
     rule = DeltaRule(16, 32, 128, 128)
     assert training_flops(rule) == training_flops(rule, seq_len=10**6) == 24 * 32 * 128**2
     assert cost(rule).saved_bytes == 2 * 32 * (3 * 128 + 2 + 64 + 128)
-    assert cost(rule).cache_bytes == 4 * 32 * 128 * 128
+    assert cost(rule).kv_cache_bytes == 4 * 32 * 128 * 128
     assert allows(rule, tp=4, cp=4)
     assert not allows(rule, tp=8, cp=4)
 
@@ -172,7 +172,7 @@ def test_kimis_delta_rule_saves_a_gate_as_wide_as_k_and_refuses_cp():
 
 def test_mamba_2():
     scan = StateSpaceDual(64, 64, 8, 128)
-    assert (training_flops(scan), cost(scan).cache_bytes) == (21 * 4096 * 128, 4 * 4096 * 128)
+    assert (training_flops(scan), cost(scan).kv_cache_bytes) == (21 * 4096 * 128, 4 * 4096 * 128)
     assert allows(scan, tp=8, cp=8)
     assert not allows(scan, tp=16)
     assert not allows(StateSpaceDual(64, 64, 1, 128), tp=2)
@@ -185,14 +185,14 @@ def test_a_scan_sends_its_inputs_and_output_by_head_and_nothing_round_a_ring():
 
 def test_mamba_1():
     scan = SelectiveScan(5120, 16)
-    assert (cost(scan).flops, cost(scan).cache_bytes) == (9 * 5120 * 16, 4 * 5120 * 16)
+    assert (cost(scan).flops, cost(scan).kv_cache_bytes) == (9 * 5120 * 16, 4 * 5120 * 16)
     assert cost(scan).saved_bytes == 2 * (5120 + 2 * 16 + 5120 * 16 / 2048)
 
 
 def test_a_convolution():
     convolution = Convolution(100, 4, bias=True)
     assert convolution.weights(None).total == 500
-    assert (training_flops(convolution), cost(convolution).cache_bytes) == (6 * 4 * 100, 2 * 4 * 100)
+    assert (training_flops(convolution), cost(convolution).kv_cache_bytes) == (6 * 4 * 100, 2 * 4 * 100)
 
 
 @pytest.mark.parametrize(
@@ -207,12 +207,12 @@ def test_a_convolution():
         (Activation(100, is_gated=False), None, 2 * 100),
         (Activation(100, is_gated=False, style="relu"), None, 0),
         (Rotary(100), None, 0),
-        (Residual(100), None, 0),
-        (Residual(100, has_dropout=True), None, 100),
+        (ResidualAdd(100), None, 0),
+        (ResidualAdd(100, has_dropout=True), None, 100),
         (Gate(100), None, 2 * 100),
         (Gate(100, is_input_saved=False), None, 2 * 2 * 100),
         (StreamMixing(100, 4), FUSED, 2 * 100),
-        (Table(10**6, live_width=100), None, 2 * 100),
+        (Embedding(10**6, live_width=100), None, 2 * 100),
         (Forbids("pp", "this"), None, 0),
     ],
 )
@@ -223,7 +223,7 @@ def test_what_bandwidth_limits_adds_no_flops(operation, kernels, saved_bytes):
 
 @pytest.mark.parametrize(
     ("operation", "tensors"),
-    [(Norm(100), 2), (Activation(100), 3), (Rotary(100), 2), (Residual(100), 3), (StreamMixing(100, 4), 3 * 4 + 2)],
+    [(Norm(100), 2), (Activation(100), 3), (Rotary(100), 2), (ResidualAdd(100), 3), (StreamMixing(100, 4), 3 * 4 + 2)],
 )
 def test_one_kernel_reads_each_input_and_writes_each_output_once(operation, tensors):
     assert sum(work.amount for work in cost(operation, kernels=FUSED).work) == tensors * 2 * 100

@@ -2,10 +2,9 @@
 
 import pytest
 
-from llmplan.engine.inputs.keys import FRAMEWORKS
 from llmplan.engine.questions.remedies import remedies
 from llmplan.engine.questions.speedups import speedups
-from support.plans import CATALOG, job, planned, predicted, speed
+from support.plans import job, planned, predicted, speed
 
 SWIFT = {"model": "qwen2.5-7b", "gpu": "a100-80gb", "micro_batch": 1, "recompute": "full"}
 
@@ -99,10 +98,6 @@ def test_packing_is_offered_with_its_gain_in_real_tokens():
     keys = {"method": "lora", "gpus": 1, "examples": 10_000, "tokens_per_example": 300, "padding": "max"}
     gains = {next(iter(each.changes)): each.gain for each in speedups(planned(packing=False, seq_len=2048, **keys))}
     assert gains["packing"] == pytest.approx(2048 / 300 - 1, rel=0.15)
-
-
-def test_every_framework_has_a_row():
-    assert set(CATALOG.frameworks) == set(FRAMEWORKS)
 
 
 def test_two_harmless_changes_are_offered_together_and_keep_the_batch():

@@ -2,9 +2,8 @@
 
 import pytest
 
-from llmplan.engine import InputError, plan
-from llmplan.engine.exports.kinds import export
-from llmplan.engine.jobs.targets import obstacles_to, target_of
+from llmplan.catalogs.exports.kinds import export
+from llmplan.engine import plan
 from llmplan.engine.search.space import Space
 from support.configs import imported
 from support.exports import unpinned_plans
@@ -24,18 +23,16 @@ OF_THE_ARGUMENTS = (
 # Each kind and framework, with the keys that its file has no place for.
 CASES = [
     ("megatron", "megatron", ("gpus", "compiled")),
-    ("torchtitan", "torchtitan", ("fused_loss", "fused_kernels")),
-    ("torchtitan-recipe", "torchtitan", ("fused_kernels",)),
+    ("torchtitan", "torchtitan", ("fused_kernels",)),
     *(
         ("accelerate", framework, (*OF_THE_SCRIPT, "precision", "framework"))
         for framework in ("hf", "fsdp", "deepspeed")
     ),
     ("deepspeed", "deepspeed", (*OF_THE_SCRIPT, *OF_THE_ARGUMENTS, "gpus", "recompute", "precision")),
     ("sbatch", "megatron", ("compiled",)),
-    ("sbatch", "torchtitan", ("fused_loss", "fused_kernels")),
+    ("sbatch", "torchtitan", ("fused_kernels",)),
     ("sbatch", "deepspeed", (*OF_THE_SCRIPT, "precision")),
 ]
-IN_ONE_RELEASE = {"precision", "routing", "cuda_graphs", "mtp_layers"}  # of torchtitan
 
 
 def as_planned(original, key):
@@ -50,11 +47,7 @@ def as_planned(original, key):
 @pytest.mark.parametrize(("kind", "framework", "unsaid"), CASES)
 def test_an_export_reads_back_as_the_same_plan(kind, framework, unsaid):
     for keys, original in unpinned_plans(framework, 15, seed=kind):
-        try:
-            exported = export(original.job, kind)
-        except InputError:
-            assert kind.startswith("torchtitan") and IN_ONE_RELEASE & set(keys), keys
-            continue
+        exported = export(original.job, kind)
         config = imported(exported.filename, exported.text)
         given = {key: as_planned(original, key) for key in unsaid}
         if "use_liger_kernel" in exported.text:  # one flag for both
@@ -76,6 +69,4 @@ def test_the_search_offers_nothing_that_the_launcher_cannot_run(framework):
     for keys, planned in unpinned_plans(framework, 8, seed="space"):
         job = planned.job
         layouts = list(Space(job).layouts())
-        assert not any(obstacles_to(target_of(job), job, layout) for layout in layouts[:: 1 + len(layouts) // 300]), (
-            keys
-        )
+        assert not any(job.limits.in_layout(job, layout) for layout in layouts[:: 1 + len(layouts) // 300]), keys

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from llmplan.catalogs import load_catalog
-from llmplan.catalogs.cluster.sinfo import parse_sinfo
+from llmplan.catalogs.exports.kinds import export
+from llmplan.catalogs.readers.cluster.sinfo import parse_sinfo
 from llmplan.engine import InputError, Scenario
-from llmplan.engine.exports.kinds import export
 from llmplan.engine.jobs.job import resolve
 from support.plans import CATALOG, job, predicted
 

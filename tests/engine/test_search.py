@@ -84,7 +84,7 @@ def test_the_plan_plainly_fits_and_is_a_near_tie_of_the_fastest():
     [
         ({"tp": 3}, "tp: 3 must divide the 32 heads.*try 2 or 4"),
         ({"tp": 4, "pp": 4}, r"pp: 4 must divide gpus/tp \(2\); try 2"),
-        ({"ep": 2}, "needs a model with experts"),
+        ({"ep": 2}, "needs an MoE model"),
         ({"model": "mixtral-8x7b", "ep": 3}, "try 2 or 4"),
         ({"pp": 1, "vpp": 2}, "needs pp above 1"),
         ({"framework": "hf", "global_batch": 64, "micro_batch": 3}, "try 2 or 4"),

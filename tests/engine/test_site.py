@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from llmplan.catalogs import load_catalog, loading
+from llmplan.catalogs import load_catalog
+from llmplan.catalogs.data import loading
 from llmplan.engine import Scenario, plan
 from llmplan.engine.speed.regression import Regression, dot
 from support.app import app_with, drive, wait_for_answer

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from llmplan.engine import InputError, Scenario
 from llmplan.engine.jobs.job import resolve
-from llmplan.engine.money.counts import Counts
+from llmplan.engine.money.counts import GpuCounts
 from llmplan.engine.money.serving import serving_of
 from llmplan.engine.money.solve import solve
 from llmplan.engine.planning import plan_job
@@ -121,7 +121,7 @@ def test_with_tokens_and_no_model_the_size_is_what_varies(keys):
 def test_a_bounded_search_finds_the_plans_own_layout_or_a_later_step(keys, slack):
     asked = job(**keys)
     fitting = plan_job(asked).fitting
-    found = Counts(asked).plan_on(keys["gpus"], slack * 1.000001 * fitting.speed.step_s if fitting else math.inf)
+    found = GpuCounts(asked).plan_on(keys["gpus"], slack * 1.000001 * fitting.speed.step_s if fitting else math.inf)
     if found or (fitting and slack >= 1):
         assert found.prediction.layout == fitting.layout
 

@@ -24,8 +24,9 @@ def app_with(**keys):
 
 async def settle(pilot):
     await pilot.pause()
-    while pilot.app.answers.is_working or pilot.app.totals.is_working or isinstance(pilot.app.dialog, Waiting):
-        await pilot.pause(0.02)
+    async with asyncio.timeout(120):  # a worker that crashed would never end
+        while pilot.app.answers.is_working or pilot.app.totals.is_working or isinstance(pilot.app.dialog, Waiting):
+            await pilot.pause(0.02)
     await pilot.pause()
 
 

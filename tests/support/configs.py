@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from llmplan.catalogs.trainers import read_config
+from llmplan.catalogs.trainers.files import read_config
 
 
 def imported(name, text):

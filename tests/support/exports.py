@@ -2,9 +2,8 @@
 
 import random
 
+from llmplan.catalogs.trainers.torchtitan.flavors import FLAVORS
 from llmplan.engine import InputError
-from llmplan.engine.facts.flavors import FLAVORS
-from llmplan.engine.jobs.targets import target_of
 from llmplan.engine.planning import plan_job
 from support.plans import CATALOG, job
 
@@ -44,18 +43,16 @@ def _keys(framework, models, rng):
     }
 
 
-def unpinned_plans(framework, count, seed=0, models=None):
+def unpinned_plans(framework, count, seed=0):
     """Leaves out only the scenarios of which the plan itself warns that this launcher can't run them."""
     rng, found = random.Random(f"{framework} {seed}"), 0
-    models = [
-        name for name in models or (FLAVORS if framework == "torchtitan" else CATALOG.models) if name in CATALOG.models
-    ]
+    models = [name for name in (FLAVORS if framework == "torchtitan" else CATALOG.models) if name in CATALOG.models]
     while found < count:
         keys = _keys(framework, models, rng)
         try:
             resolved = job(**keys)
         except InputError:  # a precision that the GPU lacks
             continue
-        if not target_of(resolved).in_job(resolved) and (planned := plan_job(resolved)).prediction:
+        if not resolved.limits.in_job(resolved) and (planned := plan_job(resolved)).prediction:
             found += 1
             yield keys, planned

@@ -3,7 +3,7 @@
 import struct
 from datetime import date, datetime, timedelta
 
-from llmplan.catalogs.logs.files import BLOCK_BYTES, Stream
+from llmplan.catalogs.readers.logs.files import BLOCK_BYTES, Stream
 from llmplan.tui.files.logs import measure_logs
 from support.plans import job
 

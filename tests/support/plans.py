@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 from llmplan.catalogs import load_catalog
 from llmplan.engine import InputError, Scenario, plan
-from llmplan.engine.inputs.keys import FRAMEWORKS
 from llmplan.engine.jobs.job import resolve
 
 ROOT = Path(__file__).parent.parent.parent
@@ -51,7 +50,7 @@ scenarios = st.fixed_dictionaries(
         "gpu": st.sampled_from(["h100", "a100-40gb", "rtx-4090", "mi300x", "gb200", "h100-nvl"]),
         "gpus": st.sampled_from([1, 2, 6, 8, 16, 24, 64]),
         "seq_len": st.sampled_from([512, 2048, 8192]),
-        "framework": st.sampled_from(list(FRAMEWORKS)),
+        "framework": st.sampled_from(sorted(CATALOG.frameworks)),
     },
     optional={
         "global_batch": st.sampled_from([48, 64, 192]),

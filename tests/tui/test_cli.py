@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from llmplan.engine.exports.kinds import EXPORTS
-from llmplan.tui.cli.arguments import COMMANDS, EXPORT_KINDS
+from llmplan.tui.cli.arguments import COMMANDS
 from support.plans import ROOT
 from support.terminal import LLMPLAN
 
@@ -73,10 +72,6 @@ def test_help_has_examples(llmplan, capsys, command):
     with pytest.raises(SystemExit):
         llmplan(command, "--help")
     assert "examples:" in capsys.readouterr().out
-
-
-def test_the_kinds_of_export_agree():
-    assert tuple(EXPORTS) == EXPORT_KINDS
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llmplan.catalogs.scenarios.files import read_scenario
 from llmplan.engine import InputError, Scenario
 from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.stages import Programme
 from llmplan.tui.files import state
-from llmplan.tui.files.scenarios import read_scenario, save_scenario
+from llmplan.tui.files.scenarios import save_programme
 
 PATH = Path("a.toml")
 CLEAN = '# café\nformat = 1\nmodel = "llama-3.1-70b"\ntokens = "1.4T"  # the budget\ngpus = 512\n'
@@ -29,7 +31,7 @@ def test_a_file_reads_the_same_however_it_was_saved_and_can_be_saved_again(conte
     PATH.write_bytes(content)
     old = read_scenario(PATH)
     assert old.scenario.given() == VALUES
-    save_scenario(PATH, old.scenario.changed(gpus=64), old)
+    save_programme(PATH, Programme(old.scenario.changed(gpus=64)), old)
     assert read_scenario(PATH).scenario.given() == VALUES | {"gpus": 64}
 
 
@@ -63,7 +65,7 @@ def test_saving_keeps_comments_order_permissions_and_links():
     PATH.chmod(0o640)
     (link := Path("link.toml")).symlink_to(PATH)
     old = read_scenario(link)
-    save_scenario(link, old.scenario.changed(tokens="2T", mfu="35%"), old)
+    save_programme(link, Programme(old.scenario.changed(tokens="2T", mfu="35%")), old)
     assert PATH.read_text() == CLEAN.replace("1.4T", "2T") + 'mfu = "35%"\n'
     assert (link.is_symlink(), PATH.stat().st_mode & 0o777) == (True, 0o640)
 
@@ -75,7 +77,7 @@ def test_a_failed_save_leaves_the_old_file_and_no_litter(monkeypatch):
     PATH.write_text(CLEAN)
     monkeypatch.setattr(os, "fsync", over_quota)
     with pytest.raises(InputError, match="quota exceeded"):
-        save_scenario(PATH, Scenario())
+        save_programme(PATH, Programme(Scenario()))
     assert (PATH.read_text(), list(Path().iterdir())) == (CLEAN, [PATH])
 
 
@@ -92,7 +94,7 @@ def test_every_scenario_survives_a_save_and_a_load(attempts, over_old):
         with suppress(InputError):
             scenario = scenario.changed(**{key: value})
     PATH.write_text(CLEAN)
-    save_scenario(PATH, scenario, read_scenario(PATH) if over_old else None)
+    save_programme(PATH, Programme(scenario), read_scenario(PATH) if over_old else None)
     assert read_scenario(PATH).scenario.given() == scenario.given()
 
 
@@ -108,3 +110,8 @@ def test_two_copies_keep_private_drafts_and_neither_is_offered_the_others():
     second._lock.close()  # as when its process dies
     assert [draft.texts for draft in state.abandoned_drafts()] == [{"gpus": "3x"}]
     first.clear()
+
+
+def test_a_minute_share_is_saved_so_that_it_opens():
+    save_programme(PATH, Programme(Scenario(contingency=4e-200)))
+    assert read_scenario(PATH).scenario.contingency == 0

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from llmplan.catalogs.scenarios.files import read_scenario
 from llmplan.tui.app.app import Planner
 from llmplan.tui.app.document import Document
-from llmplan.tui.files.scenarios import read_scenario
 from support.app import app_with, drive
 from support.plans import CATALOG, ROOT
 

@@ -5,10 +5,10 @@ import sys
 import tomllib
 from pathlib import Path
 
+from llmplan.catalogs.scenarios.files import read_scenario
 from llmplan.tui.app.app import Planner
 from llmplan.tui.app.document import Document
 from llmplan.tui.files import state
-from llmplan.tui.files.scenarios import read_scenario
 from support.app import abandon_draft, drive
 from support.plans import CATALOG
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from llmplan.catalogs.loading import user_folder
+from llmplan.catalogs.data.loading import user_folder
 from llmplan.tui.app.launch import _open
 
 LAYERS = {"small": 2, "large": 6, "runs/small": 3, "runs/large": 7}

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from textual.events import Paste
 
+from llmplan.catalogs.scenarios.files import read_scenario
 from llmplan.engine import Scenario
 from llmplan.tui.app.app import Planner
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.keymap import COMMANDS
-from llmplan.tui.files.scenarios import read_scenario
 from support.app import abandon_draft, app_with, drive
 from support.plans import CATALOG, ROOT
 

@@ -1,11 +1,11 @@
 import pytest
 
-from llmplan.catalogs.runs import shipped_runs
+from llmplan.catalogs.data.runs import shipped_runs
+from llmplan.catalogs.scenarios.files import read_scenario
 from llmplan.engine.jobs.job import resolve
 from llmplan.engine.questions.validation import try_run
 from llmplan.tui.app.app import Planner
 from llmplan.tui.app.document import Document
-from llmplan.tui.files.scenarios import read_scenario
 from llmplan.tui.render.lines import lines_of
 from llmplan.tui.views.tables import chinchilla_view, per_gpu_view
 from support.app import app_with, settle

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from llmplan.catalogs.scenarios.files import read_scenario
 from llmplan.engine import InputError, Scenario
 from llmplan.engine.inputs.stages import Programme
 from llmplan.tui.app.app import Planner
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.sheets import Sheets, merged
 from llmplan.tui.files import state
-from llmplan.tui.files.scenarios import read_scenario, save_programme
+from llmplan.tui.files.scenarios import save_programme
 from support.app import app_with, drive
 from support.plans import CATALOG, ROOT
 

@@ -44,9 +44,10 @@ class _Question(NamedTuple):
     extras: Extras
 
 
-def _fit_question(job: Job) -> tuple[object, ...]:
+def _fit_alike(job: Job, other: Job) -> bool:
     """The fewest GPUs of each type depend on neither the type nor the count that is chosen."""
-    return job.work, job.pins, job.scenario.global_batch, job.scenario.gpus_per_node, job.partition
+    ours, theirs = ((each.scenario.global_batch, each.scenario.gpus_per_node, each.partition) for each in (job, other))
+    return ours == theirs and job.on_cluster_of(other) == other.workload
 
 
 def searched(job: Job, earlier: Plan | None) -> Plan:
@@ -68,7 +69,7 @@ class Answers:
         self.news = ""  # what slow work is doing
         self._asked: _Question | None = None
         self._job_of_page: Job | None = None
-        self._fewest: tuple[object, dict[str, int | None]] = (None, {})
+        self._fewest: tuple[Job | None, dict[str, int | None]] = (None, {})
         self._stale = Event()
 
     def plan_of(self, job: Job) -> Plan | None:
@@ -106,8 +107,8 @@ class Answers:
         # The notes on a plan that doesn't fit take a search, so only one that fits is carried over here.
         if self.plan and self.plan.job is not job and self.plan.fitting:
             self.plan = replanned(self.plan, job) or self.plan
-        if self._fewest[0] != (fit_question := _fit_question(job)):
-            self._fewest = fit_question, {}
+        if self._fewest[0] is None or not _fit_alike(job, self._fewest[0]):
+            self._fewest = job, {}
         is_new_tab = before is None or before.tab != tab
         if is_new_tab:
             self.blocks = []

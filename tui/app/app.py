@@ -15,7 +15,7 @@ from llmplan.tui.app.commands.files import Files
 from llmplan.tui.app.commands.importing import Importing
 from llmplan.tui.app.commands.measuring import Measuring
 from llmplan.tui.app.commands.navigation import Navigation
-from llmplan.tui.app.commands.stages import Stages
+from llmplan.tui.app.commands.stages import StageCommands
 from llmplan.tui.app.commands.tools import Tools
 from llmplan.tui.app.dialogs import Dialog
 from llmplan.tui.app.document import Document
@@ -62,7 +62,7 @@ class Planner(KeysInOrder, inherit_bindings=False):
         self.files = Files(self)
         self.navigation = Navigation(self)
         self.tools = Tools(self)
-        others = (Exporting(self), Importing(self), Measuring(self), Stages(self))
+        others = (Exporting(self), Importing(self), Measuring(self), StageCommands(self))
         self._groups = (self.editing, self.files, self.navigation, self.tools, *others)
         self._is_redraw_due = False
         self._arranged = (0, 0, 0)
@@ -136,7 +136,6 @@ class Planner(KeysInOrder, inherit_bindings=False):
         self.redraw_soon()
 
     def tell(self, text: str, style: str = "good") -> None:
-        """On the status line, until the next key."""
         self.message = Span(text, style)
 
     def from_thread(self, deliver: Callable[[], None]) -> None:

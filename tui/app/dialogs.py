@@ -59,6 +59,7 @@ class Option(NamedTuple):
     label: str
     detail: str
     choose: Outcome
+    aliases: tuple[str, ...] = ()  # that rank it as its label does
 
 
 def _distance(label: str, typed: str) -> tuple[bool, bool, bool]:
@@ -90,7 +91,9 @@ class Picker(_Typed):
             option for option in self.options() if all(word in folded(option.label + option.detail) for word in words)
         ]
         if whole:
-            matches.sort(key=lambda option: _distance(folded(option.label), whole))
+            matches.sort(
+                key=lambda option: min(_distance(folded(name), whole) for name in (option.label, *option.aliases))
+            )
         others = list(self.other(text)) if text else []
         is_path_or_size = "/" in text or looks_like_size(text)
         return others + matches if is_path_or_size else matches + others

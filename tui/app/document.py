@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from llmplan.catalogs.scenarios.files import ScenarioFile
+from llmplan.catalogs.scenarios.programmes import ProgrammeSource, Resolver
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import KEYS, rivals_of
@@ -14,8 +16,7 @@ from llmplan.engine.inputs.stages import NOT_INHERITED, OF_THE_WHOLE, Programme,
 from llmplan.engine.jobs.job import Job, resolve
 from llmplan.engine.planning import Plan
 from llmplan.tui.app.sheets import Sheets, Texts, merged
-from llmplan.tui.files.programmes import Resolver, Source
-from llmplan.tui.files.scenarios import ScenarioFile, save_programme
+from llmplan.tui.files.scenarios import save_programme
 
 UNDO_STEPS = 200
 
@@ -48,7 +49,7 @@ class Document:
         self.has_answer = False  # until then, the job is only the default one
         self.programme: Programme | None = None  # None while some field can't be read
         self.scenario: Scenario | None = None  # of the stage that is shown
-        self.source: Source | None = None  # the last programme that made sense
+        self.source: ProgrammeSource | None = None  # the last programme that made sense
         self.source_stage: int | None = None  # the stage of it that `job` is
         self.problem: InputError | None = None
         self.is_behind_file = False  # the file changed while this was an abandoned draft
@@ -130,7 +131,7 @@ class Document:
             return
         self.has_answer, self.source_stage = True, self.stage
         if not self.source or self.source.programme != programme or self.source.resolver is not self.resolver:
-            self.source = Source(programme, self.resolver)
+            self.source = ProgrammeSource(programme, self.resolver)
 
     def _placed(self, error: InputError) -> InputError:
         """A fault points at a field only if the fields hold the table that it is in."""
@@ -218,7 +219,7 @@ class Document:
         """What to change in the trainer's config, once `planned` is the plan on screen."""
         if self.imported is None or planned is None or planned.job is not self.job or self.problem:
             return ()
-        from llmplan.catalogs.trainers import changes
+        from llmplan.catalogs.trainers.what_if import changes
 
         return changes(self.imported, planned)
 

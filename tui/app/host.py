@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Protocol
 
+from llmplan.catalogs.scenarios.programmes import ProgrammeSource
 from llmplan.tui.app.answers import Answers
 from llmplan.tui.app.dialogs import Dialog, Outcome
 from llmplan.tui.app.document import Document
@@ -11,7 +12,6 @@ from llmplan.tui.app.keymap import Tab
 from llmplan.tui.app.pages import Extras
 from llmplan.tui.app.widgets.form import Form
 from llmplan.tui.app.widgets.page import Page
-from llmplan.tui.files.programmes import Source
 
 
 class Edits(Protocol):
@@ -22,7 +22,7 @@ class HandlesFiles(Protocol):
     def keep_draft(self) -> bool: ...
     def confirm_overwrite(self, why: str, overwrite: Outcome, rename: Outcome) -> None: ...
     def pick_scenario(self, title: str, choose: Callable[[Path], object]) -> None: ...
-    def named_source(self, path: Path) -> tuple[str, Source]: ...
+    def named_source(self, path: Path) -> tuple[str, ProgrammeSource]: ...
 
 
 class Navigates(Protocol):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmplan.catalogs import load_catalog
+from llmplan.catalogs.scenarios.files import MODEL_KEYS, ScenarioFile, moved_model_path, read_scenario
 from llmplan.catalogs.text import in_file
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
@@ -22,7 +23,6 @@ from llmplan.tui.app.sheets import Sheets
 from llmplan.tui.cli.arguments import flag_of
 from llmplan.tui.cli.output import print_spans
 from llmplan.tui.files import state
-from llmplan.tui.files.scenarios import MODEL_KEYS, ScenarioFile, moved_model_path, read_scenario
 from llmplan.tui.render.styles import can_show_unicode
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Span

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from llmplan.catalogs.scenarios.programmes import ProgrammeSource
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.sweep import Sweep
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
 from llmplan.engine.programme.searches import Searches
-from llmplan.tui.files.programmes import Source
 from llmplan.tui.views import tables
 from llmplan.tui.views.blocks import Block, Do, Heading, marked_old, notes, say
 from llmplan.tui.views.timeline import timeline_view
 
 if TYPE_CHECKING:
-    from llmplan.catalogs.trainers import Imported
+    from llmplan.catalogs.trainers.reading import Imported
     from llmplan.tui.files.logs import Measured
 
 Measure = Callable[[Job], "Measured"]
@@ -24,11 +24,11 @@ class Extras(NamedTuple):
     """What the user has set up beside the scenario."""
 
     pinned: Plan | None = None
-    files: tuple[tuple[str, Source], ...] = ()
+    files: tuple[tuple[str, ProgrammeSource], ...] = ()
     sweep: Sweep | None = None
     measure: Measure | None = None
-    pinned_source: Source | None = None
-    source: Source | None = None  # the whole of what is open, of which the plan is for this stage
+    pinned_source: ProgrammeSource | None = None
+    source: ProgrammeSource | None = None  # the whole of what is open, of which the plan is for this stage
     stage: int | None = None
     imported: "Imported | None" = None  # the trainer's config that is open
 
@@ -137,7 +137,7 @@ def _compare(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
     yield blocks
 
 
-def _sized(planned: Plan, source: Source, stage: int) -> list[Block]:
+def _sized(planned: Plan, source: ProgrammeSource, stage: int) -> list[Block]:
     from llmplan.engine.programme.sizing import size_stage
     from llmplan.tui.views.sizing import how_to_size, sizing_view
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from textual.app import App
 
+from llmplan.catalogs.scenarios.programmes import ProgrammeSource
 from llmplan.engine.errors import InputError
 from llmplan.engine.programme.searches import Searches
 from llmplan.engine.progress import watching
@@ -17,7 +18,6 @@ from llmplan.tui.app.answers import SEARCH_DELAY_S, post_computed
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.sheets import Sheets
 from llmplan.tui.app.watch import UnwantedError, Watch
-from llmplan.tui.files.programmes import Source
 from llmplan.tui.views.blocks import Block, Heading, marked_old, notes
 
 if TYPE_CHECKING:
@@ -34,9 +34,9 @@ class Totals:
         self.problem: InputError | None = None  # in a stage that is not the one on screen
         self.is_current = self.is_working = False
         self.news = ""
-        self._asked: Source | None = None
+        self._asked: ProgrammeSource | None = None
         self._searches = Searches()
-        self._recent: deque[tuple[Source, Total]] = deque(maxlen=_TOTALS_KEPT)
+        self._recent: deque[tuple[ProgrammeSource, Total]] = deque(maxlen=_TOTALS_KEPT)
         self._details: list[Block] = []
         self._page: tuple[tuple[object, ...], list[Block]] = ((), [])
         self._stale = Event()
@@ -58,7 +58,9 @@ class Totals:
             work = partial(self._work, self._stale, source, document.before_edit, self._searches, list(self._recent))
             self.app.run_worker(work, thread=True, description="totals")
 
-    def _got(self, source: Source, schedule: Schedule, details: list[Block], before_edit: Total | None) -> None:
+    def _got(
+        self, source: ProgrammeSource, schedule: Schedule, details: list[Block], before_edit: Total | None
+    ) -> None:
         self.schedule, self._details, self.before_edit, self.is_current = schedule, details, before_edit, True
         self._recent.append((source, schedule.total))
         self._searches = Searches([stage.plan for stage in schedule.stages])
@@ -66,10 +68,10 @@ class Totals:
     def _work(
         self,
         stale: Event,
-        source: Source,
+        source: ProgrammeSource,
         before: Sheets | None,
         searches: Searches,
-        recent: list[tuple[Source, Total]],
+        recent: list[tuple[ProgrammeSource, Total]],
     ) -> None:
         """Runs in a thread, and touches nothing of the app's but through messages."""
         from llmplan.tui.views.schedule import months_view, totals_view
@@ -103,7 +105,7 @@ class Totals:
 
 
 def _total_of(
-    sheets: Sheets | None, like: Source, searches: Searches, recent: list[tuple[Source, Total]]
+    sheets: Sheets | None, like: ProgrammeSource, searches: Searches, recent: list[tuple[ProgrammeSource, Total]]
 ) -> Total | None:
     """None if there was no edit, or no total before it."""
     with suppress(InputError):

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.questions.tracking.progress import Progress, correction, progress_of
+from llmplan.engine.tracking.progress import Progress, correction, progress_of
 from llmplan.tui.app.pages import Measure
 from llmplan.tui.views.blocks import Apply, Block, Do, aside, say
 from llmplan.tui.views.fields import changes_text

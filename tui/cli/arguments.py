@@ -4,11 +4,13 @@ import argparse
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError, did_you_mean, quoted
+from llmplan.engine.inputs.aliases import ALIASES, help_with_aliases
 from llmplan.engine.inputs.keys import KEYS, PANELS, default_text, keys_in
 from llmplan.engine.inputs.kinds import FLAG
+from llmplan.engine.inputs.names import key_name
 
-EXPORT_KINDS = ("sbatch", "megatron", "torchtitan", "torchtitan-recipe", "deepspeed", "accelerate")
 SHELLS = ("bash", "zsh", "tcsh")
 
 
@@ -24,7 +26,13 @@ def value(name: str, metavar: str, text: str, **more: Any) -> Option:
     return name, {"metavar": metavar, "help": text, **more}
 
 
-class Command(NamedTuple):
+def _export_kinds() -> list[str]:
+    from llmplan.catalogs.exports.kinds import EXPORTS  # only `export` pays for the import
+
+    return list(EXPORTS)
+
+
+class Subcommand(NamedTuple):
     about: str
     examples: tuple[str, ...]
     options: tuple[Option, ...] = ()
@@ -38,57 +46,57 @@ _ABOUT_STAGE = "in a file of stages: this one, by name or number; flags then cha
 _ALL_GPUS = switch("--all", "every GPU in the catalog, not only the usual ones")
 # fmt: off
 COMMANDS = {
-    "plan": Command("time, memory, layout and cost, for each file", (
+    "plan": Subcommand("time, memory, layout and cost, for each file", (
         "plan --params 8B --tokens 160B --gpu h100 --gpus 1024", "plan 70b.toml --gpu b200", "plan --json *.toml",
         "plan train.yaml --gpu 4090 --gpus 1 --data train.jsonl"),
         (value("--data", "DATA", "a data file to measure, for the examples and their lengths"),), files="*"),
-    "import": Command("a trainer's config or launch script, as a scenario", (
+    "import": Subcommand("a trainer's config or launch script, as a scenario", (
         "import train.yaml --gpu a100-80gb --gpus 4 > fine-tune.toml", "import pretrain.sbatch --json"), files=1),
-    "gpus": Command("one card's time for the job, on each GPU", (
+    "gpus": Subcommand("one card's time for the job, on each GPU", (
         "gpus --model llama-3.1-70b", "gpus --all"), (_ALL_GPUS,)),
-    "chinchilla": Command("compute-optimal pretraining times", ("chinchilla --gpu b200 --tokens-per-param 200",)),
-    "flops": Command("peak FLOPS of a GPU and a cluster", (
+    "chinchilla": Subcommand("compute-optimal pretraining times", ("chinchilla --gpu b200 --tokens-per-param 200",)),
+    "flops": Subcommand("peak FLOPS of a GPU and a cluster", (
         "flops --cores 6912 --clock-mhz 1410 --gpu a100-80gb", "flops --tflops 990 --gpus 8")),
-    "models": Command("the model catalog", ("models",), files=None),
-    "layouts": Command("parallel layouts, fastest first", (
+    "models": Subcommand("the model catalog", ("models",), files=None),
+    "layouts": Subcommand("parallel layouts, fastest first", (
         'layouts --model llama-3.1-70b --gpus 512 --seq-len 32k --global-batch "4M tokens" --tp 8',),
         (value("--top", "N", "how many to list (default 10)", default="10"),)),
-    "validate": Command("errors against measured runs", ("validate", "validate my-runs.csv"),
+    "validate": Subcommand("errors against measured runs", ("validate", "validate my-runs.csv"),
         (value("runs", "CSV", "your own runs (default: the shipped ones)", nargs="?"),), files=None),
-    "cost": Command("rent, energy, rent or own, and GPUs ranked", (
+    "cost": Subcommand("rent, energy, rent or own, and GPUs ranked", (
         "cost --gpus 8 --duration 30d", "cost --gpus 64 --utilization 60%"), (_ALL_GPUS,)),
-    "solve": Command("from a budget or a deadline to a run; it varies only keys that are not set", (
+    "solve": Subcommand("from a budget or a deadline to a run; it varies only keys that are not set", (
         "solve --budget 250k --deadline 6w", "solve --model llama-3.1-70b --tokens 1.4T --deadline 30d",
         "solve --model llama-3.1-8b --gpu h100 --budget 20k --no-safe", "solve --gpu h200 --gpus 256 --duration 60d",
         "solve programme.toml --stage pretraining --budget 2M"),
         (_ALL_GPUS,), listed_keys=("budget", "deadline", "duration", "safe")),
-    "schedule": Command("a file's stages on a calendar, with totals and what to ask for", (
+    "schedule": Subcommand("a file's stages on a calendar, with totals and what to ask for", (
         "schedule programme.toml", "schedule programme.toml --max-gpus 256 --queue-wait 4h --start 2027-03-01"),
         files=1, listed_keys=("max_gpus", "queue_wait", "start")),
-    "scaling": Command("scaling laws for the job's compute", (
+    "scaling": Subcommand("scaling laws for the job's compute", (
         "scaling --params 8B --tokens 15T --inference-tokens 50T",)),
-    "sweep": Command("one key varied", ("sweep 70b.toml --vary gpus=64,128,256",),
+    "sweep": Subcommand("one key varied", ("sweep 70b.toml --vary gpus=64,128,256",),
         (value("--vary", "KEY=A,B,C", "the key and its values", required=True, action="append"),)),
-    "compare": Command("scenarios side by side", (
+    "compare": Subcommand("scenarios side by side", (
         "compare h100.toml b200.toml", "compare programme.toml --stage sft --stage dpo"), files="+"),
-    "report": Command("an allocation request, in Markdown or CSV", (
+    "report": Subcommand("an allocation request, in Markdown or CSV", (
         "report main.toml ablations.toml --unit node-hours", "report main.toml ablations.toml --save request.toml"), (
         value("--unit", "UNIT", "gpu-hours, node-hours or site (default: the site's, if it has one)"),
         value("--save", "FILE", "keep the request as one file of stages, which report and the app reopen")),
         files="*", listed_keys=("repeat", "contingency")),
-    "data": Command("a data set's lengths, what seq_len cuts, and what packing saves", (
+    "data": Subcommand("a data set's lengths, what seq_len cuts, and what packing saves", (
         "data train.jsonl --seq-len 2048", "data train.parquet --save fine-tune.toml"), (
         value("data", "DATA", "a JSONL, JSON, CSV or Parquet file"),
         value("--save", "SCENARIO", "write the count and the lengths into this scenario"),
         value("--tokenizer", "PATH", "a tokenizer.json or its folder (default: the model's, if it is on disk)"),
         value("--column", "NAME", "a column that holds text, for an unusual shape; may repeat", action="append"),
         switch("--all", "measure every example, however large the file"))),
-    "cluster": Command("the partitions that Slurm offers", ("cluster",), files=None),
-    "export": Command("a job script or a framework's settings", (
+    "cluster": Subcommand("the partitions that Slurm offers", ("cluster",), files=None),
+    "export": Subcommand("a job script or a framework's settings", (
         "export sbatch 70b.toml --partition gpu > job.sbatch", "export megatron 70b.toml",
         "export sbatch programme.toml --stage sft", "export sbatch programme.toml | bash"),
-        (value("kind", "KIND", ", ".join(EXPORT_KINDS), choices=EXPORT_KINDS),), has_formats=False),
-    "track": Command("a run under way, from its log", (
+        (value("kind", "KIND", "%(choices)s", choices=_export_kinds),), has_formats=False),
+    "track": Subcommand("a run under way, from its log", (
         "track 70b.toml --log slurm-1234.out", "track 70b.toml --log logs/ --follow",
         "track 70b.toml --step-time 8.1s --save", "track 70b.toml --log slurm-1234.out --remember"), (
         value("--log", "LOG", "logs or folders of them, in any order, or - for standard input",
@@ -98,10 +106,10 @@ COMMANDS = {
         switch("--follow", "keep reading as the logs grow, until the last step or Ctrl+C"),
         switch("--save", "write the measurement into FILE as speed_factor"),
         switch("--remember", "add the run to your own, which correct later plans for like hardware and software"))),
-    "completion": Command("a script that completes llmplan in a shell", ('completion bash >> ~/.bash_completion',),
+    "completion": Subcommand("a script that completes llmplan in a shell", ('completion bash >> ~/.bash_completion',),
         (value("shell", "SHELL", ", ".join(SHELLS), choices=SHELLS),), files=None, has_formats=False),
 }
-APP = Command("Plan an LLM training run: time, memory, layout and cost. With no command, it opens the app.", (
+APP = Subcommand("Plan an LLM training run: time, memory, layout and cost. With no command, it opens the app.", (
     "", "70b.toml --gpus 512", "plan --params 8B --tokens 160B --gpu h100 --gpus 1024", "solve --help"))
 # fmt: on
 
@@ -120,7 +128,7 @@ def _add_scenario_flags(parser: argparse.ArgumentParser, *, listed: Container[st
         group = parser.add_argument_group(f"{panel} keys")
         for name in keys_in(panel):
             default = default_text(name)
-            text = f"{KEYS[name].help} Default: {default}." if default else KEYS[name].help
+            text = f"{help_with_aliases(name)} Default: {default}." if default else help_with_aliases(name)
             shown = text.replace("%", "%%") if name in listed else argparse.SUPPRESS
             options: dict[str, Any] = (
                 {"action": argparse.BooleanOptionalAction} if KEYS[name].kind is FLAG else {"metavar": "X"}
@@ -128,9 +136,10 @@ def _add_scenario_flags(parser: argparse.ArgumentParser, *, listed: Container[st
             group.add_argument(flag_of(name), dest=name, help=shown, **options)
 
 
-def fill(parser: argparse.ArgumentParser, command: Command, *, list_keys: bool = True) -> None:
+def fill(parser: argparse.ArgumentParser, command: Subcommand, *, list_keys: bool = True) -> None:
     for name, options in command.options:
-        parser.add_argument(name, **options)
+        choices = options.get("choices")
+        parser.add_argument(name, **options | ({"choices": choices()} if callable(choices) else {}))
     if command.files:
         parser.add_argument("files", metavar="FILE", nargs=command.files, help=_ABOUT_FILES)
     if command.files and command.files != 1:  # import and schedule take their one file whole
@@ -178,14 +187,19 @@ def only_stage(arguments: argparse.Namespace) -> str | None:
     return next(iter(arguments.stage), None)
 
 
+def _flag_hint(flag: str, parser: Parser) -> str:
+    known, name = parser._option_string_actions, key_name(flag.lstrip("-")).removeprefix("no_")
+    meant = [flag_of(key) for key, aliases in ALIASES.items() if name in aliases and flag_of(key) in known]
+    return f"did you mean {fmt.listed(meant)}?" if meant else did_you_mean(flag, known, f"see {parser.prog} --help")
+
+
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     """Only the chosen command's parser is built: all of them would slow every start."""
     name = argv[0] if argv and argv[0] in COMMANDS else None
     parser = _parser(name)
     arguments, unknown = parser.parse_known_intermixed_args(argv[1:] if name else argv)
     if flags := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
-        hint = did_you_mean(flags[0], parser._option_string_actions, f"see {parser.prog} --help")
-        raise InputError(f"unknown flag {quoted(flags[0])}; {hint}")
+        raise InputError(f"unknown flag {quoted(flags[0])}; {_flag_hint(flags[0], parser)}")
     if unknown:
         first = getattr(arguments, "files", None)
         hint = "" if name or not first else did_you_mean(first, COMMANDS)

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from llmplan.catalogs import load_catalog, with_model_of
-from llmplan.catalogs.builtin import builtin_catalog
-from llmplan.catalogs.calibration import held_out_errors
-from llmplan.catalogs.runs import RunTable, read_table, shipped_runs
-from llmplan.catalogs.site_runs import with_site_runs
+from llmplan.catalogs.data.builtin import builtin_catalog
+from llmplan.catalogs.data.calibration import held_out_errors
+from llmplan.catalogs.data.runs import RunTable, read_table, shipped_runs
+from llmplan.catalogs.data.site_runs import with_site_runs
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.site_runs import SiteRuns
@@ -23,6 +23,7 @@ from llmplan.engine.questions.validation import Trial, by_source, figures, try_r
 from llmplan.tui.cli.arguments import APP, COMMANDS, fill
 from llmplan.tui.cli.output import show, tell, write
 from llmplan.tui.views import records
+from llmplan.tui.views.fields import choices_of
 from llmplan.tui.views.listings import models_view
 from llmplan.tui.views.site_runs import left_out_record, left_out_view
 from llmplan.tui.views.validation import objectives_view, validation_view
@@ -58,7 +59,7 @@ def run_validate(arguments: Namespace) -> int:
     unfitted = [
         try_run(run, resolve(run.scenario, catalog)) for run in ([] if path else shipped_runs("post_training.csv"))
     ]
-    post_training = unfitted or [trial for trial in trials if trial.run.scenario.objective != "train"]
+    post_training = unfitted or [trial for trial in trials if not trial.run.scenario.objective_kind.is_plain]
     errors = {} if path else held_out_errors()
     overall, of_source = errors.get("held_out", {}).get("all", {}), errors.get("speed_by_source", {})
 
@@ -100,7 +101,7 @@ def run_completion(arguments: Namespace) -> None:
             if action.dest in ("files", "log", "runs", "data", "tokenizer"):
                 action.complete = shtab.FILE  # type: ignore[attr-defined]
             elif action.dest in KEYS and action.nargs != 0:
-                names = {"gpu": catalog.gpus, "model": catalog.models}.get(action.dest, KEYS[action.dest].kind.choices)
+                names = choices_of(action.dest, catalog)
                 # A site's catalog can hold any text, and this is a script.
                 action.choices = [name for name in names if re.fullmatch(r"[\w.-]+", name)] or None
     write(shtab.complete(parser, arguments.shell))

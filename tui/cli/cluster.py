@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 from llmplan.catalogs import load_catalog
-from llmplan.catalogs.cluster.discovery import discover
-from llmplan.engine.exports.kinds import export
-from llmplan.engine.programme.bundle import export_stages
+from llmplan.catalogs.exports.kinds import export
+from llmplan.catalogs.exports.stages import export_stages
+from llmplan.catalogs.readers.cluster.discovery import discover
 from llmplan.tui.cli.arguments import only_file, only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, tell, write

@@ -4,8 +4,9 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from llmplan.catalogs.datasets.measuring import UnknownShapeError
-from llmplan.catalogs.datasets.tokens import counter_for
+from llmplan.catalogs.readers.datasets.measuring import UnknownShapeError
+from llmplan.catalogs.readers.datasets.tokens import counter_for
+from llmplan.catalogs.scenarios.files import read_scenario, with_model_moved
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme
@@ -15,7 +16,7 @@ from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.measuring import measured
 from llmplan.tui.cli.output import RECORD_FORMS, show, tell
 from llmplan.tui.files.atomic import locked
-from llmplan.tui.files.scenarios import read_scenario, save_programme, with_model_moved
+from llmplan.tui.files.scenarios import save_programme
 from llmplan.tui.views.blocks import Heading
 from llmplan.tui.views.data_set import data_record, data_view, data_warnings
 from llmplan.tui.views.fields import changes_text

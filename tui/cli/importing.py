@@ -4,11 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from llmplan.catalogs import load_catalog
-from llmplan.catalogs.trainers import read_config
+from llmplan.catalogs.scenarios.files import with_model_moved
+from llmplan.catalogs.trainers.files import read_config
 from llmplan.engine.formatting import listed, printable
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.tui.cli.output import show, write
-from llmplan.tui.files.scenarios import scenario_text, with_model_moved
+from llmplan.tui.files.scenarios import scenario_text
 from llmplan.tui.views.blocks import facts
 from llmplan.tui.views.fields import changes_text
 from llmplan.tui.views.imported import imported_record, reading_notes, reading_view, still_missing

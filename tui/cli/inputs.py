@@ -1,216 +1,40 @@
-"""From a command's files and flags to jobs."""
+"""From a command's files and flags to jobs, with what was found on the way said on stderr."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from llmplan.catalogs import load_catalog, with_model_of
-from llmplan.catalogs.text import in_file
+from llmplan.catalogs.scenarios.opening import Opener
+from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
-from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.inputs.keys import LENGTH_KEYS
-from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.inputs.stages import Programme
-from llmplan.engine.jobs.job import Job, resolve
+from llmplan.engine.jobs.job import Job
 from llmplan.tui.cli.output import tell
-from llmplan.tui.files.programmes import Resolver, Source
-from llmplan.tui.files.scenarios import (
-    DATA_KEYS,
-    ScenarioFile,
-    less_flagged,
-    moved_model_path,
-    read_scenario,
-    with_model_moved,
-)
-
-if TYPE_CHECKING:
-    from llmplan.catalogs.trainers import Imported
+from llmplan.tui.views.fields import changes_text
 
 
-class Inputs:
-    """The catalog is loaded once, each file read once, and Slurm asked at most once."""
+class Inputs(Opener):
+    explains_configs = True
 
-    def __init__(
-        self,
-        flags: Mapping[str, object],
-        stage: str | None = None,
-        *,
-        data: str | None = None,
-        explains_configs: bool = True,
-        reads_cluster: bool = False,
-    ) -> None:
-        """`data` is a file to measure, in place of any that a trainer's config names.
+    def measured_keys(self, paths: Sequence[Path], job: Job, file: str | None) -> dict[str, object]:
+        from llmplan.catalogs.readers.datasets.tokens import counter_for
+        from llmplan.tui.cli.measuring import measured
+        from llmplan.tui.views.data_set import data_warnings
 
-        Slurm is asked if a scenario names a partition, or with `reads_cluster`.
-        """
-        self.stage, self._reads_cluster = stage, reads_cluster
-        self.flagged = Scenario(**flags)
-        self.flags = self.flagged.given()
-        self.catalog = load_catalog()
-        self._data, self._explains_configs = data, explains_configs
-        self._files: dict[str, ScenarioFile] = {}
-        self._programmes: dict[str, Programme] = {}
-        self._jobs: dict[str | None, Job] = {}
-        self._measured: dict[str | None, dict[str, object]] = {}
-
-    @cached_property
-    def _catalog_with_cluster(self) -> Catalog:
-        from llmplan.catalogs.cluster.discovery import with_cluster
-
-        return with_cluster(self.catalog)
-
-    def _catalog_for(self, *scenarios: Scenario) -> Catalog:
-        needs_cluster = self._reads_cluster or any(scenario.partition for scenario in scenarios)
-        return self._catalog_with_cluster if needs_cluster else self.catalog
-
-    def _read(self, file: str) -> ScenarioFile:
-        if file not in self._files:
-            self._files[file] = read_scenario(Path(file), self.catalog)
-        return self._files[file]
-
-    def imported(self, file: str | None) -> "Imported | None":
-        return None if file is None else self._read(file).imported
-
-    def max_examples(self, file: str | None) -> int | None:
-        """The cap that a trainer's config puts on its data."""
-        imported = self.imported(file)
-        return imported.max_examples if imported else None
-
-    def has_stages(self, file: str | None) -> bool:
-        return file is not None and bool(self._read(file).stages)
-
-    def is_whole(self, file: str | None) -> bool:
-        """Whether the file has stages, and none was chosen."""
-        return self.stage is None and self.has_stages(file)
-
-    @contextmanager
-    def naming(self, file: str | None) -> Iterator[None]:
-        """Errors inside it name the file, unless a flag is at fault."""
         try:
-            yield
+            data = measured(paths, counter_for(job.scenario.model, self.model_folder(file)))
+            keys = self.keys_for(data, job, file)
         except InputError as error:
-            raise (error if file is None or error.key in self.flags else in_file(file, error)) from None
-
-    def index(self, file: str | None) -> int | None:
-        """Of the stage that was chosen. None for a file that has no stages."""
-        written = self._read(file).programme if file is not None else Programme(Scenario())
-        with self.naming(file):
-            if self.stage is not None:
-                return written.index(self.stage)
-            if len(written.stages) > 1:
-                raise InputError(f"this takes one stage, so add --stage NAME; the stages are {written.some_names}")
-        return 0 if written.stages else None
-
-    def programme(self, file: str | None) -> Programme:
-        """With the flags, and checked. A file that has no stages is a programme of none."""
-        if file is None or not self.has_stages(file):
-            return Programme(self.job(file).scenario)
-        if file not in self._programmes:
-            flagged = with_model_moved(self.flagged, Path(), self._read(file).folder)
-            index = None if self.stage is None else self.index(file)
-            with self.naming(file):
-                programme = self._read(file).programme.overridden_by(flagged, index)
-                programme.check()
-            self._programmes[file] = programme
-        return self._programmes[file]
-
-    def _resolver(self, file: str | None) -> Resolver:
-        programme = self.programme(file)
-        return Resolver(self._catalog_for(programme.shared, *programme.stages), self.model_folder(file))
-
-    def source(self, file: str | None) -> Source:
-        self.jobs(file)  # so that what is wrong with one is said with the file's name
-        return Source(self.programme(file), self._resolver(file))
-
-    def jobs(self, file: str | None) -> list[Job]:
-        """Of every stage, whichever was chosen."""
-        if not self.has_stages(file):
-            return [self.job(file)]
-        programme, resolver = self.programme(file), self._resolver(file)
-        with self.naming(file):
-            return resolver.jobs(programme)
-
-    def _folder_of(self, key: str, file: str | None) -> Path:
-        """A path is relative to the file that names it; one in a flag, to the working folder."""
-        is_flagged = key in self.flags and not self.has_stages(file)  # for stages, the flag's path is moved
-        return Path() if file is None or is_flagged else self._read(file).folder
-
-    def model_folder(self, file: str | None) -> Path:
-        """What a job's model is relative to. Its teacher's path is made to start there too."""
-        return self._folder_of("model", file)
-
-    def unmeasured_job(self, file: str | None, /, **changes: object) -> Job:
-        if (index := self.index(file)) is None:
-            written = self._read(file).scenario if file is not None else Scenario()
-            programme = Programme(written.overridden_by(self.flagged))
-        else:
-            programme = self.programme(file)
-        folder = Path() if "model" in changes else self.model_folder(file)
-        teacher_folder = Path() if "teacher" in changes else self._folder_of("teacher", file)
-        with self.naming(file), programme.naming(index):
-            scenario = programme.scenario(index).changed(**changes)
-            if scenario.teacher and not self.catalog.has_model(scenario.teacher):
-                scenario = scenario.changed(teacher=moved_model_path(scenario.teacher, teacher_folder, folder))
-            if imported := self.imported(file):
-                scenario = imported.settled(scenario)
-            return resolve(scenario, with_model_of(scenario, self._catalog_for(scenario), folder))
-
-    def _measure(self, file: str | None, job: Job) -> dict[str, object]:
-        imported = self.imported(file)
-        named = imported.data_files if imported and not self.flagged.has(*DATA_KEYS) else ()
-        if not (paths := (Path(self._data),) if self._data else named):
-            return {}
-        from llmplan.tui.cli.measuring import measured_keys
-
-        others = imported.published_sizes if imported and not self._data else ()
-        try:
-            keys = measured_keys(paths, job, self.model_folder(file), self.max_examples(file), others)
-        except InputError as error:
-            if self._data:
+            if self.data_file:
                 raise
             tell(f"Note: The data was not measured. {error}")
             return {}
-        return less_flagged(keys, self.flags)
+        tell(f"Note: Measured {fmt.listed(paths, 'and')}: {changes_text(keys) or 'nothing that this run uses'}.")
+        for warning in data_warnings(data):
+            tell(f"Note: {warning}")
+        return keys
 
-    def job(self, file: str | None, /, **changes: object) -> Job:
-        """Flags override what was measured, which overrides the file."""
-        if not changes and file in self._jobs:
-            return self._jobs[file]
-        job = self.unmeasured_job(file, **changes)
-        is_first = file not in self._measured
-        if is_first:
-            self._measured[file] = self._measure(file, job)
-        if measured := self._measured[file]:
-            job = job.changed(**measured).changed(**changes)
-        if is_first and self._explains_configs and (imported := self.imported(file)):
+    def explain(self, file: str | None, job: Job) -> None:
+        if self.explains_configs and (imported := self.imported(file)):
             from llmplan.tui.views.imported import gaps, reading_notes
 
             for note in (*gaps(imported, job), *self.data_notes(file), *reading_notes(imported, job)):
                 tell(f"Note: {note}")
-        if not changes:
-            self._jobs[file] = job
-        return job
-
-    def data_notes(self, file: str | None) -> Sequence[str]:
-        """On the data sets that a config names and that are not on disk, unless a flag has said how much there is."""
-        imported = self.imported(file)
-        return imported.data_notes if imported and not self._data and not self.flagged.has(*LENGTH_KEYS) else ()
-
-    def named_jobs(self, file: str | None) -> list[tuple[str, Job]]:
-        """Each stage of the file, or the one that was chosen, or the file's one scenario."""
-        if self.is_whole(file):
-            if self._data:
-                raise InputError("--data is for one stage; add --stage NAME")
-            return list(zip(self.programme(file).names, self.jobs(file), strict=True))
-        job = self.job(file)
-        return [(self.stage_name(file) or self.title(file), job)]
-
-    def stage_name(self, file: str | None) -> str:
-        """Of the stage that was chosen. Empty for a file that has no stages."""
-        index = self.index(file)
-        return "" if index is None else self.programme(file).names[index]
-
-    def title(self, file: str | None) -> str:
-        return self.programme(file).shared.name or (Path(file).stem if file else self.job(file).model.name)

@@ -28,7 +28,7 @@ from llmplan.tui.views.peak import peak_record, peak_view
 from llmplan.tui.views.plan import plan_view, recipe_text
 
 if TYPE_CHECKING:
-    from llmplan.catalogs.trainers import Imported
+    from llmplan.catalogs.trainers.reading import Imported
 
 _MORE_ON_STAGES = "Add --stage NAME for a stage in full. llmplan schedule gives the calendar and the totals."
 
@@ -48,7 +48,7 @@ def _stage_view(name: str, planned: Plan) -> list[Block]:
 
 
 def _config_changes(imported: "Imported", planned: Plan) -> tuple[str, ...]:
-    from llmplan.catalogs.trainers import changes
+    from llmplan.catalogs.trainers.what_if import changes
 
     return changes(imported, planned)
 
@@ -82,9 +82,8 @@ def _outcomes(inputs: Inputs, files: Sequence[str | None]) -> Iterator[tuple[str
 
 def run_plan(arguments: Namespace) -> int:
     data = getattr(arguments, "data", None)  # a bare llmplan, with no terminal, has no --data
-    inputs = Inputs(
-        arguments.flags, only_stage(arguments), data=data, explains_configs=arguments.format in RECORD_FORMS
-    )
+    inputs = Inputs(arguments.flags, only_stage(arguments), data=data)
+    inputs.explains_configs = arguments.format in RECORD_FORMS
     files, failures = arguments.files or [None], []
 
     def plan_records() -> Iterator[Record]:
@@ -152,7 +151,7 @@ def run_layouts(arguments: Namespace) -> None:
     planned = plan_job(only_job(arguments))
     layouts = rank_layouts(planned, top)
     if arguments.format in RECORD_FORMS and not layouts.fastest:
-        tell(planned.warnings[0])
+        tell(str(planned.no_layout))
 
     def blocks() -> Iterator[Block]:
         yield from speed.layouts_view(planned, layouts)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from llmplan.catalogs.scenarios.files import read_scenario
+from llmplan.catalogs.scenarios.programmes import ProgrammeSource
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.money.allocation import request_for
@@ -18,8 +20,8 @@ from llmplan.engine.progress import watching
 from llmplan.tui.cli.arguments import only_file, only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, status_line, tell
-from llmplan.tui.files.programmes import Source, joined, request_items
-from llmplan.tui.files.scenarios import read_scenario, save_programme
+from llmplan.tui.files.programmes import joined, request_items
+from llmplan.tui.files.scenarios import save_programme
 from llmplan.tui.views import records
 from llmplan.tui.views import schedule as views
 from llmplan.tui.views.money.compare import compare_view
@@ -121,7 +123,7 @@ def run_compare(arguments: Namespace) -> None:
     )
 
 
-def _save_request(path: Path, files: Sequence[str | None], sources: Sequence[tuple[str, Source]]) -> None:
+def _save_request(path: Path, files: Sequence[str | None], sources: Sequence[tuple[str, ProgrammeSource]]) -> None:
     """It overwrites only the one file that it was made from."""
     is_own = len(files) == 1 and os.path.realpath(files[0] or "") == os.path.realpath(path)
     if os.path.lexists(path) and not is_own:

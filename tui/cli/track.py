@@ -12,13 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from llmplan.catalogs.logs.files import LogFiles, OnProgress
+from llmplan.catalogs.readers.logs.files import LogFiles, OnProgress
+from llmplan.catalogs.scenarios.files import read_scenario
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import plan_job
-from llmplan.engine.questions.tracking.progress import Progress, correction, progress_of
+from llmplan.engine.tracking.progress import Progress, correction, progress_of
 from llmplan.tui.cli.arguments import only_file, only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, status_line, tell
@@ -26,7 +27,7 @@ from llmplan.tui.files import logs
 from llmplan.tui.files.atomic import locked
 from llmplan.tui.files.logs import Measured, poll_interval_s
 from llmplan.tui.files.remembered import remember, remembered_text
-from llmplan.tui.files.scenarios import read_scenario, save_programme
+from llmplan.tui.files.scenarios import save_programme
 from llmplan.tui.render.spans import progress_bar
 from llmplan.tui.views.blocks import say
 from llmplan.tui.views.fields import changes_text

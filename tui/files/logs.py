@@ -11,14 +11,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from llmplan.catalogs.logs.files import MAX_FILES, LogFiles, OnProgress, Stream, is_named_like_a_log, unzipped
+from llmplan.catalogs.readers.logs.files import MAX_FILES, LogFiles, OnProgress, Stream, is_named_like_a_log, unzipped
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs import kinds
 from llmplan.engine.inputs.scenario import parse_value
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.questions.tracking.measurement import Measurement, measure
-from llmplan.engine.questions.tracking.readings import Log
+from llmplan.engine.tracking.measurement import Measurement, measure
+from llmplan.engine.tracking.readings import Log
 from llmplan.tui.files.paths import user_path
 
 LEAST_POLL_S = 2.0
@@ -92,7 +92,6 @@ def read_stream(source: io.BufferedReader, on_progress: OnProgress) -> Log:
 
 
 def _logs_in(folder: Path) -> tuple[list[Path], list[Path]]:
-    """With its folders."""
     with suppress(OSError), os.scandir(folder) as entries:
         found = sorted((Path(entry.path), entry.is_dir()) for entry in islice(entries, _MOST_ENTRIES_LISTED))
         folders = [path for path, is_folder in found if is_folder and not path.name.startswith(".")]

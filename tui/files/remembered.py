@@ -9,17 +9,17 @@ from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
-from llmplan.catalogs.loading import user_folder
-from llmplan.catalogs.runs import MAX_RUNS_BYTES
+from llmplan.catalogs.data.loading import user_folder
+from llmplan.catalogs.data.runs import MAX_RUNS_BYTES
+from llmplan.catalogs.scenarios.files import MODEL_KEYS
 from llmplan.catalogs.text import decode, naming_file, read_bytes, reason_of
 from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import printable
-from llmplan.engine.questions.tracking.progress import Progress
-from llmplan.engine.questions.tracking.remembering import row_of
+from llmplan.engine.tracking.progress import Progress
+from llmplan.engine.tracking.remembering import row_of
 from llmplan.tui.files.atomic import write_atomically
 from llmplan.tui.files.logs import Measured
 from llmplan.tui.files.paths import user_path
-from llmplan.tui.files.scenarios import MODEL_KEYS
 
 FILE_NAME = "remembered.csv"
 _MEASURED = ("tokens_per_s_per_gpu", "memory_gib", "memory_kind")

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from llmplan.catalogs.loading import xdg_folder
+from llmplan.catalogs.data.loading import xdg_folder
 from llmplan.catalogs.text import FORMAT, decode, parse_toml, read_bytes
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS

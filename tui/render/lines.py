@@ -29,7 +29,6 @@ def _cells(row: Row) -> list[Span]:
 
 
 def _widths(table: Table, grid: list[list[Span]], room: int) -> dict[int, int]:
-    """Of the columns that are kept."""
     widths = {at: max(cell_len(cells[at].text) for cells in grid) for at in range(len(table.columns))}
 
     def excess() -> int:

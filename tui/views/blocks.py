@@ -70,14 +70,14 @@ class Bar(NamedTuple):
     limit_label: str
 
 
-class Series(NamedTuple):
+class Curve(NamedTuple):
     name: str
     x: Sequence[float]
     y: Sequence[float]
 
 
 class Plot(NamedTuple):
-    series: Sequence[Series]
+    series: Sequence[Curve]
     x_label: str
     y_label: str
     x_ticks: Mapping[float, str]

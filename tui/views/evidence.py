@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from llmplan.catalogs.builtin import builtin_catalog
-from llmplan.catalogs.campaigns import shipped_campaigns
-from llmplan.catalogs.runs import shipped_runs
+from llmplan.catalogs.data.builtin import builtin_catalog
+from llmplan.catalogs.data.campaigns import shipped_campaigns
+from llmplan.catalogs.data.runs import shipped_runs
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job, resolve
 from llmplan.engine.money.campaigns import Campaign, nearest_campaigns
@@ -22,8 +22,8 @@ def _job_of(run: Run) -> Job:
 
 def _published(job: Job) -> list[tuple[Run, Job]]:
     """Resolving a run takes a while, so runs on other kinds of GPU are left out where there are enough without."""
-    name, gpus = job.objective.name, builtin_catalog().gpus
-    table = shipped_runs("runs.csv" if name == "train" else "post_training.csv")
+    name, gpus = job.objective.kind.name, builtin_catalog().gpus
+    table = shipped_runs("runs.csv" if job.objective.kind.evidence == "fitted" else "post_training.csv")
     timed = [run for run in table if run.is_timed and run.scenario.objective == name]
     alike = [run for run in timed if gpus[run.scenario.gpu or ""].architecture == job.cluster.gpu.architecture]
     return [(run, _job_of(run)) for run in (alike if len({run.source for run in alike}) >= 3 else timed)]
@@ -50,7 +50,7 @@ def _campaign_row(campaign: Campaign, job: Job) -> Row:
 
 def evidence_view(job: Job) -> list[Block]:
     rows = [_run_row(run, other) for run, other in nearest_runs(job, _published(job))]
-    if job.objective.name == "train":
+    if job.objective.kind.is_plain:
         rows += [_campaign_row(campaign, job) for campaign in nearest_campaigns(job, shipped_campaigns())]
     table = Table(columns("<Source", "Size", "<GPUs", "<Setting?", "tok/s/GPU"), rows)
     return [Heading("The nearest published runs and campaigns"), table] if rows else []

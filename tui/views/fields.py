@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.calendar import checkpoint_gb_per_s
+from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.generation.engines import OWN_CARD_SHARE
 from llmplan.engine.inputs.keys import KEYS, SHAPE_KEYS
 from llmplan.engine.jobs.data import VISION
@@ -42,14 +43,16 @@ def _resolved(job: Job, key: str) -> object:
     }
     if responses := job.objective.responses:
         derived |= responses._asdict()
-        derived["rollout_memory"] = job.recipe.framework.engine_share if job.objective.trains else OWN_CARD_SHARE
+        derived["rollout_memory"] = (
+            job.recipe.framework.post_training.engine_share if job.objective.trains else OWN_CARD_SHARE
+        )
         derived["prompts_per_step"] = math.ceil(data.sequences_per_step / responses.samples_per_prompt)
     if key in derived:
         return derived[key]
     if key in SHAPE_KEYS:
         return getattr(job.shape, key) if key in ("gated_mlp", "tied_embeddings") or getattr(job.shape, key) else None
     return next(
-        (getattr(part, key) for part in (job.recipe, data, job.cluster) if key in part._fields),
+        (getattr(part, key) for part in (job.recipe, data, job.cluster) if hasattr(part, key)),
         getattr(job.scenario, key),
     )
 
@@ -63,8 +66,8 @@ def applies(job: Job, key: str) -> bool:
         (("images_per_example",), VISION in job.shape.towers),
         (("image_tokens", "train_vision"), scenario.images_per_example > 0),
         (("lora_rank", "lora_targets"), recipe.is_lora),
-        (("lora_experts",), recipe.is_lora and job.counts.is_sparse),
-        (("routing", "expert_dispatch"), job.counts.is_sparse),
+        (("lora_experts",), recipe.is_lora and job.counts.is_moe),
+        (("routing", "expert_dispatch"), job.counts.is_moe),
         (("padding",), job.data.filling != "packed"),
         (("fp32_embeddings",), recipe.method == "qlora"),
         (("fp32_logits",), not recipe.fused_loss),
@@ -84,10 +87,6 @@ def value_in_use(job: Job, key: str, layout: Layout | None = None) -> str:
     return "" if value is None else KEYS[key].kind.text(value)
 
 
-def batch_unit(job: Job) -> str:
-    return "pairs" if job.objective.name == "dpo" else "sequences"
-
-
 def understood(job: Job, key: str) -> str:
     gpu, data = job.cluster.gpu, job.data
     if key in ("model", "params", "active_params"):
@@ -105,11 +104,17 @@ def understood(job: Job, key: str) -> str:
     if key in ("gpus", "gpus_per_node"):
         return f"{fmt.counted(job.cluster.gpus, 'GPU')} on {fmt.counted(job.cluster.nodes, 'node')}"
     if key in ("global_batch", "accumulation"):
-        return f"{data.global_batch:,} {batch_unit(job)}, {data.positions_per_step:,} tokens"
+        return f"{data.global_batch:,} {job.objective.kind.example_name}, {data.positions_per_step:,} tokens"
     return KEYS[key].kind.echo(getattr(job.scenario, key)) if job.scenario.has(key) else ""
 
 
 def changes_text(changes: Mapping[str, object]) -> str:
     unset = [key for key, value in changes.items() if value is None]
     settings = [f"{key} = {KEYS[key].kind.text(value)}" for key, value in changes.items() if value is not None]
-    return ", ".join([f"unpin {fmt.listed(unset, 'and')}", *settings] if unset else settings)
+    return ", ".join([f"unset {fmt.listed(unset, 'and')}", *settings] if unset else settings)
+
+
+def choices_of(key: str, catalog: Catalog) -> tuple[str, ...]:
+    """Empty for a key that takes a number or free text."""
+    named = {"model": catalog.models, "gpu": catalog.gpus, "framework": catalog.frameworks}
+    return tuple(named.get(key, KEYS[key].kind.choices))

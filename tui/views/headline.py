@@ -7,7 +7,6 @@ from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.rules import rule_of
 from llmplan.tui.views.blocks import Span
-from llmplan.tui.views.fields import batch_unit
 
 _VERDICT_STYLES = {"fits": "good", "tight": "warn", "no": "bad"}
 _DOT = Span("  ·  ", "dim")
@@ -61,7 +60,7 @@ def batch_text(job: Job, prediction: Prediction) -> str:
     if data.is_generated:
         updates = fmt.counted(round(data.updates_per_step, 2), "update")
         return f"{updates} a step, of {data.global_batch:,} sequences = {product}"
-    return f"{data.global_batch:,} {batch_unit(job)} of {data.seq_len:,} = {product}"
+    return f"{data.global_batch:,} {job.objective.kind.example_name} of {data.seq_len:,} = {product}"
 
 
 def price_of(job: Job) -> str:
@@ -107,7 +106,7 @@ def memory_line(planned: Plan, *, is_brief: bool = False) -> list[Span]:
     """In brief, a fine-tune goes without its MFU, and any other run without its accumulation."""
     job, prediction = planned.job, planned.prediction
     if prediction is None:
-        return [Span(planned.warnings[0].partition(". ")[2])]
+        return [Span(planned.no_layout.hint)]
     memory, layout = prediction.memory, prediction.layout
     is_fine_tune = job.recipe.is_lora or bool(job.scenario.example_count)
     line = [verdict(memory), Span(f": {fmt.figure(memory.peak_gib)} of {fmt.figure(memory.capacity_gib)} GiB")]

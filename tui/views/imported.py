@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from llmplan.catalogs.trainers import Imported
+from llmplan.catalogs.trainers.reading import Imported
 from llmplan.engine import formatting as fmt
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.scenario import Scenario

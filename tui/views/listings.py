@@ -10,8 +10,8 @@ from llmplan.tui.views.blocks import Block, Heading, Row, Table, aside, columns
 
 
 def label_size(label: Label) -> str:
-    is_sparse = label.active_params < label.params
-    return fmt.compact(label.params) + (f", {fmt.compact(label.active_params)} active" if is_sparse else "")
+    is_moe = label.active_params < label.params
+    return fmt.compact(label.params) + (f", {fmt.compact(label.active_params)} active" if is_moe else "")
 
 
 def gpu_summary(gpu: Gpu) -> str:

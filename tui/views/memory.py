@@ -31,7 +31,7 @@ from llmplan.tui.views.fields import changes_text
 from llmplan.tui.views.memory_formulas import memory_formulas
 
 if TYPE_CHECKING:
-    from llmplan.catalogs.trainers import Imported
+    from llmplan.catalogs.trainers.reading import Imported
 
 # Neighbours differ in shade as well as colour.
 _GLYPHS = {
@@ -49,10 +49,10 @@ _GLYPHS = {
 }
 _NAMES = {
     "buffers": "communication buffers",
-    "slack": "allocator slack",
+    "slack": "fragmentation",
     "other_models": "other models",
     "engine": "generation engine",
-    "cache": "engine's cache",
+    "cache": "KV cache",
 }
 
 Methods = Mapping[str, tuple[Changes, Plan]]
@@ -64,7 +64,7 @@ def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
     stage = ""
     if memory.worst and layout.pp > 1 and not memory.is_generating:
         stage = f" on stage {memory.worst.stage.rank + 1} of {layout.pp}"
-    parts_gib = {part: gib for part, gib in memory.parts_gib.items() if gib or planned.job.objective.name == "train"}
+    parts_gib = {part: gib for part, gib in memory.parts_gib.items() if gib or planned.job.objective.kind.is_plain}
     rows = [
         Row(
             [_GLYPHS[part], _NAMES.get(part, part), f"{gib:,.1f}", fmt.percent(gib / memory.capacity_gib)],
@@ -117,7 +117,7 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
             ("A checkpoint", fmt.size(memory.checkpoint_bytes)),
         ),
     ]
-    if job.objective.name != "train":
+    if not job.objective.kind.is_plain:
         return [*blocks, aside("The rule counts one model in training, and no other model or engine.")]
     per_param, share = memory.worst.per_param, memory.worst.share
     if job.recipe.is_lora:
@@ -136,7 +136,7 @@ def _rule_view(planned: Plan, prediction: Prediction) -> list[Block]:
 def ranked_remedies(planned: Plan, imported: "Imported | None") -> list[Remedy]:
     if imported is None:
         return remedies(planned)
-    from llmplan.catalogs.trainers import in_own_tool_first
+    from llmplan.catalogs.trainers.what_if import in_own_tool_first
 
     return in_own_tool_first(imported, remedies(planned))
 
@@ -198,7 +198,7 @@ def methods_view(planned: Plan, plans: Methods) -> list[Block]:
 
 def memory_view(planned: Plan, found: Sequence[Remedy], methods: Methods) -> list[Block]:
     if (prediction := planned.prediction) is None:
-        return [say(planned.warnings[0], "warn")]
+        return [say(str(planned.no_layout), "warn")]
     *verdict, parts = _parts_view(planned, prediction)
     cures = remedies_view(planned, found)
     return [

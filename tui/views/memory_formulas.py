@@ -5,7 +5,7 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.memory.buffers import COMMUNICATOR_BYTES, CONTEXT_BYTES
 from llmplan.engine.memory.moments import MOMENTS, StagePeak
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.step.states import owned_states
+from llmplan.engine.sharding.states import owned_states
 from llmplan.engine.units import GIB
 
 
@@ -89,7 +89,10 @@ def _post_training_formulas(job: Job, prediction: Prediction) -> dict[str, list[
         "weights": [f"The engine's copy of the model ÷ rollout_tp {prediction.layout.rollout_tp}."],
         "activations": ["The engine's working space, its graphs and the runtime."],
         "engine": [f"Under {job.recipe.framework.name} the engine stays on the card during the update.", share],
-        "cache": [share, f"Its weights and working space leave {engine.cache_bytes / GIB:.2f} GiB for the cache."],
+        "cache": [
+            share,
+            f"Its weights and working space leave {engine.kv_cache_bytes / GIB:.2f} GiB for the KV cache.",
+        ],
     }
 
 

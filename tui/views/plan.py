@@ -19,7 +19,7 @@ from llmplan.tui.views.speedups import speedups_view
 from llmplan.tui.views.timeline import placements_view, timeline_view
 
 if TYPE_CHECKING:
-    from llmplan.catalogs.trainers import Imported
+    from llmplan.catalogs.trainers.reading import Imported
 
 _SWITCHES = (
     "flash_attention",
@@ -38,11 +38,11 @@ def recipe_text(job: Job) -> str:
         return f"generation alone, {'4-bit weights' if recipe.method == 'qlora' else recipe.precision}"
     method = f"{recipe.method} (rank {recipe.lora_rank}, {recipe.lora_targets})" if recipe.is_lora else "full training"
     switches = [name.replace("_", " ") for name in _SWITCHES if getattr(recipe, name)]
-    if job.counts.is_sparse:
+    if job.counts.is_moe:
         switches += [f"{recipe.routing} routing", recipe.expert_dispatch]
     if recipe.offload != "none":
         switches.append(f"offload {recipe.offload}")
-    aims = [] if objective.name == "train" else [objective.name]
+    aims = [] if objective.kind.is_plain else [objective.kind.name]
     if objective.teacher:
         aims.append(f"from {objective.teacher.name}")
     if objective.reference:

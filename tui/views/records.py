@@ -1,4 +1,7 @@
-"""The JSON and CSV form of each answer: unrounded, in the units that the names give. Keys are a promise."""
+"""The JSON and CSV form of each answer: unrounded, in the units that the names give.
+
+Keys are a promise, so each is spelt out here, and mypy catches a result whose field was renamed.
+"""
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.hardware import Partition
@@ -6,7 +9,7 @@ from llmplan.engine.model.counts import count_params
 from llmplan.engine.model.shape import Model
 from llmplan.engine.money import cost, sparse_law
 from llmplan.engine.money.answers import Answer
-from llmplan.engine.money.losses import Loss
+from llmplan.engine.money.losses import ExpectedLoss
 from llmplan.engine.money.solve import Solution
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
@@ -16,27 +19,48 @@ from llmplan.engine.units import GB
 Record = dict[str, object]
 
 
-def picked(source: object, names: str) -> Record:
-    """The keys are listed here, so that a result's fields can change without changing the output."""
-    return {name: getattr(source, name, None) for name in names.split()}
-
-
 def layout_record(prediction: Prediction, min_gpus: int | None) -> Record:
     layout, memory, speed = prediction.layout, prediction.memory, prediction.speed
     return {
-        "layout": picked(
-            layout,
-            "tp pp cp ep vpp dp zero micro_batch recompute shard_size accumulation sequence_parallel "
-            "rollout_gpus rollout_tp",
-        ),
+        "layout": {
+            "tp": layout.tp,
+            "pp": layout.pp,
+            "cp": layout.cp,
+            "ep": layout.ep,
+            "vpp": layout.vpp,
+            "dp": layout.dp,
+            "zero": layout.zero,
+            "micro_batch": layout.micro_batch,
+            "recompute": layout.recompute,
+            "shard_size": layout.shard_size,
+            "accumulation": layout.accumulation,
+            "sequence_parallel": layout.sequence_parallel,
+            "rollout_gpus": layout.rollout_gpus,
+            "rollout_tp": layout.rollout_tp,
+        },
         "memory": {
-            **picked(memory, "allocated_gib reserved_gib peak_gib capacity_gib parts_gib verdict host_gib_per_node"),
+            "allocated_gib": memory.allocated_gib,
+            "reserved_gib": memory.reserved_gib,
+            "peak_gib": memory.peak_gib,
+            "capacity_gib": memory.capacity_gib,
+            "parts_gib": memory.parts_gib,
+            "verdict": memory.verdict,
+            "host_gib_per_node": memory.host_gib_per_node,
             "phases_gib": memory.phases_gib,
             "min_gpus": min_gpus,
             "checkpoint_gb": memory.checkpoint_bytes / GB,
         },
         "speed": {
-            **picked(speed, "tokens_per_s_per_gpu low high mfu step_s hfu causes_s phases_s bottleneck site_runs"),
+            "tokens_per_s_per_gpu": speed.tokens_per_s_per_gpu,
+            "low": speed.low,
+            "high": speed.high,
+            "mfu": speed.mfu,
+            "step_s": speed.step_s,
+            "hfu": speed.hfu,
+            "causes_s": speed.causes_s,
+            "phases_s": speed.phases_s,
+            "bottleneck": speed.bottleneck,
+            "site_runs": speed.site_runs,
             "evidence": speed.evidence.level,
         },
     }
@@ -46,12 +70,21 @@ def plan_record(planned: Plan) -> Record:
     job, prediction = planned.job, planned.prediction
     predicted: Record = dict.fromkeys(("layout", "memory", "speed", "time", "cost"))
     if prediction:
-        reliability = prediction.time.reliability
+        time, reliability = prediction.time, prediction.time.reliability
         predicted = layout_record(prediction, planned.min_gpus) | {
             "time": {
-                **picked(prediction.time, "seconds low high gpu_hours node_hours training_s jobs"),
-                **picked(prediction.time, "request_gpu_hours request_parts finish_s"),
-                **picked(reliability, "useful_share mtbf_s"),
+                "seconds": time.seconds,
+                "low": time.low,
+                "high": time.high,
+                "gpu_hours": time.gpu_hours,
+                "node_hours": time.node_hours,
+                "training_s": time.training_s,
+                "jobs": time.jobs,
+                "request_gpu_hours": time.request_gpu_hours,
+                "request_parts": time.request_parts,
+                "finish_s": time.finish_s,
+                "useful_share": reliability.useful_share,
+                "mtbf_s": reliability.mtbf_s,
                 "checkpoint_interval_s": reliability.interval_s,
                 "storage_gb": reliability.storage_bytes / GB,
             },
@@ -66,17 +99,40 @@ def plan_record(planned: Plan) -> Record:
     return {
         "model": {
             "name": job.model.name,
-            **picked(job, "params active_params trainable_params flops_per_token"),
+            "params": job.params,
+            "active_params": job.active_params,
+            "trainable_params": job.trainable_params,
+            "flops_per_token": job.flops_per_token,
             "tower_params": job.counts.towers,
         },
-        "data": picked(job.data, "tokens steps seq_len global_batch"),
-        "cluster": {"gpu": job.cluster.gpu.id, **picked(job.cluster, "gpus gpus_per_node nodes")},
-        "training": {
-            "objective": job.objective.name,
-            "framework": job.recipe.framework.name,
-            **picked(job.recipe, "method precision optimizer offload"),
+        "data": {
+            "tokens": job.data.tokens,
+            "steps": job.data.steps,
+            "seq_len": job.data.seq_len,
+            "global_batch": job.data.global_batch,
         },
-        "rule": picked(planned.rule, "flops seconds gpu_hours usd memory_gb gpus_to_fit"),
+        "cluster": {
+            "gpu": job.cluster.gpu.id,
+            "gpus": job.cluster.gpus,
+            "gpus_per_node": job.cluster.gpus_per_node,
+            "nodes": job.cluster.nodes,
+        },
+        "training": {
+            "objective": job.objective.kind.name,
+            "framework": job.recipe.framework.name,
+            "method": job.recipe.method,
+            "precision": job.recipe.precision,
+            "optimizer": job.recipe.optimizer,
+            "offload": job.recipe.offload,
+        },
+        "rule": {
+            "flops": planned.rule.flops,
+            "seconds": planned.rule.seconds,
+            "gpu_hours": planned.rule.gpu_hours,
+            "usd": planned.rule.usd,
+            "memory_gb": planned.rule.memory_gb,
+            "gpus_to_fit": planned.rule.gpus_to_fit,
+        },
         **predicted,
         "warnings": list(planned.warnings),
     }
@@ -92,47 +148,70 @@ def gpu_record(row: GpuRow, min_gpus: int | None) -> Record:
         "fp16_tflops": row.tflops,
         "seconds": row.seconds,
         "min_gpus": min_gpus,
-        **picked(row.gpu, "name training_tflops memory_gb usd_per_hour price_seller price_date"),
+        "name": row.gpu.name,
+        "training_tflops": row.gpu.training_tflops,
+        "memory_gb": row.gpu.memory_gb,
+        "usd_per_hour": row.gpu.usd_per_hour,
+        "price_seller": row.gpu.price_seller,
+        "price_date": row.gpu.price_date,
     }
 
 
 def chinchilla_record(row: ChinchillaRow) -> Record:
     return {
         "model": row.model.id,
-        **picked(row, "tokens single_seconds cluster_seconds"),
+        "tokens": row.tokens,
+        "single_seconds": row.single_seconds,
+        "cluster_seconds": row.cluster_seconds,
         "name": row.model.name,
     }
 
 
 def model_record(model: Model) -> Record:
     counts = count_params(model.shape)
-    sizes = picked(model.shape, "layers hidden heads kv_heads vocab experts max_seq_len")
     return {
         "model": model.id,
         "name": model.name,
         "params": counts.total,
         "active_params": counts.active,
         "tower_params": counts.towers,
-        **sizes,
+        "layers": model.shape.layers,
+        "hidden": model.shape.hidden,
+        "heads": model.shape.heads,
+        "kv_heads": model.shape.kv_heads,
+        "vocab": model.shape.vocab,
+        "experts": model.shape.experts,
+        "max_seq_len": model.shape.max_seq_len,
     }
 
 
 def cost_record(planned: Plan) -> Record:
     job, rental, owning = planned.job, cost.rental_of(planned), cost.ownership_of(planned.job)
     both = cost.rent_or_own(job, rental, owning) if rental and owning else None
+    power = rental and cost.power_of(job, rental.seconds)
     asked = None if job.scenario.duration else planned.prediction
     return {
         "rent_usd": rental and rental.usd,
         "rent_usd_low": rental and rental.usd_low,
         "rent_usd_high": rental and rental.usd_high,
         "request_gpu_hours": asked and asked.time.request_gpu_hours,
-        **picked(both, "own_usd busy_gpu_hours"),
+        "own_usd": both and both.own_usd,
+        "busy_gpu_hours": both and both.busy_gpu_hours,
         "busy_rent_usd": both and both.rent_usd,
-        **picked(owning, "break_even_gpu_hours break_even_days break_even_utilization"),
-        **picked(rental, "seconds gpu_hours tokens tokens_low tokens_high usd_per_billion_tokens"),
+        "break_even_gpu_hours": owning and owning.break_even_gpu_hours,
+        "break_even_days": owning and owning.break_even_days,
+        "break_even_utilization": owning and owning.break_even_utilization,
+        "seconds": rental and rental.seconds,
+        "gpu_hours": rental and rental.gpu_hours,
+        "tokens": rental and rental.tokens,
+        "tokens_low": rental and rental.tokens_low,
+        "tokens_high": rental and rental.tokens_high,
+        "usd_per_billion_tokens": rental and rental.usd_per_billion_tokens,
         "usd_per_gpu_hour": job.rent_usd(1),
         "own_usd_per_gpu_hour": owning.usd_per_useful_hour if owning else None,
-        **picked(rental and cost.power_of(job, rental.seconds), "provision_kw kwh kg_co2"),
+        "provision_kw": power and power.provision_kw,
+        "kwh": power and power.kwh,
+        "kg_co2": power and power.kg_co2,
         "verdict": planned.prediction and planned.prediction.memory.verdict,
         "warnings": list(planned.warnings),
     }
@@ -142,7 +221,10 @@ def _answer_record(answer: Answer) -> Record:
     fitting = answer.plan.fitting
     return {
         **answer.changes,
-        **picked(fitting, "usd usd_low usd_high request_usd"),
+        "usd": fitting and fitting.usd,
+        "usd_low": fitting and fitting.usd_low,
+        "usd_high": fitting and fitting.usd_high,
+        "request_usd": fitting and fitting.request_usd,
         "seconds": fitting and fitting.time.seconds,
         "seconds_low": fitting and fitting.time.low,
         "seconds_high": fitting and fitting.time.high,
@@ -172,7 +254,8 @@ def solve_record(solution: Solution) -> Record:
     about: Record = {
         "binding": solution.binding,
         "meets_limits": bool(best and best.meets_limits),
-        **picked(solution, "question reason"),
+        "question": solution.question,
+        "reason": solution.reason,
         "expected": expected and _answer_record(expected),
         "safe": safe and _answer_record(safe),
         "designs": [_design_record(each) | {"is_best": each is solution.best_design} for each in solution.designs],
@@ -190,7 +273,7 @@ def solve_record(solution: Solution) -> Record:
     }
 
 
-def loss_record(loss: Loss | None) -> Record:
+def loss_record(loss: ExpectedLoss | None) -> Record:
     return {
         "loss": loss and loss.value,
         "loss_law": loss and loss.law,
@@ -199,5 +282,16 @@ def loss_record(loss: Loss | None) -> Record:
 
 
 def partition_record(partition: Partition) -> Record:
-    fields = "gpu gres_type candidates gpus_per_node nodes nodes_up nodes_idle limit_s is_default is_up"
-    return {"partition": partition.name, **picked(partition, fields)}
+    return {
+        "partition": partition.name,
+        "gpu": partition.gpu,
+        "gres_type": partition.gres_type,
+        "candidates": partition.candidates,
+        "gpus_per_node": partition.gpus_per_node,
+        "nodes": partition.nodes,
+        "nodes_up": partition.nodes_up,
+        "nodes_idle": partition.nodes_idle,
+        "limit_s": partition.limit_s,
+        "is_default": partition.is_default,
+        "is_up": partition.is_up,
+    }

@@ -9,7 +9,7 @@ from llmplan.engine.programme.schedule import Schedule, Total
 from llmplan.engine.units import GB
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Block, Column, Do, Heading, Row, Span, Table, aside, columns, facts, notes
-from llmplan.tui.views.records import Record, picked
+from llmplan.tui.views.records import Record
 
 _BAR_WIDTH = 26
 _MONTH_BAR_WIDTH = 10
@@ -198,8 +198,18 @@ def stage_records(schedule: Schedule) -> list[Record]:
 def total_record(schedule: Schedule) -> Record:
     total = schedule.total
     return {
-        **picked(total, "seconds low high gpu_hours node_hours usd request_gpu_hours"),
-        **picked(total, "gpu_hours_low gpu_hours_high usd_low usd_high request_usd"),
+        "seconds": total.seconds,
+        "low": total.low,
+        "high": total.high,
+        "gpu_hours": total.gpu_hours,
+        "node_hours": total.node_hours,
+        "usd": total.usd,
+        "request_gpu_hours": total.request_gpu_hours,
+        "gpu_hours_low": total.gpu_hours_low,
+        "gpu_hours_high": total.gpu_hours_high,
+        "usd_low": total.usd_low,
+        "usd_high": total.usd_high,
+        "request_usd": total.request_usd,
         "peak_gpus": usage.peak_gpus(schedule),
         "storage_gb": usage.peak_storage_bytes(schedule) / GB,
         "start_date": _iso(schedule.start),
@@ -213,7 +223,11 @@ def month_records(schedule: Schedule) -> list[Record]:
     return [
         {
             "name": period.name,
-            **picked(period, "gpu_hours node_hours request_gpu_hours usd peak_gpus"),
+            "gpu_hours": period.gpu_hours,
+            "node_hours": period.node_hours,
+            "request_gpu_hours": period.request_gpu_hours,
+            "usd": period.usd,
+            "peak_gpus": period.peak_gpus,
             "storage_gb": period.storage_bytes / GB,
         }
         for period in usage.periods_of(schedule)

@@ -1,7 +1,7 @@
 """One stage sized so that the whole meets its limits."""
 
 from llmplan.engine import formatting as fmt
-from llmplan.engine.programme.sizing import Sized, Sizing
+from llmplan.engine.programme.sizing import Sized, StageSizing
 from llmplan.tui.views.blocks import Apply, Block, GoTo, Heading, Row, Table, aside, columns, notes, say
 from llmplan.tui.views.fields import changes_text
 from llmplan.tui.views.records import Record, plan_record
@@ -23,7 +23,7 @@ def _row(answer: Sized, number: int) -> Row:
     return Row([*cells, answer.binding], Apply(answer.changes), hotkey=str(number))
 
 
-def sizing_view(sizing: Sizing) -> list[Block]:
+def sizing_view(sizing: StageSizing) -> list[Block]:
     stage, before = sizing.before.stages[sizing.stage], sizing.before.total
     job = stage.plan.job
     now = f"{fmt.compact(job.data.tokens)} tokens, {job.cluster.gpus:,} GPUs"
@@ -51,7 +51,7 @@ def _brief(answer: Sized) -> Record:
     }
 
 
-def sizing_record(sizing: Sizing) -> Record:
+def sizing_record(sizing: StageSizing) -> Record:
     """The stage's plan, as solve gives a scenario's, with the whole beside it. With no answer, as they stand."""
     answers = sizing.answers
     schedule = answers[0].schedule if sizing.meets_limits else sizing.before

@@ -14,10 +14,10 @@ from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import (
     Apply,
     Block,
+    Curve,
     Heading,
     Plot,
     Row,
-    Series,
     Span,
     Table,
     aside,
@@ -75,7 +75,7 @@ def step_view(job: Job, prediction: Prediction) -> list[Block]:
         facts(
             ("Speed", rate),
             *_padding_facts(job, prediction),
-            ("MFU", f"{headline.mfu_text(job, speed.mfu)}; {fmt.percent(speed.hfu)} counting recomputation"),
+            ("MFU", f"{headline.mfu_text(job, speed.mfu)}; {fmt.percent(speed.hfu)} HFU, which counts recomputation"),
             ("Bottleneck", bottleneck),
             ("Batch", f"{headline.batch_text(job, prediction)}; {fmt.counted(job.data.steps, 'step')}"),
         ),
@@ -123,7 +123,7 @@ def _layout_row(planned: Plan, other: Prediction, best: Prediction, hotkey: str)
 def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
     job = planned.job
     if not layouts.fastest:
-        return [say(planned.warnings[0], "warn")]
+        return [say(str(planned.no_layout), "warn")]
     shown = with_chosen(planned, layouts.fastest)
     shown += [layouts.faster_but_tight] if layouts.faster_but_tight else []
     rows = [_layout_row(planned, other, shown[0], str(n) if n < 10 else "") for n, other in enumerate(shown, 1)]
@@ -188,8 +188,8 @@ def scaling_view(plans: Sequence[Plan]) -> list[Block]:
     counts = [other.job.cluster.gpus for other, _, _ in rows]
     x, totals = [math.log2(n) for n in counts], [n * row[2] for n, row in zip(counts, rows, strict=True)]
     series = [
-        Series("total speed", x, [100 * total / max(totals) for total in totals]),
-        Series("efficiency", x, [100 * efficiency for _, _, efficiency in rows]),
+        Curve("total speed", x, [100 * total / max(totals) for total in totals]),
+        Curve("efficiency", x, [100 * efficiency for _, _, efficiency in rows]),
     ]
     ticks = {at: f"{n:,}" for at, n in zip(x, counts, strict=True)}
     return [

@@ -13,7 +13,7 @@ from llmplan.tui.views.blocks import Apply, Block, Heading, Row, Span, Table, as
 
 _WIDTH = 32
 _COLOURS = {"generate": "cyan", "score": "yellow", "update": "green", "sync": "magenta"}
-_WORDS = {"generate": "Generation", "score": "Scoring", "update": "The update", "sync": "Handing over the weights"}
+_WORDS = {"generate": "Generation", "score": "Scoring", "update": "The update", "sync": "Weight sync"}
 
 
 def _starts_s(timeline: Timeline) -> dict[str, float]:
@@ -65,14 +65,14 @@ def _engine_facts(planned: Plan, prediction: Prediction) -> Iterator[tuple[str, 
     lengths = f"{responses.response_tokens:,.0f} tokens on average, and {responses.max_response_tokens:,} at most"
     yield "A round", f"{prompts} prompts × {fmt.counted(responses.samples_per_prompt, 'response')} of {lengths}."
     count = fmt.counted((layout.rollout_gpus or job.cluster.gpus) // layout.rollout_tp, "engine")
-    held = generation.sequences * min(1, footprint.cache_bytes / (generation.most_cache_bytes or 1))
+    held = generation.sequences * min(1, footprint.kv_cache_bytes / (generation.most_kv_cache_bytes or 1))
     room = "all" if held >= generation.sequences else f"about {max(1, held):,.0f}"
     given = fmt.counted(round(generation.sequences), "sequence")
     if prediction.speed.timeline.overlaps:
         given += f", as {ROUNDS_IN_FLIGHT} rounds are in flight"
     yield (
         "Engines",
-        f"{count} of tp {layout.rollout_tp}. Each gets {given}, and its cache holds {room} of them at once.",
+        f"{count} of tp {layout.rollout_tp}. Each gets {given}, and its KV cache holds {room} of them at once.",
     )
     if (tail_share := generation.tail_s / generation.seconds) > 0.05:
         yield "The tail", f"{fmt.percent(tail_share)} of generation comes after nine responses in ten have ended."
@@ -81,7 +81,7 @@ def _engine_facts(planned: Plan, prediction: Prediction) -> Iterator[tuple[str, 
 def timeline_view(planned: Plan) -> list[Block]:
     """Plain training has one phase, and needs none."""
     prediction = planned.prediction
-    if prediction is None or planned.job.objective.name == "train":
+    if prediction is None or planned.job.objective.kind.is_plain:
         return []
     timeline = prediction.speed.timeline
     about = [("Bound by", _bound_text(timeline))] if planned.job.objective.trains else []
@@ -96,7 +96,7 @@ def timeline_view(planned: Plan) -> list[Block]:
 def _placement_row(placement: Placement, now: Prediction) -> Row:
     other = placement.prediction
     layout, timeline = other.layout, other.speed.timeline
-    where = "all GPUs take turns"
+    where = "colocated"
     if timeline.is_split:
         how = "overlapped" if timeline.overlaps else "in turn"
         where = f"{layout.rollout_gpus:,} generate, {layout.gpus:,} train, {how}"

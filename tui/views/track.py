@@ -7,20 +7,20 @@ from statistics import median
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.questions.remedies import Remedy
-from llmplan.engine.questions.tracking.measurement import History, Lost
-from llmplan.engine.questions.tracking.out_of_memory import ways_to_fit
-from llmplan.engine.questions.tracking.outlook import Finding, Outlook
-from llmplan.engine.questions.tracking.progress import Pace, Progress
-from llmplan.engine.questions.tracking.readings import Event
-from llmplan.engine.questions.tracking.verdicts import EVENT_NAMES
+from llmplan.engine.tracking.measurement import History, Lost
+from llmplan.engine.tracking.out_of_memory import ways_to_fit
+from llmplan.engine.tracking.outlook import Finding, Outlook
+from llmplan.engine.tracking.progress import Pace, Progress
+from llmplan.engine.tracking.readings import Event
+from llmplan.engine.tracking.verdicts import EVENT_NAMES
 from llmplan.engine.units import YEAR_S
 from llmplan.tui.views.blocks import (
     Apply,
     Block,
+    Curve,
     Heading,
     Plot,
     Row,
-    Series,
     Table,
     aside,
     bullets,
@@ -170,7 +170,7 @@ def _plot(points: Sequence[tuple[int, float]], label: str, *, from_zero: bool) -
         groups.setdefault((point[0] - first) * _PLOT_POINTS // (last - first), []).append(point)
     steps, values = ([median(point[axis] for point in group) for group in groups.values()] for axis in (0, 1))
     ticks = {float(step): f"{step:,.0f}" for step in (steps[0] + (steps[-1] - steps[0]) * at / 4 for at in range(5))}
-    return [Plot([Series("", steps, values)], "steps", label, ticks, from_zero)]
+    return [Plot([Curve("", steps, values)], "steps", label, ticks, from_zero)]
 
 
 def _plots(history: History, pace: Pace) -> list[Block]:
@@ -188,7 +188,7 @@ def summary_view(progress: Progress, source: str, now: datetime) -> list[Block]:
     up_to = "up to " if job.data.is_ragged else ""
     batch = f"{progress.batch:,} sequences of {up_to}{job.data.seq_len:,}"
     if job.objective.responses:
-        batch = f"{job.objective.name}, {job.data.sequences_per_step:,.0f} responses a step"
+        batch = f"{job.objective.kind.name}, {job.data.sequences_per_step:,.0f} responses a step"
     lines = [("Taken as", f"{job.model.name} on {job.cluster.label}, {batch}")]
     if progress.pace and progress.outlook:
         lines += [*_speed_facts(progress, progress.pace), *_outlook_facts(progress, progress.outlook, now)]
@@ -236,7 +236,9 @@ def _history_record(progress: Progress, now: datetime) -> Record:
     planned = progress.given.objective.responses
     remedies = ways_to_fit(progress.planned) if progress.is_out_of_memory else []
     return {
-        "events": [event._asdict() for event in history.events] if history else [],
+        "events": [{"kind": event.kind, "step": event.step, "detail": event.detail} for event in history.events]
+        if history
+        else [],
         "restarts": lost.restarts,
         "redone_steps": lost.redone_steps,
         "between_jobs_s": lost.between_s,

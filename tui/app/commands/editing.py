@@ -12,7 +12,7 @@ from llmplan.engine.inputs.names import looks_like_size
 from llmplan.engine.inputs.scenario import parse_value
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker
-from llmplan.tui.views.fields import value_in_use
+from llmplan.tui.views.fields import choices_of, value_in_use
 
 
 def _doubled_or_halved(number: float, *, up: bool) -> float:
@@ -25,7 +25,7 @@ class Editing(Group):
     @property
     def has_list(self) -> bool:
         key = self.app.form.cursor.key
-        return key is not None and (key in ("model", "gpu", "partition") or bool(KEYS[key].kind.choices))
+        return key is not None and (key == "partition" or bool(choices_of(key, self.document.catalog)))
 
     def apply(self, changes: Mapping[str, object]) -> None:
         """What a page of results offers is for the stage that it is about."""
@@ -76,12 +76,8 @@ class Editing(Group):
         layout = planned.prediction.layout if planned and planned.prediction else None
         return self.document.texts.get(field) or value_in_use(self.document.job, field, layout)
 
-    def _names(self, field: str) -> tuple[str, ...]:
-        catalog = self.document.catalog
-        return tuple({"model": catalog.models, "gpu": catalog.gpus}.get(field, KEYS[field].kind.choices))
-
     def _step(self, field: str, *, up: bool) -> None:
-        if names := self._names(field):
+        if names := choices_of(field, self.document.catalog):
             shared = self.document.texts.get(field) if self.document.edits_shared else None
             current = shared or value_in_use(self.document.job, field) or self._in_use(field)
             at = names.index(current) + (-1 if up else 1) if current in names else 0
@@ -102,7 +98,7 @@ class Editing(Group):
         with suppress(InputError):
             size = parse_value("params", text)
             return [Option(text, "a typical dense model of this size", partial(self.apply, {"params": size}))]
-        what = "a typical model with experts" if looks_like_size(text) else "as a config.json, its folder, or a hub id"
+        what = "a typical MoE model" if looks_like_size(text) else "as a config.json, its folder, or a hub id"
         return [Option(text, what, partial(self.apply, {"model": text}))]
 
     def _detail(self, field: str, name: str) -> str:
@@ -119,7 +115,8 @@ class Editing(Group):
             return
         problem = self.document.problem
         options = [
-            Option(name, self._detail(field, name), partial(self.apply, {field: name})) for name in self._names(field)
+            Option(name, self._detail(field, name), partial(self.apply, {field: name}))
+            for name in choices_of(field, self.document.catalog)
         ]
         self.app.dialog = Picker(
             "Choose a model, or type a size or a path" if field == "model" else f"Choose {field}",

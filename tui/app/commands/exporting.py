@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from llmplan.catalogs.scenarios.files import read_scenario
+from llmplan.catalogs.scenarios.programmes import ProgrammeSource, Resolver
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.tui.app.background import in_background
@@ -15,8 +17,8 @@ from llmplan.tui.app.dialogs import Option, Picker, Prompt, Viewer
 from llmplan.tui.files import state
 from llmplan.tui.files.atomic import write_atomically
 from llmplan.tui.files.paths import nearby, user_path
-from llmplan.tui.files.programmes import Resolver, Source, joined, request_items
-from llmplan.tui.files.scenarios import read_scenario, save_programme
+from llmplan.tui.files.programmes import joined, request_items
+from llmplan.tui.files.scenarios import save_programme
 from llmplan.tui.render.documents import as_csv, as_markdown
 from llmplan.tui.views.blocks import Block, Heading, aside, notes, say
 
@@ -47,8 +49,8 @@ class Exporting(Group):
         self.app.dialog = Viewer(filename, blocks, actions)
 
     def _export(self, kind: str, *, is_whole: bool = False) -> None:
-        from llmplan.engine.exports.kinds import export
-        from llmplan.engine.programme.bundle import export_stages
+        from llmplan.catalogs.exports.kinds import export
+        from llmplan.catalogs.exports.stages import export_stages
 
         def preview(exported: tuple[str, str, Sequence[str]]) -> None:
             text, filename, remarks = exported
@@ -60,7 +62,7 @@ class Exporting(Group):
         def work() -> tuple[str, str, Sequence[str]]:
             programme, resolver = source
             if kind == "sbatch" and resolver.catalog.partitions is None:
-                from llmplan.catalogs.cluster.discovery import with_cluster
+                from llmplan.catalogs.readers.cluster.discovery import with_cluster
 
                 resolver = Resolver(with_cluster(resolver.catalog), resolver.folder)
             if is_whole:
@@ -71,7 +73,7 @@ class Exporting(Group):
         in_background(self.app, f"Export: {kind}", work, preview)
 
     def do_export(self) -> None:
-        from llmplan.engine.exports.kinds import EXPORTS
+        from llmplan.catalogs.exports.kinds import EXPORTS
 
         options = [Option(name, kind.about, partial(self._export, name)) for name, kind in EXPORTS.items()]
         if self.document.stage is not None:
@@ -92,7 +94,7 @@ class Exporting(Group):
             by_real_path.pop(os.path.realpath(self.document.file.path), None)
         return list(by_real_path.values())
 
-    def _items(self) -> list[tuple[str, Source]]:
+    def _items(self) -> list[tuple[str, ProgrammeSource]]:
         file, source = self.document.file, self.source
         own = source.programme.shared.name or (file.path.stem if file else "This scenario")
         return [(own, source), *map(self.app.files.named_source, self._other_files())]

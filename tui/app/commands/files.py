@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from threading import RLock
 
+from llmplan.catalogs.scenarios.files import ScenarioFile, read_scenario
+from llmplan.catalogs.scenarios.programmes import ProgrammeSource
 from llmplan.catalogs.text import in_file
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
@@ -21,8 +23,7 @@ from llmplan.tui.app.sheets import Sheets, merged, stage_versions
 from llmplan.tui.files import state
 from llmplan.tui.files.atomic import locked
 from llmplan.tui.files.paths import examples, nearby, user_path
-from llmplan.tui.files.programmes import Source
-from llmplan.tui.files.scenarios import OPENABLE_SUFFIXES, ScenarioFile, read_scenario
+from llmplan.tui.files.scenarios import OPENABLE_SUFFIXES
 from llmplan.tui.views.blocks import Block, Heading, say
 from llmplan.tui.views.difference import difference_view
 
@@ -254,7 +255,7 @@ class Files(Group):
             empty=lambda: "Nothing matches. Type a path.",
         )
 
-    def named_source(self, path: Path) -> tuple[str, Source]:
+    def named_source(self, path: Path) -> tuple[str, ProgrammeSource]:
         document = Document(self.document.catalog, self._read(path))
         if document.problem:
             raise in_file(path, document.problem)

@@ -1,11 +1,11 @@
 """The base of each group of commands."""
 
+from llmplan.catalogs.scenarios.programmes import ProgrammeSource
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.host import Host
-from llmplan.tui.files.programmes import Source
 
 
 class Group:
@@ -28,12 +28,12 @@ class Group:
         return self.settled_job(self.checked_document)
 
     @property
-    def source(self) -> Source:
+    def source(self) -> ProgrammeSource:
         return self.settled_source(self.checked_document)
 
-    def settled_source(self, document: Document) -> Source:
+    def settled_source(self, document: Document) -> ProgrammeSource:
         job = self.settled_job(document)
-        return document.source or Source(Programme(job.scenario), document.resolver)
+        return document.source or ProgrammeSource(Programme(job.scenario), document.resolver)
 
     def settled_job(self, document: Document) -> Job:
         if self.app.tools.read_cluster_if_needed(document):

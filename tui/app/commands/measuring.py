@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from llmplan.catalogs.scenarios.files import DATA_KEYS, less_flagged
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.progress import heartbeat
@@ -13,7 +14,6 @@ from llmplan.tui.app.background import in_background
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Dialog, Option, Picker, Prompt, Viewer
 from llmplan.tui.files.paths import nearby, user_path
-from llmplan.tui.files.scenarios import DATA_KEYS, less_flagged
 from llmplan.tui.render.spans import share_bar
 from llmplan.tui.views.fields import changes_text
 
@@ -37,8 +37,8 @@ class Measuring(Group):
 
     def _measured(self, paths: Sequence[Path], columns: tuple[str, ...], job: Job) -> tuple["DataSet", Changes]:
         """Runs in a thread. With the keys that the data sets."""
-        from llmplan.catalogs.datasets.measuring import measure_files
-        from llmplan.catalogs.datasets.tokens import counter_for
+        from llmplan.catalogs.readers.datasets.measuring import measure_files
+        from llmplan.catalogs.readers.datasets.tokens import counter_for
 
         imported, counter = self.document.imported, counter_for(job.scenario.model, self.document.folder)
         data = measure_files(paths, counter, columns=columns, on_progress=lambda done: heartbeat(share_bar(done)))
@@ -49,7 +49,7 @@ class Measuring(Group):
 
     def _findings(self, paths: Sequence[Path], columns: tuple[str, ...], job: Job) -> Dialog:
         """Runs in a thread."""
-        from llmplan.catalogs.datasets.measuring import UnknownShapeError
+        from llmplan.catalogs.readers.datasets.measuring import UnknownShapeError
         from llmplan.tui.views.data_set import data_view
 
         try:

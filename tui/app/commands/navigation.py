@@ -3,6 +3,7 @@
 from functools import partial
 
 from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.aliases import ALIASES, help_with_aliases
 from llmplan.engine.inputs.keys import KEYS, default_text, keys_in
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker, Viewer
@@ -82,7 +83,7 @@ class Navigation(Group):
         self.open_tab(TABS[(TABS.index(self.app.tab) + step) % len(TABS)])
 
     def _field_options(self) -> list[Option]:
-        return [Option(name, key.help, partial(self.go_to, name)) for name, key in KEYS.items()]
+        return [Option(key, help_with_aliases(key), partial(self.go_to, key), ALIASES.get(key, ())) for key in KEYS]
 
     def do_find_field(self) -> None:
         self.app.dialog = Picker("Go to a field", self._field_options)
@@ -109,7 +110,7 @@ class Navigation(Group):
             key = KEYS[name]
             blocks += [
                 Heading(name),
-                say(key.help),
+                say(help_with_aliases(name)),
                 facts(("Takes", key.kind.wanted), ("Default", default_text(name) or "none")),
             ]
         commands = [(" ".join(map(key_label, command.keys)), command.title) for command in COMMANDS if command.keys]

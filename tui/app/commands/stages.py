@@ -27,7 +27,7 @@ class StageList(Dialog):
     title = "Stages"
     hints = "Enter edit  a add  c copy  r rename  d remove  [ ] move  ^Z undo"
 
-    def __init__(self, stages: "Stages") -> None:
+    def __init__(self, stages: "StageCommands") -> None:
         self._stages = stages
 
     def handle(self, key: str, typed: str) -> Outcome | None:
@@ -70,7 +70,7 @@ class StageList(Dialog):
         return lines
 
 
-class Stages(Group):
+class StageCommands(Group):
     @property
     def row(self) -> int:
         """0 for the shared keys, and then the stages."""

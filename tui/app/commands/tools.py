@@ -8,11 +8,10 @@ from pathlib import Path
 from threading import Lock, Thread
 from typing import TYPE_CHECKING
 
-from llmplan.catalogs.loading import with_runs_read
+from llmplan.catalogs.data.loading import with_runs_read
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.hardware import Partition
 from llmplan.engine.facts.site_runs import SiteRuns
-from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.sweep import read_sweep
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan
@@ -23,6 +22,7 @@ from llmplan.tui.app.dialogs import Option, Picker, Prompt
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.keymap import TABS
 from llmplan.tui.app.pages import Extras, Measure
+from llmplan.tui.views.fields import choices_of
 
 if TYPE_CHECKING:
     from llmplan.tui.files.logs import Measured
@@ -69,7 +69,7 @@ class Tools(Group):
     def do_sweep(self) -> None:
         key, gpus = self.app.form.cursor.key, self.job.cluster.gpus
         suggested = f"gpus={gpus},{2 * gpus},{4 * gpus}"
-        if key and key != "model" and (choices := KEYS[key].kind.choices):
+        if key and key not in ("model", "gpu") and (choices := choices_of(key, self.job.catalog)):
             suggested = f"{key}={','.join(choices)}"
 
         def accept(text: str) -> None:
@@ -89,7 +89,7 @@ class Tools(Group):
             self.document.evaluate()
 
         def read() -> None:
-            from llmplan.catalogs.cluster.discovery import discover
+            from llmplan.catalogs.readers.cluster.discovery import discover
 
             self.app.from_thread(partial(deliver, *discover(catalog)))
 
@@ -148,7 +148,7 @@ class Tools(Group):
             used_s = time.process_time()
 
     def _track_logs(self, paths: Sequence[Path]) -> None:
-        from llmplan.catalogs.logs.files import LogFiles
+        from llmplan.catalogs.readers.logs.files import LogFiles
         from llmplan.tui.files.logs import measure_files
         from llmplan.tui.render.spans import progress_bar
 
@@ -184,7 +184,7 @@ class Tools(Group):
             app.tell(news)
 
         def work() -> None:
-            from llmplan.engine.questions.tracking.progress import progress_of
+            from llmplan.engine.tracking.progress import progress_of
             from llmplan.tui.files.remembered import remember, remembered_text
 
             try:

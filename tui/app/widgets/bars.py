@@ -9,7 +9,7 @@ from llmplan.engine.planning import Plan
 from llmplan.tui.app.answers import STOPPED
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.keymap import TABS, Tab
-from llmplan.tui.app.widgets.form import Entry
+from llmplan.tui.app.widgets.form import FormRow
 from llmplan.tui.app.widgets.lines import dimmed
 from llmplan.tui.render.spans import clipped, width_of
 from llmplan.tui.views import headline
@@ -73,7 +73,7 @@ def headline_lines(
     return lines
 
 
-def field_status(document: Document, entry: Entry) -> list[Span]:
+def field_status(document: Document, entry: FormRow) -> list[Span]:
     if document.problem:
         return [Span(str(document.problem), "bad")]
     if entry.key is None:
@@ -86,7 +86,7 @@ def field_status(document: Document, entry: Entry) -> list[Span]:
     ]
 
 
-def field_hints(entry: Entry, has_list: bool) -> list[str]:
+def field_hints(entry: FormRow, has_list: bool) -> list[str]:
     if entry.key is None:
         return ["↑↓ field", "Enter fold or unfold", "^F find"]
     if has_list:

@@ -19,7 +19,7 @@ _LABEL_WIDTH = 19
 _KEYS_OF = {panel: keys_in(panel) for panel in PANELS}
 
 
-class Entry(NamedTuple):
+class FormRow(NamedTuple):
     panel: str
     key: str | None = None  # None for the panel's own row
 
@@ -49,23 +49,23 @@ def _rule(title: str, width: int) -> list[Span]:
 class Form(Lines):
     def __init__(self) -> None:
         super().__init__("form")
-        self.cursor = Entry("Model", "model")
+        self.cursor = FormRow("Model", "model")
         self.editor = Editor()
         self._unfolded = set(ALWAYS_OPEN)
         self._top = 0
 
-    def entries(self, document: Document) -> list[Entry]:
+    def entries(self, document: Document) -> list[FormRow]:
         """A folded panel still shows the keys that are set, so no input is ever hidden."""
         entries = []
         at_fault = document.problem.key if document.problem else None
-        unfolded = self._unfolded | ({"Objective"} if document.job.objective.name != "train" else set())
+        unfolded = self._unfolded | ({"Objective"} if not document.job.objective.kind.is_plain else set())
         is_set = {*document.texts, *filter(document.inherited, document.sheets.shared)}
         for panel, keys in _KEYS_OF.items():
             is_wanted = document.stage is not None or self.cursor.panel == panel or not is_set.isdisjoint(keys)
             if panel == "Schedule" and not is_wanted:
                 continue
             if panel not in ALWAYS_OPEN:
-                entries.append(Entry(panel))
+                entries.append(FormRow(panel))
             shown = (
                 key
                 for key in keys
@@ -73,7 +73,7 @@ class Form(Lines):
                 or key in is_set
                 or key in (self.cursor.key, at_fault)
             )
-            entries += [Entry(panel, key) for key in shown]
+            entries += [FormRow(panel, key) for key in shown]
         return entries
 
     def load(self, document: Document) -> None:
@@ -87,7 +87,7 @@ class Form(Lines):
         self.load(document)
 
     def go_to(self, document: Document, key: str) -> None:
-        self.cursor = Entry(KEYS[key].panel, key)
+        self.cursor = FormRow(KEYS[key].panel, key)
         self._unfolded.add(self.cursor.panel)
         self.load(document)
 
@@ -95,7 +95,7 @@ class Form(Lines):
         self._unfolded ^= {self.cursor.panel}
 
     def _entry_line(
-        self, entry: Entry, document: Document, layout: Layout | None, width: int, is_active: bool
+        self, entry: FormRow, document: Document, layout: Layout | None, width: int, is_active: bool
     ) -> list[Span]:
         is_here = is_active and entry == self.cursor
         mark = Span("▶ " if is_here else "  ", "accent")
@@ -124,7 +124,7 @@ class Form(Lines):
         for entry in self.entries(document):
             if entry.panel in ALWAYS_OPEN and entry.key == _KEYS_OF[entry.panel][0]:
                 lines.append(_rule(entry.panel, width))
-            elif entry == Entry(PANELS[len(ALWAYS_OPEN)]):
+            elif entry == FormRow(PANELS[len(ALWAYS_OPEN)]):
                 lines.append(_rule("More", width))
             start = len(lines)
             lines.append(self._entry_line(entry, document, layout, width, is_active))

@@ -8,7 +8,7 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.inputs.sweep import Sweep
-from llmplan.engine.money.losses import Loss, comparable_losses
+from llmplan.engine.money.losses import ExpectedLoss, comparable_losses
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.tui.views import headline
@@ -16,10 +16,10 @@ from llmplan.tui.views.blocks import (
     Apply,
     Block,
     Column,
+    Curve,
     Heading,
     Plot,
     Row,
-    Series,
     Span,
     Table,
     aside,
@@ -71,11 +71,11 @@ def compare_view(named: Sequence[tuple[str, Plan]]) -> list[Block]:
     return [heading, Table(header, rows), *_loss_remarks(losses)]
 
 
-def _loss_text(loss: Loss | None) -> str:
+def _loss_text(loss: ExpectedLoss | None) -> str:
     return f"{loss.value:.3f}{'*' if loss.is_extrapolated else ''}" if loss else "–"
 
 
-def _loss_remarks(losses: Sequence[Loss | None]) -> list[Block]:
+def _loss_remarks(losses: Sequence[ExpectedLoss | None]) -> list[Block]:
     if not (known := list(filter(None, losses))):
         return []
     laws = fmt.listed(dict.fromkeys(loss.law for loss in known), "and")
@@ -105,7 +105,7 @@ def _time_plot(key: str, timed: Sequence[tuple[object, float]]) -> list[Block]:
     places = [math.log2(value) if is_geometric else value for value in values]
     ticks = {place: KEYS[key].kind.text(value) for place, value in zip(places, values, strict=True)}
     unit_s, unit = fmt.time_unit(max(seconds for _, seconds in points))
-    return [Plot([Series("", places, [seconds / unit_s for _, seconds in points])], key, f"Time in {unit}s", ticks)]
+    return [Plot([Curve("", places, [seconds / unit_s for _, seconds in points])], key, f"Time in {unit}s", ticks)]
 
 
 def sweep_view(sweep: Sweep, outcomes: Sequence[Plan | InputError]) -> list[Block]:
@@ -127,7 +127,7 @@ def sweep_view(sweep: Sweep, outcomes: Sequence[Plan | InputError]) -> list[Bloc
         label = KEYS[sweep.key].kind.text(value)
         if isinstance(outcome, InputError) or (prediction := outcome.prediction) is None:
             rows.append(Row([label, *["–"] * (len(header) - 1)], style="dim"))
-            problems.append(aside(f"{label}: {outcome if isinstance(outcome, InputError) else outcome.warnings[0]}"))
+            problems.append(aside(f"{label}: {outcome if isinstance(outcome, InputError) else outcome.no_layout}"))
             continue
         cells = [label, *([_loss_text(loss)] if has_loss else []), *_sweep_cells(outcome, prediction)]
         rows.append(Row(cells, Apply({sweep.key: value})))

@@ -19,11 +19,11 @@ from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import (
     Apply,
     Block,
+    Curve,
     GoTo,
     Heading,
     Plot,
     Row,
-    Series,
     Span,
     Table,
     aside,
@@ -156,7 +156,7 @@ def _ownership_view(job: Job, rental: Rental) -> list[Block]:
     months = [owning.years * 12 * step / 6 for step in range(7)]
     renting, buying = zip(*(owning.cumulative_usd(month * 365 / 12) for month in months), strict=True)
     series = [
-        Series(name, months, [gpus * usd for usd in totals]) for name, totals in (("rent", renting), ("own", buying))
+        Curve(name, months, [gpus * usd for usd in totals]) for name, totals in (("rent", renting), ("own", buying))
     ]
     plot = Plot(series, "months", "Dollars spent", {month: fmt.decimal(month) for month in months})
     return [*blocks, Heading("By rent and by use"), _ownership_grid(owning, rent), Heading("Over time"), plot]
@@ -201,7 +201,7 @@ def offers_view(planned: Plan, offers: Sequence[Offer]) -> list[Block]:
 
 def cost_view(planned: Plan) -> list[Block]:
     if (rental := rental_of(planned)) is None:
-        return [say(planned.warnings[0], "warn")]
+        return [say(str(planned.no_layout), "warn")]
     job, blocks = planned.job, _rent_view(planned, rental)
     if planned.prediction and not job.scenario.duration:
         blocks += request_view(job, planned.prediction) if planned.fitting else []

@@ -1,4 +1,4 @@
-"""Dense and sparse models for the same limits, side by side."""
+"""Dense and MoE models for the same limits, side by side."""
 
 from collections.abc import Sequence
 from string import ascii_lowercase
@@ -21,7 +21,7 @@ EXTRAPOLATED = (
 
 def _experts(design: Answer) -> str:
     job = design.plan.job
-    return f"{job.shape.experts_per_token} of {job.shape.experts}" if job.counts.is_sparse else "dense"
+    return f"{job.shape.experts_per_token} of {job.shape.experts}" if job.counts.is_moe else "dense"
 
 
 def _row(design: Answer, prediction: Prediction, hotkey: str, *, is_best: bool) -> Row:
@@ -43,9 +43,9 @@ def _row(design: Answer, prediction: Prediction, hotkey: str, *, is_best: bool) 
 
 def _verdict(designs: Sequence[Answer], best: Answer) -> str:
     job = best.plan.job
-    if not job.counts.is_sparse:
+    if not job.counts.is_moe:
         return f"A dense model of {fmt.compact(job.params)} has the lowest expected loss."
-    dense = next((design for design in designs if not design.plan.job.counts.is_sparse), None)
+    dense = next((design for design in designs if not design.plan.job.counts.is_moe), None)
     gain = f", {dense.score - best.score:.3f} below dense" if dense else ""
     if dense and dense.score - best.score < _NEAR_TIE:
         gain = ", in a near-tie with dense"

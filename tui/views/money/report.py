@@ -127,9 +127,12 @@ def report_records(request: Request, calendars: Calendars = ()) -> list[Record]:
 
     def size(planned: Plan) -> Record:
         time = planned.prediction.time if planned.prediction else None
-        hours = {name: getattr(time, name, None) for name in ("seconds", "gpu_hours", "node_hours")}
-        return {"gpu": planned.job.cluster.gpu.id, "gpus": planned.job.cluster.gpus} | {
-            f"{name}_per_run": value for name, value in hours.items()
+        return {
+            "gpu": planned.job.cluster.gpu.id,
+            "gpus": planned.job.cluster.gpus,
+            "seconds_per_run": time and time.seconds,
+            "gpu_hours_per_run": time and time.gpu_hours,
+            "node_hours_per_run": time and time.node_hours,
         }
 
     unit, (largest, plans) = _unit_name(request), _three_sizes(request)

@@ -8,7 +8,7 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.money import scaling_laws as laws
 from llmplan.engine.money.scaling_laws import LAWS, Law, Sizing
 from llmplan.engine.money.sparse_law import beyond_the_fit, joint_law, sparsity_of
-from llmplan.tui.views.blocks import Apply, Block, GoTo, Heading, Plot, Row, Series, Table, aside, columns, say
+from llmplan.tui.views.blocks import Apply, Block, Curve, GoTo, Heading, Plot, Row, Table, aside, columns, say
 
 _SIZE_RATIOS = (0.1, 1 / 3, 1, 3, 10)
 
@@ -43,7 +43,7 @@ def flatness_view(law: Law, flops: float) -> list[Block]:
     return [
         Heading("How flat the optimum is"),
         Plot(
-            [Series("", x, [loss_at(10**at) for at in x])],
+            [Curve("", x, [loss_at(10**at) for at in x])],
             "parameters, at the same FLOPs",
             "Loss",
             ticks,
@@ -128,14 +128,14 @@ def scaling_laws_view(job: Job) -> list[Block]:
         "cheapest way to this loss"
     )
     caveat = "The loss is for comparing plans. It is not a forecast of yours."
-    if job.counts.is_sparse or not job.scenario.is_pretraining:
+    if job.counts.is_moe or not job.scenario.is_pretraining:
         caveat += " These fits are of dense models trained from scratch, which this is not."
     return [
         Heading(f"{fmt.scientific(plan.flops)} FLOPs, by {law.name}"),
         _sizings(rows),
         say(f"{price}, {fmt.compact(cheapest.params)} on {fmt.compact(cheapest.tokens)} tokens."),
         say(caveat, "dim", GoTo("scaling_law")),
-        *(_experts_view(job, plan) if job.counts.is_sparse else ()),
+        *(_experts_view(job, plan) if job.counts.is_moe else ()),
         *flatness_view(law, plan.flops),
         *_lifetime_view(job, law, plan),
         *_repeats_view(job, plan),
@@ -151,8 +151,8 @@ def scaling_record(job: Job) -> dict[str, object]:
         "loss": loss,
         "joint_loss": joint_law(sparsity_of(job)).loss(*plan),
         "joint_loss_extrapolated": beyond_the_fit(job) > 1,
-        "optimum": best._asdict() | {"loss": law.loss(*best)},
+        "optimum": {"params": best.params, "tokens": best.tokens, "loss": law.loss(*best)},
         "compute_over_cheapest": plan.flops / law.cheapest_for(loss).flops,
-        "lifetime_optimum": lifetime and lifetime._asdict(),
+        "lifetime_optimum": lifetime and {"params": lifetime.params, "tokens": lifetime.tokens},
         "effective_tokens": laws.effective_tokens(plan.tokens, scenario.unique_tokens or plan.tokens),
     }

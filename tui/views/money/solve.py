@@ -44,7 +44,7 @@ def how_to_ask() -> list[Block]:
             ("Model, tokens and a deadline", "the fewest GPUs, and the cheapest type"),
             ("Model, and a budget or duration", "the tokens it buys"),
             ("Budget and deadline, no model", "the best size, tokens and cluster"),
-            ("GPUs and a duration, no model", "the best dense and sparse models"),
+            ("GPUs and a duration, no model", "the best dense and MoE models"),
         ),
     ]
 
@@ -56,7 +56,7 @@ def _timing_cells(answer: Answer, fitting: Prediction) -> list[str]:
 
 def _amount(job: Job) -> str:
     """Post-training is planned in steps."""
-    return f"{job.data.steps:,}" if job.objective.is_reinforcement else fmt.compact(job.data.tokens)
+    return f"{job.data.steps:,}" if job.objective.kind.is_reinforcement else fmt.compact(job.data.tokens)
 
 
 def _row(solution: Solution, answer: Answer, fitting: Prediction, first: str = "", hotkey: str = "") -> Row:
@@ -76,7 +76,7 @@ def _row(solution: Solution, answer: Answer, fitting: Prediction, first: str = "
 
 def _names(solution: Solution, shown: Sequence[Answer]) -> list[str]:
     best, is_model = solution.answers[0], solution.question == "model"
-    amount = "Steps" if best.plan.job.objective.is_reinforcement else "Tokens"
+    amount = "Steps" if best.plan.job.objective.kind.is_reinforcement else "Tokens"
     evidence = "Speed evidence?" if all(answer.meets_limits for answer in shown) else "Evidence"
     return [
         "<Cluster",

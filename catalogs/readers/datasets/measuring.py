@@ -1,0 +1,188 @@
+"""One pass over a data file: every row is counted, and all of them or a fair sample are measured."""
+
+import heapq
+import math
+import stat
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from llmplan.catalogs.readers.datasets.rows import RowBatch, batches_of
+from llmplan.catalogs.readers.datasets.shapes import TOKENISED, column_name, has_media, sequences_of, shape_of
+from llmplan.catalogs.readers.datasets.tokens import TokenCounter
+from llmplan.catalogs.text import reason_of
+from llmplan.engine.errors import InputError, quoted
+from llmplan.engine.formatting import listed
+from llmplan.engine.questions.data_set import BadRow, DataSet
+
+BAD_ROWS_NAMED = 5
+_ROW_COST_BYTES = 300  # parsing a row takes about as long as counting this much text
+_LARGEST_KEPT = 16  # rows outside the sample that are measured anyway, to find the longest
+_GOLDEN_STEP = (math.sqrt(5) - 1) / 2  # moves where each batch's sample starts, more evenly than chance would
+_ROWS_BEFORE_GIVING_UP = 1000
+_MOST_COLUMNS_KEPT = 1000
+_MOST_COLUMNS_NAMED = 12
+_ESTIMATE_ERROR = "They may be a quarter off, or more if the vocabulary is small."
+
+
+class UnknownShapeError(InputError):
+    """The caller says how to name the columns."""
+
+
+def _filled(row: object) -> dict[str, object]:
+    if isinstance(row, str):
+        return {"text": row}
+    if isinstance(row, list):
+        return {"messages": row}
+    if not isinstance(row, Mapping):
+        raise InputError(f"{quoted(row, 20)} is not an example")
+    return {column_name(key): value for key, value in row.items() if value not in (None, "", [], "[]")}
+
+
+class _Tally:
+    def __init__(self, counter: TokenCounter, wanted: tuple[str, ...], sample_bytes: float) -> None:
+        self.counter, self.wanted, self.sample_bytes = counter, wanted, sample_bytes
+        self.rows = self.measured = self.cost_bytes = 0
+        self.examples = 0.0  # each measured row counts for those that it was sampled from
+        self.file_label = ""
+        self.weights: dict[int, float] = defaultdict(float)
+        self.shapes: dict[str, None] = {}
+        self.columns: dict[str, None] = {}
+        self.bad: list[BadRow] = []
+        self.largest: list[tuple[int, int, object]] = []  # a heap of size, serial number and row
+        self._serial_numbers = count()  # they settle ties, as rows can't be compared
+        self._offset = 0.5
+
+    def _lengths(self, parsed: object) -> list[int]:
+        row = _filled(parsed)
+        if len(self.columns) < _MOST_COLUMNS_KEPT:
+            self.columns.update(dict.fromkeys(row))
+        if (shape := shape_of(tuple(row), self.wanted)) is None:
+            raise InputError(f"it has only {listed(list(row)[:4], 'and')}" if row else "it has no text")
+        try:
+            sequences = sequences_of(row, shape)
+        except RecursionError:
+            raise InputError("it is nested too deeply") from None
+        self.shapes[shape.name] = None
+        return [round(each.fixed + sum(map(self.counter.tokens_in, each.texts))) for each in sequences]
+
+    def _measure(self, batch: RowBatch, at: int, weight: float) -> str:
+        """What is wrong with the row, if anything."""
+        try:
+            lengths = self._lengths(batch.parse(at))
+        except InputError as error:
+            return str(error)
+        self.measured += 1
+        self.examples += weight
+        for length in lengths:
+            self.weights[length] += weight / len(lengths)
+        return ""
+
+    def _sample(self, batch: RowBatch, rows: list[int]) -> Sequence[int]:
+        """Evenly through the rows in order of size, so that the sample is spread as the file is."""
+        share = self.sample_bytes * batch.done / self.cost_bytes
+        if share >= 1:
+            return rows
+        rows.sort(key=batch.sizes.__getitem__)
+        for at in rows[-_LARGEST_KEPT:]:
+            if len(self.largest) < _LARGEST_KEPT or batch.sizes[at] > self.largest[0][0]:
+                with suppress(InputError):
+                    heapq.heappush(self.largest, (batch.sizes[at], next(self._serial_numbers), batch.parse(at)))
+                if len(self.largest) > _LARGEST_KEPT:
+                    heapq.heappop(self.largest)
+        picks = max(1, round(share * len(rows)))
+        self._offset = (self._offset + _GOLDEN_STEP) % 1
+        return [rows[int((pick + self._offset) * len(rows) / picks)] for pick in range(picks)]
+
+    def add(self, batch: RowBatch) -> None:
+        blank, problems = set(batch.blank), {}
+        for at in set(batch.doubtful) - blank:
+            try:
+                batch.parse(at)
+            except InputError as error:
+                problems[at] = str(error)
+        rows = sorted(set(range(len(batch.sizes))) - blank - problems.keys())
+        self.rows += len(batch.sizes) - len(blank)
+        self.cost_bytes += sum(batch.sizes) + _ROW_COST_BYTES * len(rows)
+        sample = self._sample(batch, rows) if rows else []
+        for at in sample:
+            if why := self._measure(batch, at, len(rows) / len(sample)):
+                problems[at] = why
+        for at in sorted(problems)[: BAD_ROWS_NAMED - len(self.bad)]:
+            self.bad.append(BadRow(batch.place(at) + self.file_label, problems[at]))
+
+    def nothing_found(self) -> InputError:
+        columns = tuple(self.columns)
+        if columns and not shape_of(columns, self.wanted):
+            found = listed([quoted(name, 30) for name in columns[:_MOST_COLUMNS_NAMED]], "and")
+            lacking = f"no row has {listed(self.wanted, 'and')}" if self.wanted else "its shape is not a known one"
+            return UnknownShapeError(f"{lacking}. Its columns are {found}")
+        return InputError(f"it has no examples ({': '.join(self.bad[0])})" if self.bad else "it has no examples")
+
+    def result(self) -> DataSet:
+        longest = max(self.weights)
+        for _, _, row in self.largest:
+            with suppress(InputError):
+                longest = max(longest, *self._lengths(row))
+        examples = round(self.examples)
+        is_tokenised = set(self.shapes) == {TOKENISED.name}
+        caveats = []
+        if self.counter.why_estimated and not is_tokenised:
+            caveats.append(f"Tokens are estimated, as {self.counter.why_estimated}. {_ESTIMATE_ERROR}")
+        if has_media(self.columns):
+            caveats.append("Only text is counted. Add what its images, video or audio become to tokens_per_example.")
+        return DataSet(
+            examples=examples,
+            measured=self.measured,
+            shares={length: weight / self.examples for length, weight in self.weights.items()},
+            longest=longest,
+            shapes=tuple(self.shapes),
+            tokenizer="the file's own token ids" if is_tokenised else self.counter.source,
+            bad_count=self.rows - examples,
+            first_bad=tuple(self.bad),
+            caveats=tuple(caveats),
+        )
+
+
+def _add_file(tally: _Tally, path: Path, on_progress: Callable[[float], None]) -> None:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InputError("this is not an ordinary file; name one file of the data set")
+        tally.cost_bytes = 0  # each file has a sample of its own
+        rows_before, measured_before = tally.rows, tally.measured
+        with path.open("rb") as file:
+            for batch in batches_of(file, path, tally.wanted):
+                tally.add(batch)
+                on_progress(batch.done)
+                if tally.measured == measured_before and tally.rows - rows_before > _ROWS_BEFORE_GIVING_UP:
+                    break
+        if tally.measured == measured_before:
+            raise tally.nothing_found()
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {reason_of(error)}") from None
+
+
+def measure_files(
+    paths: Sequence[Path],
+    counter: TokenCounter,
+    *,
+    columns: Iterable[str] = (),
+    everything: bool = False,
+    on_progress: Callable[[float], None] = lambda done: None,
+) -> DataSet:
+    """As one data set. `columns` hold the text of an unusual shape. `on_progress` stops the work by raising."""
+    tally = _Tally(counter, tuple(columns), math.inf if everything else counter.sample_bytes / len(paths))
+
+    def show_progress(files_done: int, done: float) -> None:
+        on_progress((files_done + done) / len(paths))
+
+    for at, path in enumerate(paths):
+        tally.file_label = f" of {path.name}" if len(paths) > 1 else ""
+        _add_file(tally, path, partial(show_progress, at))
+    return tally.result()

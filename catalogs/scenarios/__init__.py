@@ -1,0 +1,1 @@
+"""From a scenario file, or a trainer's config, to jobs."""

@@ -1,0 +1,1 @@
+"""transformers' Trainer, with the accelerate and DeepSpeed files that shard it."""

@@ -1,0 +1,196 @@
+"""What the tools that are built on transformers' Trainer have in common."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from llmplan.catalogs.readers.settings import from_json, from_yaml, is_unresolved
+from llmplan.catalogs.text import naming_file
+from llmplan.catalogs.trainers.options import (
+    Derived,
+    OptionMapping,
+    OptionTable,
+    Pattern,
+    Row,
+    Settings,
+    Values,
+    is_on,
+    whole,
+)
+from llmplan.catalogs.trainers.reading import ConfigReading, OptionSource
+from llmplan.catalogs.trainers.transformers.sharding_files import follow_deepspeed, follow_launcher
+from llmplan.catalogs.trainers.transformers.sharding_options import fsdp_rows
+from llmplan.engine.inputs.keys import LORA_TARGETS
+
+# Matrices' names in the models and tools that don't follow Llama's.
+_MATRICES = {
+    "all": LORA_TARGETS,
+    "all-linear": LORA_TARGETS,
+    "output_proj": ("o",),
+    "out_proj": ("o",),
+    "linear_proj": ("o",),
+    "dense": ("o",),
+    "gate_up_proj": ("gate", "up"),
+    "linear_fc1": ("gate", "up"),
+    "linear_fc2": ("down",),
+    **dict.fromkeys(("qkv_proj", "query_key_value", "c_attn", "w_pack", "linear_qkv"), ("q", "k", "v")),
+    **{f"{name}_proj": (name,) for name in LORA_TARGETS},
+}
+# Under QLoRA, none of the four tools is left with the FP32 embeddings of peft's prepare_model_for_kbit_training.
+KEEPS_EMBEDDINGS = {"fp32_embeddings": False}
+_FSDP_FILE = OptionTable("FSDP", fsdp_rows(""), covered=".*(cpu_ram_efficient|use_orig_params|pin_memory)")
+
+
+def names_in(value: object) -> list[str]:
+    """From a list, or from text with commas or spaces between the names."""
+    return re.findall(r"[^\s,\[\]'\"]+", " ".join(map(str, value)) if isinstance(value, list) else str(value or ""))
+
+
+def targets_in(value: object) -> Values:
+    """lora_targets, if any is known. The names may be inside a regular expression, such as `(q|v)_proj`."""
+    text = " ".join(names_in(value)).lower()
+    groups = re.findall(r"(?<![\w|])([\w|]++)\)_proj", text)
+    text += "".join(f" {name}_proj" for group in groups for name in group.split("|"))
+    found = {matrix for name in re.findall(r"[\w-]+", text) for matrix in _MATRICES.get(name, ())}
+    if len(found) == len(LORA_TARGETS):
+        return {"lora_targets": "all"}
+    return {"lora_targets": " ".join(sorted(found, key=LORA_TARGETS.index))} if found else {}
+
+
+def targets_row(name: str, everything: Settings, joined: Callable[[list[str]], object] = list) -> Derived:
+    def read(settings: Settings) -> Values:
+        return targets_in(settings.get(name))
+
+    def write(values: Values) -> Settings:
+        targets = values["lora_targets"]
+        return everything if targets == "all" else {name: joined([f"{matrix}_proj" for matrix in targets.split()])}
+
+    return Derived(("lora_targets",), (name,), read, write)
+
+
+def attention_rows(name: str, eager: str = "eager", flash: str = "flash_attention_2") -> tuple[Row, ...]:
+    """PyTorch's sdpa and flex attention store no scores either."""
+    return (
+        OptionMapping({"flash_attention": False}, {name: Pattern(f"^{eager}$", eager)}),
+        OptionMapping(
+            {"flash_attention": True}, {name: Pattern("flash|sdpa|flex|^fa[0-9]|auto|xformers|sage|varlen", flash)}
+        ),
+    )
+
+
+def deepspeed_presets(files: Mapping[tuple[int, str], str]) -> tuple[OptionMapping, ...]:
+    """The DeepSpeed files that come with a tool, by ZeRO stage and offload."""
+    return (
+        *(
+            OptionMapping({"framework": "deepspeed", "zero": zero, "offload": offload}, {"deepspeed": file})
+            for (zero, offload), file in files.items()
+        ),
+        OptionMapping({"framework": "hf", "zero": 0, "offload": "none"}, {}, {"deepspeed": None, "fsdp": None}),
+    )
+
+
+def _zero_of(strategy: str) -> int:
+    if re.search("shard_grad_op|zero2", strategy):
+        return 2
+    return 0 if "no_shard" in strategy else 3
+
+
+def _read_fsdp(reading: ConfigReading, source: OptionSource) -> None:
+    settings = source.settings
+    reading.values["framework"] = "fsdp"
+    inline = {name.partition(".")[2]: value for name, value in settings.items() if name.startswith("fsdp_config.")}
+    reading.understood.update(f"fsdp_config.{name}" for name in inline)
+    named, file = settings.get("fsdp_config"), "`fsdp_config`"
+    if isinstance(named, str) and (text := named if named.startswith("{") else reading.text_at(named)):
+        file = file if text == named else named
+        with naming_file(file):
+            inline = from_json(text) if text.lstrip().startswith("{") else from_yaml(text)
+    spellings = {name: name.removeprefix("fsdp_") for name in inline}
+    reading.take(replace(_FSDP_FILE, spellings=spellings), inline, "yaml", file)
+    words = " ".join(names_in(settings.get("fsdp"))).lower()
+    reading.values.setdefault("zero", _zero_of(words))
+    reading.values["offload"] = "all" if "offload" in words else reading.values.get("offload", "none")
+
+
+def read_sharding(reading: ConfigReading, source: OptionSource) -> None:
+    settings = source.settings
+    if is_on(settings.get("deepspeed")):
+        follow_deepspeed(reading, source, "deepspeed")
+    elif is_on(settings.get("fsdp")) or is_on(settings.get("fsdp_config")):
+        _read_fsdp(reading, source)
+    follow_launcher(reading)
+    values = reading.values
+    values.setdefault("framework", "hf")
+    if values["framework"] == "fsdp" and values.get("offload") == "all" and values.get("zero") != 3:
+        reading.assume("zero", 3, "FSDP's offload is planned only with full sharding")
+    if values["framework"] == "fsdp":
+        reading.default("sync_each_batch", False, "under FSDP, the Trainer keeps whole gradients while it accumulates")
+    # hf is the Trainer with FSDP too, but it would leave offload to DeepSpeed.
+    if values["framework"] == "fsdp" and values.get("offload") != "all":
+        values["framework"] = "hf"
+
+
+def is_unsharded(reading: ConfigReading) -> bool:
+    return reading.values["framework"] in ("hf", "unsloth") and reading.values.get("zero") == 0
+
+
+def keeps_bf16_weights(reading: ConfigReading, reason: str) -> None:
+    """A full fine-tune trains the weights in the type that they are loaded in, unless sharding raises them."""
+    values = reading.values
+    if values.get("method") == "full" and values.get("precision", "bf16") == "bf16" and is_unsharded(reading):
+        reading.assume("precision", "pure-bf16", reason)
+
+
+def _read_other_optimizer(reading: ConfigReading, source: OptionSource) -> None:
+    settings = source.settings
+    name = next((name for name in ("optim", "optimizer") if name in settings), None)
+    if name and not source.table.deciding_row("optimizer", settings) and not is_unresolved(settings[name]):
+        nearest = "adamw-8bit" if re.search("[48]bit|fp8", str(settings[name])) else "adamw"
+        reading.values["optimizer"] = nearest
+        reading.ignore(source, name, f"is planned as {nearest}")
+
+
+def finish(reading: ConfigReading, source: OptionSource, lora_defaults: Values) -> None:
+    """The tool's defaults, and then those of its adapters."""
+    table, values = source.table, reading.values
+    is_lora = values.get("method", table.defaults["method"]) != "full"
+    if values.get("objective", "train") != "train":
+        values["packing"] = False
+    _read_other_optimizer(reading, source)
+    reading.fill_defaults(table.label, {**table.defaults, **(lora_defaults if is_lora else {})})
+    is_offloaded = values["framework"] == "deepspeed" and values.get("offload", "none") != "none"
+    if is_offloaded and values.get("optimizer", "adamw") != "adamw":
+        reading.ignored.append("DeepSpeed's offload may replace the optimizer with its own Adam, in host RAM.")
+
+
+def planned_as(reading: ConfigReading, source: OptionSource, option: str, objective: str) -> None:
+    """For an objective that llmplan lacks, the one that does the most similar work."""
+    reading.values["objective"] = objective
+    reading.ignore(source, option, f"is planned as objective = {objective}, which does the most similar work")
+
+
+def planned_unquantised(reading: ConfigReading, source: OptionSource, option: str) -> None:
+    """For a base in 8 bits, which llmplan lacks."""
+    reading.ignore(source, option, "is planned as a 16-bit base, which needs more memory")
+
+
+def read_generation_batch(reading: ConfigReading, source: OptionSource) -> None:
+    """It counts responses."""
+    if responses := whole(source.settings, "generation_batch_size"):
+        reading.values["prompts_per_step"] = max(1, responses // reading.values.get("samples_per_prompt", 1))
+
+
+def read_vllm_mode(reading: ConfigReading, source: OptionSource) -> None:
+    if source.settings.get("vllm_mode") == "server":
+        reading.ignore(source, "vllm_mode", "generates on other GPUs; add them to gpus, and set rollout_gpus")
+    else:
+        reading.values["rollout_gpus"] = 0
+
+
+def rollouts(reading: ConfigReading, prompt_tokens: int) -> None:
+    """A row holds a prompt and its response, and a config gives only their caps."""
+    values = reading.values
+    if "max_response_tokens" in values and prompt_tokens:
+        values["seq_len"] = prompt_tokens + values["max_response_tokens"]
+    elif "seq_len" in values:
+        del values["seq_len"]

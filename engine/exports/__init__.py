@@ -1,1 +1,0 @@
-"""A plan as the text that launchers read."""

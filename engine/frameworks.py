@@ -1,0 +1,129 @@
+"""A training framework: one named trait for each behaviour. Each trainer's traits.toml has the rows."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+_EVERYONES_BLOCKS = ("attention", "latent_attention", "mlp", "experts")
+
+Change = tuple[str, str, Any]  # a subject, one of its traits, and the value
+
+
+class LayoutTraits(NamedTuple):
+    axes: tuple[str, ...] = ()  # the parallelism that is searched, besides dp
+    pinned_axes: tuple[str, ...] = ()  # that it has too, but that people turn on only when they must
+    zero_stages: tuple[int, ...] = (0,)
+    hybrid_sharding: bool = True
+    sequence_parallel: bool = True
+    splits_context_by_head: bool = False  # Ulysses, where cp divides the heads; otherwise a ring
+    pads_for_cp: bool = False  # so cp need not divide the sequence
+    balances_stages: bool = False  # it splits the pipeline by work, counting the output layer
+    tp_splits_kv_heads: bool = False  # tp can't exceed the KV heads
+    # cp and ep are carved out of the GPUs that share the states, and a pipeline must be kept full.
+    single_mesh: bool = False
+    selective: Literal["core", "matmuls", "layers"] | None = None  # see operations/recomputation.py
+
+
+class StateTraits(NamedTuple):
+    """Of the weights, gradients and optimizer states. A back end is the name of a file in engine/sharding."""
+
+    backend: str = "fsdp"  # which is ddp below ZeRO-2
+    split_backend: str = ""  # where it differs under tp, pp or ZeRO-1
+    offload_backend: str = ""  # where it differs for ZeRO-1 and offload, which FSDP lacks or does all or nothing
+    syncs_each_batch: bool = True
+    accumulates_in_fp32: bool = False  # the whole gradients that it keeps between syncs; otherwise 16-bit
+    fuses_optimizer: bool = True  # otherwise a step makes a copy of one of the optimizer's states
+    upcasts_for_qlora: bool = False  # peft raises what is not quantised to FP32, unless the weights are sharded
+    # With adapters on sharded weights, each recomputed layer holds twice its input. Three labs' runs show it.
+    keeps_frozen_inputs: bool = False
+    offers_qlora: bool = False
+    quantises_experts: bool = True
+    offloads_activations: bool = False
+    loads_towers: bool = False  # even when no image is used
+
+
+class KernelTraits(NamedTuple):
+    attention: Literal["flash1", "flash2", "vendor"] = "flash2"  # vendor: cuDNN's, FlashAttention-3 or later
+    fused_kernels: bool = False
+    fuses_gate: bool = True  # its fused kernels include the gated activation
+    compiles: bool = False
+    compiles_loss: bool = False  # with the model, when that is compiled
+    offers_cuda_graphs: bool = False
+    compile_helps: bool = True
+    fuses_loss: bool = False
+    chunks_own_loss: bool = False  # so a fused loss needs no other package
+    fused_logit_bytes: float = 0  # held for each logit by its fused loss; 0 if it works chunk by chunk
+    fuses_adapters: bool = False
+    fuses_accumulation: bool = False  # it adds to a gradient inside the matmul that makes it
+    fuses_fp8_casts: bool = False
+    groups_experts: bool = True  # otherwise they run one by one
+    pads_vocabulary: bool = False
+
+
+class OverlapTraits(NamedTuple):
+    """The communication that runs behind computation."""
+
+    gradients: bool = True
+    tp: bool = False
+    pipeline: bool = False
+
+
+class ModelTraits(NamedTuple):
+    blocks: tuple[str, ...] = ()  # the kinds that it runs, beyond those that every framework does
+    runs_any_block: bool = False
+    model_types: tuple[str, ...] = ()  # if it has kernels for only some
+    slow_blocks: tuple[str, ...] = ()  # kinds that it runs without their fast kernel
+    has_optional_kernels: bool = False  # it uses a block's fast kernel only if that package is installed
+
+    def can_run(self, kind: str) -> bool:
+        return self.runs_any_block or kind in _EVERYONES_BLOCKS or kind in self.blocks
+
+    def has_kernels_for(self, model_type: str) -> bool:
+        """A shape with no model type is taken to be built as Llama is."""
+        return not self.model_types or not model_type or model_type.removesuffix("_text") in self.model_types
+
+
+class PostTrainingTraits(NamedTuple):
+    drops_reference_for: tuple[str, ...] = ()  # the objectives that it runs with no reference model, unless told
+    swaps_reference: bool = False  # in from host RAM, in the place of the policy's own weights
+    holds_reward_model: bool = True  # for ppo; otherwise rewards come from rules
+    distils_top_logits: bool = True  # otherwise the loss works on both models' whole vocabularies
+    ppo_epochs: int = 1
+    usual_round: int = 128  # responses in a step: 8 for each of the median 16 prompts in 154 trainers' examples
+    removes_padding: bool = True  # from generated text and from pairs
+    offers_rollout_gpus: bool = True
+    engine_share: float = 0.6  # of a card on which it is colocated with the trainer
+    engine_sequences: int = 1024  # that one engine decodes at once
+    engine_sleeps: bool = True  # it drops its weights and KV cache during the update
+    engine_shares_weights: bool = False
+    offloads_during_rollout: bool = True  # the trainer's states, to host RAM; also while a teacher runs
+    decodes_with_graphs: bool = True
+
+
+class Framework(NamedTuple):
+    name: str
+    based_on: str = ""  # the framework that it is a variant of
+    launcher: str = ""  # the trainer whose limits and launching it has. With none, a script of the user's starts it
+    is_for_fine_tuning: bool = False  # errors are reported by kind of run
+    default_for: tuple[tuple[str, int], ...] = ()  # kinds of job, each with its place in the order of choice
+    suggested_for: tuple[str, ...] = ()  # kinds of job for which people move to it; see jobs/framework_choice.py
+    layouts: LayoutTraits = LayoutTraits()
+    states: StateTraits = StateTraits()
+    kernels: KernelTraits = KernelTraits()
+    overlaps: OverlapTraits = OverlapTraits()
+    models: ModelTraits = ModelTraits()
+    post_training: PostTrainingTraits = PostTrainingTraits()
+    earlier: tuple[tuple[int, tuple[Change, ...]], ...] = ()  # traits before a year, latest first
+
+    def changed(self, changes: Iterable[Change]) -> "Framework":
+        subjects: dict[str, Any] = {}
+        for subject, trait, value in changes:
+            subjects[subject] = subjects.get(subject, getattr(self, subject))._replace(**{trait: value})
+        return self._replace(**subjects)
+
+    def in_year(self, year: int) -> "Framework":
+        return self.changed(change for since, changes in self.earlier if year < since for change in changes)
+
+    @property
+    def measured_as(self) -> str:
+        """The name that its measured runs go by."""
+        return self.based_on or self.name

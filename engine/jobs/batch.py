@@ -1,0 +1,79 @@
+"""The data of one step: its rows, their lengths and their padding."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from llmplan.engine.jobs.lengths import Length, longest_of
+
+# How a row is filled: with more examples, or with padding up to the micro-batch's longest or to seq_len.
+# Unpadded examples are joined end to end, and shared out so that every GPU gets about as many tokens.
+Filling = Literal["packed", "longest", "max", "unpadded"]
+
+
+@dataclass(frozen=True)
+class Batch:
+    seq_len: int
+    tokens_per_sequence: float  # less than seq_len when padded
+    global_batch: int
+    mean_example: float
+    longest_example: float
+    filling: Filling
+    rows_per_example: int = 1  # a pair has two; the batches count pairs, and tokens_per_sequence both sides
+    updates_per_step: float = 1
+    is_generated: bool = False
+
+    @property
+    def sequences_per_step(self) -> float:
+        return self.updates_per_step * self.global_batch
+
+    @property
+    def tokens_per_step(self) -> float:
+        return self.sequences_per_step * self.tokens_per_sequence
+
+    @property
+    def positions_per_step(self) -> int:
+        """Every row counts as full."""
+        return self.global_batch * self.rows_per_example * self.seq_len
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether micro-batches differ in length."""
+        return self.filling == "longest" and self.mean_example < self.longest_example
+
+    def mean_length(self, micro_batch: int) -> Length:
+        """What time follows, padding included."""
+        if self.filling == "longest":
+            return longest_of(micro_batch * self.rows_per_example, self.mean_example, self.longest_example)
+        if self.filling == "unpadded":
+            return longest_of(1, self.mean_example, self.longest_example)
+        if self.filling == "max":
+            return Length(self.seq_len, self.seq_len)
+        return Length(self.seq_len, longest_of(1, self.mean_example, self.longest_example).span)
+
+    def processed_per_step(self, micro_batch: int) -> float:
+        """Tokens that the GPUs process, padding included. Logs of generated text count only the real ones."""
+        if self.is_generated:
+            return self.tokens_per_step
+        return self.global_batch * self.rows_per_example * self.mean_length(micro_batch).positions
+
+    def padding_factor(self, micro_batch: int) -> float:
+        """Tokens processed for each real one."""
+        return self.processed_per_step(micro_batch) / self.tokens_per_step
+
+    def peak_tokens(self, micro_batch: int) -> float:
+        """The tokens of the largest micro-batch."""
+        rows = micro_batch * self.rows_per_example
+        if self.filling == "unpadded":
+            return self.longest_example + (rows - 1) * self.mean_example
+        return rows * self.peak_length.positions
+
+    @property
+    def example_tokens(self) -> float:
+        """What one more example adds to a micro-batch, at least."""
+        return self.peak_tokens(2) - self.peak_tokens(1)
+
+    @property
+    def peak_length(self) -> Length:
+        """What memory follows."""
+        positions = self.longest_example if self.filling in ("longest", "unpadded") else self.seq_len
+        return Length(positions, positions)

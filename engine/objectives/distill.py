@@ -1,0 +1,23 @@
+"""Distillation from a teacher's logits: on fixed text, or on the student's own (Agarwal et al. 2023)."""
+
+from llmplan.engine.frameworks import PostTrainingTraits
+from llmplan.engine.objectives.base import ObjectiveKind, Pass, rule_note
+
+_WHOLE_VOCABULARY_LOGIT_SHARE = 5.5  # checks/test_trl.py holds it to the real trainer
+
+
+def _passes(traits: PostTrainingTraits) -> list[Pass]:
+    logit_share = 1 if traits.distils_top_logits else _WHOLE_VOCABULARY_LOGIT_SHARE
+    return [Pass("generate"), Pass("score", "teacher"), Pass("update", logit_share=logit_share)]
+
+
+OBJECTIVE = ObjectiveKind(
+    "distill",
+    place=3,
+    about="from a teacher",
+    passes=_passes,
+    evidence="derived",
+    notes=lambda traits: [rule_note("the teacher's pass")],
+    keys=("teacher", "response_tokens"),
+    generates="given response_tokens",
+)

@@ -1,0 +1,13 @@
+"""Next-token training: pretraining, and supervised fine-tuning (SFT)."""
+
+from llmplan.engine.objectives.base import ObjectiveKind, Pass
+
+OBJECTIVE = ObjectiveKind(
+    "train",
+    place=1,
+    about="pretraining or SFT",
+    passes=lambda traits: [Pass("update")],
+    evidence="fitted",
+    notes=lambda traits: [],
+    is_plain=True,
+)

@@ -1,0 +1,59 @@
+"""A tracked run as a row of the site's own runs."""
+
+from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.jobs.data import assumes_example_length
+from llmplan.engine.jobs.layout import SEARCHED_KEYS
+from llmplan.engine.planning import pinned_to
+from llmplan.engine.tracking.progress import Progress, trusted_pace
+
+# Nothing in these changes the time or the memory of a step.
+_OTHER_PANELS = ("Data", "Money", "Failures", "Scaling", "Peak", "About", "Schedule")
+_OTHER_KEYS = ("mfu", "steps", "examples", "epochs", "accumulation", "partition", "job_limit")
+
+
+def _keys_of(progress: Progress) -> dict[str, object]:
+    """With the defaults that a later release, or the keys that are left out, could change."""
+    job = progress.job
+    given = {
+        key: value
+        for key, value in job.scenario.given().items()
+        if KEYS[key].panel not in _OTHER_PANELS and key not in _OTHER_KEYS
+    }
+    settled: dict[str, object] = {
+        "gpu": job.cluster.gpu.id,
+        "gpus": job.cluster.gpus,
+        "gpus_per_node": job.cluster.gpus_per_node,
+        "seq_len": job.data.seq_len,
+        "global_batch": job.data.global_batch,
+        "framework": job.recipe.framework.name,
+        "software_year": job.scenario.software_year,
+        "precision": job.recipe.precision,
+    }
+    if assumes_example_length(job.scenario) and not job.data.is_generated:
+        settled["tokens_per_example"] = job.data.mean_example
+    if responses := job.objective.responses:
+        settled["prompts_per_step"] = max(1, round(job.data.sequences_per_step / responses.samples_per_prompt))
+    model = {} if job.scenario.has("model", "params", "layers", "hidden") else {"model": job.model.id}
+    pins = pinned_to(job, progress.prediction.layout)
+    return {key: value for key, value in (model | given | settled | pins).items() if value is not None}
+
+
+def _figure(value: float) -> str:
+    """Never with three decimals, which some spreadsheets take for thousands."""
+    return f"{value:.2f}" if value >= 10 else f"{value:.4f}"
+
+
+def row_of(progress: Progress) -> dict[str, str]:
+    pace, job = trusted_pace(progress), progress.job
+    if progress.is_batch_assumed and progress.verdict != "normal":
+        raise InputError("an unusual speed is not remembered while its batch is only assumed; set global_batch")
+    row = {key: KEYS[key].kind.text(value) for key, value in _keys_of(progress).items()}
+    # A slow-down is this run's misfortune, and the speed before it is what the cluster can do.
+    slowdown = history.slowdown if (history := progress.measurement.history) else None
+    row["tokens_per_s_per_gpu"] = _figure(pace.tokens_per_s_per_gpu * (slowdown.ratio if slowdown else 1))
+    # Memory follows the micro-batch, so it says nothing if the plan had to guess that.
+    if (peak := progress.peak_memory) and job.scenario.has("micro_batch"):
+        row |= {"memory_gib": _figure(peak.gib), "memory_kind": peak.kind}
+    searched = [key for key in SEARCHED_KEYS if key in row and not job.scenario.has(key)]
+    return row | {"notes": f"Taken from the plan: {' '.join(searched)}" if searched else ""}

@@ -1,0 +1,105 @@
+"""Whether a speed is normal, and what would explain one that is not."""
+
+from math import log
+
+from llmplan.engine import formatting as fmt
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.planning import pinned_to, plan_changed
+from llmplan.engine.prediction import Prediction
+from llmplan.engine.speed.throughput import CAUSES, most_mfu
+from llmplan.engine.tracking.measurement import Slowdown
+from llmplan.engine.tracking.readings import Event
+
+EVENT_NAMES = {
+    "slowdown": "slowed down",
+    "speedup": "sped up",
+    "nan": "loss or gradient not finite",
+    "divergence": "diverged",
+    "oom": "out of GPU memory",
+    "host_oom": "out of host memory",
+    "nccl": "NCCL time-out",
+    "time_limit": "time limit",
+    "preemption": "preempted",
+    "node_failure": "node failure",
+    "cancelled": "cancelled",
+    "crash": "an exception",
+    "restart": "restarted",
+}
+_NEXT_STEPS = {
+    "nan": "Go back to a checkpoint before that, with a lower learning rate, or BF16 in place of FP16.",
+    "divergence": "Go back to a checkpoint before that, with a lower learning rate or other data.",
+    "host_oom": "Ask Slurm for more with --mem, or use fewer data-loader workers and less offload.",
+    "nccl": "One rank hung or died; look for its own error earlier in the log.",
+    "time_limit": "Submit it again, to resume from its last checkpoint.",
+    "preemption": "It resumes from its last checkpoint if it is requeued.",
+    "node_failure": "Submit it again, to resume from its last checkpoint.",
+    "crash": "Read the traceback at the end of the log.",
+}
+
+
+def of_ending(ending: Event) -> tuple[str, str]:
+    advice = _NEXT_STEPS.get(ending.kind, "")
+    if ending.kind == "nan":
+        return (
+            "diverged",
+            f"Diverged: the loss or its gradient has not been finite since step {ending.step:,}. {advice}",
+        )
+    if ending.kind == "divergence":
+        return "diverged", f"Diverged at step {ending.step:,}: {ending.detail}. {advice}"
+    when = f"after step {ending.step:,}" if ending.step else "before its first logged step"
+    return "died", f"Stopped {when}: {EVENT_NAMES[ending.kind]}. {advice}".strip()
+
+
+def _likely_cause(job: Job, prediction: Prediction, ratio: float) -> str:
+    """The change of one assumption that best explains the shortfall, if any does."""
+    pins = pinned_to(job, prediction.layout) | {"global_batch": job.data.global_batch}
+    suspects: list[tuple[str, dict[str, object]]] = [
+        ("flash attention being off", {"flash_attention": False}),
+        ("full recomputation being on", {"recompute": "full"}),
+        ("compilation being off", {"compiled": False}),
+        ("a micro-batch of 1", {"micro_batch": 1}),
+        ("training in FP32", {"precision": "fp32"}),
+    ]
+    if job.data.is_ragged:
+        suspects.append(("padding every example to seq_len", {"padding": "max"}))
+    for times in (4, 8, 16, 32, 64):
+        gbit = job.cluster.network_gbit_per_gpu / times
+        suspects.append((f"a network of {gbit:g} Gbit/s a GPU (is NCCL on TCP?)", {"network_gbit_per_gpu": gbit}))
+    matches = []
+    for cause, changes in suspects:
+        if (other := plan_changed(job, **pins | changes)) and other.prediction:
+            miss = abs(log(prediction.speed.step_s / other.prediction.speed.step_s / ratio))
+            if miss < abs(log(ratio)) / 3:
+                matches.append((miss, cause))
+    if matches:
+        return f"It would be explained by {fmt.listed(dict.fromkeys(cause for _, cause in sorted(matches)[:2]))}."
+    return f"Check the data loader, one slow GPU or node, and {CAUSES[prediction.speed.bottleneck]}."
+
+
+def impossibility(job: Job, prediction: Prediction, speed: float, *, is_typed: bool) -> str | None:
+    expected, gpu, gpus = prediction.speed, job.cluster.gpu, job.cluster.gpus
+    mfu = expected.mfu * speed / expected.tokens_per_s_per_gpu
+    if mfu <= most_mfu(job):
+        return None
+    if is_typed and gpus > 1 and expected.low / 2 <= speed / gpus <= 1.5 * expected.high:
+        cause = "It looks like the whole job's speed, not one GPU's."
+    elif (job.data.filling == "packed" and job.recipe.is_lora) or job.scenario.examples:
+        cause = "If the examples are shorter than seq_len, set tokens_per_example and packing; or else gpus and model."
+    else:
+        cause = "Set gpus, model, gpu and seq_len to what the run uses."
+    return f"Impossible: that is {fmt.percent(mfu)} of the {gpu.label}'s peak. {cause}"
+
+
+def of_speed(job: Job, prediction: Prediction, speed: float, slowdown: Slowdown | None) -> tuple[str, str]:
+    expected = prediction.speed
+    ratio = speed / expected.tokens_per_s_per_gpu
+    against = f"at {ratio:.2f}× the prediction"
+    if slowdown:
+        _, step, detail = slowdown.event
+        suspects = "Look for a slow or throttled GPU, a bad link, or a change in the data."
+        return "slow", f"Slow since step {step:,}: {detail}, and now {against}. {suspects}"
+    if speed > expected.high:
+        return "fast", f"Faster than expected, {against}. Check seq_len, gpus and precision."
+    if speed < expected.low:
+        return "slow", f"Slow, {against}. {_likely_cause(job, prediction, ratio)}"
+    return "normal", f"Normal for this setup, {against}."
