@@ -11,7 +11,7 @@ _PACKAGE = "llmplan.catalogs.trainers"
 
 def trainers_files(name: str) -> Iterator[Path]:
     for root in import_module(_PACKAGE).__path__:
-        yield from sorted(Path(root).glob(f"*/{name}"))
+        yield from (folder / name for folder in sorted(Path(root).iterdir()) if (folder / name).is_file())
 
 
 def part_of(trainer: str, module: str, name: str) -> Any:

@@ -56,7 +56,9 @@ def test_a_trainer_is_one_folder(extended):
 
 
 def test_an_objective_is_one_file(extended):
-    flags = "--model llama-3.2-1b --examples 2000 --tokens-per-example 300 --no-packing --padding max --json --objective"
+    flags = (
+        "--model llama-3.2-1b --examples 2000 --tokens-per-example 300 --no-packing --padding max --json --objective"
+    )
     ranking, plain = (json.loads(extended(f"plan {flags} {name}").stdout) for name in ("rank", "train"))
     assert ranking["data"]["tokens"] == 2000 * 3 * 300
     # The reference adds a forward pass to the three that training takes.

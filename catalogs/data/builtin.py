@@ -1,6 +1,5 @@
 """The catalog that ships with the package."""
 
-import tomllib
 from functools import cache
 from typing import Any
 
@@ -10,7 +9,7 @@ from llmplan.catalogs.data.sections import Sections
 from llmplan.catalogs.text import data_text
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.facts.hardware import Gpu
-from llmplan.engine.facts.models import Label, Models
+from llmplan.engine.facts.models import Label, Lazy, Models
 from llmplan.engine.inputs.entries import validated
 from llmplan.engine.model.custom import inheritable
 from llmplan.engine.model.shape import Model, Shape
@@ -46,9 +45,9 @@ def _builtin_models() -> Models:
 
 @cache
 def builtin_catalog() -> Catalog:
-    gpus = tomllib.loads(data_text("gpus.toml"))
+    gpus = Sections(data_text("gpus.toml"), "gpus.")
     return Catalog(
-        gpus={name: validated(Gpu, fields | {"id": name}) for name, fields in gpus["gpus"].items()},
+        gpus=Lazy(gpus, lambda name: validated(Gpu, gpus[name] | {"id": name})),
         models=_builtin_models(),
         frameworks=builtin_frameworks(),
         limits_of=limits_of,

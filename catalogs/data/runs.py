@@ -36,7 +36,7 @@ _COLUMNS = {*KEYS, *_MEASURED, *_ABOUT} - _CORRECTIONS
 _MISSPELT_FROM = 0.8  # likeness to a column, from which an unknown one is taken for a slip
 _SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|average|avg|mean|median):?", re.IGNORECASE)
 # A run of no given length is a benchmark on full rows, and not a fine-tune on a few typical examples.
-_BENCHMARK_TOKENS = "100B"
+_BENCHMARK_TOKENS = 100 * 10**9
 _BLANKS = ("", "-", "n/a", "na", "null")
 
 
@@ -117,7 +117,7 @@ def _run(row: _Row, delimiter: str) -> Run:
     keys = {key: cell for key, cell in cells.items() if key in KEYS and key in _COLUMNS and key not in _ABOUT}
     scenario = Scenario(**{**_software_year(cells.get("year", "")), **keys})
     if not scenario.has(*LENGTH_KEYS) and not scenario.generates:
-        scenario = scenario.changed(tokens=_BENCHMARK_TOKENS)
+        scenario = scenario.model_copy(update={"tokens": _BENCHMARK_TOKENS})
     elif not scenario.objective_kind.trains and not scenario.has(*LENGTH_KEYS):
         scenario = scenario.changed(steps=1)
     source = cells.get("source", "your runs")

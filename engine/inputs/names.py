@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from functools import lru_cache
 
 # Words that leave a model's shape as it is: how it was tuned, how its weights are stored, and when it came out.
 _TUNING = r"instruct|it|chat|base|pt|hf|thinking|think|reasoning|preview|sft|dpo|rl|distill(ed)?|exp|meta|nvidia|\d{4}"
@@ -27,6 +28,7 @@ def folded(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
+@lru_cache(maxsize=1024)
 def key_name(typed: str) -> str:
     """`Seq-Len` and `seq len` are `seq_len`."""
     return re.sub(r"[\s-]+", "_", typed.strip().lower())

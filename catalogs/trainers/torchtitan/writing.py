@@ -49,8 +49,12 @@ _HOMES = {
     ),
     "distributed.activation_remat": ("DefaultActivationRematConfig", "FullActivationRematConfig"),
     "distributed.context_parallel": ("HeadTailCPLoadBalancer",),
-    "models.common.attention": ("FlexInnerAttention",),
-    "models.common.attention.cp_attention": ("AllGatherKVFlexInnerAttention",),
+    "models.common.attention": ("FlexInnerAttention", "MLAAttention", "SlidingWindowFlexInnerAttention"),
+    "models.common.attention.cp_attention": (
+        "AllGatherKVFlexInnerAttention",
+        "AllGatherKVSlidingWindowFlexInnerAttention",
+    ),
+    "models.common.attention.cp_mla": ("AllGatherKVMLAFlexAttention",),
     "models.common.config_utils": ("decoder_vocab_size",),
     "models.common.moe.token_dispatcher": ("DeepEPTokenDispatcher",),
     "trainer": ("Trainer",),
@@ -145,6 +149,10 @@ def _changes_to_model(job: Job, layout: Layout) -> Iterator[str]:
     if layout.cp > 1:
         yield "parallelism.context_parallel_load_balancer = HeadTailCPLoadBalancer.Config()"
         yield "kernels = {FlexInnerAttention: AllGatherKVFlexInnerAttention}"
+        if job.shape.kv_lora_rank:
+            yield "kernels[MLAAttention] = AllGatherKVMLAFlexAttention"
+        if job.shape.window:
+            yield "kernels[SlidingWindowFlexInnerAttention] = AllGatherKVSlidingWindowFlexInnerAttention"
         yield "model = transform_model_config_(model, [ContextParallelTransform(inner_attention_map=kernels)])"
     if job.recipe.expert_dispatch == "deepep" and layout.ep > 1:
         tokens = layout.micro_batch * job.data.seq_len // (layout.cp * layout.tp)
