@@ -18,6 +18,7 @@ from llmplan.engine.search.space import Space
 from llmplan.engine.units import GIB
 
 FITS_IN_PURE_BF16 = "It fits with precision = pure-bf16, which keeps no FP32 states and is some trainers' default."
+_KEYS_OF_ADAPTERS = ("lora_rank", "lora_targets", "lora_experts", "train_embeddings")
 _KEYS_OF_EXPERTS = (
     "experts_per_token",
     "expert_ffn",
@@ -29,20 +30,37 @@ _KEYS_OF_EXPERTS = (
 )
 
 
+def has_frozen_base(job: Job) -> bool:
+    """One whose type base_precision decides."""
+    return job.recipe.method == "lora" or (job.recipe.method == "full" and job.objective.reference)
+
+
+def _about_base(job: Job) -> Iterator[str]:
+    recipe = job.recipe
+    if has_frozen_base(job) and recipe.base == "fp32" and not job.scenario.base_precision:
+        yield f"Left alone, {recipe.framework.name} loads frozen weights in FP32; base_precision = bf16 halves them."
+
+
 def _without_effect(job: Job) -> Iterator[str]:
     scenario, recipe = job.scenario, job.recipe
     has_no_tp = scenario.tp == 1 or (scenario.tp is None and "tp" not in recipe.framework.layouts.axes)
     has_no_ep = scenario.ep == 1 or (scenario.ep is None and "ep" not in recipe.framework.layouts.axes)
     is_already_fused = not recipe.framework.kernels.compile_helps
     has_lengths = scenario.has("tokens_per_example", "longest_example")
+    has_full_rows = job.data.mean_example >= job.data.seq_len and not job.data.is_generated
     for keys, is_idle, reason in (
-        (("lora_rank", "lora_targets", "lora_experts"), not recipe.is_lora, "unless method is lora or qlora"),
+        (_KEYS_OF_ADAPTERS, not recipe.is_lora, "unless method is lora or qlora"),
         (("epochs",), scenario.example_count is None, "without examples"),
-        (("packing",), job.data.mean_example >= job.data.seq_len and not has_lengths, "without tokens_per_example"),
+        (("packing",), has_full_rows and not has_lengths, "without tokens_per_example"),
         (("padding",), job.data.filling == "packed", "while packing is on"),
         (_KEYS_OF_EXPERTS, not job.counts.is_moe, "on a dense model"),
         (("expert_dispatch",), job.counts.is_moe and has_no_ep, "without ep"),
-        (("image_tokens",), not scenario.images_per_example, "without images_per_example"),
+        (("padding",), scenario.padding == "max" and job.data.filling in ("longest", "unpadded"), "here: no row is padded to seq_len"),
+        (("image_tokens", "image_size"), not scenario.images_per_example, "without images_per_example"),
+        (("video_size",), not scenario.video_frames, "without video_frames"),
+        (("base_precision",), not has_frozen_base(job), "without method = lora or a reference model"),
+        (("sharding",), not recipe.framework.shardings, f"under {recipe.framework.name}, which has one way to shard"),
+        (("tool_time",), scenario.turns == 1, "without turns"),
         (("fp32_embeddings",), recipe.method != "qlora" and recipe.fp32_embeddings, "unless method is qlora"),
         (("fp32_logits",), recipe.fused_loss, "with a fused loss"),
         (("offload_activations",), recipe.offload_activations and scenario.recompute == "none", "without recompute"),
@@ -135,6 +153,7 @@ def about_inputs(job: Job) -> Iterator[str]:
     yield from about_objective(job)
     yield from _without_effect(job)
     yield from _beyond_framework(job)
+    yield from _about_base(job)
     yield from _about_data(job)
     yield from about_batch(job)
     yield from _about_hardware(job)
@@ -193,6 +212,8 @@ def _about_padding(job: Job, prediction: Prediction) -> Iterator[str]:
 
 def about_prediction(job: Job, prediction: Prediction, fewest_that_fit: Callable[[], int | None]) -> Iterator[str]:
     layout, memory, speed = prediction.layout, prediction.memory, prediction.speed
+    if memory.refusal:
+        yield f"The engine would refuse to start: {memory.refusal}."
     yield from _about_limits(job, prediction)
     yield from site_notes(job, speed)
     if speed.evidence.level == "none" and not (job.scenario.measured_tokens_per_s_per_gpu or speed.site):

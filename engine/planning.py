@@ -106,7 +106,10 @@ def plan_changed(job: Job, /, **changes: object) -> Plan | None:
 
 def pinned_to(job: Job, layout: Layout) -> dict[str, object]:
     """The changes that hold a job to this layout, with any default that the pins would move."""
-    return keeping_work(job, layout.pins())[0]
+    pins = layout.pins()
+    if job.data.micro_batch_tokens:  # it gives the micro-batch, and would be cleared by it
+        pins.pop("micro_batch", None)
+    return keeping_work(job, pins)[0]
 
 
 class Layouts(NamedTuple):

@@ -26,7 +26,7 @@ class Prediction(NamedTuple):
 
     @property
     def is_within_capacity(self) -> bool:
-        return self.memory.peak_gib <= self.memory.capacity_gib
+        return self.memory.peak_gib <= self.memory.capacity_gib and not self.memory.refusal
 
     def _usd_times(self, factor: float) -> float | None:
         return None if self.usd is None else self.usd * factor

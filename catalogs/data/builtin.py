@@ -1,5 +1,6 @@
 """The catalog that ships with the package."""
 
+import tomllib
 from functools import cache
 from typing import Any
 
@@ -12,6 +13,7 @@ from llmplan.engine.facts.hardware import Gpu
 from llmplan.engine.facts.models import Label, Lazy, Models
 from llmplan.engine.inputs.entries import validated
 from llmplan.engine.model.custom import inheritable
+from llmplan.engine.model.image_rules import ImageRule
 from llmplan.engine.model.shape import Model, Shape
 
 
@@ -44,6 +46,12 @@ def _builtin_models() -> Models:
 
 
 @cache
+def _image_rule(family: str) -> ImageRule | None:
+    rows = tomllib.loads(data_text("images.toml"))["rule"]
+    return next((ImageRule(**row) for row in rows if family in row.pop("families")), None)
+
+
+@cache
 def builtin_catalog() -> Catalog:
     gpus = Sections(data_text("gpus.toml"), "gpus.")
     return Catalog(
@@ -52,4 +60,5 @@ def builtin_catalog() -> Catalog:
         frameworks=builtin_frameworks(),
         limits_of=limits_of,
         calibration=builtin_calibration(),
+        image_rule=_image_rule,
     )

@@ -9,7 +9,8 @@ from llmplan.engine.facts.constants import Calibration, Constants, Overrun, Spre
 
 def builtin_calibration() -> Calibration:
     fit = tomllib.loads(data_text("fit.toml"))
-    constants = Constants(**{name: row["value"] for name, row in fit["constants"].items()})
+    rows = fit["constants"] | fit["rollout_constants"]
+    constants = Constants(**{name: row["value"] for name, row in rows.items()})
     overrun = Overrun(**tomllib.loads(data_text("campaigns.toml")))
     return Calibration(constants, Spread(**fit["spread"]), fit["labs_by_trait"], overrun)
 

@@ -2,6 +2,7 @@
 
 A row gives a framework as it is when left alone; engine/frameworks.py explains the traits, and gives their defaults.
 [name.before.YEAR] holds what differed in earlier releases. The years at which kernels arrived have no source.
+[name.shardings.LIBRARY] holds what differs when the key `sharding` names it.
 `based_on` takes another row's traits, and its measured runs.
 """
 
@@ -34,6 +35,8 @@ def _framework(name: str, rows: dict[str, Any]) -> Framework:
     years = [*_IN_EVERY_FRAMEWORK.items(), *row.pop("before", {}).items()]
     earlier = [*base.earlier, *((int(year), _changes(subjects)) for year, subjects in years)]
     earlier.sort(key=lambda pair: -pair[0])
+    if "shardings" in row:
+        row["shardings"] = {library: _changes(subjects) for library, subjects in row["shardings"].items()}
     subjects = {key: row.pop(key) for key in list(row) if hasattr(getattr(base, key), "_fields")}
     own: dict[str, Any] = {"default_for": (), "suggested_for": ()} | {key: _frozen(value) for key, value in row.items()}
     return base.changed(_changes(subjects))._replace(name=name, earlier=tuple(earlier), **own)

@@ -18,6 +18,16 @@ from llmplan.engine.inputs.names import key_name
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.questions.runs import Run
 
+BENCHMARKS = "runs.csv"
+# Those that the constants are fitted to, each with what it holds.
+SHIPPED_TABLES = {
+    BENCHMARKS: "benchmarks",
+    "everyday.csv": "everyday runs",
+    "own_runs.csv": "our own runs",
+    "post_training.csv": "post-training benchmarks",
+    "everyday_post_training.csv": "everyday post-training",
+    "rl_memory.csv": "RL memory",
+}
 MAX_COLUMNS = 2000
 MAX_RUNS_BYTES = 16 * 2**20
 _MEASURED = {
@@ -26,10 +36,11 @@ _MEASURED = {
     "generation_s": kinds.number(0.0001, 1e7),
     "train_s": kinds.number(0.0001, 1e7),
     "memory_gib": kinds.number(0.001, 1e5),
-    "memory_kind": kinds.choice("allocated", "reserved", "unknown"),
+    "update_memory_gib": kinds.number(0.001, 1e5),
+    "memory_kind": kinds.choice("allocated", "reserved", "device", "unknown"),
     "outcome": kinds.choice("ran", "oom"),
 }
-_ABOUT = ("id", "source", "lab", "year", "label", "group", "weak", "source_ref", "reported_figure", "notes")
+_ABOUT = ("id", "source", "lab", "year", "label", "group", "series", "weak", "source_ref", "reported_figure", "notes")
 # A correction would stand in for the prediction that is being tested.
 _CORRECTIONS = {"measured_tokens_per_s_per_gpu", "speed_factor"}
 _COLUMNS = {*KEYS, *_MEASURED, *_ABOUT} - _CORRECTIONS
@@ -160,5 +171,9 @@ def read_table(path: Path, *, skips_bad_rows: bool = False) -> RunTable:
 
 
 @cache
-def shipped_runs(name: str = "runs.csv") -> list[Run]:
+def shipped_runs(name: str = BENCHMARKS) -> list[Run]:
     return parse_table(data_text(name)).runs
+
+
+def all_shipped_runs() -> list[Run]:
+    return [run for name in SHIPPED_TABLES for run in shipped_runs(name)]

@@ -5,6 +5,7 @@ from llmplan.catalogs.exports.placing import in_a_partition
 from llmplan.catalogs.exports.sbatch import export_sbatch
 from llmplan.catalogs.folders import parts_of_all
 from llmplan.catalogs.trainers.writing import Export, ExportKind
+from llmplan.engine.advice import has_frozen_base
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import plan_job
 
@@ -30,7 +31,9 @@ def export(job: Job, kind_name: str, title: str = "", *, stage: str = "") -> Exp
         able = (
             name for name in kind.frameworks if job.catalog.frameworks[name].models.has_kernels_for(job.model.family)
         )
-        job = job.changed(framework=(framework := next(able)))
+        framework = next(able)
+        base = {"base_precision": job.recipe.base_precision} if has_frozen_base(job) else {}  # as it was chosen
+        job = job.changed(framework=framework, **base)
     planned = plan_job(job)
     prediction = planned.predicted()
     if is_foreign and not notes:

@@ -51,7 +51,7 @@ def _checkpoint_folder(job: Job) -> str:
     """A job resumes from what it finds there, so the name holds a digest of what is trained, and on what."""
     data, objective = job.data, job.objective
     recipe = job.recipe._asdict() | {"framework": job.recipe.framework.name}
-    shapes = job.shape.model_dump_json(), objective.teacher and objective.teacher.name
+    shapes = job.shape.model_dump_json(), objective.teacher and objective.teacher.name, job.media
     lengths = data.tokens, data.seq_len, data.global_batch, data.sequences_per_step, data.filling
     aim = objective.kind.name, objective.reference, objective.responses
     extras = job.scenario.model, job.scenario.name, job.scenario.mtp_layers, job.scenario.train_vision

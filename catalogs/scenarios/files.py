@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from llmplan.catalogs.text import decode, in_file, parse_toml, read_bytes, without_format
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.inputs.keys import rivals_of
+from llmplan.engine.inputs.keys import MODEL_KEYS, rivals_of
 from llmplan.engine.inputs.names import key_name
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme, read_stages
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 # With one of these, the user has said how much data there is, so a config's own data files are not measured.
 DATA_KEYS = ("tokens", "tokens_per_param", "tokens_per_example")
-MODEL_KEYS = ("model", "teacher")  # each may hold a path
 
 
 class ScenarioFile(NamedTuple):

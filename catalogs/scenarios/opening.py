@@ -20,7 +20,7 @@ from llmplan.catalogs.scenarios.programmes import ProgrammeSource, Resolver
 from llmplan.catalogs.text import in_file
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.inputs.keys import LENGTH_KEYS
+from llmplan.engine.inputs.keys import LENGTH_KEYS, MODEL_KEYS
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job, resolve
@@ -138,7 +138,7 @@ class Opener:
         return Path() if file is None or is_flagged else self._read(file).folder
 
     def model_folder(self, file: str | None) -> Path:
-        """What a job's model is relative to. Its teacher's path is made to start there too."""
+        """What a job's model is relative to. The other models' paths are made to start there too."""
         return self._folder_of("model", file)
 
     def unmeasured_job(self, file: str | None, /, **changes: object) -> Job:
@@ -148,20 +148,21 @@ class Opener:
         else:
             programme = self.programme(file)
         folder = Path() if "model" in changes else self.model_folder(file)
-        teacher_folder = Path() if "teacher" in changes else self._folder_of("teacher", file)
         with self.naming(file), programme.naming(index):
             scenario = programme.scenario(index).changed(**changes)
-            if scenario.teacher and not self.catalog.has_model(scenario.teacher):
-                scenario = scenario.changed(teacher=moved_model_path(scenario.teacher, teacher_folder, folder))
+            for key in MODEL_KEYS[1:]:
+                if (name := getattr(scenario, key)) and not self.catalog.has_model(name):
+                    own_folder = Path() if key in changes else self._folder_of(key, file)
+                    scenario = scenario.changed(**{key: moved_model_path(name, own_folder, folder)})
             if imported := self.imported(file):
                 scenario = imported.settled(scenario)
             return resolve(scenario, with_model_of(scenario, self._catalog_for(scenario), folder))
 
     def measured_keys(self, paths: Sequence[Path], job: Job, file: str | None) -> dict[str, object]:
         from llmplan.catalogs.readers.datasets.measuring import measure_files
-        from llmplan.catalogs.readers.datasets.tokens import counter_for
+        from llmplan.catalogs.readers.datasets.tokens import counter_of
 
-        return self.keys_for(measure_files(paths, counter_for(job.scenario.model, self.model_folder(file))), job, file)
+        return self.keys_for(measure_files(paths, counter_of(job, self.model_folder(file))), job, file)
 
     def keys_for(self, data: "DataSet", job: Job, file: str | None) -> dict[str, object]:
         """With any sets that the config names and that are not on disk."""

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from llmplan.catalogs.readers.huggingface.outside import with_model_of
-from llmplan.catalogs.scenarios.files import MODEL_KEYS, moved_model_path
+from llmplan.catalogs.scenarios.files import moved_model_path
 from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.inputs.keys import MODEL_KEYS
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job, resolve
+from llmplan.engine.jobs.objective import NO_REWARD_MODEL
 from llmplan.engine.programme.searches import Searches
 from llmplan.engine.progress import heartbeat
 
@@ -22,14 +24,14 @@ class Resolver:
     catalog: Catalog
     folder: Path
     # Kept, so that a config.json is not read again for each stage, or at each key.
-    _with_models: dict[tuple[str | None, str | None], Catalog] = field(default_factory=dict)
+    _with_models: dict[tuple[str, ...], Catalog] = field(default_factory=dict)
 
     def _catalog_for(self, scenario: Scenario) -> Catalog:
-        names = scenario.model, scenario.teacher
+        names = tuple(name for key in MODEL_KEYS if (name := getattr(scenario, key)) not in (None, NO_REWARD_MODEL))
         if (catalog := self._with_models.get(names)) is None:
             catalog = with_model_of(scenario, self.catalog, self.folder)
             # A name that is not known is looked for again, as its file may yet appear.
-            if all(name in catalog.outside_models or catalog.has_model(name) for name in names if name):
+            if all(name in catalog.outside_models or catalog.has_model(name) for name in names):
                 self._with_models[names] = catalog
         return catalog
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from llmplan.catalogs.data.builtin import builtin_catalog
 from llmplan.catalogs.text import decode, naming_file, read_bytes
@@ -76,7 +77,7 @@ def _size_data(reading: ConfigReading) -> None:
     """Files are measured later, and any published sets are then counted with them."""
     sizes, cap = [each.size for each in reading.published_sets], reading.max_examples
     if sizes and not reading.data_files:
-        scenario = Scenario(**{key: reading.values.get(key) for key in ("objective", "steps")})
+        scenario = Scenario(**{key: reading.values.get(key) for key in ("objective", "steps", "max_prompt_tokens")})
         keys = keys_for_sizes(sizes, scenario, cap)
         if reading.uncounted_sets and cap:
             keys.pop("examples", None)
@@ -99,6 +100,27 @@ def _read_allocator(reading: ConfigReading) -> None:
         reading.values["expandable_segments"] = True
 
 
+def _name_own_framework(reading: ConfigReading) -> None:
+    """A tool's sharding is read as the Trainer's. Where the tool is a framework itself, that becomes `sharding`."""
+    values, own = reading.values, reading.catalog.frameworks.get(reading.tool)
+    if own and own.shardings and (library := values.get("framework")) in (own.based_on, *dict(own.shardings)):
+        values["framework"] = own.name
+        if library != own.based_on or values.get("zero"):
+            values["sharding"] = "fsdp" if library == own.based_on else library
+
+
+def _without_idle(values: dict[str, Any]) -> dict[str, Any]:
+    """Options that the tool itself would ignore."""
+    method, idle = values.get("method"), set[str]()
+    if method == "full":
+        idle |= {"train_embeddings", *(key for key in values if key.startswith("lora_"))}
+    has_reference = values.get("reference", values.get("objective") == "dpo")
+    is_cast = values.get("sharding") == "deepspeed" and values.get("base_precision") == "fp32"
+    if method == "qlora" or (method == "full" and not has_reference) or is_cast:
+        idle.add("base_precision")
+    return {key: value for key, value in values.items() if key not in idle}
+
+
 def _rereader(reading: ConfigReading, text: str) -> Callable[[Edits], Scenario]:
     """It keeps its answers, as the app asks at every key."""
     known: dict[str, Scenario] = {}
@@ -115,6 +137,7 @@ def _imported(reading: ConfigReading, text: str) -> Imported:
     _gpus_from_batch(reading)
     _size_data(reading)
     _read_allocator(reading)
+    _name_own_framework(reading)
     values = {key: value for key, value in reading.values.items() if key in KEYS}  # less any sizes on the way to keys
     if "global_batch" in values:
         values.pop("accumulation", None)
@@ -122,13 +145,11 @@ def _imported(reading: ConfigReading, text: str) -> Imported:
         values.pop("epochs", None)
     elif "tokens" not in values and not reading.may_pretrain:
         values.setdefault("epochs", 1)  # so that it is a fine-tune of unknown size, and no pretraining
-    if values.get("method") == "full":
-        values = {key: value for key, value in values.items() if not key.startswith("lora_")}
     return Imported(
         tool=reading.tool,
         label=reading.sources[0].table.label,
         path=reading.path,
-        scenario=Scenario(**values),
+        scenario=Scenario(**_without_idle(values)),
         assumed=tuple(reading.assumed),
         ignored=reading.all_ignored(),
         missing=_missing(reading),
@@ -137,7 +158,6 @@ def _imported(reading: ConfigReading, text: str) -> Imported:
         max_examples=reading.max_examples,
         reread=_rereader(reading, text),
         sources=tuple(reading.sources),
-        counted_on=tuple(reading.counted_on),
         unresolved=frozenset(reading.unresolved),
         published_sizes=tuple(each.size for each in reading.published_sets),
         shards_bf16_weights=reading.shards_bf16_weights,

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from llmplan.catalogs.readers.settings import is_unresolved
-from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.keys import KEYS, MODEL_KEYS
 from llmplan.engine.inputs.kinds import count
 
 # A tool's options by name, with dots for nesting; and scenario keys with their values.
@@ -168,7 +168,7 @@ class OptionTable:
 
 def _read(row: Row, settings: Settings) -> Values:
     """A path that starts with an unknown folder still ends in the model's name."""
-    is_name = isinstance(row, DirectOption) and row.key in ("model", "teacher")
+    is_name = isinstance(row, DirectOption) and row.key in MODEL_KEYS
     given = [settings.get(name) for name in row.names]
     if any(is_unresolved(str(value).rstrip("/").rpartition("/")[2] if is_name else value) for value in given):
         return {}

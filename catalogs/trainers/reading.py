@@ -104,7 +104,6 @@ class Imported:
     max_examples: int | None
     reread: Callable[[Edits], Scenario] = field(repr=False, compare=False)
     sources: tuple[OptionSource, ...] = field(repr=False, default=())
-    counted_on: tuple[str, ...] = ()  # lines that the file lacks, and without which the plan is far too hopeful
     unresolved: frozenset[str] = field(repr=False, default=frozenset())  # keys that it sets, to what is not known
     published_sizes: tuple[Size, ...] = ()  # of data sets that are not on disk
     data_notes: tuple[str, ...] = ()  # on those, and on any that could not be counted
@@ -135,7 +134,6 @@ class ConfigReading:
     sources: list[OptionSource] = field(default_factory=list)
     assumed: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
-    counted_on: list[str] = field(default_factory=list)
     understood: set[str] = field(default_factory=set)  # options that code, not a row, has dealt with
     unresolved: set[str] = field(default_factory=set)  # keys whose options are there, but with unknown values
     written_files: Mapping[str, str] = field(default_factory=dict)  # that the script writes before it starts
@@ -256,11 +254,6 @@ class ConfigReading:
                 continue
             elif name not in keys_of or not (isinstance(value, bool | list) or _is_overruled(source, name)):
                 yield f"{source.quote(name)} is not taken into account."
-
-    def count_on(self, source: OptionSource, name: str, value: object, otherwise: str) -> None:
-        """An option that no key can leave out."""
-        self.counted_on.append(f"set `{source.line(name, value)}`")
-        self.ignored.append(f"Without `{name}`, {otherwise}.")
 
     def all_ignored(self) -> tuple[str, ...]:
         found = (sentence for source in self.sources for sentence in self._not_understood(source))

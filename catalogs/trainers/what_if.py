@@ -6,14 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from llmplan.catalogs.data.builtin import builtin_catalog
 from llmplan.catalogs.trainers.options import Derived, Settings, Values, is_on, matches
 from llmplan.catalogs.trainers.reading import Imported, OptionSource, setting_text
 from llmplan.catalogs.trainers.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS, plan_values
 from llmplan.engine.errors import InputError
-from llmplan.engine.inputs.keys import KEYS, keys_in, rivals_of
+from llmplan.engine.formatting import listed
+from llmplan.engine.inputs.keys import EVALUATION_KEYS, KEYS, keys_in, rivals_of
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import SEARCHED_KEYS
+from llmplan.engine.jobs.model_advice import optional_packages
 from llmplan.engine.planning import Plan
 from llmplan.engine.questions.remedies import Remedy, best_first
 
@@ -24,17 +27,22 @@ _OF_THE_CONFIG = {
     *keys_in("Objective"),
     *keys_in("Shape"),
     *("model", "seq_len", "global_batch", "accumulation", "steps", "epochs", "packing", "padding", "mtp_layers"),
-    *("train_vision", "checkpoints_kept", "gpus"),
-} - {"measured_tokens_per_s_per_gpu", "speed_factor", "software_year", "prompt_tokens", "response_tokens"}
+    *("train_vision", "checkpoints_kept", "gpus", "image_max_pixels", "video_max_pixels", *EVALUATION_KEYS),
+} - {
+    *("measured_tokens_per_s_per_gpu", "speed_factor", "software_year", "prompt_tokens", "response_tokens"),
+    *("turns", "tool_tokens", "tool_time", "max_prompt_tokens", "sharding"),  # the last is told with the framework
+}
 _SWITCHES = ("fused_loss", "fused_kernels", "recompute", "offload_activations", "compiled", "cuda_graphs", "precision")
 _CHECKED = (*_SWITCHES, "zero", "offload", "method", "optimizer", "packing", "seq_len")
 _WHEN_UNSET = {"precision": "bf16", "seq_len": None}
-_OF_LAUNCH = {"gpus", "expandable_segments"}  # they are set outside the config
+_OF_LAUNCH = {"gpus", "expandable_segments", "linear_attention_kernels"}  # they are set outside the config
 _UNSPLIT = {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "vpp": 1, "zero": 0, "recompute": "none"}
 _LOSES_PURE_BF16 = "sharding keeps FP32 states whatever the weights' type, so set precision = bf16 to plan for that"
 
 
 def _is_idle(key: str, wanted: Values) -> bool:
+    if key == "micro_batch":
+        return bool(wanted["micro_batch_tokens"])
     if key.startswith("lora_"):
         return bool(wanted["method"] == "full")
     return key == "sequence_parallel" and wanted["tp"] == 1
@@ -46,7 +54,7 @@ def _changed_keys(imported: Imported, job: Job, wanted: Values) -> Iterator[str]
         if _is_idle(key, wanted) or (key in imported.unresolved and not after.has(key)):
             continue
         if key == "framework":
-            is_changed = after.framework != before.get(key)
+            is_changed = (after.framework, after.sharding) != (before.get(key), before.get("sharding"))
         elif key in before:
             is_changed = wanted[key] != before[key]
         elif key == "gpus":
@@ -148,7 +156,8 @@ def _with_same_batch(before: Scenario, scenario: Scenario) -> dict[str, object]:
 def _with_master_weights(imported: Imported, scenario: Scenario) -> dict[str, object]:
     """Under the Trainer, DeepSpeed and FSDP keep FP32 states, whatever type the weights were loaded in."""
     before = imported.scenario
-    is_newly_sharded = scenario.zero and not before.zero and scenario.framework in ("hf", "fsdp", "deepspeed")
+    framework = builtin_catalog().frameworks.get(scenario.framework or "")
+    is_newly_sharded = scenario.zero and not before.zero and framework and framework.launcher == "transformers"
     trains_bf16_weights = scenario.precision == before.precision == "pure-bf16" and scenario.method == "full"
     return (
         {"precision": "bf16"} if is_newly_sharded and trains_bf16_weights and not imported.shards_bf16_weights else {}
@@ -164,6 +173,8 @@ def _remark(key: str, before: Scenario, job: Job, wanted: Values) -> str | None:
     """On a key that no edit of the config gives."""
     if key == "expandable_segments":
         return f"in the environment, {'set' if wanted[key] else 'remove'} `{ALLOCATOR_VARIABLE}={EXPANDABLE_SEGMENTS}`"
+    if key == "linear_attention_kernels":
+        return f"install {listed(optional_packages(job), 'and')}" if wanted[key] else None
     if key == "gpus":
         return f"start it on {job.cluster.gpus:,} GPUs, not {before.gpus:,}"
     if job.scenario.has(key) or before.has(key):
@@ -214,4 +225,4 @@ def changes(imported: Imported, planned: Plan) -> tuple[str, ...]:
     if keeps_accumulation and before.micro_batch not in (None, planned.prediction.layout.micro_batch):
         remarks.append(f"that makes the batch {job.data.global_batch:,}; give llmplan a global_batch to hold it")
     lines = (line for source, edited in zip(sources, edits, strict=True) for line in _lines(source, edited))
-    return tuple(dict.fromkeys((*imported.counted_on, *lines, *remarks)))
+    return tuple(dict.fromkeys((*lines, *remarks)))

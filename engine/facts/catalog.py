@@ -29,6 +29,7 @@ from llmplan.engine.model.shape import Model
 
 if TYPE_CHECKING:
     from llmplan.engine.jobs.limits import Limits
+    from llmplan.engine.model.image_rules import ImageRule
 
 DEFAULT_MODEL = "llama-3.1-8b"
 DEFAULT_GPU = "h100-sxm"
@@ -93,6 +94,7 @@ class Catalog:
     frameworks: Mapping[str, Framework]
     limits_of: Callable[[Framework], "Limits"]
     calibration: Calibration
+    image_rule: Callable[[str], "ImageRule | None"]  # of a family of models
     site: Site = field(default_factory=Site)
     site_priced: frozenset[str] = frozenset()  # GPUs whose price the user or the site gave
     gpu_of_gres: Mapping[str, str] = field(default_factory=dict)

@@ -60,6 +60,28 @@ class Constants(NamedTuple):
     allocator_slack_logits: float
     allocator_slack_embeddings: float
     expert_buffer_gib: float
+    # Of generation, and of rounds of it. They are fitted after the others, which they leave alone.
+    decode_weight_share: float
+    decode_cache_share: float
+    decode_peak_share: float
+    decode_tile_rows: float
+    decode_layer_us: float
+    decode_sequence_us: float
+    decode_all_reduce_us: float
+    eager_layer_ms: float
+    eager_sequence_us: float
+    adapter_decode_factor: float
+    generate_kernel_us: float
+    response_spread: float
+    rollout_factor: float
+    rollout_moe_factor: float
+    round_pass_factor: float
+    switch_s: float
+    sync_s_per_billion: float
+    gather_sync_s_per_billion: float
+    gather_sync_copies: float
+    engine_overhead_gib: float
+    engine_overhead_amd_gib: float
 
 
 class Spread(NamedTuple):
@@ -70,6 +92,14 @@ class Spread(NamedTuple):
     slower_per_overhead: float  # added in proportion to the share of the step that is traffic and waiting
     faster_per_overhead: float
     thin_evidence: float  # added at both ends where few labs have measured such a run
+    untuned_slower: float  # in place of the first two, for the frameworks that people fine-tune with
+    untuned_faster: float
+    round_slower: float  # from here on, each pair is all of the range, where text is generated
+    round_faster: float
+    untuned_round_slower: float
+    untuned_round_faster: float
+    generation_slower: float
+    generation_faster: float
 
 
 class Overrun(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict
 
 from llmplan.engine.inputs import kinds
-from llmplan.engine.inputs.kinds import FLAG, BatchTokens, Kind, choice, count, number, share, usd
+from llmplan.engine.inputs.kinds import FLAG, BatchTokens, Kind, Pixels, choice, count, number, share, usd
 from llmplan.engine.inputs.schedule_kinds import DATE, STAGE_NAMES
 from llmplan.engine.objectives import OBJECTIVES
 from llmplan.engine.units import DAY_S, MINUTE_S, YEAR_S
@@ -22,6 +22,8 @@ LORA_TARGETS = ("q", "k", "v", "o", "gate", "up", "down")
 SOFTWARE_YEAR = 2026  # of the frameworks that this release describes
 REPORT_UNITS = ("gpu-hours", "node-hours", "site")
 RECOMPUTE_MODES = ("none", "selective", "full")
+PLAIN_GENERATION = "transformers"
+ROLLOUT_ENGINES = ("vllm", "sglang", PLAIN_GENERATION)
 
 LENGTH_KEYS = ("tokens", "tokens_per_param", "examples", "steps")  # each says how long a run is
 # Keys in one group say the same thing in different ways, so only one of them can be set.
@@ -30,7 +32,13 @@ RIVALS = (
     LENGTH_KEYS,
     ("global_batch", "accumulation"),
     ("measured_tokens_per_s_per_gpu", "speed_factor"),
+    ("micro_batch", "micro_batch_tokens"),
+    ("image_tokens", "image_size"),
 )
+# These may be given together, where they agree. Setting one later clears the other, as with rivals.
+_OVERLAPS = (("flash_attention", "attention_kernel"),)
+MODEL_KEYS = ("model", "teacher", "reward_model")  # each names a model, and may hold a path
+EVALUATION_KEYS = ("eval_examples", "eval_micro_batch", "eval_every")
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ _OF_MODEL = "the model's"
 _OF_GPU = "the catalog's, for the GPU"
 _OF_FRAMEWORK = "the framework's"
 _SEARCHED = "searched"
+_OBJECTIVE = choice(*OBJECTIVES, also={word: kind.name for kind in OBJECTIVES.values() for word in kind.other_names})
 
 
 # fmt: off
@@ -67,8 +76,19 @@ class Keys(BaseModel):
         "Depths of multi-token prediction to train. Each adds a layer and a set of logits.")] = 0
     images_per_example: Annotated[float, Key("Model", number(0, 10_000),
         "Images in an example, or in a sequence without tokens_per_example. Their tokens are part of it.")] = 0
+    image_size: Annotated[Pixels | None, Key("Model", kinds.pixels(10**5),
+        "An image's width and height. The trainer's cap and the model's processor turn it into tokens.",
+        "1024x1024")] = None
     image_tokens: Annotated[int | None, Key("Model", count(1, 10**6),
-        "Tokens that an image becomes.", "the family's usual")] = None
+        "Tokens that an image becomes, in place of image_size.", "from its size")] = None
+    image_max_pixels: Annotated[int | None, Key("Model", count(1, 10**10),
+        "The area to which the trainer shrinks a larger image.", _OF_FRAMEWORK)] = None
+    video_frames: Annotated[float, Key("Model", number(0, 10**5),
+        "Frames taken from an example's video: most trainers take 2 a second. Their tokens are part of it.")] = 0
+    video_size: Annotated[Pixels | None, Key("Model", kinds.pixels(10**5),
+        "A frame's width and height.", "1280x720")] = None
+    video_max_pixels: Annotated[int | None, Key("Model", count(1, 10**10),
+        "The area to which the trainer shrinks a larger frame.", _OF_FRAMEWORK)] = None
     train_vision: Annotated[bool, Key("Model", FLAG,
         "Train the vision tower too, with adapters under LoRA. Otherwise it is frozen.")] = False
 
@@ -94,10 +114,11 @@ class Keys(BaseModel):
         "Gradient accumulation, in place of global_batch. micro_batch, tp, pp and cp count as 1 unless set.")] = None
     steps: Annotated[int | None, Key("Batch", count(1, 10**10), "Optimizer steps, in place of tokens.")] = None
     examples: Annotated[int | None, Key("Batch", count(1, 10**12),
-        "Examples in a fine-tuning set, in place of tokens: pairs for dpo, prompts where text is generated.",
+        "Examples in a fine-tuning set, in place of tokens: pairs for dpo, reward and embed, and prompts where text "
+        "is generated.",
         "1,000, for a fine-tune of no given length")] = None
     tokens_per_example: Annotated[float | None, Key("Batch", number(1, 1e8),
-        "The mean length of an example. For dpo, of one side of a pair, with its prompt.",
+        "The mean length of an example. Of a pair, that of one side, with its prompt.",
         "500 for each 2,048 of seq_len")] = None
     longest_example: Annotated[int | None, Key("Batch", kinds.length(2**25),
         "The longest example. Without packing, it sets the memory peak.", "seq_len")] = None
@@ -106,11 +127,21 @@ class Keys(BaseModel):
         "Fill each sequence with examples. Each still attends only to itself.")] = True
     padding: Annotated[str, Key("Batch", choice("longest", "max"),
         "Without packing: pad to each micro-batch's longest example, or to seq_len.")] = "longest"
+    eval_examples: Annotated[int | float | None, Key("Batch", kinds.count_or_share(10**10),
+        "Examples in one evaluation, or a share of the training set. It has its own time and memory peak.",
+        "none; with another eval key, 5% of the examples, up to 1,000")] = None
+    eval_micro_batch: Annotated[int | None, Key("Batch", count(1, 65_536),
+        "Sequences in one forward pass of an evaluation.", "the framework's, or micro_batch")] = None
+    eval_every: Annotated[int | None, Key("Batch", count(1, 10**10),
+        "Steps between evaluations.", "once an epoch")] = None
 
-    objective: Annotated[str, Key("Objective", choice(*OBJECTIVES),
+    objective: Annotated[str, Key("Objective", _OBJECTIVE,
         f"What a step does: {'; '.join(f'{kind.name}, {kind.about}' for kind in OBJECTIVES.values())}.")] = "train"
     teacher: Annotated[str | None, Key("Objective", kinds.text(4096),
         "The model to distil from, named as model is.", "a copy of the model")] = None
+    reward_model: Annotated[str | None, Key("Objective", kinds.text(4096),
+        "The model that scores each response, named as model is, or none for a rule.",
+        "for ppo, the framework's: none, or one of the policy's size; otherwise none")] = None
     reference: Annotated[bool | None, Key("Objective", FLAG,
         "Score each sequence with a frozen reference model too.", "true for dpo; otherwise the framework's")] = None
     prompts_per_step: Annotated[int | None, Key("Objective", count(1, 2**24),
@@ -120,12 +151,28 @@ class Keys(BaseModel):
         "Responses to each prompt.", "8 for grpo; otherwise 1")] = None
     prompt_tokens: Annotated[float | None, Key("Objective", _MEAN_LENGTH,
         "The mean length of a prompt.", "256")] = None
+    max_prompt_tokens: Annotated[int | None, Key("Objective", kinds.length(2**25),
+        "The longest prompt, or the cap on one. It sets the memory peak.",
+        "what seq_len leaves beside max_response_tokens, or the mean", "max prompt")] = None
     response_tokens: Annotated[float | None, Key("Objective", _MEAN_LENGTH,
         "The mean length of a response. For distill, setting it makes the student write the text.",
         "half the cap, or 1,024")] = None
     max_response_tokens: Annotated[int | None, Key("Objective", kinds.length(2**25),
         "The cap on a response. A round lasts until its longest has ended.",
         "what seq_len leaves, or twice the mean", "max response")] = None
+    turns: Annotated[float, Key("Objective", number(1, 10**4),
+        "The mean number of times that the model speaks in an episode. A tool is called between two.")] = 1
+    tool_tokens: Annotated[float, Key("Objective", number(0, 2**25, kilo=1024),
+        "Tokens that tools add to an episode, beside response_tokens. They are read and trained over.")] = 0
+    tool_time: Annotated[float, Key("Objective", kinds.duration(0, DAY_S),
+        "The time of one tool call. The episodes of a round wait side by side.")] = 0.0
+    update_epochs: Annotated[int | None, Key("Objective", count(1, 1000),
+        "Passes of the update over each round.", "for ppo, the framework's; otherwise 1")] = None
+    score_micro_batch: Annotated[int | None, Key("Objective", count(1, 65_536),
+        "Sequences in one forward pass that only scores them.", "micro_batch")] = None
+    rollout_engine: Annotated[str | None, Key("Objective", choice(*ROLLOUT_ENGINES),
+        "What generates. transformers is plain model.generate, which is many times slower.",
+        "the framework's, if that is set; otherwise vllm")] = None
     rollout_gpus: Annotated[int | None, Key("Objective", count(0, MAX_GPUS),
         "How many of the GPUs only generate. With 0, generation is colocated with training.", _SEARCHED)] = None
     rollout_tp: Annotated[int | None, Key("Objective", count(1, 1024),
@@ -133,6 +180,10 @@ class Keys(BaseModel):
     rollout_memory: Annotated[float | None, Key("Objective", share(0.01, 1, one_is_all=True),
         "The share of a card that the engine takes, weights and cache together.",
         "the framework's, or 90% of a card of its own")] = None
+    rollout_sleeps: Annotated[bool | None, Key("Objective", FLAG,
+        "A colocated engine frees its weights and KV cache during the update.", _OF_FRAMEWORK)] = None
+    rollout_offload: Annotated[str | None, Key("Objective", choice("none", "optimizer", "all"),
+        "The trainer's states that wait in host RAM while a colocated engine generates.", _OF_FRAMEWORK)] = None
     asynchronous: Annotated[bool, Key("Objective", FLAG,
         "Let separate GPUs generate the next round during the update. The samples are then a step old.")] = False
 
@@ -142,9 +193,18 @@ class Keys(BaseModel):
     lora_targets: Annotated[str, Key("Training", kinds.words(*LORA_TARGETS, everything="all"),
         "The matrices that get adapters. Routed experts need lora_experts too.")] = "all"
     lora_experts: Annotated[bool, Key("Training", FLAG, "Put adapters on the routed experts too.")] = False
+    train_embeddings: Annotated[bool, Key("Training", FLAG,
+        "Beside the adapters, train copies of the embedding and the output layer, as peft's modules_to_save does.")
+    ] = False
+    base_precision: Annotated[str | None, Key("Training", choice("bf16", "fp32", "int8"),
+        "The type in which LoRA's frozen base, or a reference model, is loaded.",
+        "the framework's, if that is set; otherwise bf16")] = None
     framework: Annotated[str | None, Key("Training", kinds.FRAMEWORK,
         "The training code. It decides the kernels, the stored states and the layouts on offer.",
         "the fastest usual one for the job")] = None
+    sharding: Annotated[str | None, Key("Training", choice("fsdp", "deepspeed"),
+        "The library that shards the states, for a framework that has both.",
+        "fsdp, but deepspeed for zero = 1 or offload")] = None
     software_year: Annotated[int, Key("Training", count(2018, 2100),
         "The year of the framework's release. It decides which attention and expert kernels it has.")] = SOFTWARE_YEAR
     precision: Annotated[str | None, Key("Training", choice("bf16", "fp16", "fp8", "pure-bf16", "tf32", "fp32"),
@@ -155,6 +215,12 @@ class Keys(BaseModel):
         "Decides the state kept for each weight. sgd has momentum; a paged state spills to host RAM.")] = "adamw"
     flash_attention: Annotated[bool, Key("Training", FLAG,
         "Attention that never stores the matrix of scores.")] = True
+    attention_kernel: Annotated[str | None, Key("Training", choice("eager", "sdpa", "flash2", "flash3"),
+        "eager stores the scores. flash2 is about half as fast as the others on Hopper and Blackwell.",
+        _OF_FRAMEWORK)] = None
+    linear_attention_kernels: Annotated[bool, Key("Training", FLAG,
+        "flash-linear-attention or mamba-ssm is installed. Without it, such layers run in plain PyTorch.",
+        label="linear attn kernels")] = True
     compiled: Annotated[bool | None, Key("Training", FLAG,
         "torch.compile, which fuses the small operations.", _OF_FRAMEWORK)] = None
     fused_loss: Annotated[bool | None, Key("Training", FLAG,
@@ -168,9 +234,9 @@ class Keys(BaseModel):
     cuda_graphs: Annotated[bool, Key("Training", FLAG,
         "Replay recorded kernels, so that the CPU doesn't launch each one. Where text is generated, it is the "
         "engine's switch, and on unless set.")] = False
-    expandable_segments: Annotated[bool, Key("Training", FLAG,
+    expandable_segments: Annotated[bool | None, Key("Training", FLAG,
         "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which reduces the allocator's fragmentation.",
-        label="expandable segm.")] = False
+        _OF_FRAMEWORK, "expandable segm.")] = None
     routing: Annotated[str, Key("Training", choice("real", "balanced"),
         "Real routing loads the experts unevenly. Benchmarks force it to be balanced.")] = "real"
     expert_dispatch: Annotated[str, Key("Training", choice("alltoall", "allgather", "deepep"),
@@ -201,6 +267,8 @@ class Keys(BaseModel):
         "Split the norms' activations over the tp GPUs too.", "true with tp, where the framework has it")] = None
     micro_batch: Annotated[int | None, Key("Layout", count(1, 65_536),
         "Sequences in one forward pass.", _SEARCHED)] = None
+    micro_batch_tokens: Annotated[int | None, Key("Layout", kinds.length(2**27),
+        "A budget of tokens for each forward pass on a GPU, in place of micro_batch.")] = None
     recompute: Annotated[str | None, Key("Layout", choice(*RECOMPUTE_MODES),
         "Activation checkpointing: what is computed again in the backward pass, to save memory.", _SEARCHED)] = None
     offload: Annotated[str, Key("Layout", choice("none", "optimizer", "all"),
@@ -216,6 +284,8 @@ class Keys(BaseModel):
         "Gbit/s between nodes: a node's total, divided by its GPUs.", _OF_GPU, "network Gbit/GPU")] = None
     job_limit: Annotated[float | None, Key("Nodes", kinds.duration(MINUTE_S, 100 * YEAR_S),
         "The longest job allowed. A longer run becomes a chain of jobs.", "the partition's")] = None
+    gpu_memory_gb: Annotated[float | None, Key("Nodes", number(0.1, 10**5),
+        "The memory of one GPU, replacing the catalog's.", _OF_GPU)] = None
     tflops: Annotated[float | None, Key("Nodes", number(0.01, 1e6),
         "Dense 16-bit TFLOPS of one GPU, replacing the catalog's peak.", _OF_GPU)] = None
 
@@ -317,7 +387,7 @@ def keys_in(panel: str) -> tuple[str, ...]:
 
 
 def rivals_of(name: str) -> tuple[str, ...]:
-    return tuple(other for group in RIVALS if name in group for other in group if other != name)
+    return tuple(other for group in RIVALS + _OVERLAPS if name in group for other in group if other != name)
 
 
 def default_text(name: str) -> str:

@@ -1,7 +1,7 @@
 """The kinds of value that a key can hold: how each is read, checked, saved and echoed."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -49,6 +49,11 @@ class BatchTokens(NamedTuple):
     """A global batch that was given in tokens, not sequences."""
 
     tokens: int
+
+
+class Pixels(NamedTuple):
+    width: int
+    height: int
 
 
 def _within(number: Decimal, low: float, high: float) -> float:
@@ -105,6 +110,23 @@ def share(low: float, high: float, *, one_is_all: bool = False) -> Kind:
         lambda value: round(_within(numbers.read_share(value, one_is_all=one_is_all), low, high), 18),
         write,
         write,
+        numeric=True,
+    )
+
+
+def count_or_share(high: int) -> Kind:
+    """A whole number, or a float below 1."""
+    whole, part = count(0, high), share(1e-9, 0.99)
+
+    def kind_of(value: object) -> Kind:
+        is_share = isinstance(value, float) and 0 < value < 1
+        return part if is_share or re.fullmatch(r"0?\.\d*[1-9]\d*|.*%", numbers.tidy(value)) else whole
+
+    return Kind(
+        f"{whole.wanted}, or a share such as 5%",
+        lambda value: kind_of(value).read(value),
+        lambda value: kind_of(value).write(value),
+        lambda value: kind_of(value).echo(value),
         numeric=True,
     )
 
@@ -181,8 +203,24 @@ def batch(high: int) -> Kind:
     return Kind(wanted, read, write, echo, numeric=True)
 
 
-def choice(*names: str) -> Kind:
-    by_folded = {folded(name): name for name in names}
+def pixels(high: int) -> Kind:
+    side = count(1, high)
+
+    def read(value: object) -> Pixels:
+        sides = value if isinstance(value, list | tuple) else re.split(r" *[x×*] *", numbers.tidy(value))
+        if len(sides) not in (1, 2):
+            raise UnreadableError(value)
+        return Pixels(side.read(sides[0]), side.read(sides[-1]))
+
+    def write(size: Pixels) -> str:
+        return f"{size.width}x{size.height}"
+
+    return Kind(f"a width and a height such as 1280x720, each at most {high:,}", read, write, write)
+
+
+def choice(*names: str, also: Mapping[str, str] | None = None) -> Kind:
+    """`also` has other words for some of the names."""
+    by_folded = {folded(name): name for name in names} | dict(also or {})
 
     def read(value: object) -> str:
         if name := by_folded.get(folded(numbers.tidy(value))):

@@ -52,6 +52,9 @@ class Scenario(Keys):
         for group in RIVALS:
             if len(given := [name for name in group if name in values]) > 1:
                 raise InputError(f"{listed(given, 'and')} say the same thing; keep one")
+        stores_scores = values.get("attention_kernel") == "eager"
+        if "attention_kernel" in values and values.get("flash_attention") == stores_scores:
+            raise InputError("flash_attention and attention_kernel disagree; keep one")
         return values
 
     def given(self) -> dict[str, Any]:

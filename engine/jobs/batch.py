@@ -21,6 +21,13 @@ class Batch:
     rows_per_example: int = 1  # a pair has two; the batches count pairs, and tokens_per_sequence both sides
     updates_per_step: float = 1
     is_generated: bool = False
+    micro_batch_tokens: int | None = None  # a budget for one GPU
+    evaluated_rows: float = 0  # in one evaluation: rows or pairs, or prompts where text is generated
+    eval_every: int = 0  # steps; 0 where nothing is evaluated
+
+    @property
+    def evaluated_per_step(self) -> float:
+        return self.evaluated_rows / self.eval_every if self.eval_every else 0
 
     @property
     def sequences_per_step(self) -> float:
@@ -60,17 +67,19 @@ class Batch:
         """Tokens processed for each real one."""
         return self.processed_per_step(micro_batch) / self.tokens_per_step
 
-    def peak_tokens(self, micro_batch: int) -> float:
-        """The tokens of the largest micro-batch."""
-        rows = micro_batch * self.rows_per_example
-        if self.filling == "unpadded":
-            return self.longest_example + (rows - 1) * self.mean_example
-        return rows * self.peak_length.positions
-
     @property
     def example_tokens(self) -> float:
         """What one more example adds to a micro-batch, at least."""
-        return self.peak_tokens(2) - self.peak_tokens(1)
+        return self.rows_per_example * (self.mean_example if self.filling == "unpadded" else self.peak_length.positions)
+
+    def peak_tokens(self, micro_batch: int, cp: int = 1) -> float:
+        """The tokens of the largest micro-batch, on one GPU. A budget fills up, as far as its rows can fill it."""
+        rows, longest = micro_batch * self.rows_per_example, self.peak_length.positions
+        if self.micro_batch_tokens:
+            return max(self.rows_per_example * longest / cp, min(self.micro_batch_tokens, rows * longest / cp))
+        if self.filling == "unpadded":
+            return (longest + (rows - 1) * self.mean_example) / cp
+        return rows * longest / cp
 
     @property
     def peak_length(self) -> Length:

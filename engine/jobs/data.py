@@ -15,11 +15,10 @@ from llmplan.engine.jobs.lengths import (
     typical_example_tokens,
 )
 from llmplan.engine.jobs.recipe import Recipe
-from llmplan.engine.model.architecture import Architecture, architecture_of
+from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.model.shape import Shape
 
 USUAL_PRETRAINING_SEQ_LEN = 4096
-VISION = "vision"  # the name of a model's tower for images
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,12 +39,6 @@ def _filling(scenario: Scenario, recipe: Recipe) -> Filling:
     if scenario.padding == "max":
         return "max"
     return "unpadded" if not can_pack and recipe.framework.post_training.removes_padding else "longest"
-
-
-def image_tokens_of(scenario: Scenario, architecture: Architecture) -> float:
-    if (tower := architecture.towers.get(VISION)) is None:
-        return 0
-    return scenario.images_per_example * (scenario.image_tokens or tower.shape.image_tokens)
 
 
 def _seq_len(scenario: Scenario, shape: Shape, image_tokens: float) -> int:
@@ -114,9 +107,17 @@ def _run_tokens(scenario: Scenario, data: Data, active_params: int) -> float | N
     return scenario.tokens or scenario.tokens_per_param * active_params
 
 
-def data_of(scenario: Scenario, recipe: Recipe, shape: Shape, *, is_moe: bool, active_params: int, gpus: int) -> Data:
+def data_of(
+    scenario: Scenario,
+    recipe: Recipe,
+    shape: Shape,
+    *,
+    image_tokens: float,
+    is_moe: bool,
+    active_params: int,
+    gpus: int,
+) -> Data:
     architecture = architecture_of(shape)
-    image_tokens = image_tokens_of(scenario, architecture)
     seq_len, filling = _seq_len(scenario, shape, image_tokens), _filling(scenario, recipe)
     mean, longest = _mean_and_longest(scenario, seq_len, image_tokens)
     rows = scenario.objective_kind.rows_per_example

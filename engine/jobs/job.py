@@ -11,8 +11,10 @@ from llmplan.engine.facts.hardware import Cluster, Gpu, Partition
 from llmplan.engine.frameworks import Framework
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.data import Data, data_of
+from llmplan.engine.jobs.evaluation import with_evaluation
 from llmplan.engine.jobs.framework_choice import candidate_frameworks
 from llmplan.engine.jobs.legality import check_pins
+from llmplan.engine.jobs.media import Media, media_of
 from llmplan.engine.jobs.models import active_params_of, model_of, with_size_as_params
 from llmplan.engine.jobs.objective import Objective, objective_of
 from llmplan.engine.jobs.open_count import on_fewest_for_pins
@@ -22,8 +24,7 @@ from llmplan.engine.jobs.recipe import Recipe, recipe_of
 from llmplan.engine.jobs.rollout_pins import check_rollout_pins, trainers_pins
 from llmplan.engine.jobs.rounds import round_data
 from llmplan.engine.jobs.workload import Pins, Workload
-from llmplan.engine.model.architecture import architecture_of
-from llmplan.engine.model.counts import Counts, count_params
+from llmplan.engine.model.counts import count_params
 from llmplan.engine.model.shape import Model, Shape
 from llmplan.engine.units import DAY_S
 
@@ -31,6 +32,7 @@ from llmplan.engine.units import DAY_S
 ASSUMED_NETWORK_GBIT_PER_GPU = 50
 _KEYS_OF_ONE_GPU = (
     "tflops",
+    "gpu_memory_gb",
     "usd_per_gpu_hour",
     "purchase_usd_per_gpu",
     "measured_tokens_per_s_per_gpu",
@@ -47,6 +49,7 @@ class Price(NamedTuple):
 @dataclass(frozen=True)
 class Job(Workload):
     data: Data
+    media: Media
     scenario: Scenario
     catalog: Catalog
     partition: Partition | None
@@ -84,18 +87,27 @@ class Job(Workload):
 
     def resized(self, gpus: int) -> "Job":
         """For scanning GPU counts: quick, as it leaves the scenario alone and the pins unchecked."""
-        data = _data(self.scenario, self.objective, self.recipe, self.shape, self.counts, gpus)
+        data = _data(self.scenario, self.objective, self.recipe, self.shape, self.media, gpus)
         return replace(self, cluster=self.cluster._replace(gpus=gpus), data=data)
 
 
-def _data(scenario: Scenario, objective: Objective, recipe: Recipe, shape: Shape, counts: Counts, gpus: int) -> Data:
+def _data(scenario: Scenario, objective: Objective, recipe: Recipe, shape: Shape, media: Media, gpus: int) -> Data:
+    counts = count_params(shape)
     active = active_params_of(scenario, counts)
     if objective.responses:
-        return round_data(scenario, recipe, objective.responses, active_params=active, gpus=gpus)
-    return data_of(scenario, recipe, shape, is_moe=counts.is_moe, active_params=active, gpus=gpus)
+        data = round_data(scenario, recipe, objective.responses, active_params=active, gpus=gpus)
+    else:
+        data = data_of(
+            scenario, recipe, shape, image_tokens=media.tokens, is_moe=counts.is_moe, active_params=active, gpus=gpus
+        )
+    if scenario.micro_batch_tokens:
+        data = replace(data, micro_batch_tokens=scenario.micro_batch_tokens)
+    return with_evaluation(scenario, data)
 
 
 def _cluster(scenario: Scenario, gpu: Gpu, partition: Partition | None) -> Cluster:
+    if scenario.gpu_memory_gb not in (None, gpu.memory_gb):
+        gpu = gpu.model_copy(update={"memory_gb": scenario.gpu_memory_gb, "memory_gib_visible": None})
     return Cluster(
         gpu,
         scenario.gpus,
@@ -143,11 +155,12 @@ def _resolved(scenario: Scenario, catalog: Catalog) -> Job:
 def _under(framework: Framework, scenario: Scenario, catalog: Catalog, model: Model) -> Job:
     partition = chosen_partition(scenario, catalog)
     gpu = catalog.gpu(((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu)
-    architecture, counts = architecture_of(model.shape), count_params(model.shape)
+    counts = count_params(model.shape)
     recipe = recipe_of(scenario, framework, gpu)
     objective = objective_of(scenario, catalog, model, recipe)
-    data = _data(scenario, objective, recipe, model.shape, counts, scenario.gpus)
-    phases = phases_of(scenario, architecture, objective, recipe, data)
+    media = media_of(scenario, catalog, model, recipe.framework.vision)
+    data = _data(scenario, objective, recipe, model.shape, media, scenario.gpus)
+    phases = phases_of(scenario, model.shape, objective, recipe, media, data)
     if objective.responses:
         check_rollout_pins(scenario, phases[0].rules)
     if objective.trains:
@@ -165,6 +178,7 @@ def _under(framework: Framework, scenario: Scenario, catalog: Catalog, model: Mo
         limits=catalog.limits_of(framework),
         constants=catalog.calibration.constants,
         site_runs=catalog.site_runs,
+        media=media,
         scenario=scenario,
         catalog=catalog,
         partition=partition,

@@ -18,16 +18,16 @@ class Length(NamedTuple):
     span: float  # the mean stretch in which a position attends: long rows hold more of the positions
 
 
-@lru_cache(maxsize=1)
-def _unit_lengths() -> tuple[float, ...]:
-    normal = NormalDist(0, LOG_SPREAD)
+@lru_cache(maxsize=4)
+def _unit_lengths(spread: float) -> tuple[float, ...]:
+    normal = NormalDist(0, spread)
     return tuple(math.exp(normal.inv_cdf((point + 0.5) / _POINTS)) for point in range(_POINTS))
 
 
 @lru_cache(maxsize=64)
-def quantiles(mean: float, longest: float) -> tuple[float, ...]:
+def quantiles(mean: float, longest: float, spread: float = LOG_SPREAD) -> tuple[float, ...]:
     """Equally likely lengths, shortest first: cut at `longest`, and scaled so that their mean is `mean`."""
-    units = _unit_lengths()
+    units = _unit_lengths(spread)
     uncut_sum = sum(units)
     for uncut in range(_POINTS, 0, -1):
         scale = (_POINTS * mean - (_POINTS - uncut) * longest) / uncut_sum

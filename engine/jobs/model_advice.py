@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.blocks.base import block_class
-from llmplan.engine.jobs.data import VISION
 from llmplan.engine.jobs.framework_choice import fastest_first
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.media import VISION
 from llmplan.engine.model.architecture import architecture_of
 
 
@@ -22,6 +22,18 @@ def _why_not_the_fastest(job: Job) -> Iterator[str]:
         yield f"{why}, so this is planned under {framework.name}."
 
 
+def _with_optional_kernels(job: Job) -> list[str]:
+    """The kinds of block whose fast kernel the framework uses only if it is installed."""
+    models = job.recipe.framework.models
+    kinds = (kind for kind in architecture_of(job.shape).kinds if block_class(kind).kernel_packages)
+    return [kind for kind in kinds if models.has_optional_kernels and kind not in models.slow_blocks]
+
+
+def optional_packages(job: Job) -> list[str]:
+    kinds = _with_optional_kernels(job)
+    return list(dict.fromkeys(package for kind in kinds for package in block_class(kind).kernel_packages))
+
+
 def _about_blocks(job: Job) -> Iterator[str]:
     framework, kinds = job.recipe.framework, architecture_of(job.shape).kinds
     if lacking := [kind for kind in kinds if not framework.models.can_run(kind)]:
@@ -35,13 +47,15 @@ def _about_blocks(job: Job) -> Iterator[str]:
         yield from _why_not_the_fastest(job)
     if slow := [kind for kind in kinds if kind in framework.models.slow_blocks]:
         yield f"{framework.name} has no fast kernel for {_titles(slow)}, so time and memory are the slow path's."
-    optional = [kind for kind in kinds if block_class(kind).kernel_packages and kind not in lacking + slow]
-    if optional and framework.models.has_optional_kernels:
-        packages = dict.fromkeys(package for kind in optional for package in block_class(kind).kernel_packages)
-        yield (
-            f"Install {fmt.listed(list(packages), 'and')}: without them, {_titles(optional)} runs in plain PyTorch, "
-            "much slower and in more memory than planned here."
-        )
+    if packages := optional_packages(job):
+        titles, names = _titles(_with_optional_kernels(job)), fmt.listed(packages, "and")
+        if job.recipe.linear_attention_kernels:
+            yield (
+                f"Install {names}: without them, {titles} runs in plain PyTorch, much slower and in more memory. "
+                "linear_attention_kernels = false plans for that."
+            )
+        else:
+            yield f"{titles[0].upper() + titles[1:]} runs in plain PyTorch here. Install {names} for its fast kernels."
 
 
 def _about_extras(job: Job) -> Iterator[str]:
@@ -50,10 +64,10 @@ def _about_extras(job: Job) -> Iterator[str]:
         yield (
             f"The published model also had multi-token prediction, which is left out; mtp_layers = {published} adds it."
         )
-    if VISION in shape.towers and scenario.train_vision and not scenario.images_per_example:
+    if VISION in shape.towers and scenario.train_vision and not job.media.tokens:
         yield "The vision tower is trained on no images; set images_per_example."
-    if not shape.causal:
-        yield "An encoder is planned as masked-language modelling; a classifier has no logits, so it needs less."
+    if not shape.causal and job.update.has_language_head:
+        yield "An encoder is planned as masked-language modelling. objective = classify or embed needs less."
 
 
 def _about_size(job: Job) -> Iterator[str]:

@@ -1,83 +1,70 @@
-"""A job's objective, with its teacher, its reference and the lengths of what it generates."""
+"""A job's objective, with the other models that it runs and what it generates."""
 
-import math
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.inputs.names import folded
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.models import named_model
 from llmplan.engine.jobs.recipe import Recipe
+from llmplan.engine.jobs.responses import Responses, responses_of
 from llmplan.engine.model.shape import Model, Shape
 from llmplan.engine.objectives.base import ObjectiveKind
 
-USUAL_PROMPT_TOKENS = 256  # this and the next two are conventions, with no source
-USUAL_RESPONSE_TOKENS = 1024
-CAP_PER_MEAN = 2
+NO_REWARD_MODEL = "none"
 _VOCABULARY_PADDING = 0.01  # two sizes of one family pad the same vocabulary differently
 
 
-class Responses(NamedTuple):
-    """What is generated in a step."""
-
-    samples_per_prompt: int
-    prompt_tokens: float
-    response_tokens: float
-    max_response_tokens: int
-    cuda_graphs: bool  # in the engine
-    asynchronous: bool
-    rollout_memory: float | None
-
-
-class Teacher(NamedTuple):
+class FrozenModel(NamedTuple):
     name: str
     shape: Shape
 
 
 class Objective(NamedTuple):
     kind: ObjectiveKind
-    teacher: Teacher | None
+    teacher: FrozenModel | None
+    reward_model: FrozenModel | None
     reference: bool
     responses: Responses | None
+    update_epochs: int
+    score_micro_batch: int | None
 
     @property
     def trains(self) -> bool:
         return self.kind.trains
 
 
-def _lengths(scenario: Scenario) -> tuple[float, float, int]:
-    """The mean prompt, the mean response and its cap."""
-    prompt, mean, cap = scenario.prompt_tokens, scenario.response_tokens, scenario.max_response_tokens
-    if mean and cap and mean > cap:
-        raise InputError(f"a mean of {mean:,.0f} is above the cap, max_response_tokens ({cap:,})", "response_tokens")
-    prompt = prompt or min(USUAL_PROMPT_TOKENS, (scenario.seq_len or math.inf) / 4)
-    if scenario.seq_len:
-        room = math.floor(scenario.seq_len - prompt)
-        if room < (mean or 1):
-            needed = f"{prompt:,.0f} of prompt and {mean or 1:,.0f} of response"
-            raise InputError(f"{scenario.seq_len:,} tokens can't hold {needed}; raise it, or unset it", "seq_len")
-        cap = min(cap or room, room)
-    if mean is None:
-        mean = max(1, cap / CAP_PER_MEAN) if cap else USUAL_RESPONSE_TOKENS
-    return prompt, mean, cap or math.ceil(CAP_PER_MEAN * mean)
+def _named(key: str, text: str, catalog: Catalog) -> FrozenModel:
+    try:
+        model = named_model(text, catalog)
+    except InputError as error:
+        raise InputError(error.reason, key) from None
+    return FrozenModel(model.name, model.shape)
 
 
-def _responses(scenario: Scenario, recipe: Recipe) -> Responses:
-    samples = scenario.samples_per_prompt or scenario.objective_kind.samples_per_prompt
-    cuda_graphs = (
-        scenario.cuda_graphs if scenario.has("cuda_graphs") else recipe.framework.post_training.decodes_with_graphs
-    )
-    return Responses(samples, *_lengths(scenario), cuda_graphs, scenario.asynchronous, scenario.rollout_memory)
+def _reward_model(scenario: Scenario, catalog: Catalog, policy: Model, recipe: Recipe) -> FrozenModel | None:
+    kind, text = scenario.objective_kind, scenario.reward_model
+    if "reward_model" not in kind.keys or folded(text or "") == NO_REWARD_MODEL:
+        return None
+    if text:
+        return _named("reward_model", text, catalog)
+    is_held = kind.has_critic and recipe.framework.post_training.holds_reward_model
+    return FrozenModel(policy.name, policy.shape) if is_held else None
 
 
-def _teacher(scenario: Scenario, catalog: Catalog, student: Model) -> Teacher:
+def _update_epochs(scenario: Scenario, recipe: Recipe) -> int:
+    kind = scenario.objective_kind
+    if "update_epochs" not in kind.keys:
+        return 1
+    return scenario.update_epochs or (recipe.framework.post_training.ppo_epochs if kind.has_critic else 1)
+
+
+def _teacher(scenario: Scenario, catalog: Catalog, student: Model) -> FrozenModel:
     """Without one, a copy of the student stands in, so that choosing the objective is never an error."""
     if scenario.teacher is None:
-        return Teacher(student.name, student.shape)
-    try:
-        teacher = named_model(scenario.teacher, catalog)
-    except InputError as error:
-        raise InputError(error.reason, "teacher") from None
+        return FrozenModel(student.name, student.shape)
+    teacher = _named("teacher", scenario.teacher, catalog)
     theirs, ours = teacher.shape.vocab, student.shape.vocab
     if abs(theirs / ours - 1) > _VOCABULARY_PADDING:
         raise InputError(
@@ -85,7 +72,7 @@ def _teacher(scenario: Scenario, catalog: Catalog, student: Model) -> Teacher:
             "Take a teacher of the same family, or plan its text with objective = generate and then train on that",
             "teacher",
         )
-    return Teacher(teacher.name, teacher.shape)
+    return teacher
 
 
 def _keeps_reference(scenario: Scenario, recipe: Recipe) -> bool:
@@ -103,6 +90,9 @@ def objective_of(scenario: Scenario, catalog: Catalog, model: Model, recipe: Rec
     return Objective(
         kind,
         _teacher(scenario, catalog, model) if "teacher" in kind.keys else None,
+        _reward_model(scenario, catalog, model, recipe),
         _keeps_reference(scenario, recipe),
-        _responses(scenario, recipe) if scenario.generates else None,
+        responses_of(scenario, recipe.framework.post_training) if scenario.generates else None,
+        _update_epochs(scenario, recipe),
+        scenario.score_micro_batch,
     )

@@ -8,14 +8,15 @@ from typing import Literal, NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
-from llmplan.engine.jobs.data import VISION, Data, image_tokens_of
+from llmplan.engine.jobs.data import Data
 from llmplan.engine.jobs.lengths import Length
+from llmplan.engine.jobs.media import VISION, Media
 from llmplan.engine.model.architecture import Architecture, BuiltBlock, Layer, Tower, rules_of
 from llmplan.engine.model.shape import Shape
 from llmplan.engine.operations.base import Divides, Weights
-from llmplan.engine.operations.setting import WHOLE, Adapters, Kernels, Setting
+from llmplan.engine.operations.setting import FP32_BYTES, WHOLE, Adapters, Base, Kernels, Setting, is_quantised
 
-PHASES = ("generate", "score", "update", "sync")
+PHASES = ("generate", "score", "update", "sync", "evaluate")
 
 # Where a phase's weights are. resident: on the card throughout. shared: they are another phase's.
 # swapped: copied in from host RAM over the policy's. parked: they take turns on the card with the policy's states.
@@ -25,9 +26,10 @@ Holding = Literal["resident", "shared", "swapped", "parked"]
 class Mode(NamedTuple):
     is_trained: bool = False
     adapters: Adapters | None = None
-    is_quantised: bool = False
+    base: Base = "as used"
     has_backward: bool = True
     slow_blocks: tuple[str, ...] = ()
+    trains_copy: bool = False  # of weights that stay frozen beside it, as peft's modules_to_save does
 
 
 class Part(NamedTuple):
@@ -37,10 +39,16 @@ class Part(NamedTuple):
     mode: Mode
     rows: float = 1  # for each token of text
     patches: int = 0  # in a tower: those that attend to each other
+    input_bytes: float = 0  # for each row, that come with the batch and stay to its end: a tower's pixels
 
     @property
     def weights(self) -> Weights:
         return self.layer.weights(self.mode.adapters)
+
+    @property
+    def base(self) -> Base:
+        """The model's two ends are never quantised."""
+        return "as used" if self.layer.is_end and is_quantised(self.mode.base) else self.mode.base
 
     def setting(self, block: BuiltBlock, kernels: Kernels, length: Length) -> Setting:
         mode = self.mode
@@ -50,7 +58,7 @@ class Part(NamedTuple):
             self.patches or length.span,
             mode.is_trained,
             mode.adapters,
-            mode.is_quantised and not self.layer.is_end,
+            self.base,
             has_fast_kernel=block.kind not in mode.slow_blocks,
         )
 
@@ -66,6 +74,8 @@ class Phase:
     holding: Holding = "resident"
     logit_share: float = 1  # of the logits that plain cross-entropy holds
     epochs: int = 1  # passes over each sequence
+    micro_batch: int | None = None  # where it is not the layout's
+    has_language_head: bool = True
     other_rules: tuple[Divides, ...] = ()  # of the other models that share its layout
 
     @cached_property
@@ -78,11 +88,19 @@ class Phase:
         return (*rules_of(part.layer for part in self.parts if part.rows), *self.other_rules)
 
     @cached_property
+    def copied_params(self) -> int:
+        """That are trained as copies of frozen ones. The copies are never tied."""
+        return sum(part.weights.dense + part.weights.borrowed for part in self.parts if part.mode.trains_copy)
+
+    @cached_property
     def trained_params(self) -> int:
-        total = 0
+        total = self.copied_params
         for part, count in self.parts.items():
             weights = part.weights
-            total += count * (weights.total if part.mode.is_trained else weights.adapters + weights.routed_adapters)
+            if not part.mode.is_trained:
+                total += count * (weights.adapters + weights.routed_adapters)
+            elif not part.mode.trains_copy:
+                total += count * weights.total
         return total
 
     def flops_per_token(self, kernels: Kernels, length: Length) -> float:
@@ -102,54 +120,66 @@ def _flops_per_token(phase: Phase, kernels: Kernels, length: Length) -> float:
 
 
 class Images(NamedTuple):
-    per_token: float
-    tokens: int | None  # of one image
+    """What the vision tower works on, counted in the tokens that it makes."""
+
+    per_token: float  # of the whole text
+    per_view: float  # that attend to each other: the mean over them all
     is_tower_trained: bool
 
 
-NO_IMAGES = Images(0, None, is_tower_trained=False)
+NO_IMAGES = Images(0, 1, is_tower_trained=False)
 
 
 def _tower_parts(tower: Tower, mode: Mode, images: Images) -> Iterator[Part]:
     shape = tower.shape
-    patches = (images.tokens or shape.image_tokens) * shape.patches_per_token
+    patches = round(images.per_view * shape.patches_per_token)
+    rows = images.per_token * shape.patches_per_token
     if not images.is_tower_trained:
         mode = mode._replace(is_trained=False, adapters=None, has_backward=False)
-    for layer in tower.layers:
-        yield Part(layer, mode, images.per_token * patches, max(1, min(patches, shape.patches_per_view or patches)))
+    patches = min(patches, shape.patches_per_view or patches)
+    first, *rest = tower.layers
+    yield Part(first, mode, rows, patches, FP32_BYTES * shape.patch_values)
+    yield from (Part(layer, mode, rows, patches) for layer in rest)
+
+
+class Ends(NamedTuple):
+    has_language_head: bool = True
+    mtp_layers: int = 0
+    are_trained: bool = False  # beside adapters
 
 
 @lru_cache(maxsize=64)
-def whole_model(
-    architecture: Architecture, mode: Mode, mtp_layers: int, images: Images, *, loads_towers: bool
-) -> Phase:
+def whole_model(architecture: Architecture, mode: Mode, ends: Ends, images: Images, *, loads_towers: bool) -> Phase:
     """As the policy's update; the other phases are changed copies of it."""
     towers: list[Part] = []
     for name, tower in architecture.towers.items():
         used = images if name == VISION else NO_IMAGES
         if used.per_token or used.is_tower_trained or loads_towers:
             towers += _tower_parts(tower, mode, used)
-    last = (architecture.last, *architecture.extra_prediction * mtp_layers)
+    end_mode = mode._replace(is_trained=True, adapters=None, trains_copy=True) if ends.are_trained else mode
+    last = [Part(architecture.scalar_last, mode)]
+    if ends.has_language_head:
+        extra = (Part(layer, mode) for layer in architecture.extra_prediction * ends.mtp_layers)
+        last = [Part(architecture.last, end_mode), *extra]
     return Phase(
         "update",
-        (*towers, Part(architecture.first, mode)),
+        (*towers, Part(architecture.first, end_mode)),
         tuple(Part(layer, mode) for layer in architecture.body),
-        tuple(Part(layer, mode) for layer in last),
+        tuple(last),
+        has_language_head=ends.has_language_head,
     )
 
 
-def images_of(scenario: Scenario, architecture: Architecture, data: Data) -> Images:
-    count = scenario.images_per_example
-    if VISION not in architecture.towers:
-        if count:
-            raise InputError("this model has no vision tower", "images_per_example")
-        return NO_IMAGES
-    image_tokens = image_tokens_of(scenario, architecture)
-    if image_tokens > data.mean_example:
+def images_of(scenario: Scenario, media: Media, data: Data) -> Images:
+    if media.tokens > data.mean_example:
+        key, smaller = ("video_frames",) * 2 if media.video.number else ("images_per_example", "image_tokens")
         raise InputError(
-            f"the images take {image_tokens:,.0f} tokens, more than an example's {data.mean_example:,.0f}; "
-            "count them in tokens_per_example and seq_len, or lower image_tokens",
-            "images_per_example",
+            f"they take {media.tokens:,.0f} tokens, more than an example's {data.mean_example:,.0f}; "
+            f"count them in tokens_per_example and seq_len, or lower {smaller}",
+            key,
         )
+    if not (padded_tokens := sum(views.number * views.padded_tokens for views in media)):
+        return NO_IMAGES._replace(is_tower_trained=scenario.train_vision)
     example_positions = data.seq_len if data.filling == "max" else data.mean_example
-    return Images(count / example_positions, scenario.image_tokens, scenario.train_vision)
+    per_view = sum(views.number * views.padded_tokens**2 for views in media) / padded_tokens
+    return Images(padded_tokens / example_positions, per_view, scenario.train_vision)

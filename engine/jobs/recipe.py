@@ -7,9 +7,11 @@ from llmplan.engine.facts.hardware import Gpu
 from llmplan.engine.frameworks import Framework
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.operations.recomputation import Policy
-from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Kernels
+from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Base, Kernels
 
 HALF_BYTES = 2
+_BASES: dict[str, Base] = {"bf16": "as used", "fp32": "fp32", "int8": "int8"}
+_FIRST_YEAR_OF_CUDNN_SDPA = 2026  # before it, PyTorch's SDPA ran its copy of FlashAttention-2
 
 
 class Recipe(NamedTuple):
@@ -20,9 +22,12 @@ class Recipe(NamedTuple):
     lora_rank: int
     lora_targets: str
     lora_experts: bool
+    train_embeddings: bool
+    base_precision: str
     precision: str
     optimizer: str
     flash_attention: bool
+    linear_attention_kernels: bool
     compiled: bool
     fused_loss: bool
     fused_kernels: bool
@@ -37,10 +42,18 @@ class Recipe(NamedTuple):
     expandable_segments: bool
     mtp_layers: int
     images_per_example: float
+    video_frames: float
 
     @property
     def is_lora(self) -> bool:
         return self.method != "full"
+
+    @property
+    def base(self) -> Base:
+        """How frozen weights are stored."""
+        if self.method == "qlora":
+            return "nf4"
+        return _BASES[self.base_precision]
 
     @property
     def is_mixed(self) -> bool:
@@ -88,6 +101,7 @@ class Recipe(NamedTuple):
             flash_attention=self.flash_attention,
             fuses_softmax=is_fused,
             fused_loss=self.fused_loss,
+            tiles_logits=self.fused_loss and framework.kernels.chunks_own_loss,
             fused_logit_bytes=framework.kernels.fused_logit_bytes,
             compiled=self.compiled,
             compiles_loss=self.compiled and framework.kernels.compiles_loss,
@@ -104,8 +118,20 @@ def _precision(asked: str | None, gpu: Gpu) -> str:
     return asked or usual
 
 
+def _with_attention(framework: Framework, scenario: Scenario) -> Framework:
+    sdpa = "vendor" if scenario.software_year >= _FIRST_YEAR_OF_CUDNN_SDPA else "flash2"
+    kernel = {"sdpa": sdpa, "flash2": "flash2", "flash3": "vendor"}.get(scenario.attention_kernel or "")
+    return framework.changed([("kernels", "attention", kernel)]) if kernel else framework
+
+
+def _usual_base(scenario: Scenario, framework: Framework) -> str:
+    """A framework that was named is taken as it is when left alone. One that was chosen is set up well."""
+    is_left_alone = scenario.framework and scenario.precision != "pure-bf16"
+    return framework.states.base_precision if is_left_alone else "bf16"
+
+
 def recipe_of(scenario: Scenario, framework: Framework, gpu: Gpu) -> Recipe:
-    framework = framework.in_year(scenario.software_year)
+    framework = _with_attention(framework.in_year(scenario.software_year).sharded_by(scenario.sharding), scenario)
     left_alone = {
         "compiled": framework.kernels.compiles,
         "fused_loss": framework.kernels.fuses_loss,
@@ -113,10 +139,14 @@ def recipe_of(scenario: Scenario, framework: Framework, gpu: Gpu) -> Recipe:
         "fused_kernels": framework.kernels.fused_kernels,
         "sync_each_batch": framework.states.syncs_each_batch,
         "offload_activations": framework.states.offloads_activations,
+        "expandable_segments": framework.states.expands_segments,
+        "base_precision": _usual_base(scenario, framework),
     }
     values: dict[str, Any] = {key: getattr(scenario, key) for key in Recipe._fields}
     values |= {key: usual for key, usual in left_alone.items() if values[key] is None}
     values |= {"framework": framework, "precision": _precision(scenario.precision, gpu)}
+    if scenario.attention_kernel == "eager":
+        values["flash_attention"] = False
     if scenario.generates:  # the key is then the engine's
         values["cuda_graphs"] = False
     return Recipe(**values)

@@ -8,8 +8,8 @@ from llmplan.engine.jobs.batch import Filling
 from llmplan.engine.jobs.batch_sharing import default_batch, given_batch
 from llmplan.engine.jobs.batch_sizes import LEAST_STEPS, power_of_two_within
 from llmplan.engine.jobs.data import Data
-from llmplan.engine.jobs.objective import Responses
 from llmplan.engine.jobs.recipe import Recipe
+from llmplan.engine.jobs.responses import Responses
 
 # These are conventions, with no source.
 USUAL_STEPS = 1000  # where nothing says how long to run
@@ -63,21 +63,27 @@ def _tokens(scenario: Scenario, per_prompt: float, per_step: float, active_param
     return (scenario.steps or (USUAL_STEPS if scenario.objective_kind.trains else 1)) * per_step
 
 
+def _filling(scenario: Scenario, recipe: Recipe) -> Filling:
+    """Generated rows can't be packed in advance, so `packing` says whether their padding is removed."""
+    traits = recipe.framework.post_training
+    if scenario.packing if scenario.has("packing") else traits.removes_padding:
+        return "unpadded"
+    return "max" if scenario.padding == "max" and traits.pads_to_max else "longest"
+
+
 def round_data(scenario: Scenario, recipe: Recipe, responses: Responses, *, active_params: int, gpus: int) -> Data:
-    mean = responses.prompt_tokens + responses.response_tokens
-    longest = responses.prompt_tokens + responses.max_response_tokens
+    mean, longest = responses.mean_episode, responses.longest_episode
     seq_len = scenario.seq_len or _ROW_MULTIPLE * math.ceil(longest / _ROW_MULTIPLE)
     batch, sequences = _batches(scenario, recipe, responses, gpus, seq_len)
     counted = mean if scenario.objective_kind.trains else responses.response_tokens
     tokens = _tokens(scenario, responses.samples_per_prompt * counted, sequences * counted, active_params)
-    filling: Filling = "unpadded" if recipe.framework.post_training.removes_padding else "longest"
     return Data(
         seq_len,
         counted,
         batch,
         mean,
         longest,
-        filling,
+        _filling(scenario, recipe),
         updates_per_step=sequences / batch,
         is_generated=True,
         tokens=max(1, math.floor(tokens)),

@@ -87,7 +87,8 @@ class Workload:
     def flops_per_token(self) -> float:
         """Forward and backward, as MFU counts them: without norms, activations or recomputation."""
         length = self.data.mean_length(micro_batch=1)  # attention over padding is no model work
-        flops = sum(phase.flops_per_token(self.recipe.kernels(), length) for phase in self.phases)
+        phases = (phase for phase in self.phases if phase.name != "evaluate")
+        flops = sum(phase.flops_per_token(self.recipe.kernels(), length) for phase in phases)
         if (responses := self.objective.responses) and not self.objective.trains:
             # Only responses count as tokens there, so each carries its share of reading the prompt.
             flops *= 1 + responses.prompt_tokens / (responses.samples_per_prompt * responses.response_tokens)
@@ -103,5 +104,6 @@ class Workload:
     def on_cluster_of(self, other: "Workload") -> "Workload":
         """With the other's cluster and batch size, to tell whether the two differ in anything else."""
         ours, theirs = self.workload.data, other.data
-        batch = replace(ours, global_batch=theirs.global_batch, updates_per_step=theirs.updates_per_step)
+        sizes = ("global_batch", "updates_per_step", "eval_every")
+        batch = replace(ours, **{name: getattr(theirs, name) for name in sizes})
         return replace(self.workload, cluster=other.cluster, data=batch)

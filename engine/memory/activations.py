@@ -38,7 +38,7 @@ def layer_bytes(part: Part, kernels: Kernels, length: Length, shard: Shard, poli
     for work in (work for cost in costs for work in cost.work if isinstance(work, Collective)):
         messages[work.axis] = max(messages.get(work.axis, 0), part.rows * work.amount * work.copies)
     return LayerBytes(
-        part.rows * kept,
+        part.rows * (kept + part.input_bytes),
         part.rows * min(kept, kept_input),
         part.rows * (rebuilt + max((cost.scratch_bytes for cost in costs), default=0)),
         sum(cost.logit_bytes for cost in costs),

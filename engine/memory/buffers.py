@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.workload import Workload
-from llmplan.engine.operations.setting import FP32_BYTES
+from llmplan.engine.operations.setting import FP32_BYTES, is_quantised
 from llmplan.engine.sharding.states import BytesPerParam, GpuShare
 from llmplan.engine.sharding.zero import largest_layer
 from llmplan.engine.step.stages import PipelineStage
@@ -23,7 +23,7 @@ def weight_buffer_bytes(
     job: Workload, layout: Layout, stage: PipelineStage, share: GpuShare, per_param: BytesPerParam
 ) -> float:
     total = per_param.backend.buffer_bytes(job, layout, stage, share, per_param)
-    if job.recipe.method == "qlora":  # one matrix is unpacked for use
+    if job.recipe.is_lora and is_quantised(job.recipe.base):  # one matrix is unpacked for use
         layer_params, _, _ = largest_layer(layout, stage, job.recipe.value_bytes)
         total += job.recipe.value_bytes * layer_params * _LARGEST_MATRIX_SHARE
     return total

@@ -15,9 +15,17 @@ from llmplan.engine.memory.allocator import (
     fragmentation_under_pressure,
     working_fragmentation_bytes,
 )
+from llmplan.engine.objectives.base import EVALUATION_LOGITS
 from llmplan.engine.operations.setting import FP32_BYTES, Shard
 from llmplan.engine.sharding.placed import PlacedPhase, share_of
-from llmplan.engine.sharding.states import BytesPerParam, GpuShare, States, owned_states, resident_states, resting_bytes
+from llmplan.engine.sharding.states import (
+    BytesPerParam,
+    GpuShare,
+    States,
+    owned_states,
+    resident_states,
+    resting_states,
+)
 from llmplan.engine.step.stages import PipelineStage, micro_batches_in_flight
 
 MOMENTS = (
@@ -79,6 +87,10 @@ class PhaseMemory:
         self.placed, self.job = placed, placed.job
         self._trains = placed.phase.name == "update"
         self._capacity_bytes = capacity_bytes
+        self._tiles_logits = self.job.recipe.kernels().tiles_logits
+        self._logit_share = 1 if self._tiles_logits else placed.phase.logit_share  # a tile is the same for any loss
+        self._output_weights = self.job.shape.embedding_weights if placed.phase.has_language_head else 0
+        self._trains_ends = self._trains and placed.phase.first[-1].mode.is_trained
         self._layers: dict[tuple[int, bool, str, bool], tuple[LayerBytes, ...]] = {}
 
     def layers(self, tp: int, sequence_parallel: bool, recompute: str, autocast: bool) -> tuple[LayerBytes, ...]:
@@ -100,18 +112,19 @@ class PhaseMemory:
         if recipe.method == "qlora":
             is_sharded = zero >= per_param.backend.weights_shard_from
             return recipe.fp32_embeddings and recipe.value_bytes < FP32_BYTES and not is_sharded
-        return recipe.is_mixed and not recipe.is_lora and per_param.backend.autocasts
+        has_fp32_weights = not recipe.is_lora or recipe.base == "fp32"
+        return recipe.is_mixed and has_fp32_weights and per_param.backend.autocasts
 
     def activations(self, layout: Layout, stage: PipelineStage, autocast: bool) -> Activations:
         layers = self.layers(layout.tp, layout.sequence_parallel, layout.recompute, autocast)
-        tokens = self.job.data.peak_tokens(layout.micro_batch) / layout.cp
+        tokens = self.job.data.peak_tokens(layout.micro_batch, layout.cp)
         kept = kept_input = by_ends = rebuilt = logits = messages = 0.0
         for index, count in stage.parts:
             layer, part = layers[index], self.placed.parts[index]
             copies = layout.cp if part.patches else 1  # cp doesn't split a tower's work
             if layer.logits:
                 by_ends += count * layer.kept
-                logits += self.placed.phase.logit_share * count * layer.logits * min(tokens, layer.logit_tokens)
+                logits += self._logit_share * count * layer.logits * min(tokens, layer.logit_tokens)
                 continue
             kept += count * copies * layer.kept
             kept_input += count * copies * layer.kept_input
@@ -139,10 +152,21 @@ class PhaseMemory:
             are_all_live = layout.zero < 3 or layout.pp > 1
             copies += _FP8_BYTES * in_layers * (1 if are_all_live else _LIVE_LAYERS / max(_LIVE_LAYERS, stage.layers))
         if autocast and job.recipe.is_mixed:
-            in_output = job.shape.embedding_weights / layout.tp if stage.is_last else 0
-            are_layers_copied = layout.recompute != "full" and not job.recipe.is_lora
+            in_output = self._output_weights / layout.tp if stage.is_last and not self._tiles_logits else 0
+            are_layers_copied = layout.recompute != "full" and job.recipe.method != "qlora"
             copies += job.recipe.value_bytes * (in_output + (in_layers if are_layers_copied else 0))
         return copies
+
+    def _with_cached_casts(
+        self, at_loss: Moment, layout: Layout, stage: PipelineStage, share: GpuShare, autocast: bool
+    ) -> Moment:
+        """Just before the loss. Autocast keeps its copies of trained weights until then, even with checkpointing."""
+        recipe = self.job.recipe
+        if not autocast or recipe.is_lora or layout.recompute != "full":
+            return at_loss
+        cached_bytes = recipe.value_bytes * (share.params - stage.ends.total / layout.tp)
+        logits = at_loss.logits * (1 if recipe.fused_loss else EVALUATION_LOGITS)
+        return at_loss._replace(weights=at_loss.weights + cached_bytes, logits=logits)
 
     def _gradients(
         self,
@@ -153,9 +177,10 @@ class PhaseMemory:
         whole: float,
         autocast: bool,
     ) -> _Gradients:
-        job, is_tied = self.job, self.job.shape.tied_embeddings
+        job = self.job
+        is_tied = job.shape.tied_embeddings and self._output_weights > 0 and not job.recipe.is_lora
         are_fresh = per_param.backend.frees_gradients and layout.accumulation == 1
-        embedding = 0 if job.recipe.is_lora or not self._trains else job.shape.embedding_weights / layout.tp
+        embedding = job.shape.embedding_weights / layout.tp if self._trains_ends else 0
         at_end = whole
         if stage.is_first and not per_param.backend.accumulates_in_place:
             # A new gradient for the embedding exists beside the one it is added to; twice over when tied.
@@ -166,7 +191,7 @@ class PhaseMemory:
         if not are_fresh or not share.trained:
             return _Gradients(whole, whole, whole, at_end)
         of_embedding = whole * embedding / share.trained
-        after_output = of_embedding if stage.is_last else 0
+        after_output = of_embedding if stage.is_last and self._output_weights else 0
         before_embedding = whole - of_embedding if stage.is_first and not is_tied else whole
         return _Gradients(0, after_output, before_embedding, at_end)
 
@@ -180,7 +205,7 @@ class PhaseMemory:
         per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
         autocast = self._autocasts(layout.zero, per_param)
         weights, whole_gradients, optimizer = self._states(layout, share, per_param)
-        if autocast and job.recipe.is_lora:  # the embedding and the output layer, raised to FP32
+        if autocast and job.recipe.method == "qlora":  # the embedding and the output layer, raised to FP32
             weights += stage.ends.frozen_bytes
         in_use = weights + self._weight_copy_bytes(layout, stage, share, autocast)
         gradients = self._gradients(layout, stage, share, per_param, whole_gradients, autocast)
@@ -188,6 +213,10 @@ class PhaseMemory:
         working = buffers.weight_buffer_bytes(job, layout, stage, share, per_param)
         busy = working + held.messages
         at_loss = Moment(in_use, gradients.at_loss, optimizer, held.saved + held.saved_by_ends, held.logits, busy)
+        before_loss = self._with_cached_casts(at_loss, layout, stage, share, autocast)
+        if self._tiles_logits and self._trains_ends and stage.is_last:  # it adds up the output's gradient in FP32
+            at_loss = at_loss._replace(gradients=at_loss.gradients + FP32_BYTES * self._output_weights / layout.tp)
+        at_loss = max(at_loss, before_loss, key=sum)
         going_back = Moment(in_use, gradients.after_output, optimizer, held.saved + held.rebuilt, 0, busy)
         at_end = Moment(weights, gradients.at_end, optimizer, 0, 0, busy)
         if gradients.before_embedding + held.rebuilt > gradients.at_end:
@@ -208,20 +237,19 @@ class PhaseMemory:
 
     def worst_stage(self, layout: Layout, beside_bytes: float) -> StagePeak:
         """`beside_bytes` are what else is on the card."""
-        stages = self.placed.stages.distinct(layout.pp, layout.vpp)
+        layout, stages = self.placed.own_layout(layout), self.placed.stages.distinct(layout.pp, layout.vpp)
         return max(
             [self._stage_peak(layout, stage, beside_bytes) for stage in stages], key=attrgetter("reserved_bytes")
         )
 
-    def resting_bytes(self, layout: Layout) -> float:
+    def resting(self, layout: Layout) -> States:
         """What its model keeps on the fullest stage during the other phases."""
         if self.placed.phase.holding != "resident":
-            return 0
+            return States(0, 0, 0)
         per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
         stages = self.placed.stages.distinct(layout.pp, layout.vpp)
-        return max(
-            [resting_bytes(self._states(layout, share_of(stage, layout), per_param), per_param) for stage in stages]
-        )
+        each = [resting_states(self._states(layout, share_of(stage, layout), per_param), per_param) for stage in stages]
+        return max(each, key=sum)
 
     def host_bytes(self, layout: Layout, peak: StagePeak) -> float:
         """For one GPU. Offloaded states come with FP32 gradients for the CPU's optimizer to read."""

@@ -9,12 +9,15 @@ from llmplan.engine.jobs.phases import PHASES
 from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.memory.buffers import runtime_bytes
 from llmplan.engine.memory.moments import MOMENTS, Moment, PhaseMemory, StagePeak
+from llmplan.engine.memory.rollouts import Parts, RolloutMemory
 from llmplan.engine.sharding.placed import PlacedPhase
 from llmplan.engine.units import GIB
 
 # The estimate is good to about a tenth, so within a tenth of the card nothing is promised either way.
 FITS_BELOW = 0.9
 TIGHT_BELOW = 1.1
+_REFUSED_SHARE = 1.01 * TIGHT_BELOW  # an engine that won't start doesn't fit, however little it would take
+_OF_ROLLOUTS = {"generate": "the peak of generation", "sync": "the weight sync"}
 PARTS = (*Moment._fields, "slack", "runtime")
 POST_TRAINING_PARTS = ("other_models", "engine", "cache")
 
@@ -32,11 +35,20 @@ class Memory(NamedTuple):
     worst: StagePeak | None  # of the phases that the training GPUs run; None for generation alone
     phases: dict[str, dict[str, float]]  # the parts of each, in GiB
     engine: Footprint | None
+    refusal: str = ""  # why the engine would not start
 
     @property
-    def is_generating(self) -> bool:
-        """Whether the peak is in generation."""
-        return self.parts_gib is self.phases.get("generate")
+    def peak_phase(self) -> str:
+        return next(name for name, parts in self.phases.items() if parts is self.parts_gib)
+
+    @property
+    def is_in_rollout(self) -> bool:
+        """Whether the peak is in generation, or in handing it the weights."""
+        return self.peak_phase in _OF_ROLLOUTS
+
+    def measured_as(self, kind: str | None) -> float:
+        """The peak in GiB: of tensors, of the whole card or, for any other kind, of the allocator's pool."""
+        return {"allocated": self.allocated_gib, "device": self.peak_gib}.get(kind or "", self.reserved_gib)
 
     @property
     def phases_gib(self) -> dict[str, float]:
@@ -62,26 +74,16 @@ class MemoryModel:
     def __init__(
         self, job: Workload, placed: Sequence[PlacedPhase], engines: Engines | None = None, *, site_factor: float = 1
     ) -> None:
-        self.job, self.engines = job, engines
+        self.job = job
         # Where the site's runs take more than is counted, fewer counted bytes fill a GiB, and the card.
         self._gib = GIB / site_factor
         self.capacity_bytes = job.cluster.gpu.capacity_gib * self._gib
         self.phases = [PhaseMemory(each, self.capacity_bytes) for each in placed]
-
-    def _footprint(self, layout: Layout) -> Footprint | None:
-        return self.engines.footprint(rollout_of(layout)) if self.engines else None
-
-    def _awake_engine_bytes(self, layout: Layout) -> tuple[float, float]:
-        """The engine and its KV cache, where they stay on the training GPUs through the update."""
-        framework, footprint = self.job.recipe.framework, self._footprint(layout)
-        if footprint is None or layout.rollout_gpus or framework.post_training.engine_sleeps:
-            return 0, 0
-        weight_bytes = 0 if framework.post_training.engine_shares_weights else footprint.weight_bytes
-        return weight_bytes + footprint.workspace_bytes, footprint.kv_cache_bytes
+        self._rollouts = RolloutMemory(engines, self.phases) if engines else None
 
     def _peaks(self, layout: Layout) -> list[_Peak]:
-        at_rest = [phase.resting_bytes(layout) for phase in self.phases] if len(self.phases) > 1 else [0.0]
-        engine_bytes = sum(self._awake_engine_bytes(layout)) if self.engines else 0
+        at_rest = [sum(phase.resting(layout)) for phase in self.phases] if len(self.phases) > 1 else [0.0]
+        engine_bytes = sum(self._rollouts.beside_trainer(layout).values()) if self._rollouts else 0
         peaks = []
         for phase, own_bytes in zip(self.phases, at_rest, strict=False):
             # A model that is parked between its phases has the card to itself in them.
@@ -90,45 +92,41 @@ class MemoryModel:
             peaks.append(_Peak(stage.reserved_bytes + other_bytes + engine_bytes, phase, stage, other_bytes))
         return peaks
 
-    def _beside_engine_bytes(self, layout: Layout, footprint: Footprint) -> float:
-        """What the trainer keeps on a card while that generates."""
-        framework = self.job.recipe.framework
-        if layout.rollout_gpus or framework.post_training.offloads_during_rollout:
-            return 0
-        shared_bytes = footprint.weight_bytes if framework.post_training.engine_shares_weights else 0
-        return max(0, sum(phase.resting_bytes(layout) for phase in self.phases) - shared_bytes)
-
-    def _generating_share(self, layout: Layout) -> float:
-        if (footprint := self._footprint(layout)) is None:
-            return 0
-        return footprint.share + self._beside_engine_bytes(layout, footprint) / self.capacity_bytes
+    def _rollout_share(self, rollouts: RolloutMemory, layout: Layout) -> float:
+        share = (
+            max(sum(parts(layout).values()) for parts in (rollouts.generating, rollouts.syncing)) / self.capacity_bytes
+        )
+        if layout.rollout_gpus and rollouts.responses.has_engine:  # as it was set, with no rounding error
+            share = rollouts.footprint(layout).share
+        return max(share, _REFUSED_SHARE) if rollouts.refusal(layout) else share
 
     def share_of_capacity(self, layout: Layout) -> float:
         training_bytes = max([peak.reserved_bytes + runtime_bytes(layout) for peak in self._peaks(layout)], default=0)
-        return max(training_bytes / self.capacity_bytes, self._generating_share(layout))
+        share = training_bytes / self.capacity_bytes
+        return max(share, self._rollout_share(self._rollouts, layout)) if self._rollouts else share
 
-    def _training_parts(self, layout: Layout, peak: _Peak) -> dict[str, float]:
+    def _training_parts(self, layout: Layout, peak: _Peak) -> Parts:
         sizes = (*max(peak.stage.moments, key=sum), peak.stage.fragmentation_bytes, runtime_bytes(layout))
         parts = dict(zip(PARTS, sizes, strict=True))
+        other_bytes, phase = peak.other_bytes, peak.memory.placed.phase
+        if phase.holding == "shared" and phase.model != "critic":  # it runs on the policy, whose states these are
+            policy = self.phases[-1].resting(layout)
+            parts |= {name: parts[name] + size for name, size in policy._asdict().items()}
+            other_bytes = max(0, other_bytes - sum(policy))
         if self.job.objective.kind.is_plain:
             return parts
-        return parts | dict(
-            zip(POST_TRAINING_PARTS, (peak.other_bytes, *self._awake_engine_bytes(layout)), strict=True)
-        )
+        beside = self._rollouts.beside_trainer(layout) if self._rollouts else {}
+        return parts | dict.fromkeys(POST_TRAINING_PARTS, 0.0) | {"other_models": other_bytes} | beside
 
-    def _generating_parts(self, layout: Layout, engines: Engines, footprint: Footprint) -> dict[str, float]:
+    def _rollout_phases(self, rollouts: RolloutMemory, layout: Layout) -> dict[str, Parts]:
         """On cards of its own an engine is shown with the KV cache that it needs, though it takes its whole share."""
-        kv_cache_bytes = footprint.kv_cache_bytes
-        if layout.rollout_gpus:
-            generation = engines.generation(rollout_of(layout), self.job)
-            kv_cache_bytes = min(kv_cache_bytes, generation.most_kv_cache_bytes)
-        return dict.fromkeys(PARTS, 0.0) | {
-            "weights": footprint.weight_bytes,
-            "activations": footprint.workspace_bytes,
-            "other_models": self._beside_engine_bytes(layout, footprint),
-            "engine": 0,
-            "cache": kv_cache_bytes,
-        }
+        generating = rollouts.generating(layout)
+        if layout.rollout_gpus and rollouts.responses.has_engine:
+            needed_bytes = rollouts.engines.generation(rollout_of(layout), self.job).most_kv_cache_bytes
+            generating["cache"] = min(generating["cache"], needed_bytes)
+        phases = {"generate": generating, "sync": rollouts.syncing(layout)}
+        nothing = dict.fromkeys((*PARTS, *POST_TRAINING_PARTS), 0.0)
+        return {name: nothing | parts for name, parts in phases.items() if parts}
 
     def _checkpoint_bytes(self, peaks: Sequence[_Peak]) -> float:
         """Trained weights and their optimizer state; a frozen base is not saved again."""
@@ -138,15 +136,13 @@ class MemoryModel:
     def _host_bytes(self, layout: Layout, peaks: Sequence[_Peak]) -> float:
         """The host RAM that one GPU needs."""
         total = sum(peak.memory.host_bytes(layout, peak.stage) for peak in peaks)
-        if self.engines and not layout.rollout_gpus and self.job.recipe.framework.post_training.offloads_during_rollout:
-            total += sum(phase.resting_bytes(layout) for phase in self.phases)
-        return total
+        return total + (self._rollouts.host_bytes(layout) if self._rollouts else 0)
 
     def estimate(self, layout: Layout) -> Memory:
-        peaks, footprint = sorted(self._peaks(layout), key=lambda peak: peak.reserved_bytes), self._footprint(layout)
+        peaks, rollouts = sorted(self._peaks(layout), key=lambda peak: peak.reserved_bytes), self._rollouts
         phases = {peak.memory.placed.phase.name: self._training_parts(layout, peak) for peak in peaks}
-        if self.engines and footprint:
-            phases["generate"] = self._generating_parts(layout, self.engines, footprint)
+        if rollouts:
+            phases |= self._rollout_phases(rollouts, layout)
         phases = {name: {part: size / self._gib for part, size in parts.items()} for name, parts in phases.items()}
         name = max(phases, key=lambda each: sum(phases[each].values()))
         parts, peak_gib = phases[name], sum(phases[name].values())
@@ -157,17 +153,20 @@ class MemoryModel:
             peak_gib=peak_gib,
             capacity_gib=self.capacity_bytes / self._gib,
             verdict=verdict_of(self.share_of_capacity(layout)),
-            moment="the peak of generation" if name == "generate" else _moment(peaks[-1]),
+            moment=_OF_ROLLOUTS.get(name) or _moment(peaks[-1]),
             host_gib_per_node=min(layout.gpus, self.job.cluster.gpus_per_node) * self._host_bytes(layout, peaks) / GIB,
             checkpoint_bytes=self._checkpoint_bytes(peaks),
             worst=peaks[-1].stage if peaks else None,
             phases=phases,
-            engine=footprint,
+            engine=rollouts.footprint(layout) if rollouts else None,
+            refusal=rollouts.refusal(layout) if rollouts else "",
         )
 
 
 def _moment(peak: _Peak) -> str:
     phase, moment = peak.memory.placed.phase, max(peak.stage.moments, key=sum)
+    if phase.name == "evaluate":
+        return "evaluation"
     if phase.name == "score":
         return f"scoring with the {phase.model}"
     name = "the loss" if moment.logits else MOMENTS[peak.stage.moments.index(moment)]

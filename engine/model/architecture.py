@@ -74,6 +74,7 @@ class Architecture:
     first: Layer
     body: tuple[Layer, ...]
     last: Layer
+    scalar_last: Layer  # in its place, with a head that gives one number or a few: a score, a value or a class
     extra_prediction: tuple[Layer, ...]  # one depth of multi-token prediction
     towers: dict[str, Tower]
 
@@ -165,7 +166,7 @@ def _tower(name: str, table: Table) -> Tower:
 
 def _logits(shape: Shape, *, is_tied: bool) -> list[Operation]:
     width = shape.embedding_dim or shape.hidden
-    output = Linear(width, shape.vocab, (), shape.logit_bias, is_tied=is_tied, is_exact=True)
+    output = Linear(width, shape.vocab, (), shape.logit_bias, is_tied=is_tied, is_exact=True, makes_logits=True)
     return [output, Loss(shape.vocab, shape.logit_softcap)]
 
 
@@ -188,4 +189,6 @@ def architecture_of(shape: Shape) -> Architecture:
         leaving.insert(0, Linear(shape.hidden, shape.embedding_dim, split="none", is_exact=True))
     towers = {name: _tower(name, table) for name, table in shape.towers.items()}
     extra_prediction = _extra_prediction(shape, builder.layer(shape.layers - 1, shape.mtp_blocks))
-    return Architecture(builder.first(entering), builder.body(), builder.last(leaving), extra_prediction, towers)
+    scalar_last = builder.last([Linear(shape.hidden, 1, (), split="none", is_exact=True)])
+    first, last = builder.first(entering), builder.last(leaving)
+    return Architecture(first, builder.body(), last, scalar_last, extra_prediction, towers)

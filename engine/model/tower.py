@@ -12,4 +12,10 @@ class TowerShape(Stack):
     patches_per_token: Size = 1
     patches_per_view: SizeOrZero = 0  # that attend to each other, where an image is cut into views of one size
 
+    @property
+    def patch_values(self) -> int:
+        """The pixels' values in one patch: what its first block reads."""
+        widths = self.blocks.get(self.first_blocks, {}).get("widths")
+        return int(widths[0]) if isinstance(widths, list | tuple) else 0
+
     __hash__ = Stack.__hash__

@@ -5,16 +5,18 @@ from typing import Literal, NamedTuple
 
 from llmplan.engine.frameworks import PostTrainingTraits
 
-SCORING_LOGITS = 0.5  # 16-bit logits and one FP32 copy, over what plain cross-entropy holds
+# Each is over the 12 bytes a logit that plain cross-entropy holds in training.
+SCORING_LOGITS = 6 / 12  # 16-bit logits and one FP32 copy
+EVALUATION_LOGITS = 10 / 12  # and the FP32 log-probabilities
 
 
 class Pass(NamedTuple):
-    """One model's run over a step's data. It is left out if the job doesn't generate, or keeps no reference."""
+    """One model's run over a step's data. It is left out if the job doesn't generate, or lacks its model."""
 
     phase: Literal["generate", "score", "update"]
     model: Literal["policy", "reference", "teacher", "critic", "reward model"] = "policy"
-    logit_share: float | None = None  # at the loss's peak, over plain cross-entropy's; 0 for a scalar head
-    epochs: int = 1
+    logit_share: float | None = None  # at the loss's peak, over plain cross-entropy's
+    has_language_head: bool = True  # otherwise it gives a few numbers for a sequence, and no logits
 
 
 class ObjectiveKind(NamedTuple):
@@ -22,10 +24,9 @@ class ObjectiveKind(NamedTuple):
     place: int  # in lists
     about: str
     passes: Callable[[PostTrainingTraits], Iterable[Pass]]  # in the order they run; the policy's update is last
-    # fitted: the constants are fitted to runs of it. tested: runs only test them. thin: few labs' runs do.
-    evidence: Literal["fitted", "tested", "thin", "derived"]
     notes: Callable[[PostTrainingTraits], Iterable[str]]
-    keys: tuple[str, ...] = ()  # that it has a use for, of teacher, reference and response_tokens
+    keys: tuple[str, ...] = ()  # that it has a use for, of those that only some objectives do
+    other_names: tuple[str, ...] = ()  # that are read as its own
     generates: Literal["never", "always", "given response_tokens"] = "never"
     trains: bool = True
     is_plain: bool = False  # next-token training, as the 6PT rule and the scaling laws assume
@@ -33,6 +34,7 @@ class ObjectiveKind(NamedTuple):
     rows_per_example: int = 1
     can_pack: bool = True
     samples_per_prompt: int = 1  # by default
+    has_critic: bool = False  # and so, by default, the framework's reward model and passes over a round
 
     @property
     def is_reinforcement(self) -> bool:

@@ -16,8 +16,7 @@ OBJECTIVE = ObjectiveKind(
     place=3,
     about="from a teacher",
     passes=_passes,
-    evidence="derived",
     notes=lambda traits: [rule_note("the teacher's pass")],
-    keys=("teacher", "response_tokens"),
+    keys=("teacher", "response_tokens", "score_micro_batch"),
     generates="given response_tokens",
 )

@@ -9,9 +9,8 @@ OBJECTIVE = ObjectiveKind(
     place=2,
     about="on preference pairs",
     passes=lambda traits: [Pass("score", "reference"), Pass("update", logit_share=_LOGIT_SHARE)],
-    evidence="derived",
     notes=lambda traits: [rule_note("the reference's pass")],
-    keys=("reference",),
+    keys=("reference", "score_micro_batch"),
     example_name="pairs",
     rows_per_example=2,
     can_pack=False,  # each side's probability is summed by itself

@@ -7,7 +7,6 @@ OBJECTIVE = ObjectiveKind(
     place=9,
     about="inference alone",
     passes=lambda traits: [Pass("generate")],
-    evidence="tested",
     notes=lambda traits: ["The 6PT rule is for training. Generating takes a third of its FLOPs, but waits on memory."],
     keys=("response_tokens",),
     generates="always",

@@ -8,16 +8,16 @@ from llmplan.engine.objectives.base import ObjectiveKind, Pass, rule_note
 
 def _passes(traits: PostTrainingTraits) -> Iterator[Pass]:
     yield from (Pass("generate"), Pass("score"), Pass("score", "reference"))
-    if traits.holds_reward_model:
-        yield Pass("score", "reward model", logit_share=0)
-    yield Pass("score", "critic", logit_share=0)
-    yield Pass("update", "critic", logit_share=0, epochs=traits.ppo_epochs)
-    yield Pass("update", epochs=traits.ppo_epochs)
+    yield Pass("score", "reward model", has_language_head=False)
+    if not traits.heads_share_policy:
+        yield Pass("score", "critic", has_language_head=False)
+        yield Pass("update", "critic", has_language_head=False)
+    yield Pass("update", logit_share=traits.logit_share)
 
 
 def _notes(traits: PostTrainingTraits) -> list[str]:
-    models = "critic and the reward model are" if traits.holds_reward_model else "critic is"
-    return [f"The {models} taken to be the policy's size.", rule_note("generation, scoring and the critic")]
+    critic = "a head on the policy" if traits.heads_share_policy else "the policy's size"
+    return [f"The critic is taken to be {critic}.", rule_note("generation, scoring and the critic")]
 
 
 OBJECTIVE = ObjectiveKind(
@@ -25,8 +25,8 @@ OBJECTIVE = ObjectiveKind(
     place=5,
     about="RL with a critic",
     passes=_passes,
-    evidence="thin",
     notes=_notes,
-    keys=("reference", "response_tokens"),
+    keys=("reference", "response_tokens", "reward_model", "update_epochs", "score_micro_batch"),
     generates="always",
+    has_critic=True,
 )

@@ -7,7 +7,7 @@ OBJECTIVE = ObjectiveKind(
     place=1,
     about="pretraining or SFT",
     passes=lambda traits: [Pass("update")],
-    evidence="fitted",
     notes=lambda traits: [],
+    other_names=("sft", "pretrain"),
     is_plain=True,
 )

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from llmplan.engine.operations.base import Cost, Divides, Operation, Weights
-from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Setting, Shard
+from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Setting, Shard, is_quantised
 from llmplan.engine.operations.work import Collective, Matmul, MemoryTraffic, Work
 
 FP8_BYTES = 1
 _ALIGNMENT = 8
-_UNPACK_BYTES = 2.5  # for each 4-bit weight: half a byte is read, and two are written
+_NF4_UNPACK_BYTES = 2.5  # for each weight: half a byte is read, and two are written
+_INT8_UNPACK_BYTES = 7  # going back, bitsandbytes' MatMul8bitLt copies each weight to 16 bits, and then scales it
+_INT8_INPUT_BYTES = 11  # for each value: a cast to FP16, a search for outliers, and its quantisation
+_INT8_OUTPUT_BYTES = 12  # its INT32 sum is written, scaled to FP16 and cast back
+_INT8_LAUNCHES = 12
 _EAGER_ADAPTER_LAUNCHES = 4  # beside its two products: a cast in, the scaling, the addition and a cast out
 _FUSED_ADAPTER_LAUNCHES = 3  # casts of its two FP32 weights, and the addition
 
@@ -33,6 +37,7 @@ class Linear(Operation):
     is_input_saved: bool = False  # by the operation that made it
     is_tied: bool = False
     is_exact: bool = False  # never in FP8, and never quantised
+    makes_logits: bool = False
 
     def _is_adapted(self, adapters: Adapters | None) -> bool:
         if adapters is None or not self.targets:
@@ -62,6 +67,8 @@ class Linear(Operation):
         if adapters and self._is_adapted(adapters):
             is_shared = self.is_input_saved or any(other._is_adapted(adapters) for other in self.follows)
             return 0 if is_shared and kernels.fuses_adapters else adapters.value_bytes * self.inputs
+        if self.makes_logits and kernels.tiles_logits:  # a copy of it, and its gradient in FP32
+            return (kernels.stream_bytes + FP32_BYTES) * self.inputs
         if not setting.is_trained or self.is_input_saved or (self.follows and not kernels.recasts_inputs):
             return 0
         in_fp8 = kernels.saves_fp8_inputs and not self.is_exact
@@ -80,26 +87,39 @@ class Linear(Operation):
         moved_bytes = rows * (inputs + outputs) * (FP32_BYTES + setting.kernels.value_bytes)
         return [*products, MemoryTraffic("adapter", moved_bytes, launches=_EAGER_ADAPTER_LAUNCHES)]
 
+    def _unpacking(self, setting: Setting, shard: Shard) -> list[Work]:
+        """Of a quantised matrix: 4-bit (Dettmers et al. 2023) or LLM.int8 (Dettmers et al. 2022)."""
+        rows, inputs, outputs = self._sizes(shard)
+        if self.is_exact or not is_quantised(setting.base):
+            return []
+        if setting.base == "nf4":
+            weight_bytes = inputs * outputs * _NF4_UNPACK_BYTES
+            return [MemoryTraffic("unpack", weight_bytes, backward=1, launches=2, is_per_call=True)]
+        value_bytes = rows * (inputs * _INT8_INPUT_BYTES + outputs * _INT8_OUTPUT_BYTES)
+        return [
+            MemoryTraffic("adapter", value_bytes, backward=0, launches=_INT8_LAUNCHES),
+            MemoryTraffic("unpack", inputs * outputs * _INT8_UNPACK_BYTES / 2, backward=1, is_per_call=True),
+        ]
+
     def _work(self, setting: Setting, shard: Shard) -> list[Work]:
         kernels = setting.kernels
         rows, inputs, outputs = self._sizes(shard)
         joins_previous = bool(self.follows) and kernels.fused
+        gradients = 2 if setting.is_trained else 1
+        is_made_again = self.makes_logits and kernels.tiles_logits
         work: list[Work] = [
             Matmul(
                 inputs,
                 outputs,
                 rows,
-                backward=2 if setting.is_trained else 1,
+                backward=gradients + is_made_again,
                 launches=0 if joins_previous else 1,
                 in_fp8=kernels.fp8 and not self.is_exact,
                 joins_previous=joins_previous,
                 is_aligned=self.outputs % _ALIGNMENT == 0 or kernels.pads_vocabulary,
             )
         ]
-        if setting.is_quantised and not self.is_exact:
-            work.append(
-                MemoryTraffic("unpack", inputs * outputs * _UNPACK_BYTES, backward=1, launches=2, is_per_call=True)
-            )
+        work += self._unpacking(setting, shard)
         if setting.adapters and self._is_adapted(setting.adapters):
             work += self._adapter_work(setting, setting.adapters, shard)
         if self.split == "inputs" and shard.tp > 1:

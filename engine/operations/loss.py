@@ -8,6 +8,7 @@ from llmplan.engine.operations.setting import FP32_BYTES, Setting, Shard
 from llmplan.engine.operations.work import MemoryTraffic
 
 CHUNK_TOKENS = 1024
+TILE_TOKENS, TILE_VOCAB = 4096, 32_768  # trl/kernels/chunked_logprob.py, 1.21
 _EAGER_TENSORS = 3  # the log-probabilities, and two gradients while going back
 _COMPILED_TENSORS = 2
 # Passes over the logits, forward and backward together.
@@ -19,6 +20,7 @@ _EAGER_PASSES = 8
 class Loss(Operation):
     """-log softmax(logits)[label]. Unfused, it peaks at three tensors of the logits' size: 12·V bytes a token in
     FP32, as tracked in transformers. A chunked loss holds one, for a chunk at a time (Hsu et al. 2024, Liger).
+    A tiled one holds one tile, in the type of the matmul.
     """
 
     vocab: int
@@ -35,6 +37,8 @@ class Loss(Operation):
         if not kernels.fused_loss:
             tensors = _COMPILED_TENSORS if kernels.compiles_loss else _EAGER_TENSORS
             bytes_per_logit = tensors * value_bytes + (kernels.value_bytes if self.has_softcap else 0.0)
+        elif kernels.tiles_logits:
+            bytes_per_logit, tokens_at_once = kernels.value_bytes * TILE_VOCAB / logits, TILE_TOKENS
         elif kernels.fused_logit_bytes:
             bytes_per_logit = kernels.fused_logit_bytes
         else:

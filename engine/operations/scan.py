@@ -13,6 +13,12 @@ _DELTA_CHUNK_TOKENS = 64
 _MAMBA2_CHUNK_TOKENS = 128
 _MAMBA1_CHUNK_TOKENS = 2048
 _SLOW_PASSES = 3  # over what PyTorch's scan saves: it is written, read, and has temporaries as large; no source
+# transformers' scans loop over the chunks in Python (modeling_qwen3_5.py, 5.27). Each turn slices whole tensors, and
+# the gradient of each slice is as large as its tensor: it is zeroed, and added to the sum. So that is quadratic.
+_SLOW_LAUNCHES_PER_CHUNK = 16
+# Until 5.15 it also looped over the 63 rows of a chunk, with six launches each. A year's releases are taken as half so.
+_SLOW_LAUNCHES_PER_CALL = 40 + 63 * 6 // 2
+_SLICE_GRADIENT_PASSES = 20  # over an FP32 tensor of the output's size, for each chunk
 
 
 class _Form(NamedTuple):
@@ -26,6 +32,7 @@ class _Form(NamedTuple):
     chunk_tokens: int  # the backward pass rebuilds a state, and its gradient, for each chunk
     launches: int
     slow_bytes_per_channel: int  # that transformers' own scan saves, as its hooks report on a CPU
+    loops_over_chunks: bool = False  # in that scan
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,19 @@ class _Scan(Operation):
     @abstractmethod
     def form(self) -> _Form: ...
 
+    def _slow_work(self, setting: Setting, shard: Shard, saved_bytes: float) -> list[Work]:
+        form = self.form
+        chunks = setting.seq_len / form.chunk_tokens
+        if not form.loops_over_chunks:
+            return [MemoryTraffic("eager", _SLOW_PASSES * saved_bytes, launches=chunks)]
+        launches = _SLOW_LAUNCHES_PER_CALL + _SLOW_LAUNCHES_PER_CHUNK * chunks
+        slicing_bytes = chunks * _SLICE_GRADIENT_PASSES * FP32_BYTES * form.channels / shard.tp
+        forward_bytes = _SLOW_PASSES * saved_bytes
+        return [
+            MemoryTraffic("eager", forward_bytes, backward=2 + slicing_bytes / forward_bytes, launches=0),
+            MemoryTraffic("eager", 0, launches=launches),
+        ]
+
     def cost(self, setting: Setting, shard: Shard) -> Cost:
         form, bytes_per_width = self.form, setting.kernels.value_bytes / shard.tp
         flops = form.flops / shard.tp
@@ -45,9 +65,7 @@ class _Scan(Operation):
         saved_bytes = (form.saved_width + form.channels) * bytes_per_width
         if not setting.has_fast_kernel:
             saved_bytes = form.slow_bytes_per_channel * form.channels / shard.tp
-            work.append(
-                MemoryTraffic("eager", _SLOW_PASSES * saved_bytes, launches=setting.seq_len / form.chunk_tokens)
-            )
+            work += self._slow_work(setting, shard, saved_bytes)
         return Cost(
             tuple(work),
             flops=flops,
@@ -90,6 +108,7 @@ class DeltaRule(_Scan):
             chunk_tokens=_DELTA_CHUNK_TOKENS,
             launches=8,
             slow_bytes_per_channel=883 if self.decays_each_channel else 62,
+            loops_over_chunks=True,
         )
 
     def weights(self, adapters: Adapters | None) -> Weights:

@@ -1,8 +1,20 @@
 """What an operation's cost depends on: the kernels, the mode and the shard."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 FP32_BYTES = 4
+
+Base = Literal["as used", "fp32", "int8", "nf4"]  # how frozen weights are stored
+# nf4 has four bits, an 8-bit scale for each 64 weights, and an FP32 scale for each 256 of those (Dettmers et al. 2023).
+_STORED_BYTES = {"fp32": FP32_BYTES, "int8": 1, "nf4": (4 + 8 / 64 + 32 / (64 * 256)) / 8}
+
+
+def is_quantised(base: Base) -> bool:
+    return base in ("int8", "nf4")
+
+
+def stored_bytes(base: Base, value_bytes: float) -> float:
+    return _STORED_BYTES.get(base, value_bytes)
 
 
 class Kernels(NamedTuple):
@@ -20,6 +32,7 @@ class Kernels(NamedTuple):
     flash_attention: bool = True
     fuses_softmax: bool = False  # where attention stores its scores
     fused_loss: bool = False
+    tiles_logits: bool = False  # the fused loss makes them tile by tile, and again going back
     fused_logit_bytes: float = 0  # held for each logit by the fused loss; 0 if it works chunk by chunk
     compiled: bool = False
     compiles_loss: bool = False
@@ -42,7 +55,7 @@ class Setting(NamedTuple):
     span: float  # the stretch within which tokens attend: less than seq_len when documents are packed
     is_trained: bool = True
     adapters: Adapters | None = None
-    is_quantised: bool = False
+    base: Base = "as used"
     has_fast_kernel: bool = True  # for the block that the operation is in
 
 

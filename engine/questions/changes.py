@@ -33,11 +33,11 @@ class Variant(NamedTuple):
 
 def variant_of(job: Job, effect: Effect, changes: Mapping[str, object]) -> Variant | None:
     """None where the changes do nothing, contradict the job, or are more than its framework can run."""
-    if not idle_keys(job).isdisjoint(changes):
-        return None
     try:
         held, other = keeping_work(job, changes)
     except InputError:
+        return None
+    if not idle_keys(other).isdisjoint(changes):
         return None
     if is_another_trainer(job, other) and changes.keys().isdisjoint(("framework", "method")):
         return None

@@ -1,5 +1,6 @@
 """What a data set's measured lengths mean for a run: how much is cut, and how much is padding."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -27,6 +28,7 @@ class Size(NamedTuple):
     mean: float | None
     longest: int | None
     mean_prompt: float | None
+    longest_prompt: int | None = None
 
 
 def _weighted_mean(means: Sequence[tuple[int, float | None]]) -> float | None:
@@ -39,7 +41,10 @@ def keys_for_sizes(sizes: Sequence[Size], scenario: Scenario, most_examples: int
     examples = sum(size.examples for size in sizes)
     keys: dict[str, object] = {} if scenario.has("steps") else {"examples": min(examples, most_examples or examples)}
     if scenario.generates:  # the answers in the data are not what will be generated
-        keys["prompt_tokens"] = _weighted_mean([(size.examples, size.mean_prompt) for size in sizes])
+        mean, cap = _weighted_mean([(size.examples, size.mean_prompt) for size in sizes]), scenario.max_prompt_tokens
+        longest_prompts = [size.longest_prompt or 0 for size in sizes]
+        keys["prompt_tokens"] = mean and min(mean, cap or mean)
+        keys["max_prompt_tokens"] = min(max(longest_prompts), cap or math.inf) if all(longest_prompts) else None
     else:
         keys["tokens_per_example"] = _weighted_mean([(size.examples, size.mean) for size in sizes])
         longest = [size.longest or 0 for size in sizes]
@@ -57,6 +62,7 @@ class DataSet(NamedTuple):
     bad_count: int
     first_bad: tuple[BadRow, ...]
     caveats: tuple[str, ...]
+    media_keys: Mapping[str, object]  # that describe its images and video
 
     @property
     def is_sampled(self) -> bool:
@@ -104,5 +110,8 @@ class DataSet(NamedTuple):
     ) -> dict[str, object]:
         """`others` are trained on too."""
         is_prompts = self.shapes == (PROMPTS_ALONE,)
-        size = Size(self.examples, self.mean, self.longest, self.mean if is_prompts else None)
-        return keys_for_sizes([size, *others], scenario, most_examples)
+        size = Size(self.examples, self.mean, self.longest, None)
+        if is_prompts:
+            size = size._replace(mean_prompt=self.mean, longest_prompt=self.longest)
+        keys = keys_for_sizes([size, *others], scenario, most_examples)
+        return keys if others else keys | dict(self.media_keys)

@@ -7,6 +7,7 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.batch_sharing import divisors
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
+from llmplan.engine.jobs.responses import Responses
 from llmplan.engine.jobs.same_work import Changes, keeping_work
 from llmplan.engine.memory.peak import FITS_BELOW
 from llmplan.engine.planning import Plan, plan_changed, plan_job
@@ -29,8 +30,16 @@ _SHARING_COUNTS = (2, 4, 8)
 _LAST_YEAR_OF_SEPARATE_EXPERTS = 2025  # transformers 4, whose experts bitsandbytes can quantise
 # Each is a decision of its own.
 _NOT_COMBINED = {"framework", "gpus", "offload", "cp", "seq_len", "reference", "software_year", "packing"}
-_ENGINE_SHARES = (0.4, 0.2)
-_SWITCHES = ("fused_loss", "flash_attention", "fused_kernels", "compiled", "sync_each_batch", "offload_activations")
+_ENGINE_SHARES = (0.6, 0.4, 0.2)
+_SWITCHES = (
+    "fused_loss",
+    "flash_attention",
+    "linear_attention_kernels",
+    "fused_kernels",
+    "compiled",
+    "sync_each_batch",
+    "offload_activations",
+)
 
 Ladder = tuple[Effect, list[Changes]]  # ever stronger changes of one key
 
@@ -62,11 +71,25 @@ def best_first(found: Sequence[Remedy]) -> list[Remedy]:
     return sorted(found, key=order)
 
 
+def _engine_options(job: Job, responses: Responses) -> Iterator[list[Changes]]:
+    smaller: list[Changes] = [
+        {"rollout_memory": each} for each in _ENGINE_SHARES if each < (responses.rollout_memory or 1)
+    ]
+    # Unset, the share is raised to what the engine needs.
+    unset: list[Changes] = [{"rollout_memory": None}] if responses.rollout_memory else []
+    yield [*smaller, *unset] if job.objective.trains else unset
+    if not responses.rollout_sleeps:
+        yield [{"rollout_sleeps": True}]
+    if responses.rollout_offload != "all" and job.recipe.framework.post_training.offers_rollout_offload:
+        yield [{"rollout_offload": "optimizer"}, {"rollout_offload": "all"}]
+
+
 def _post_training_options(job: Job) -> Iterator[Ladder]:
     objective = job.objective
-    if objective.responses and objective.trains:
-        shares = (share for share in _ENGINE_SHARES if share < (job.scenario.rollout_memory or 1))
-        yield Effect.SAME_TRAINING, [{"rollout_memory": share} for share in shares]
+    if (responses := objective.responses) and responses.has_engine:
+        yield from ((Effect.SAME_TRAINING, ladder) for ladder in _engine_options(job, responses))
+    if (objective.score_micro_batch or 1) > 1:
+        yield Effect.SAME_TRAINING, [{"score_micro_batch": 1}]
     if objective.reference:
         yield Effect.OTHER_TRAINING, [{"reference": False}]
     if objective.responses and not objective.trains:
@@ -90,6 +113,10 @@ def _harmless_options(job: Job) -> Iterator[list[Changes]]:
     for key in (*SEARCHED_KEYS, *ROLLOUT_KEYS, "sequence_parallel"):
         if job.scenario.has(key):
             yield [{key: None}]
+    if job.data.eval_every:
+        yield [{"eval_micro_batch": 1}]
+    if budget := job.data.micro_batch_tokens:
+        yield [{"micro_batch_tokens": budget // times} for times in _SHARING_COUNTS if budget >= times]
     for key in _SWITCHES:
         if not getattr(recipe, key):
             yield [{key: True}]
@@ -108,6 +135,8 @@ def _other_numerics(job: Job) -> Iterator[list[Changes]]:
         yield [{"software_year": _LAST_YEAR_OF_SEPARATE_EXPERTS}]
     if recipe.method == "qlora" and recipe.fp32_embeddings:
         yield [{"fp32_embeddings": False}]
+    if recipe.base == "fp32":
+        yield [{"base_precision": "bf16"}]
     if recipe.optimizer == "adamw" and not recipe.is_lora:
         yield [{"optimizer": "adamw-8bit"}, {"optimizer": "paged-adamw-8bit"}]
     if recipe.method == "lora" and job.objective.trains:
@@ -121,8 +150,10 @@ def _options(planned: Plan) -> Iterator[Ladder]:
     yield from ((Effect.SAME_TRAINING, ladder) for ladder in _harmless_options(job))
     yield Effect.OTHER_HARDWARE, _other_counts(planned)
     yield from ((Effect.OTHER_NUMERICS, ladder) for ladder in _other_numerics(job))
-    if not job.scenario.packing:
+    if not job.scenario.packing and not job.data.is_generated:
         yield Effect.OTHER_TRAINING, [packed(job)]
+    if job.recipe.is_lora and job.recipe.train_embeddings:
+        yield Effect.OTHER_TRAINING, [{"train_embeddings": False}]
     if job.recipe.method == "full" and job.objective.trains:
         yield Effect.OTHER_TRAINING, [{"method": "lora"}, {"method": "qlora"}]
     shorter = (job.data.seq_len >> halvings for halvings in range(1, 5))

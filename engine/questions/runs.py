@@ -20,6 +20,7 @@ class Run(NamedTuple):
     generation_s: float | None  # this and the next are parts of step_s
     train_s: float | None
     memory_gib: float | None
+    update_memory_gib: float | None  # the update's own peak
     memory_kind: str | None
     outcome: str | None
     group: str  # runs that differ only in layout

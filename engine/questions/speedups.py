@@ -16,6 +16,7 @@ from llmplan.engine.search.searcher import Searcher
 
 LEAST_GAIN = 0.03  # less than this is within the model's error between two settings
 _LARGER_ENGINE_SHARE = 0.75
+_SLEEPING_ENGINE_SHARE = 0.6
 _BATCH_MULTIPLES = (2, 4, 8, 16)
 _WORTH_A_DOUBLING = 0.05
 
@@ -41,6 +42,15 @@ def _kernel_options(job: Job) -> Iterator[Option]:
     for key in switches:
         if not getattr(recipe, key):
             yield Effect.SAME_TRAINING, {key: True}
+    if not recipe.linear_attention_kernels:
+        yield Effect.SAME_TRAINING, {"linear_attention_kernels": True}
+    if recipe.flash_attention and recipe.framework.kernels.attention != "vendor" and job.scenario.attention_kernel:
+        yield (
+            Effect.SAME_TRAINING,
+            {"attention_kernel": "flash3" if job.cluster.gpu.architecture == "hopper" else "sdpa"},
+        )
+    if recipe.method == "lora" and recipe.base_precision != "bf16":
+        yield Effect.OTHER_NUMERICS, {"base_precision": "bf16"}
     if job.scenario.software_year < SOFTWARE_YEAR:
         yield Effect.SAME_TRAINING, {"software_year": SOFTWARE_YEAR}
     if recipe.precision in ("fp32", "tf32"):
@@ -54,7 +64,13 @@ def _kernel_options(job: Job) -> Iterator[Option]:
 def _generation_options(job: Job) -> Iterator[Option]:
     if (responses := job.objective.responses) is None:
         return
-    if not responses.cuda_graphs:
+    if not responses.has_engine:
+        yield Effect.SAME_TRAINING, {"rollout_engine": "vllm"}
+        yield (
+            Effect.SAME_TRAINING,
+            {"rollout_engine": "vllm", "rollout_sleeps": True, "rollout_memory": _SLEEPING_ENGINE_SHARE},
+        )
+    elif not responses.cuda_graphs:
         yield Effect.SAME_TRAINING, {"cuda_graphs": True}
     if job.objective.trains and not responses.rollout_memory:
         yield Effect.SAME_TRAINING, {"rollout_memory": _LARGER_ENGINE_SHARE}
@@ -81,7 +97,7 @@ def _options(job: Job) -> Iterator[Option]:
         yield Effect.SAME_TRAINING, {"offload": "none"}
     if job.data.filling == "max":
         yield Effect.SAME_TRAINING, {"padding": "longest"}
-    if not scenario.packing:
+    if not scenario.packing and not job.data.is_generated:
         yield Effect.OTHER_TRAINING, packed(job)
     if job.cluster.nodes > 1 and (in_last_node := job.cluster.gpus % job.cluster.gpus_per_node):
         yield Effect.OTHER_HARDWARE, {"gpus": job.cluster.gpus - in_last_node}
@@ -131,10 +147,20 @@ def _larger_batch(planned: Plan, now: Prediction) -> Speedup | None:
     return best
 
 
+def _without_needless_keys(found: list[Speedup]) -> list[Speedup]:
+    """A change that holds all of another must gain more."""
+
+    def is_outdone(one: Speedup, other: Speedup) -> bool:
+        return other.changes.items() < one.changes.items() and other.gain + LEAST_GAIN * (1 + other.gain) > one.gain
+
+    return [one for one in found if not any(is_outdone(one, other) for other in found)]
+
+
 def speedups(planned: Plan) -> list[Speedup]:
     """Those that fit as well as the job does. A measured speed says nothing about another setting, so it has none."""
     now = planned.fitting
     if now is None or planned.job.scenario.measured_tokens_per_s_per_gpu:
         return []
     tried = [_tried(planned, now, option) for option in _options(planned.job)]
-    return sorted(filter(None, [*tried, _larger_batch(planned, now)]), key=lambda speedup: -speedup.gain)
+    found = list(filter(None, [*tried, _larger_batch(planned, now)]))
+    return sorted(_without_needless_keys(found), key=lambda speedup: -speedup.gain)

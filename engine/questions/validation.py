@@ -34,9 +34,7 @@ class Trial(NamedTuple):
 
     @property
     def memory_error(self) -> float | None:
-        is_allocated = self.run.memory_kind == "allocated"
-        predicted = self.memory.allocated_gib if is_allocated else self.memory.reserved_gib
-        return predicted / self.run.memory_gib - 1 if self.run.memory_gib else None
+        return self.memory.measured_as(self.run.memory_kind) / self.run.memory_gib - 1 if self.run.memory_gib else None
 
 
 def kind_of(job: Job) -> str:
@@ -100,12 +98,13 @@ def figures(trials: Sequence[Trial]) -> dict[str, float | None]:
     """Each is a share, or None where no run measures it."""
     timed = [trial for trial in trials if trial.run.is_timed]
     errors = _sizes(trial.speed_error for trial in timed)
-    sources = by_source(timed).values()
+    sources, labs = by_source(timed).values(), grouped(timed, lambda trial: trial.run.lab).values()
     return {
         "speed_median": _median(errors),
         "speed_p90": errors[math.ceil(0.9 * (len(errors) - 1))] if errors else None,
         "speed_bias": _median(trial.speed_error for trial in timed),
         "speed_by_source": _mean(_median(_sizes(trial.speed_error for trial in group)) for group in sources),
+        "speed_of_typical_lab": _median(_median(_sizes(trial.speed_error for trial in group)) for group in labs),
         "range_covers": _mean(t.speed.low <= (t.measured_speed or 0) <= t.speed.high for t in timed),
         "range_half_width": _median((t.speed.high - t.speed.low) / 2 / t.speed.tokens_per_s_per_gpu for t in timed),
         "ranking_loss": _ranking_loss(timed),
@@ -113,7 +112,7 @@ def figures(trials: Sequence[Trial]) -> dict[str, float | None]:
         "memory_bias": _median(trial.memory_error for trial in trials),
         **{
             f"{kind}_median": _median(_sizes(t.memory_error for t in trials if t.run.memory_kind == kind))
-            for kind in ("allocated", "reserved")
+            for kind in ("allocated", "reserved", "device")
         },
         "ran_but_told_no": _mean(t.memory.verdict == "no" for t in trials if t.run.outcome == "ran"),
         "oom_but_told_fits": _mean(t.memory.verdict == "fits" for t in trials if t.run.outcome == "oom"),

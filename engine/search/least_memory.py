@@ -15,7 +15,7 @@ from llmplan.engine.memory import allocator, buffers
 from llmplan.engine.memory.moments import PhaseMemory
 from llmplan.engine.search.space import Space, Split
 from llmplan.engine.sharding.placed import share_of
-from llmplan.engine.sharding.states import gpu_share, resident_states, resting_bytes
+from llmplan.engine.sharding.states import gpu_share, resident_states, resting_states
 from llmplan.engine.step.stages import LayerParams, Params, PipelineStage
 
 BOUND_ROUNDING = 1 - 1e-9  # keeps a bound below the value that it equals on paper
@@ -99,7 +99,7 @@ class LeastMemory:
                 shards=shards,
                 expert_shards=expert_shards,
             )
-            total += resting_bytes(resident_states(self.job.recipe, share, per_param, zero), per_param)
+            total += sum(resting_states(resident_states(self.job.recipe, share, per_param, zero), per_param))
         return total
 
     def _beside(self, split: Split, sharding: tuple[int, int]) -> float:

@@ -22,12 +22,16 @@ def trainer_of(job: Workload, rollout_gpus: int | None) -> Workload:
     return replace(job, cluster=job.cluster._replace(gpus=job.cluster.gpus - rollout_gpus))
 
 
+def _has_engine(job: Workload) -> bool:
+    return bool(job.objective.responses and job.objective.responses.has_engine)
+
+
 def rollout_gpu_counts(job: Workload) -> list[int]:
     """On more than two nodes, each side gets whole ones."""
     gpus, node, pinned = job.cluster.gpus, job.cluster.gpus_per_node, job.pins.rollout_gpus
     if pinned is not None:
         return [pinned] if pinned < gpus else []
-    if not job.recipe.framework.post_training.offers_rollout_gpus:
+    if not job.recipe.framework.post_training.offers_rollout_gpus or not _has_engine(job):
         return [0]
     unit = node if gpus > 2 * node else 1
     counts = {unit * round(gpus * eighths / _SHARES / unit) for eighths in range(_SHARES)}
@@ -37,6 +41,8 @@ def rollout_gpu_counts(job: Workload) -> list[int]:
 def _engine_tps(job: Workload, gpus: int) -> list[int]:
     if pinned := job.pins.rollout_tp:
         return [pinned] if gpus % pinned == 0 else []
+    if not _has_engine(job):
+        return [1]
     rules = job.phases[0].rules
     return [tp for tp in divisors(gpus) if tp <= _MOST_ENGINE_TP and not broken_rule(rules, {"tp": tp})]
 
@@ -46,8 +52,9 @@ def placements(job: Workload, engines: Engines) -> Iterator[Rollout]:
     for count in rollout_gpu_counts(job):
         rollouts = [Rollout(count, tp) for tp in _engine_tps(job, count or job.cluster.gpus)]
         shares = {rollout: engines.footprint(rollout).share for rollout in rollouts}
-        roomy = [rollout for rollout in rollouts if shares[rollout] <= engines.usual_share(rollout)]
-        if usable := roomy or [rollout for rollout in rollouts if shares[rollout] <= FITS_BELOW] or rollouts[-1:]:
+        starting = [rollout for rollout in rollouts if not engines.footprint(rollout).is_share_too_small]
+        roomy = [rollout for rollout in starting if not engines.footprint(rollout).is_share_raised]
+        if usable := roomy or [rollout for rollout in starting if shares[rollout] <= FITS_BELOW] or rollouts[-1:]:
             seconds = {rollout: engines.generation(rollout, job).seconds for rollout in usable}
             yield next(rollout for rollout in usable if seconds[rollout] <= (1 + NEAR_TIE) * min(seconds.values()))
 

@@ -11,7 +11,8 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from llmplan.engine.frameworks import Framework
-from llmplan.engine.generation.engines import Engines, Rollout, rollout_of
+from llmplan.engine.generation.engines import Rollout, rollout_of
+from llmplan.engine.generation.plain import engines_of
 from llmplan.engine.inputs.keys import RECOMPUTE_MODES
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.workload import Workload
@@ -60,10 +61,10 @@ class Searcher:
     def __init__(self, job: Workload) -> None:
         self.job = job = job.workload
         self._placed = [PlacedPhase(job, phase) for phase in job.passes]
-        self.engines = job.objective.responses and Engines(job, job.objective.responses)
+        self.engines = engines_of(job)
         site_factor = 1 if self.engines else memory_factor(job)[0]  # an engine takes a set share of the card
         self.memory = MemoryModel(job, self._placed, self.engines, site_factor=site_factor)
-        self._step_models: dict[int, StepModel] = {}
+        self._step_models: dict[tuple[int, float], StepModel] = {}
         self.fewest_gpus: dict[Workload, int | None] = {}  # kept by counts.py
 
     @cached_property
@@ -78,7 +79,7 @@ class Searcher:
 
     def steps(self, job: Workload) -> StepModel:
         """Generation depends on the count of GPUs, and a layer's time only on whether they fill several nodes."""
-        key = job.cluster.gpus if self.engines else job.cluster.nodes > 1
+        key = (job.cluster.gpus if self.engines else job.cluster.nodes > 1, job.data.evaluated_per_step)
         if key not in self._step_models:
             self._step_models[key] = StepModel(job, self._placed, self.engines)
         return self._step_models[key]

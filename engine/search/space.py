@@ -153,7 +153,10 @@ class Space:
         return tp if per_stage % (ep * tp) == 0 and self._splits_experts else 1
 
     def _micro_batches(self, sequences: int, cp: int) -> tuple[int, ...]:
-        pins = self.pins
+        pins, data = self.pins, self.job.data
+        if data.micro_batch_tokens:
+            within = data.micro_batch_tokens * cp / data.example_tokens
+            return (max(size for size in divisors(sequences) if size <= max(1, within)),)
         if pins.accumulation:
             size = sequences // pins.accumulation
             return (size,) if pins.micro_batch in (None, size) else ()

@@ -1,5 +1,7 @@
 """One phase of a job, with what all its layouts have in common."""
 
+import math
+
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.phases import Phase
 from llmplan.engine.jobs.workload import Workload
@@ -19,6 +21,20 @@ class PlacedPhase:
         }
         by_name = {name: bytes_per_param(job, name) for name in set(names.values())}
         self._per_param = {key: by_name[name] for key, name in names.items()}
+
+    @property
+    def follows_layout(self) -> bool:
+        """Whether it works on the layout's own batches."""
+        return self.phase.micro_batch is None and self.phase.name != "evaluate"
+
+    def own_layout(self, layout: Layout) -> Layout:
+        """With the phase's own micro-batch, which can't have more rows than a GPU is given."""
+        if self.follows_layout:
+            return layout
+        data, rows = self.job.data, layout.micro_batch * layout.accumulation
+        given = data.evaluated_rows / layout.dp if self.phase.name == "evaluate" else rows * data.updates_per_step
+        micro_batch = min(self.phase.micro_batch or layout.micro_batch, math.ceil(given))
+        return layout._replace(micro_batch=micro_batch, accumulation=max(1, round(rows / micro_batch)))
 
     def bytes_per_param(self, zero: int, model_parallel_gpus: int) -> BytesPerParam:
         return self._per_param[zero, model_parallel_gpus > 1]

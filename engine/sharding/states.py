@@ -23,12 +23,21 @@ class BytesPerParam(NamedTuple):
     paged: float  # the part of that which the driver moves to host RAM when the card is full
 
 
+def _trained_bytes_beside_adapters(job: Workload, backend: Backend) -> float:
+    """peft keeps adapters in FP32, and a trained copy of the embeddings in its original's type. This is their mean."""
+    recipe = job.recipe
+    are_copies_fp32 = recipe.framework.states.upcasts_trained or recipe.base == "fp32" or not backend.autocasts
+    if are_copies_fp32 or not (copied := job.update.copied_params):
+        return FP32_BYTES
+    return FP32_BYTES - (FP32_BYTES - recipe.value_bytes) * copied / job.update.trained_params
+
+
 def bytes_per_param(job: Workload, backend_name: str) -> BytesPerParam:
     recipe = job.recipe
     backend: Backend = import_module(f"{__package__}.{backend_name}").BACKEND
-    weight = gradient = moment = FP32_BYTES
+    weight = gradient = moment = _trained_bytes_beside_adapters(job, backend) if recipe.is_lora else FP32_BYTES
     master = 0
-    if recipe.precision == "pure-bf16" and not recipe.is_lora:  # peft keeps adapters in FP32
+    if recipe.precision == "pure-bf16" and not recipe.is_lora:
         weight = gradient = moment = HALF_BYTES
     elif recipe.is_mixed and backend.has_master_weights:
         weight, master = HALF_BYTES, FP32_BYTES
@@ -91,6 +100,6 @@ def resident_states(recipe: Recipe, share: GpuShare, per_param: BytesPerParam, z
     return States(0 if recipe.offload == "all" else weights, 0 if zero >= 2 else gradients, 0)
 
 
-def resting_bytes(states: States, per_param: BytesPerParam) -> float:
+def resting_states(states: States, per_param: BytesPerParam) -> States:
     """What stays on the card between steps."""
-    return states.weights + states.optimizer + (0 if per_param.backend.frees_gradients else states.gradients)
+    return states._replace(gradients=0) if per_param.backend.frees_gradients else states

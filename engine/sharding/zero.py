@@ -49,7 +49,7 @@ class Backend:
         total = 0.0
         if is_gathered or recipe.is_mixed:
             if layout.pp > 1 or layout.zero == 2:  # a pipeline can't afford to gather again for each micro-batch
-                total += value_bytes * share.trained + share.frozen_bytes
+                total += value_bytes * share.trained + min(share.frozen_bytes, value_bytes * share.params)
             else:  # the ends, this layer and the next
                 total += stage.ends.in_use_bytes(value_bytes) / layout.tp + 2 * layer_bytes
         if layout.pp > 1:

@@ -1,7 +1,6 @@
 """How far measured runs back a prediction, and so how wide its range is."""
 
-import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from llmplan.engine.blocks.base import block_class
 from llmplan.engine.facts.constants import Spread
@@ -20,23 +19,21 @@ _UNCERTAIN_CAUSES = (
 _LABS_FOR_GOOD_EVIDENCE = 3
 # Where no run speaks, the range for thin evidence is widened by this much. A judgement, not a fit.
 NO_EVIDENCE_WIDENING = 1.5
-# These two are not set on the shipped runs, which test them. The model that the engine's constants come from missed
-# decoding by a median of 19% on a source left out, and the middle 80% of whole steps took 0.5 to 1.5 times its figure.
-_GENERATION_WIDTHS = (math.log(1.36), math.log(1.36))
-_ROUND_WIDTHS = (math.log(1.5), math.log(2))
 
 
 class Evidence(NamedTuple):
     level: str  # good, thin or none
     subject: str = ""
-    log_widths: tuple[float, float] | None = None  # where the objective has a range of its own
+    work: Literal["tuned", "untuned", "round", "untuned round", "generation"] = "tuned"  # each has its own range
 
 
 def traits_of(job: Job) -> dict[str, str]:
     """What a measured run must have in common with this one to speak for it, each with its words for a message."""
     gpu, recipe = job.cluster.gpu, job.recipe
     cards = f"gpu {gpu.tensor_cores}{' on pcie' if gpu.link == 'pcie' else ''}"
-    if job.objective.responses:
+    if responses := job.objective.responses:
+        if not responses.has_engine:
+            return {"plain generation": "model.generate"}
         work = "rounds" if job.objective.trains else "generation"
         return {f"{work} on {cards}": f"generating on the {gpu.label}"}
     traits = {
@@ -51,7 +48,11 @@ def traits_of(job: Job) -> dict[str, str]:
         traits["offload"] = "offload"
     if job.counts.is_moe:
         traits[f"experts under {recipe.framework.measured_as}"] = f"MoE models under {recipe.framework.name}"
-    if job.scenario.images_per_example:
+    if not job.objective.kind.is_plain:
+        traits[f"objective {job.objective.kind.name}"] = f"objective = {job.objective.kind.name}"
+    if recipe.is_lora and recipe.base == "int8":
+        traits["base int8"] = "an 8-bit base"
+    if job.media.tokens:
         traits["images"] = "images"
     kinds = architecture_of(job.shape).kinds
     return traits | {f"block {kind}": f"models with {block_class(kind).title}" for kind in kinds}
@@ -68,15 +69,15 @@ def _of_rarest_trait(job: Job) -> Evidence:
 
 def evidence_for(job: Job) -> Evidence:
     """By the trait that the fewest labs have timed."""
-    kind, widths = job.objective.kind, None
+    kind, evidence = job.objective.kind, _of_rarest_trait(job)
+    if kind.is_reinforcement and evidence.level == "good":
+        evidence = Evidence("thin", "reinforcement learning")
+    is_untuned = job.recipe.framework.is_for_fine_tuning
+    if not kind.trains:
+        return evidence._replace(work="generation")
     if job.objective.responses:
-        widths = _ROUND_WIDTHS if kind.trains else _GENERATION_WIDTHS
-    if kind.evidence == "derived":
-        return Evidence("none", f"{kind.name}, whose passes are derived from training's, not measured", widths)
-    measured = _of_rarest_trait(job)
-    if kind.evidence == "thin" and measured.level != "none":
-        measured = Evidence("thin", "reinforcement learning" if kind.is_reinforcement else kind.name)
-    return measured._replace(log_widths=widths)
+        return evidence._replace(work="untuned round" if is_untuned else "round")
+    return evidence._replace(work="untuned" if is_untuned else "tuned")
 
 
 def overhead_share(causes_s: dict[str, float]) -> float:
@@ -85,9 +86,16 @@ def overhead_share(causes_s: dict[str, float]) -> float:
 
 def log_widths(spread: Spread, evidence: Evidence, overhead: float) -> tuple[float, float]:
     """Below the prediction, and above it."""
-    added = spread.thin_evidence * (evidence.level != "good")
-    below = spread.slower + spread.slower_per_overhead * overhead + added
-    above = spread.faster + spread.faster_per_overhead * overhead + added
-    below, above = evidence.log_widths or (below, above)
+    below, above = {
+        "tuned": (spread.slower, spread.faster),
+        "untuned": (spread.untuned_slower, spread.untuned_faster),
+        "round": (spread.round_slower, spread.round_faster),
+        "untuned round": (spread.untuned_round_slower, spread.untuned_round_faster),
+        "generation": (spread.generation_slower, spread.generation_faster),
+    }[evidence.work]
+    if evidence.work in ("tuned", "untuned"):
+        added = spread.thin_evidence * (evidence.level != "good")
+        below += spread.slower_per_overhead * overhead + added
+        above += spread.faster_per_overhead * overhead + added
     widening = NO_EVIDENCE_WIDENING if evidence.level == "none" else 1
     return below * widening, above * widening

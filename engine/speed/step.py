@@ -1,6 +1,6 @@
 """The time of one step, from its phases."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from llmplan.engine.generation.engines import Engines, Rollout, rollout_of
 from llmplan.engine.jobs.layout import Layout
@@ -8,7 +8,7 @@ from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.operations.setting import Shard
 from llmplan.engine.sharding.placed import PlacedPhase
 from llmplan.engine.speed.phase import CAUSES_IN_A_PHASE, PhaseTimer, Slice
-from llmplan.engine.speed.timeline import IN_ROUND_FACTOR, Timeline, sync_s
+from llmplan.engine.speed.timeline import Timeline, sync_s
 from llmplan.engine.step.collectives import Fabric
 
 
@@ -17,25 +17,47 @@ class StepModel:
 
     def __init__(self, job: Workload, placed: Sequence[PlacedPhase], engines: Engines | None = None) -> None:
         fabric, self.job, self.engines = Fabric(job), job, engines
-        batches = job.data.updates_per_step * (IN_ROUND_FACTOR if engines else 1)
+        batches = job.data.updates_per_step * (job.constants.round_pass_factor if engines else 1)
         # Each with how many global batches pass through it in a step.
-        self._phases = [(PhaseTimer(each.job, each, fabric), batches * each.phase.epochs) for each in placed]
+        timers = [(PhaseTimer(each.job, each, fabric), batches * each.phase.epochs) for each in placed]
+        # The search's bounds are of the layout's own micro-batch, so they leave out the phases that may have another.
+        self._phases = [pair for pair in timers if pair[0].placed.follows_layout]
+        self._others = [pair for pair in timers if pair not in self._phases]
+        self._sync_s = {is_split: sync_s(job, is_split=is_split) for is_split in (False, True)}
         self._least: dict[tuple[Shard, int, str], float] = {}
 
-    def _timeline(self, rollout: Rollout, score_s: float, update_s: float) -> Timeline:
-        if self.engines is None:
-            return Timeline(0, score_s, update_s, 0, is_split=False, overlaps=False)
+    def _passes(self, layout: Layout) -> Iterator[tuple[PhaseTimer, Layout, float]]:
+        """Each phase with its own layout, and how many of that layout's batches pass through it in a step."""
+        for timer, batches in self._phases:
+            yield timer, layout, batches
+        for timer, batches in self._others:
+            own = timer.placed.own_layout(layout)
+            rows: float = layout.micro_batch * layout.accumulation
+            if timer.placed.phase.name == "evaluate":
+                rows = self.job.data.evaluated_per_step / layout.dp
+            yield timer, own, batches * rows / (own.micro_batch * own.accumulation)
+
+    def _validation_s(self, engines: Engines, rollout: Rollout) -> float:
+        """Where text is generated, an evaluation is one response to each of its prompts."""
+        data = self.job.data
+        if not data.eval_every:
+            return 0
+        return engines.generation(rollout, self.job, data.evaluated_rows).seconds / data.eval_every
+
+    def _timeline(self, rollout: Rollout, *, score: float = 0, update: float = 0, evaluate: float = 0) -> Timeline:
+        if (engines := self.engines) is None:
+            return Timeline(0, score, update, 0, evaluate, is_split=False, overlaps=False)
         is_split = rollout.gpus > 0 and self.job.objective.trains
-        generate_s = self.engines.generation(rollout, self.job).seconds
-        overlaps = self.engines.overlaps(rollout)
-        return Timeline(generate_s, score_s, update_s, sync_s(self.job, is_split=is_split), is_split, overlaps)
+        generate_s, evaluate_s = engines.generation(rollout, self.job).seconds, self._validation_s(engines, rollout)
+        overlaps = engines.overlaps(rollout)
+        return Timeline(generate_s, score, update, self._sync_s[is_split], evaluate_s, is_split, overlaps)
 
     def step_with_s(self, rollout: Rollout, training_s: float) -> float:
         """The step, if scoring and updating take this long. It never falls as they grow."""
-        return self._timeline(rollout, 0, training_s).step_s if self.engines else training_s
+        return self._timeline(rollout, update=training_s).step_s if self.engines else training_s
 
     def step_s(self, layout: Layout) -> float:
-        training_s = sum([batches * sum(phase.time(layout)) for phase, batches in self._phases])
+        training_s = sum([batches * sum(phase.time(own)) for phase, own, batches in self._passes(layout)])
         return self.step_with_s(rollout_of(layout), training_s) if self.engines else training_s
 
     def micro_batch_s(self, part: Slice) -> float:
@@ -53,22 +75,23 @@ class StepModel:
         return known
 
     def timeline(self, layout: Layout) -> Timeline:
-        seconds = {"score": 0.0, "update": 0.0}
-        for phase, batches in self._phases:
-            seconds[phase.placed.phase.name] += batches * sum(phase.time(layout))
-        return self._timeline(rollout_of(layout), seconds["score"], seconds["update"])
+        seconds = {"score": 0.0, "update": 0.0, "evaluate": 0.0}
+        for phase, own, batches in self._passes(layout):
+            seconds[phase.placed.phase.name] += batches * sum(phase.time(own))
+        return self._timeline(rollout_of(layout), **seconds)
 
     def causes_s(self, layout: Layout) -> dict[str, float]:
         """The parts sum to the step."""
         timeline = self.timeline(layout)
         of_generating, of_training = timeline.shown_shares
         causes = dict.fromkeys(CAUSES_IN_A_PHASE, 0.0)
-        for phase, batches in self._phases:
-            for cause, seconds in phase.causes_s(layout).items():
-                causes[cause] += of_training * batches * seconds
+        for phase, own, batches in self._passes(layout):
+            if phase.placed.phase.name != "evaluate":
+                for cause, seconds in phase.causes_s(own).items():
+                    causes[cause] += of_training * batches * seconds
         if self.engines:
             causes |= {"generation": of_generating * timeline.generate, "sync": timeline.sync}
-        return causes
+        return causes | ({"evaluation": timeline.evaluate} if timeline.evaluate else {})
 
     def recomputed_flops_per_token(self, layout: Layout) -> float:
         return sum(phase.placed.phase.epochs * phase.recomputed_flops_per_token(layout) for phase, _ in self._phases)

@@ -29,6 +29,7 @@ CAUSES = {
     "stragglers": "stragglers",
     "generation": "generation",
     "sync": "weight sync to the engines",
+    "evaluation": "evaluation",
 }
 
 

@@ -4,12 +4,10 @@ from typing import NamedTuple
 
 from llmplan.engine.jobs.phases import PHASES
 from llmplan.engine.jobs.workload import Workload
+from llmplan.engine.operations.setting import FP32_BYTES, stored_bytes
 
-# Derived from the logs of verl and NeMo-RL (docs/post-training.md).
-IN_ROUND_FACTOR = 1.2  # passes over generated text, over those in ordinary training
-SWITCH_S = 5
-SYNC_S_PER_BILLION = 0.05
 OVERLAP_RESIDUE = 0.1  # of the shorter side, which shows when one round's spread meets the other's; no source
+_OPTIMIZER_BYTES = 2 * FP32_BYTES  # AdamW's
 
 
 class Timeline(NamedTuple):
@@ -19,6 +17,7 @@ class Timeline(NamedTuple):
     score: float
     update: float
     sync: float  # handing over the weights, and the GPUs where they are shared
+    evaluate: float  # a step's share of it
     is_split: bool  # into GPUs that generate and GPUs that train
     overlaps: bool
 
@@ -36,7 +35,7 @@ class Timeline(NamedTuple):
     @property
     def step_s(self) -> float:
         of_generating, of_training = self.shown_shares
-        return of_generating * self.generate + of_training * self.training_s + self.sync
+        return of_generating * self.generate + of_training * self.training_s + self.sync + self.evaluate
 
     @property
     def phases_s(self) -> dict[str, float]:
@@ -44,14 +43,33 @@ class Timeline(NamedTuple):
 
     def stretched_to(self, step_s: float) -> "Timeline":
         scale = step_s / self.step_s
-        generate, score, update, sync = (scale * seconds for seconds in self.phases_s.values())
-        return Timeline(generate, score, update, sync, self.is_split, self.overlaps)
+        generate, score, update, sync, evaluate = (scale * seconds for seconds in self.phases_s.values())
+        return Timeline(generate, score, update, sync, evaluate, self.is_split, self.overlaps)
+
+
+def _offloading_s(job: Workload, rollout_offload: str) -> float:
+    """Down and up again, if the states are sharded over all the GPUs."""
+    recipe = job.recipe
+    if rollout_offload == "none" or recipe.offload == "all":
+        return 0
+    state_bytes: float = _OPTIMIZER_BYTES * job.trainable_params if recipe.offload == "none" else 0
+    if rollout_offload == "all":
+        state_bytes += job.params * (stored_bytes(recipe.base, recipe.value_bytes) if recipe.is_lora else FP32_BYTES)
+    return 2 * state_bytes / job.cluster.gpus / job.cluster.gpu.host_bytes_per_s
 
 
 def sync_s(job: Workload, *, is_split: bool) -> float:
     """An engine that stays awake beside its trainer has no phases to switch, and may share its weights."""
-    framework = job.recipe.framework
-    if not job.objective.trains or (framework.post_training.engine_shares_weights and not is_split):
+    responses, traits, constants = job.objective.responses, job.recipe.framework.post_training, job.constants
+    if not responses or not responses.has_engine or not job.objective.trains:
         return 0
-    switch_s = SWITCH_S if framework.post_training.engine_sleeps and not is_split else 0
-    return switch_s + SYNC_S_PER_BILLION * job.counts.total / 1e9
+    if traits.engine_shares_weights and not is_split:
+        return 0
+    billions = job.counts.total / 1e9
+    seconds = constants.sync_s_per_billion * billions
+    if job.recipe.is_lora and traits.gathers_base_to_sync:
+        seconds += constants.gather_sync_s_per_billion * billions
+    if is_split:
+        return seconds
+    switch_s = constants.switch_s if responses.rollout_sleeps else 0
+    return seconds + switch_s + _offloading_s(job, responses.rollout_offload)

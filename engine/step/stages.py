@@ -8,9 +8,7 @@ from llmplan.engine.jobs.legality import END_SLOTS
 from llmplan.engine.jobs.phases import Part, Phase
 from llmplan.engine.jobs.recipe import Recipe
 from llmplan.engine.jobs.workload import Workload
-
-# Four bits, an 8-bit scale for each 64 weights, and an FP32 scale for each 256 of those (Dettmers et al. 2023).
-QLORA_BYTES = (4 + 8 / 64 + 32 / (64 * 256)) / 8
+from llmplan.engine.operations.setting import is_quantised, stored_bytes
 
 
 class Params(NamedTuple):
@@ -19,7 +17,8 @@ class Params(NamedTuple):
     frozen_bytes: float
 
     def in_use_bytes(self, value_bytes: int) -> float:
-        return self.trained * value_bytes + self.frozen_bytes
+        """FP32 weights are cast as they are gathered."""
+        return self.trained * value_bytes + min(self.frozen_bytes, self.total * value_bytes)
 
 
 def _sum(counted: Iterable[tuple[Params, float]]) -> Params:
@@ -39,10 +38,14 @@ class LayerParams(NamedTuple):
 def _layer_params(part: Part, recipe: Recipe, *, holds_borrowed: bool = False) -> LayerParams:
     weights, mode = part.weights, part.mode
     dense = weights.dense + (weights.borrowed if holds_borrowed else 0)
+    dense_bytes = stored_bytes(part.base, recipe.value_bytes)
+    if mode.trains_copy:  # the copies are not tied
+        copied = weights.dense + weights.borrowed
+        return LayerParams(Params(dense, copied, dense * dense_bytes), Params(0, 0, 0))
     if mode.is_trained:
         return LayerParams(Params(dense, dense, 0), Params(weights.routed, weights.routed, 0))
-    dense_bytes = QLORA_BYTES if mode.is_quantised and not part.layer.is_end else recipe.value_bytes
-    routed_bytes = dense_bytes if recipe.framework.states.quantises_experts else recipe.value_bytes
+    are_experts_whole = is_quantised(part.base) and not recipe.framework.states.quantises_experts
+    routed_bytes = recipe.value_bytes if are_experts_whole else dense_bytes
     return LayerParams(
         Params(dense, weights.adapters, dense * dense_bytes),
         Params(weights.routed, weights.routed_adapters, weights.routed * routed_bytes),

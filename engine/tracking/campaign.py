@@ -51,6 +51,9 @@ class Attempt:
         kinds = list(dict.fromkeys(mark.kind for mark in fatal))
         return [kind for kind in kinds if kind not in ("crash", "cancelled")] or kinds[:1]
 
+    def detail_of(self, kind: str) -> str:
+        return next((mark.detail for mark in reversed(self.marks) if mark.kind == kind), "")
+
 
 @dataclass
 class JobChain:
@@ -167,15 +170,15 @@ def _without_copies(files: list[list[Attempt]]) -> list[Attempt]:
         recent = kept[-len(file) - 100 :]
         for attempt in file:
             if original := next((other for other in recent if _is_copy(attempt, other)), None):
-                _add_marks(original, attempt.endings)
+                _add_marks(original, [Mark(kind, 0, detail=attempt.detail_of(kind)) for kind in attempt.endings])
             else:
                 kept.append(attempt)
     return kept
 
 
-def _add_marks(attempt: Attempt, kinds: Sequence[str]) -> None:
+def _add_marks(attempt: Attempt, marks: Sequence[Mark]) -> None:
     after_all = attempt.readings[-1].place + 1 if attempt.readings else 0
-    attempt.marks += [Mark(kind, after_all) for kind in kinds]
+    attempt.marks += [Mark(mark.kind, after_all, detail=mark.detail) for mark in marks]
 
 
 def _ended_by(log: Log, mark: Mark, attempts: Sequence[Attempt]) -> Attempt | None:
@@ -223,7 +226,7 @@ def join(logs: Sequence[Log]) -> JobChain:
         # A traceback in a file of its own may be of anything, at any time.
         for mark in (mark for mark in _last_words(log) if mark.kind != "crash"):
             if attempt := _ended_by(log, mark, attempts):
-                _add_marks(attempt, [mark.kind])
+                _add_marks(attempt, [mark])
             else:
                 too_early.append(mark)
         if too_early:

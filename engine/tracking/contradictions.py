@@ -1,5 +1,6 @@
 """Where a log and its scenario disagree, and which key is probably wrong."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -194,6 +195,8 @@ def _of_rounds(job: Job, history: History, rollout: LoggedRound) -> Settings:
         key = "max_response_tokens" if job.scenario.has("max_response_tokens") else "seq_len"
         text = f"Responses average {mean:,.0f} tokens, above the scenario's cap: {key} is probably wrong."
         found.append(Contradiction(key, None, text))
+    if (rollout.prompt_tokens or 0) > (job.scenario.max_prompt_tokens or math.inf):
+        adopted["max_prompt_tokens"] = None
     sizes = _of_sizes(job, history)
     return Settings(adopted | sizes.adopted, found + sizes.contradictions)
 

@@ -126,7 +126,7 @@ def _endings(attempt: Attempt) -> list[Event]:
     last = attempt.readings[-1] if attempt.readings else None
     if last and last.total_steps and last.step >= last.total_steps:  # whatever followed, the training was done
         return []
-    return [Event(kind, last.step if last else 0) for kind in attempt.endings]
+    return [Event(kind, last.step if last else 0, attempt.detail_of(kind)) for kind in attempt.endings]
 
 
 def _story(campaign: JobChain, spans: Sequence[Sequence[StepSpan]], changes: list[Event]) -> tuple[list[Event], Lost]:

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
+from llmplan.engine.inputs.keys import EVALUATION_KEYS
 from llmplan.engine.jobs.batch_sharing import divisors
+from llmplan.engine.jobs.same_work import Changes
 from llmplan.engine.planning import Plan, pinned_to, plan_job
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.questions.changes import Effect, variant_of
 from llmplan.engine.questions.remedies import Remedy, best_first, remedies, remedy_of
+from llmplan.engine.tracking.progress import Progress
+from llmplan.engine.tracking.readings import IN_EVALUATION
 
 # The estimate is good to about a tenth, so a smaller saving is not worth another job.
 _MOST_SHARE_OF_PEAK = 0.9
@@ -25,10 +29,24 @@ def _options(planned: Plan, prediction: Prediction) -> Iterator[tuple[Effect, di
     yield Effect.SHORTER_CONTEXT, {"seq_len": job.data.seq_len // 2}
 
 
-def ways_to_fit(planned: Plan) -> list[Remedy]:
+def _for_evaluation(progress: Progress) -> list[Remedy]:
+    """Training had fitted, so nothing that saves its memory is worth the change."""
+    evaluation = {key: getattr(progress.given.scenario, key) for key in EVALUATION_KEYS}
+    job = progress.job.changed(**pinned_to(progress.job, progress.prediction.layout) | evaluation)
+    option: Changes = {"eval_examples": 0} if evaluation["eval_micro_batch"] == 1 else {"eval_micro_batch": 1}
+    variant = variant_of(job, Effect.SAME_TRAINING, option)
+    prediction = variant and plan_job(variant.job).prediction
+    return [remedy_of(job, variant, prediction)] if variant and prediction else []
+
+
+def ways_to_fit(progress: Progress) -> list[Remedy]:
     """The plan's own remedies. If it said that the run would fit, the changes that save most of what it counted."""
-    prediction = planned.prediction
-    if prediction is None or prediction.memory.verdict != "fits":
+    planned, prediction, ending = progress.planned, progress.prediction, progress.out_of_memory
+    if ending is None:
+        return []
+    if ending.detail == IN_EVALUATION:
+        return _for_evaluation(progress)
+    if prediction.memory.verdict != "fits":
         return remedies(planned)
     job, found = planned.job, []
     # Held to the layout, or the search would spend the saving on a larger micro-batch.

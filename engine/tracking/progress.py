@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.keys import EVALUATION_KEYS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import SEARCHED_KEYS
 from llmplan.engine.planning import Plan, plan_changed, plan_job
@@ -13,6 +14,7 @@ from llmplan.engine.tracking import verdicts
 from llmplan.engine.tracking.contradictions import Contradiction, Settings, has_batch, has_length, settings_of
 from llmplan.engine.tracking.measurement import History, Measurement
 from llmplan.engine.tracking.outlook import Finding, Outlook, limits, outlook_of
+from llmplan.engine.tracking.readings import Event
 from llmplan.engine.units import HOUR_S
 
 _COSTLY_STALL_SHARE = 0.05
@@ -64,9 +66,9 @@ class Progress(NamedTuple):
         return self.outlook.done_share >= 1 and (is_logged or has_length(self.job))
 
     @property
-    def is_out_of_memory(self) -> bool:
+    def out_of_memory(self) -> Event | None:
         history = self.measurement.history
-        return bool(history and history.ending and history.ending.kind == "oom")
+        return history.ending if history and history.ending and history.ending.kind == "oom" else None
 
     @property
     def peak_memory(self) -> PeakMemory | None:
@@ -90,7 +92,8 @@ class Progress(NamedTuple):
 
 def _as_logged(job: Job, settings: Settings) -> tuple[Plan, Prediction, Settings]:
     """The plan for the run as it is. A logged layout that the rest of the scenario rules out is left aside."""
-    plain = job.changed(speed_factor=None, measured_tokens_per_s_per_gpu=None)
+    # A log's steps are timed without its evaluations.
+    plain = job.changed(speed_factor=None, measured_tokens_per_s_per_gpu=None, **dict.fromkeys(EVALUATION_KEYS))
     sizes = {key: value for key, value in settings.adopted.items() if key in ("global_batch", "seq_len")}
     for usable in (settings, settings._replace(adopted=sizes)):
         planned = plan_changed(plain, **usable.changes)

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 # Which tokens a logged rate counts: all positions, those that are not padding, or only those with a label.
 Counted = Literal["padded", "real", "labelled"]
+IN_EVALUATION = "during evaluation"  # the detail of a failure
 
 
 class LoggedRound(NamedTuple):
@@ -59,6 +60,7 @@ class Mark(NamedTuple):
     kind: str
     place: int
     wall_s: float | None = None
+    detail: str = ""
 
 
 class Series(NamedTuple):

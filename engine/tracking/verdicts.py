@@ -1,14 +1,19 @@
 """Whether a speed is normal, and what would explain one that is not."""
 
+from collections.abc import Iterator
 from math import log
 
 from llmplan.engine import formatting as fmt
+from llmplan.engine.inputs.keys import PLAIN_GENERATION
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.model_advice import optional_packages
 from llmplan.engine.planning import pinned_to, plan_changed
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.speed.throughput import CAUSES, most_mfu
 from llmplan.engine.tracking.measurement import Slowdown
-from llmplan.engine.tracking.readings import Event
+from llmplan.engine.tracking.readings import IN_EVALUATION, Event
+
+Suspect = tuple[str, dict[str, object]]  # in words, and as changes to the job
 
 EVENT_NAMES = {
     "slowdown": "slowed down",
@@ -35,6 +40,9 @@ _NEXT_STEPS = {
     "node_failure": "Submit it again, to resume from its last checkpoint.",
     "crash": "Read the traceback at the end of the log.",
 }
+_AFTER_EVALUATION_OOM = (
+    "Evaluate one example at a time. If a metric needs the logits, they pile up on the GPU: reduce them batch by batch."
+)
 
 
 def of_ending(ending: Event) -> tuple[str, str]:
@@ -47,13 +55,31 @@ def of_ending(ending: Event) -> tuple[str, str]:
     if ending.kind == "divergence":
         return "diverged", f"Diverged at step {ending.step:,}: {ending.detail}. {advice}"
     when = f"after step {ending.step:,}" if ending.step else "before its first logged step"
+    if ending.detail == IN_EVALUATION:
+        return "died", f"Stopped {when}: {EVENT_NAMES[ending.kind]} {IN_EVALUATION}. {_AFTER_EVALUATION_OOM}"
     return "died", f"Stopped {when}: {EVENT_NAMES[ending.kind]}. {advice}".strip()
+
+
+def _missing_kernels(job: Job) -> Iterator[Suspect]:
+    """Those that the plan counts on, and that a trainer does without in silence."""
+    recipe, responses = job.recipe, job.objective.responses
+    if recipe.linear_attention_kernels and (packages := optional_packages(job)):
+        missing = f"{fmt.listed(packages, 'and')} not being installed"
+        yield f"{missing} (linear_attention_kernels = false)", {"linear_attention_kernels": False}
+    if recipe.flash_attention and recipe.framework.kernels.attention == "vendor":
+        yield "FlashAttention-2 running in place of cuDNN or FlashAttention-3", {"attention_kernel": "flash2"}
+    if recipe.fused_kernels:
+        yield "the fused kernels being off (is Liger installed?)", {"fused_kernels": False}
+    if responses and responses.has_engine:
+        plain = {"rollout_engine": PLAIN_GENERATION, "rollout_tp": None}
+        yield "model.generate running in place of vLLM (rollout_engine = transformers)", dict(plain)
 
 
 def _likely_cause(job: Job, prediction: Prediction, ratio: float) -> str:
     """The change of one assumption that best explains the shortfall, if any does."""
     pins = pinned_to(job, prediction.layout) | {"global_batch": job.data.global_batch}
-    suspects: list[tuple[str, dict[str, object]]] = [
+    suspects: list[Suspect] = [
+        *_missing_kernels(job),
         ("flash attention being off", {"flash_attention": False}),
         ("full recomputation being on", {"recompute": "full"}),
         ("compilation being off", {"compiled": False}),
@@ -69,7 +95,8 @@ def _likely_cause(job: Job, prediction: Prediction, ratio: float) -> str:
     for cause, changes in suspects:
         if (other := plan_changed(job, **pins | changes)) and other.prediction:
             miss = abs(log(prediction.speed.step_s / other.prediction.speed.step_s / ratio))
-            if miss < abs(log(ratio)) / 3:
+            # Releases differ twofold in how slow the fallback of linear attention is.
+            if miss < abs(log(ratio)) / (1.5 if "linear_attention_kernels" in changes else 3):
                 matches.append((miss, cause))
     if matches:
         return f"It would be explained by {fmt.listed(dict.fromkeys(cause for _, cause in sorted(matches)[:2]))}."

@@ -2,16 +2,22 @@
 
 import time
 import weakref
+from collections.abc import Callable
+from itertools import pairwise
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 from transformers import Trainer, TrainerCallback
+from trl.kernels import chunked_logprob
 
 GIB = 2**30
 _WARM_STEPS = 1  # in which kernels are compiled and the optimizer's state is made
+# TRL's loss has Triton kernels for these, which need no temporaries. Its stand-ins for a CPU do.
+_IN_PLACE_ON_GPU = ("_forward_tile", "_backward_tile", "_addmm_fp32")
 _MATMULS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward")
 _ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 
@@ -67,9 +73,18 @@ class _StepClock(TrainerCallback):
         self.ends_s.append(time.perf_counter())
 
 
+def _uncounted(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with _disable_current_modes():
+            return function(*args, **kwargs)
+
+    return call
+
+
 def on_cpu(trainer: Trainer) -> dict[str, str]:
     models = filter(None, (getattr(trainer, name, None) for name in ("model", "ref_model", "teacher_model")))
-    with PeakBytes() as counter:
+    in_place = {name: _uncounted(getattr(chunked_logprob, name)) for name in _IN_PLACE_ON_GPU}
+    with patch.multiple(chunked_logprob, **in_place), PeakBytes() as counter:
         counter.add([[*model.parameters(), *model.buffers()] for model in models])
         trainer.train()
     return {"memory_gib": f"{counter.peak / GIB:.4f}", "memory_kind": "allocated"}
@@ -82,7 +97,7 @@ def on_gpu(trainer: Trainer) -> dict[str, str]:
     torch.cuda.reset_peak_memory_stats()
     trainer.train()
     ends_s = clock.ends_s[_WARM_STEPS - 1 :]
-    step_s = median(later - earlier for earlier, later in zip(ends_s, ends_s[1:], strict=False))
+    step_s = median(later - earlier for earlier, later in pairwise(ends_s))
     return {
         "step_s": f"{step_s:.4f}",
         "memory_gib": f"{torch.cuda.max_memory_allocated() / GIB:.2f}",

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmplan.catalogs import load_catalog
-from llmplan.catalogs.scenarios.files import MODEL_KEYS, ScenarioFile, moved_model_path, read_scenario
+from llmplan.catalogs.scenarios.files import ScenarioFile, moved_model_path, read_scenario
 from llmplan.catalogs.text import in_file
 from llmplan.engine.errors import InputError
-from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.keys import KEYS, MODEL_KEYS
 from llmplan.engine.inputs.kinds import FLAG
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme, StageError

@@ -5,12 +5,13 @@ import re
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from llmplan.catalogs import load_catalog, with_model_of
 from llmplan.catalogs.data.builtin import builtin_catalog
 from llmplan.catalogs.data.calibration import held_out_errors
-from llmplan.catalogs.data.runs import RunTable, read_table, shipped_runs
+from llmplan.catalogs.data.runs import BENCHMARKS, SHIPPED_TABLES, RunTable, read_table, shipped_runs
 from llmplan.catalogs.data.site_runs import with_site_runs
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
@@ -26,7 +27,9 @@ from llmplan.tui.views import records
 from llmplan.tui.views.fields import choices_of
 from llmplan.tui.views.listings import models_view
 from llmplan.tui.views.site_runs import left_out_record, left_out_view
-from llmplan.tui.views.validation import objectives_view, validation_view
+from llmplan.tui.views.validation import objectives_view, tables_view, validation_view
+
+_OTHER_TABLES = [name for name in SHIPPED_TABLES if name != BENCHMARKS]
 
 
 def run_models(arguments: Namespace) -> None:
@@ -55,16 +58,15 @@ def run_validate(arguments: Namespace) -> int:
     for note in [f"{path}: {note}" for note in notes] if path else site.skipped(site.runs):
         tell(f"llmplan: {note}")
     trials = list(_trials(runs, catalog, path))
-    # The shipped runs of post-training are no part of the fit, so they stay out of its totals.
-    unfitted = [
-        try_run(run, resolve(run.scenario, catalog)) for run in ([] if path else shipped_runs("post_training.csv"))
-    ]
-    post_training = unfitted or [trial for trial in trials if not trial.run.scenario.objective_kind.is_plain]
+    # The totals are of the benchmarks alone. The other shipped tables are scored each by itself.
+    tables = {} if path else {name: list(_trials(shipped_runs(name), catalog, path)) for name in _OTHER_TABLES}
+    others = list(chain.from_iterable(tables.values()))
+    post_training = [trial for trial in (*trials, *others) if not trial.run.scenario.objective_kind.is_plain]
     errors = {} if path else held_out_errors()
     overall, of_source = errors.get("held_out", {}).get("all", {}), errors.get("speed_by_source", {})
 
     def source_records() -> Iterator[records.Record]:
-        for source, group in by_source([*trials, *unfitted]).items():
+        for source, group in by_source([*trials, *others]).items():
             yield {
                 "source": source,
                 "runs": len(group),
@@ -83,7 +85,12 @@ def run_validate(arguments: Namespace) -> int:
         show(
             arguments.format,
             source_records,
-            lambda: [*validation_view(trials, errors), *objectives_view(post_training), *left_out_view(left_out)],
+            lambda: [
+                *validation_view(trials, errors),
+                *tables_view({BENCHMARKS: trials} | tables, errors),
+                *objectives_view(post_training, errors),
+                *left_out_view(left_out),
+            ],
         )
     return 0 if len(trials) == len(runs) else 2
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from llmplan.catalogs.readers.datasets.measuring import UnknownShapeError
-from llmplan.catalogs.readers.datasets.tokens import counter_for
+from llmplan.catalogs.readers.datasets.tokens import counter_of
 from llmplan.catalogs.scenarios.files import read_scenario, with_model_moved
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
@@ -37,7 +37,7 @@ def run_data(arguments: Namespace) -> None:
     file = next(iter(arguments.files), save if save and os.path.lexists(save) else None)
     job = inputs.unmeasured_job(file)
     tokenizer = Path(arguments.tokenizer) if arguments.tokenizer else None
-    counter = counter_for(job.scenario.model, inputs.model_folder(file), tokenizer)
+    counter = counter_of(job, inputs.model_folder(file), tokenizer)
     try:
         data = measured([Path(arguments.data)], counter, columns=arguments.column or (), everything=arguments.all)
     except UnknownShapeError as error:

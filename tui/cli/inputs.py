@@ -15,12 +15,12 @@ class Inputs(Opener):
     explains_configs = True
 
     def measured_keys(self, paths: Sequence[Path], job: Job, file: str | None) -> dict[str, object]:
-        from llmplan.catalogs.readers.datasets.tokens import counter_for
+        from llmplan.catalogs.readers.datasets.tokens import counter_of
         from llmplan.tui.cli.measuring import measured
         from llmplan.tui.views.data_set import data_warnings
 
         try:
-            data = measured(paths, counter_for(job.scenario.model, self.model_folder(file)))
+            data = measured(paths, counter_of(job, self.model_folder(file)))
             keys = self.keys_for(data, job, file)
         except InputError as error:
             if self.data_file:

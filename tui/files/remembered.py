@@ -11,10 +11,10 @@ from pathlib import Path
 
 from llmplan.catalogs.data.loading import user_folder
 from llmplan.catalogs.data.runs import MAX_RUNS_BYTES
-from llmplan.catalogs.scenarios.files import MODEL_KEYS
 from llmplan.catalogs.text import decode, naming_file, read_bytes, reason_of
 from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import printable
+from llmplan.engine.inputs.keys import MODEL_KEYS
 from llmplan.engine.tracking.progress import Progress
 from llmplan.engine.tracking.remembering import row_of
 from llmplan.tui.files.atomic import write_atomically

@@ -4,7 +4,7 @@ from functools import cache
 
 from llmplan.catalogs.data.builtin import builtin_catalog
 from llmplan.catalogs.data.campaigns import shipped_campaigns
-from llmplan.catalogs.data.runs import shipped_runs
+from llmplan.catalogs.data.runs import SHIPPED_TABLES, shipped_runs
 from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job, resolve
 from llmplan.engine.money.campaigns import Campaign, nearest_campaigns
@@ -23,8 +23,9 @@ def _job_of(run: Run) -> Job:
 def _published(job: Job) -> list[tuple[Run, Job]]:
     """Resolving a run takes a while, so runs on other kinds of GPU are left out where there are enough without."""
     name, gpus = job.objective.kind.name, builtin_catalog().gpus
-    table = shipped_runs("runs.csv" if job.objective.kind.evidence == "fitted" else "post_training.csv")
-    timed = [run for run in table if run.is_timed and run.scenario.objective == name]
+    tables = ("runs.csv", "everyday.csv") if job.objective.kind.is_plain else SHIPPED_TABLES.keys() - {"runs.csv"}
+    runs = (run for table in sorted(tables) for run in shipped_runs(table))
+    timed = [run for run in runs if run.is_timed and run.scenario.objective == name]
     alike = [run for run in timed if gpus[run.scenario.gpu or ""].architecture == job.cluster.gpu.architecture]
     return [(run, _job_of(run)) for run in (alike if len({run.source for run in alike}) >= 3 else timed)]
 

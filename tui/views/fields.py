@@ -4,15 +4,25 @@ import math
 from collections.abc import Mapping
 
 from llmplan.engine import formatting as fmt
+from llmplan.engine.advice import has_frozen_base
 from llmplan.engine.calendar import checkpoint_gb_per_s
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.generation.engines import OWN_CARD_SHARE
 from llmplan.engine.inputs.keys import KEYS, SHAPE_KEYS
-from llmplan.engine.jobs.data import VISION
+from llmplan.engine.jobs.evaluation import eval_examples_of, eval_micro_batch_of
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.media import USUAL_FRAME_SIZE, USUAL_IMAGE_SIZE, VISION
+from llmplan.engine.jobs.model_advice import optional_packages
+from llmplan.engine.jobs.objective import NO_REWARD_MODEL
 from llmplan.engine.jobs.objective_advice import idle_keys
 from llmplan.engine.model.counts import count_params
+
+
+def _attention_kernel(job: Job) -> str:
+    if not job.recipe.flash_attention:
+        return "eager"
+    return "sdpa" if job.recipe.framework.kernels.attention == "vendor" else "flash2"
 
 
 def _resolved(job: Job, key: str) -> object:
@@ -21,7 +31,18 @@ def _resolved(job: Job, key: str) -> object:
         "model": job.model.id or None,
         "params": job.params,
         "active_params": job.active_params,
-        "image_tokens": job.shape.towers.get(VISION, {}).get("image_tokens"),
+        "image_tokens": job.media.images.tokens or None,
+        "image_size": None if job.scenario.image_tokens else USUAL_IMAGE_SIZE,
+        "video_size": USUAL_FRAME_SIZE,
+        "image_max_pixels": job.recipe.framework.vision.image_max_pixels or None,
+        "video_max_pixels": job.recipe.framework.vision.video_max_pixels or None,
+        "eval_examples": eval_examples_of(job.scenario, data) or None,
+        "eval_every": data.eval_every or None,
+        "eval_micro_batch": eval_micro_batch_of(job.scenario, job.recipe),
+        "reward_model": job.objective.reward_model.name if job.objective.reward_model else NO_REWARD_MODEL,
+        "update_epochs": job.objective.update_epochs,
+        "attention_kernel": _attention_kernel(job),
+        "gpu_memory_gb": gpu.memory_gb,
         "tokens": data.tokens,
         "steps": data.steps,
         "examples": job.scenario.example_count,
@@ -43,6 +64,8 @@ def _resolved(job: Job, key: str) -> object:
     }
     if responses := job.objective.responses:
         derived |= responses._asdict()
+        derived["max_prompt_tokens"] = math.ceil(responses.max_prompt_tokens)
+        derived["packing"] = data.filling == "unpadded"
         derived["rollout_memory"] = (
             job.recipe.framework.post_training.engine_share if job.objective.trains else OWN_CARD_SHARE
         )
@@ -63,12 +86,21 @@ def applies(job: Job, key: str) -> bool:
     conditions = (
         (("active_params",), scenario.params is not None),
         (("mtp_layers",), job.shape.published_mtp_layers > 0),
-        (("images_per_example",), VISION in job.shape.towers),
-        (("image_tokens", "train_vision"), scenario.images_per_example > 0),
-        (("lora_rank", "lora_targets"), recipe.is_lora),
+        (("images_per_example", "video_frames"), VISION in job.shape.towers),
+        (("image_size", "image_tokens", "image_max_pixels"), scenario.images_per_example > 0),
+        (("video_size", "video_max_pixels"), scenario.video_frames > 0),
+        (("train_vision",), job.media.tokens > 0),
+        (("lora_rank", "lora_targets", "train_embeddings"), recipe.is_lora),
+        (("base_precision",), has_frozen_base(job)),
+        (("sharding",), bool(recipe.framework.shardings) and job.cluster.gpus > 1),
+        (("flash_attention",), False),  # attention_kernel says it, and more
+        (("linear_attention_kernels",), bool(optional_packages(job))),
+        (("eval_micro_batch", "eval_every"), job.data.eval_every > 0),
+        (("tool_tokens", "tool_time"), scenario.turns > 1),
+        (("micro_batch_tokens",), job.data.filling == "unpadded"),
         (("lora_experts",), recipe.is_lora and job.counts.is_moe),
         (("routing", "expert_dispatch"), job.counts.is_moe),
-        (("padding",), job.data.filling != "packed"),
+        (("padding",), job.data.filling not in ("packed", "unpadded")),
         (("fp32_embeddings",), recipe.method == "qlora"),
         (("fp32_logits",), not recipe.fused_loss),
     )
@@ -87,6 +119,14 @@ def value_in_use(job: Job, key: str, layout: Layout | None = None) -> str:
     return "" if value is None else KEYS[key].kind.text(value)
 
 
+def media_text(job: Job) -> str:
+    images, video = job.media
+    parts = [f"{fmt.counted(images.number, 'image')} of {images.tokens:,} tokens"] if images.number else []
+    if video.number:
+        parts.append(f"{fmt.counted(job.scenario.video_frames, 'frame')} in {video.number * video.tokens:,.0f} tokens")
+    return f"{fmt.listed(parts, 'and')} in each example"
+
+
 def understood(job: Job, key: str) -> str:
     gpu, data = job.cluster.gpu, job.data
     if key in ("model", "params", "active_params"):
@@ -97,8 +137,10 @@ def understood(job: Job, key: str) -> str:
         parameter = "active parameter" if job.shape.experts else "parameter"
         ratio = f"{fmt.figure(data.tokens / job.active_params)} per {parameter}"
         return f"{data.tokens:,} tokens ({ratio}), {fmt.counted(data.steps, 'step')}"
-    if key == "teacher" and (teacher := job.objective.teacher):
-        return f"{teacher.name}, {count_params(teacher.shape).total:,} parameters"
+    if key in ("teacher", "reward_model") and (other := getattr(job.objective, key)):
+        return f"{other.name}, {count_params(other.shape).total:,} parameters"
+    if key.startswith(("image", "video")) and job.media.tokens:
+        return media_text(job)
     if key == "gpu":
         return f"{gpu.name}, {gpu.rule_tflops:g} TFLOPS"
     if key in ("gpus", "gpus_per_node"):

@@ -22,6 +22,8 @@ def verdict(memory: Memory) -> Span:
     words = {"fits": "Fits", "tight": "Tight", "no": "Does not fit"}[memory.verdict]
     if _is_likely_over(memory):
         words = "Tight, likely won't fit"
+    if memory.refusal and memory.peak_gib <= memory.capacity_gib:
+        words = "The engine won't start"
     return Span(words, _VERDICT_STYLES[memory.verdict])
 
 

@@ -38,7 +38,7 @@ def gaps(imported: Imported, job: Job) -> list[str]:
 
 def cautions(imported: Imported, job: Job) -> list[str]:
     """What must be known before the answer is believed."""
-    found = [*gaps(imported, job), *(f"This answer holds only if you {line}." for line in imported.counted_on)]
+    found = gaps(imported, job)
     if imported.ignored:
         count = fmt.counted(len(imported.ignored), "setting")
         found.append(f"This answer leaves out {count}, listed at the end under Not understood.")

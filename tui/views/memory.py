@@ -62,7 +62,7 @@ def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
     memory, layout = prediction.memory, prediction.layout
     formulas = memory_formulas(planned.job, prediction)
     stage = ""
-    if memory.worst and layout.pp > 1 and not memory.is_generating:
+    if memory.worst and layout.pp > 1 and not memory.is_in_rollout:
         stage = f" on stage {memory.worst.stage.rank + 1} of {layout.pp}"
     parts_gib = {part: gib for part, gib in memory.parts_gib.items() if gib or planned.job.objective.kind.is_plain}
     rows = [

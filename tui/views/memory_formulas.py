@@ -84,11 +84,16 @@ def _post_training_formulas(job: Job, prediction: Prediction) -> dict[str, list[
     formulas = {"other_models": [f"The {model} stays on the card between its own phases." for model in resident]}
     if (engine := prediction.memory.engine) is None:
         return formulas
+    if job.objective.responses and not job.objective.responses.has_engine:
+        return formulas | {
+            "cache": ["model.generate keeps the keys and values of all of a GPU's rows, padded to the longest."],
+            "buffers": ["Sharded weights are gathered whole while it generates."],
+        }
     share = f"The engine takes {fmt.percent(engine.share)} of the card, which rollout_memory sets."
     return formulas | {
         "weights": [f"The engine's copy of the model ÷ rollout_tp {prediction.layout.rollout_tp}."],
         "activations": ["The engine's working space, its graphs and the runtime."],
-        "engine": [f"Under {job.recipe.framework.name} the engine stays on the card during the update.", share],
+        "engine": ["Its process and, unless it sleeps (rollout_sleeps), its weights and working space.", share],
         "cache": [
             share,
             f"Its weights and working space leave {engine.kv_cache_bytes / GIB:.2f} GiB for the KV cache.",
@@ -99,7 +104,9 @@ def _post_training_formulas(job: Job, prediction: Prediction) -> dict[str, list[
 def memory_formulas(job: Job, prediction: Prediction) -> dict[str, list[str]]:
     memory = prediction.memory
     formulas = _post_training_formulas(job, prediction)
-    if memory.worst and not memory.is_generating:
+    if memory.peak_phase == "sync":
+        formulas |= {"weights": ["The trainer's own."], "buffers": ["Copies of the base, gathered for its adapters."]}
+    if memory.worst and not memory.is_in_rollout:
         formulas |= _state_formulas(job, prediction.layout.zero, memory.worst)
         formulas |= _working_formulas(job, prediction, memory.worst)
     return {

@@ -10,7 +10,7 @@ from llmplan.engine.questions.speedups import speedups
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Block, Heading, Text, facts, notes
 from llmplan.tui.views.evidence import evidence_view
-from llmplan.tui.views.fields import understood
+from llmplan.tui.views.fields import media_text, understood
 from llmplan.tui.views.memory import memory_view, ranked_remedies
 from llmplan.tui.views.money.cost import calendar_view
 from llmplan.tui.views.money.request import request_view
@@ -38,6 +38,10 @@ def recipe_text(job: Job) -> str:
         return f"generation alone, {'4-bit weights' if recipe.method == 'qlora' else recipe.precision}"
     method = f"{recipe.method} (rank {recipe.lora_rank}, {recipe.lora_targets})" if recipe.is_lora else "full training"
     switches = [name.replace("_", " ") for name in _SWITCHES if getattr(recipe, name)]
+    if recipe.method == "lora" and recipe.base_precision != "bf16":
+        switches.append(f"{recipe.base_precision} base")
+    if recipe.is_lora and recipe.train_embeddings:
+        switches.append("trained embeddings")
     if job.counts.is_moe:
         switches += [f"{recipe.routing} routing", recipe.expert_dispatch]
     if recipe.offload != "none":
@@ -47,6 +51,10 @@ def recipe_text(job: Job) -> str:
         aims.append(f"from {objective.teacher.name}")
     if objective.reference:
         aims.append("with a reference")
+    if objective.reward_model:
+        aims.append(f"scored by {objective.reward_model.name}")
+    if responses := objective.responses:
+        aims.append(f"on {responses.rollout_engine if responses.has_engine else 'model.generate'}")
     parts = [" ".join(aims), recipe.framework.name, method, recipe.precision, recipe.optimizer, *switches]
     return ", ".join(filter(None, parts))
 
@@ -61,6 +69,7 @@ def plan_view(planned: Plan, title: str, imported: "Imported | None" = None) -> 
         facts(
             ("Model", understood(job, "model")),
             ("Data", understood(job, "tokens")),
+            *([("Images", media_text(job))] if job.media.tokens else []),
             ("Cluster", f"{understood(job, 'gpus')}: {job.cluster.gpu.name}, {headline.price_of(job)}"),
             ("Training", recipe_text(job)),
         ),

@@ -12,8 +12,14 @@ from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Apply, Block, Heading, Row, Span, Table, aside, columns, facts
 
 _WIDTH = 32
-_COLOURS = {"generate": "cyan", "score": "yellow", "update": "green", "sync": "magenta"}
-_WORDS = {"generate": "Generation", "score": "Scoring", "update": "The update", "sync": "Weight sync"}
+_COLOURS = {"generate": "cyan", "score": "yellow", "update": "green", "sync": "magenta", "evaluate": "blue"}
+_WORDS = {
+    "generate": "Generation",
+    "score": "Scoring",
+    "update": "The update",
+    "sync": "Weight sync",
+    "evaluate": "Evaluation",
+}
 
 
 def _starts_s(timeline: Timeline) -> dict[str, float]:
@@ -22,7 +28,8 @@ def _starts_s(timeline: Timeline) -> dict[str, float]:
         "generate": 0,
         "score": training_from_s,
         "update": training_from_s + timeline.score,
-        "sync": timeline.step_s - timeline.sync,
+        "sync": timeline.step_s - timeline.evaluate - timeline.sync,
+        "evaluate": timeline.step_s - timeline.evaluate,
     }
 
 
@@ -49,7 +56,7 @@ def _idle_text(prediction: Prediction) -> str:
     timeline, layout = prediction.speed.timeline, prediction.layout
 
     def idle(busy_s: float) -> str:
-        idle_s = max(0, timeline.step_s - timeline.sync - busy_s)
+        idle_s = max(0, timeline.step_s - timeline.sync - timeline.evaluate - busy_s)
         return f"{fmt.duration(idle_s)} a step ({fmt.percent(idle_s / timeline.step_s)})"
 
     generating = f"The {layout.rollout_gpus:,} generating GPUs wait {idle(timeline.generate)}"
@@ -64,6 +71,10 @@ def _engine_facts(planned: Plan, prediction: Prediction) -> Iterator[tuple[str, 
     prompts = fmt.amount(job.data.sequences_per_step / responses.samples_per_prompt)
     lengths = f"{responses.response_tokens:,.0f} tokens on average, and {responses.max_response_tokens:,} at most"
     yield "A round", f"{prompts} prompts × {fmt.counted(responses.samples_per_prompt, 'response')} of {lengths}."
+    if not responses.has_engine:
+        rows = fmt.counted(round(generation.sequences), "sequence")
+        yield "No engine", f"Each GPU runs model.generate on {rows}, until the longest of them has ended."
+        return
     count = fmt.counted((layout.rollout_gpus or job.cluster.gpus) // layout.rollout_tp, "engine")
     held = generation.sequences * min(1, footprint.kv_cache_bytes / (generation.most_kv_cache_bytes or 1))
     room = "all" if held >= generation.sequences else f"about {max(1, held):,.0f}"
@@ -81,11 +92,14 @@ def _engine_facts(planned: Plan, prediction: Prediction) -> Iterator[tuple[str, 
 def timeline_view(planned: Plan) -> list[Block]:
     """Plain training has one phase, and needs none."""
     prediction = planned.prediction
-    if prediction is None or planned.job.objective.kind.is_plain:
+    if prediction is None or (planned.job.objective.kind.is_plain and not planned.job.data.eval_every):
         return []
     timeline = prediction.speed.timeline
     about = [("Bound by", _bound_text(timeline))] if planned.job.objective.trains else []
     about += [("Idle", _idle_text(prediction))] if timeline.is_split else []
+    if every := planned.job.data.eval_every:
+        once = fmt.duration(timeline.evaluate * every)
+        about.append(("Evaluation", f"{once} every {fmt.counted(every, 'step')}, spread over them here."))
     return [
         Heading(f"The phases of a step: {fmt.duration(timeline.step_s)}"),
         Table(columns("<Phase", "Seconds", "Share", "GiB", "<"), list(_phase_rows(prediction))),

@@ -205,7 +205,7 @@ def details_view(progress: Progress) -> list[Block]:
     if (history := progress.measurement.history) is None:
         return []
     return [
-        *(_remedies_view(ways_to_fit(progress.planned)) if progress.is_out_of_memory else []),
+        *(_remedies_view(ways_to_fit(progress)) if progress.out_of_memory else []),
         *_rollout_view(progress, history),
         *_events_view(history.events),
         *(_plots(history, progress.pace) if progress.pace else []),
@@ -234,7 +234,7 @@ def _history_record(progress: Progress, now: datetime) -> Record:
     history = progress.measurement.history
     lost, rollout = (history.lost, history.rollout) if history else (Lost(), None)
     planned = progress.given.objective.responses
-    remedies = ways_to_fit(progress.planned) if progress.is_out_of_memory else []
+    remedies = ways_to_fit(progress)
     return {
         "events": [{"kind": event.kind, "step": event.step, "detail": event.detail} for event in history.events]
         if history

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from llmplan.catalogs.data.runs import SHIPPED_TABLES
 from llmplan.engine.questions.validation import Trial, by_kind, by_source, figures
 from llmplan.tui.views.blocks import Block, Heading, Row, Table, aside, columns
 
@@ -63,12 +64,30 @@ def validation_view(trials: Sequence[Trial], errors: Mapping[str, Any]) -> list[
     return blocks
 
 
-def objectives_view(trials: Sequence[Trial]) -> list[Block]:
+def tables_view(tables: Mapping[str, Sequence[Trial]], errors: Mapping[str, Any]) -> list[Block]:
+    """Of the shipped tables."""
+    if not errors:
+        return []
+    names = ("speed_median", "speed_p90", "speed_of_typical_lab", "range_covers", "memory_median", "oom_but_told_fits")
+    rows = []
+    for name, trials in tables.items():
+        counts = [str(len(trials)), str(len({trial.run.lab for trial in trials}))]
+        fitted, held_out = figures(trials), errors["by_table"][name]
+        rows.append(Row([SHIPPED_TABLES[name], *counts, *(_share(held_out.get(each)) for each in names)]))
+        rows.append(Row(["as fitted", "", "", *(_share(fitted[each]) for each in names)]))
+    header = columns("<Held out", "Runs", "Labs", "Speed", "p90", "Typical lab", "In range", "Memory", "OOM, told fits")
+    return [Heading("Every table of runs"), Table(header, rows)]
+
+
+def objectives_view(trials: Sequence[Trial], errors: Mapping[str, Any]) -> list[Block]:
+    """The errors are held out where the fit has seen these runs."""
     rows = []
     for kind, group in by_kind(trials).items():
-        timed, errors = [trial for trial in group if trial.run.is_timed], figures(group)
+        timed = [trial for trial in group if trial.run.is_timed]
+        shown = errors["by_objective"][kind] if errors else figures(group)
         counts = (len(group), len(timed), len({trial.run.lab for trial in timed}))
-        shares = (_share(errors[name]) for name in ("speed_median", "speed_p90", "range_covers"))
+        shares = (_share(shown.get(name)) for name in ("speed_median", "speed_p90", "range_covers"))
         rows.append(Row([kind, *map(str, counts), *shares]))
     header = columns("<Objective", "Runs", "Scored", "Labs", "Median error", "90th percentile", "In range")
-    return [Heading("Post-training, by objective"), Table(header, rows)] if rows else []
+    title = "Post-training, by objective" + (", held out" if errors else "")
+    return [Heading(title), Table(header, rows)] if rows else []

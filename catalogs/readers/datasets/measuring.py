@@ -11,8 +11,16 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+from llmplan.catalogs.readers.datasets.media import Seen
 from llmplan.catalogs.readers.datasets.rows import RowBatch, batches_of
-from llmplan.catalogs.readers.datasets.shapes import TOKENISED, column_name, has_media, sequences_of, shape_of
+from llmplan.catalogs.readers.datasets.shapes import (
+    TOKENISED,
+    column_name,
+    has_audio,
+    has_media,
+    sequences_of,
+    shape_of,
+)
 from llmplan.catalogs.readers.datasets.tokens import TokenCounter
 from llmplan.catalogs.text import reason_of
 from llmplan.engine.errors import InputError, quoted
@@ -48,7 +56,8 @@ class _Tally:
         self.counter, self.wanted, self.sample_bytes = counter, wanted, sample_bytes
         self.rows = self.measured = self.cost_bytes = 0
         self.examples = 0.0  # each measured row counts for those that it was sampled from
-        self.file_label = ""
+        self.file_label, self.folder = "", Path()
+        self.media = Seen()  # summed as `examples` is
         self.weights: dict[int, float] = defaultdict(float)
         self.shapes: dict[str, None] = {}
         self.columns: dict[str, None] = {}
@@ -57,7 +66,7 @@ class _Tally:
         self._serial_numbers = count()  # they settle ties, as rows can't be compared
         self._offset = 0.5
 
-    def _lengths(self, parsed: object) -> list[int]:
+    def _lengths(self, parsed: object, weight: float = 0) -> list[int]:
         row = _filled(parsed)
         if len(self.columns) < _MOST_COLUMNS_KEPT:
             self.columns.update(dict.fromkeys(row))
@@ -68,12 +77,16 @@ class _Tally:
         except RecursionError:
             raise InputError("it is nested too deeply") from None
         self.shapes[shape.name] = None
-        return [round(each.fixed + sum(map(self.counter.tokens_in, each.texts))) for each in sequences]
+        seen = Seen()
+        if self.counter.media and shape is not TOKENISED:
+            seen = self.counter.media.in_row(row, self.folder)
+            self.media = self.media.plus(seen, weight)
+        return [round(each.fixed + seen.tokens + sum(map(self.counter.tokens_in, each.texts))) for each in sequences]
 
     def _measure(self, batch: RowBatch, at: int, weight: float) -> str:
         """What is wrong with the row, if anything."""
         try:
-            lengths = self._lengths(batch.parse(at))
+            lengths = self._lengths(batch.parse(at), weight)
         except InputError as error:
             return str(error)
         self.measured += 1
@@ -133,8 +146,12 @@ class _Tally:
         caveats = []
         if self.counter.why_estimated and not is_tokenised:
             caveats.append(f"Tokens are estimated, as {self.counter.why_estimated}. {_ESTIMATE_ERROR}")
-        if has_media(self.columns):
-            caveats.append("Only text is counted. Add what its images, video or audio become to tokens_per_example.")
+        media = self.counter.media
+        if media is None and has_media(self.columns):
+            caveats.append("Its images or video are not counted: set model to one that has a vision tower.")
+        if has_audio(self.columns):
+            caveats.append("Its audio is not counted. Add what that becomes to tokens_per_example.")
+        caveats += media.caveats() if media else ()
         return DataSet(
             examples=examples,
             measured=self.measured,
@@ -145,6 +162,7 @@ class _Tally:
             bad_count=self.rows - examples,
             first_bad=tuple(self.bad),
             caveats=tuple(caveats),
+            media_keys=media.keys_for(Seen().plus(self.media, 1 / self.examples)) if media else {},
         )
 
 
@@ -184,5 +202,6 @@ def measure_files(
 
     for at, path in enumerate(paths):
         tally.file_label = f" of {path.name}" if len(paths) > 1 else ""
+        tally.folder = path.parent
         _add_file(tally, path, partial(show_progress, at))
     return tally.result()

@@ -60,7 +60,7 @@ SHAPES = (
     RowFormat(PROMPTS_ALONE, ("prompt",), _CONTEXT),
 )
 _TEXT_OF_A_TURN = ("content", "value", "text", "reasoning_content", "tool_calls")
-_MEDIA_COLUMNS = frozenset(("image", "images", "video", "videos", "audio", "audios"))
+_MEDIA_COLUMNS = frozenset(("image", "images", "video", "videos"))
 
 
 def column_name(spelling: object) -> str:
@@ -81,6 +81,10 @@ def shape_of(columns: tuple[str, ...], wanted: tuple[str, ...]) -> RowFormat | N
 
 def has_media(columns: Iterable[str]) -> bool:
     return not _MEDIA_COLUMNS.isdisjoint(columns)
+
+
+def has_audio(columns: Iterable[str]) -> bool:
+    return not {"audio", "audios"}.isdisjoint(columns)
 
 
 def _unpacked(value: object) -> object:

@@ -7,8 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from llmplan.catalogs.readers.datasets.media import MediaCounter
 from llmplan.catalogs.readers.huggingface.finding import hub_cache
 from llmplan.engine.errors import InputError
+from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.media import VISION
 
 TOKENIZER_FILE = "tokenizer.json"
 # A tokenizer needs some hundred bytes for each token, so a long text goes in pieces that are cut before a word.
@@ -49,6 +52,7 @@ class TokenCounter(NamedTuple):
     sample_bytes: int
     source: str = ""  # empty for the estimate
     why_estimated: str = ""
+    media: MediaCounter | None = None  # where the model takes images
 
 
 def estimated_tokens(text: str) -> float:
@@ -114,3 +118,9 @@ def counter_for(model: str | None, folder: Path, given: Path | None = None) -> T
         if given:
             raise
         return _estimate(str(error))
+
+
+def counter_of(job: Job, folder: Path, given: Path | None = None) -> TokenCounter:
+    """For one pass over a data set: of its text and, for a model with a vision tower, of its images and video."""
+    counter = counter_for(job.scenario.model, folder, given)
+    return counter._replace(media=MediaCounter(job)) if VISION in job.shape.towers else counter

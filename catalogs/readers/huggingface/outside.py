@@ -7,6 +7,7 @@ from pathlib import Path
 from llmplan.catalogs.readers.huggingface.finding import find_config
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.inputs.keys import MODEL_KEYS
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.model.shape import Model
 
@@ -24,9 +25,9 @@ def _outside_model(text: str, catalog: Catalog, folder: Path) -> Model | None:
 
 
 def with_model_of(scenario: Scenario, catalog: Catalog, folder: Path = Path()) -> Catalog:
-    """The catalog, plus the scenario's model and teacher, where each is a config.json (from `folder`) or a hub id."""
+    """The catalog, plus the scenario's models, where each is a config.json (from `folder`) or a hub id."""
     found = {}
-    for key in ("model", "teacher"):
+    for key in MODEL_KEYS:
         try:
             if (text := getattr(scenario, key)) and (model := _outside_model(text, catalog, folder)):
                 found[text] = model

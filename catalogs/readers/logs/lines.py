@@ -19,7 +19,7 @@ from llmplan.catalogs.readers.logs.formats import Format
 from llmplan.catalogs.readers.logs.quantities import Values, reading_of, stamp_s
 from llmplan.catalogs.readers.logs.store import Store, is_surprising
 from llmplan.catalogs.text import stream_encoding
-from llmplan.engine.tracking.readings import Log, LoggedStep, Mark, Series
+from llmplan.engine.tracking.readings import IN_EVALUATION, Log, LoggedStep, Mark, Series
 
 READ_WHOLE_CHARS = 4 * 2**20  # at the start, and as much again for blocks in which something happened
 _LEAST_CHARS_OF_LINE = 256  # a shorter one takes as long to parse, so it counts as this many
@@ -129,7 +129,7 @@ class TextReader:
         self._marks: list[Mark] = []
         self._stated: Values = {}
         self._rest = ""  # the end of the last block, which may be unfinished
-        self._place = self._last_step_place = 0
+        self._place = self._last_step_place = self._evaluation_place = 0
         self._chars_read_whole = self._blocks_skimmed = 0
 
     def feed(self, data: bytes) -> None:
@@ -204,8 +204,11 @@ class TextReader:
                 self._last_step_place = place
         elif kind in marks.HEADERS:
             self._stated |= marks.settings_in(str(kind), line)
+        elif kind == marks.EVALUATION_FRAME:
+            self._evaluation_place = place
         elif failure := marks.failure_in(str(kind), line):
-            self._add_mark(Mark(failure, place + 1, stamp_s(line, self._written)))
+            is_evaluating = failure == "oom" and self._evaluation_place > self._last_step_place
+            self._add_mark(Mark(failure, place + 1, stamp_s(line, self._written), IN_EVALUATION * is_evaluating))
 
     def _add_mark(self, mark: Mark) -> None:
         """Many ranks print one failure."""

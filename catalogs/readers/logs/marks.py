@@ -6,6 +6,7 @@ from llmplan.catalogs.readers.logs.formats import found_in
 from llmplan.catalogs.readers.logs.quantities import Values
 
 # By plain text that is quick to search for. Slurm's wording is that of src/slurmd/slurmstepd/req.c.
+EVALUATION_FRAME = ", in evaluation_loop"  # of a traceback. It is no failure itself, but says where one happened
 FAILURES = {
     " out of memory": "oom",
     "Watchdog caught collective operation timeout": "nccl",
@@ -17,6 +18,7 @@ FAILURES = {
     "kill event": "host_oom",
     ": Out Of Memory": "host_oom",
     "Traceback (most recent call last)": "crash",
+    EVALUATION_FRAME: "",
 }
 _SLURM_REASONS = {
     "TIME LIMIT": "time_limit",

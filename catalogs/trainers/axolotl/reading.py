@@ -23,6 +23,7 @@ from llmplan.catalogs.trainers.readers import PATH, CommandReader, ConfigFile, C
 from llmplan.catalogs.trainers.reading import USUAL_GPUS, ConfigReading, OptionSource
 from llmplan.catalogs.trainers.transformers import common as trainer
 from llmplan.catalogs.trainers.transformers import options as hf
+from llmplan.catalogs.trainers.transformers.evaluation import evaluation_rows
 from llmplan.catalogs.trainers.transformers.sharding_options import hybrid_shard_size
 
 _LIGER = "axolotl.integrations.liger.LigerPlugin"
@@ -59,6 +60,13 @@ TABLE = OptionTable(
         *choices("objective", "rl", {"dpo": Pattern("^(dpo|ipo)$", "dpo"), "grpo": Pattern("^(grpo|gdpo)$", "grpo")}),
         DirectOption("samples_per_prompt", "trl.num_generations"),
         DirectOption("max_response_tokens", "trl.max_completion_length"),
+        OptionMapping({"objective": "reward"}, {"reward_model": True}),
+        *switch("rollout_engine", "trl.use_vllm", "vllm", "transformers"),
+        *switch("rollout_sleeps", "trl.vllm_enable_sleep_mode"),
+        DirectOption("update_epochs", "trl.num_iterations"),
+        *evaluation_rows("eval_batch_size", "val_set_size"),
+        *switch("base_precision", "load_in_8bit", "int8", "bf16"),
+        *trainer.embeddings_rows("lora_modules_to_save"),
         OptionMapping({"method": "qlora"}, {"adapter": "qlora"}, {"load_in_4bit": True, "load_in_8bit": None}),
         OptionMapping({"method": "qlora"}, {"adapter": Pattern("^lora$"), "load_in_4bit": True}),
         OptionMapping({"method": "lora"}, {"adapter": "lora"}, {"load_in_4bit": None}),
@@ -89,6 +97,7 @@ TABLE = OptionTable(
         ),
         OptionMapping({"flash_attention": False}, {"eager_attention": SET}),
         *trainer.attention_rows("attn_implementation"),
+        OptionMapping({"attention_kernel": "flash2"}, {"flash_attention": Pattern("^true$")}),
         DirectOption("tp", "tensor_parallel_size"),
         DirectOption("cp", "context_parallel_size"),
         DirectOption("ep", "expert_parallel_size"),
@@ -138,8 +147,6 @@ def _read(reading: ConfigReading, config: ConfigFile) -> None:
     settings, values = source.settings, reading.values
     if is_on(settings.get("rl")) and "objective" not in values:
         trainer.planned_as(reading, source, "rl", "dpo" if settings["rl"] == "kto" else "grpo")
-    if is_on(settings.get("load_in_8bit")):
-        trainer.planned_unquantised(reading, source, "load_in_8bit")
     if matches(settings.get("plugins"), Pattern(r"\.kd\.|kernels|spectrum|expert_parallel")):
         reading.ignore(source, "plugins", "has a plugin that is not taken into account")
     trainer.read_sharding(reading, source)
@@ -151,6 +158,8 @@ def _read(reading: ConfigReading, config: ConfigFile) -> None:
     if values["objective"] == "grpo":
         reading.fill_defaults("TRL", {"samples_per_prompt": 8, "max_response_tokens": 512})
         values["reference"] = is_on(settings.get("trl.beta"))
+        trainer.read_vllm_mode(reading, source, "trl.vllm_mode")
+        trainer.read_iterations(reading, source)
         trainer.rollouts(reading, values.get("seq_len", 0))
     _read_mesh(reading, source)
     _read_data(reading, settings)

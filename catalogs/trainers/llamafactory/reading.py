@@ -19,6 +19,7 @@ from llmplan.catalogs.trainers.readers import PATH, SCRIPT_WITH, CommandReader, 
 from llmplan.catalogs.trainers.reading import ConfigReading, OptionSource
 from llmplan.catalogs.trainers.transformers import common as trainer
 from llmplan.catalogs.trainers.transformers import options as hf
+from llmplan.catalogs.trainers.transformers.evaluation import evaluation_rows
 from llmplan.catalogs.trainers.transformers.sharding_files import usual_offload
 from llmplan.engine.errors import InputError
 
@@ -54,10 +55,18 @@ TABLE = OptionTable(
         *hf.BATCH_ROWS,
         DirectOption("global_batch", "global_batch_size"),
         *choices("objective", "stage", {"train": Pattern("^(sft|pt)$", "sft"), "dpo": "dpo", "ppo": "ppo"}),
+        OptionMapping({"objective": "reward"}, {"stage": "rm"}),
         OptionMapping({"objective": "dpo"}, {"train.training_stage": Pattern("^dpo$")}),
         OptionMapping({"objective": "ppo"}, {"train.training_stage": Pattern("^ppo$")}),
         OptionMapping({"reference": False}, {"pref_loss": Pattern("orpo|simpo", "simpo")}),
         DirectOption("max_response_tokens", "max_new_tokens"),
+        DirectOption("update_epochs", "ppo_epochs"),
+        *evaluation_rows(held_out="val_size"),
+        DirectOption("image_max_pixels", "image_max_pixels"),
+        DirectOption("video_max_pixels", "video_max_pixels"),
+        OptionMapping({"base_precision": "int8"}, {"quantization_bit": Pattern("^[568]$", 8)}),
+        OptionMapping({"base_precision": "bf16"}, {}, {"quantization_bit": None}),
+        *trainer.embeddings_rows("additional_target", "embed_tokens,lm_head"),
         OptionMapping({"method": "full"}, {"finetuning_type": "full"}),
         OptionMapping({"method": "qlora"}, {"quantization_bit": Pattern("^[234]$", 4)}, {"finetuning_type": "lora"}),
         OptionMapping({"method": "lora"}, {"finetuning_type": "lora"}, {"quantization_bit": None}),
@@ -159,21 +168,19 @@ def _read_other_forms(reading: ConfigReading, source: OptionSource) -> None:
 
 def _read_stage(reading: ConfigReading, source: OptionSource) -> None:
     settings, values = source.settings, reading.values
-    if settings.get("stage") in ("rm", "kto"):
+    if settings.get("stage") == "kto":
         trainer.planned_as(reading, source, "stage", "dpo")
-        values["reference"] = settings["stage"] == "kto"
+        values["reference"] = True
     if values.get("objective", "train") != "train" and values.get("fused_loss"):
         reading.assume("fused_loss", False, "Liger fuses the loss only for the pt and sft stages")
     if values.get("objective") == "ppo":
         reading.default("max_response_tokens", 1024, "LLaMA-Factory's default")
-        values |= {"samples_per_prompt": 1, "rollout_gpus": 0}
+        values["samples_per_prompt"] = 1
     else:
-        values.pop("max_response_tokens", None)
+        trainer.drop_generation(reading)
     if settings.get("finetuning_type") in ("freeze", "oft"):
         values["method"] = "full" if settings["finetuning_type"] == "freeze" else values.get("method", "lora")
         reading.ignore(source, "finetuning_type", f"is planned as method = {values['method']}, which needs no less")
-    if whole(settings, "quantization_bit") > 4:
-        trainer.planned_unquantised(reading, source, "quantization_bit")
 
 
 def _read(reading: ConfigReading, config: ConfigFile) -> None:

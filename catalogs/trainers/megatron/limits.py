@@ -14,7 +14,9 @@ from llmplan.engine.model.shape import Model
 def _in_job(job: Workload) -> Iterator[Obstacle]:
     recipe, shape = job.recipe, job.shape
     yield from beyond_pretraining(job)
-    if lacks := megatron_lacks(job.model, job.data.seq_len, has_images=bool(recipe.images_per_example)):
+    if lacks := megatron_lacks(
+        job.model, job.data.seq_len, has_images=bool(recipe.images_per_example or recipe.video_frames)
+    ):
         yield Obstacle(f"{lacks} with its flags", fix="set framework = hf")
     if recipe.mtp_layers and not (has_rotary(shape) or is_hybrid(shape)):
         yield Obstacle("mtp_layers with learned positions")
@@ -64,7 +66,9 @@ def _in_recompute(job: Workload, recompute: str) -> Obstacle | None:
 
 
 def _in_model(framework: Framework, model: Model, scenario: Scenario) -> str | None:
-    lacks = megatron_lacks(model, scenario.seq_len or 0, has_images=bool(scenario.images_per_example))
+    lacks = megatron_lacks(
+        model, scenario.seq_len or 0, has_images=bool(scenario.images_per_example or scenario.video_frames)
+    )
     return lacks and f"Megatron-LM's flags can't build {lacks}"
 
 

@@ -16,24 +16,42 @@ from llmplan.catalogs.trainers.options import (
     choices,
     is_on,
     switch,
+    whole,
 )
 from llmplan.catalogs.trainers.readers import PATH, CommandReader
 from llmplan.catalogs.trainers.reading import ConfigReading, OptionSource
 from llmplan.catalogs.trainers.transformers import common as trainer
 from llmplan.catalogs.trainers.transformers import options as hf
+from llmplan.catalogs.trainers.transformers.evaluation import evaluation_rows
 
 _USUAL_BATCH = 16
+_CAPS = (
+    ("image_max_pixels", "MAX_PIXELS", "IMAGE_MAX_TOKEN_NUM"),
+    ("video_max_pixels", "VIDEO_MAX_PIXELS", "VIDEO_MAX_TOKEN_NUM"),
+)
 _LORA_DEFAULTS = {"lora_rank": 8, "lora_targets": "all"}
 _SHARED_ROWS: tuple[Row, ...] = (
     DirectOption("model", "model"),
     DirectOption("teacher", "teacher_model"),
     DirectOption("seq_len", "max_length"),
     OptionMapping({"objective": "dpo", "reference": False}, {"rlhf_type": Pattern("orpo|simpo|cpo")}),
-    *choices("objective", "rlhf_type", {"dpo": "dpo", "grpo": "grpo", "ppo": "ppo", "distill": "gkd"}),
+    *choices("objective", "rlhf_type", {"dpo": "dpo", "grpo": "grpo", "ppo": "ppo", "distill": "gkd", "reward": "rm"}),
+    *choices("objective", "task_type", {"classify": Pattern("^(seq_cls|reranker)$", "seq_cls"), "embed": "embedding"}),
     DirectOption("samples_per_prompt", "num_generations"),
     DirectOption("max_response_tokens", "max_completion_length"),
     DirectOption("rollout_tp", "vllm_tensor_parallel_size"),
     DirectOption("rollout_memory", "vllm_gpu_memory_utilization"),
+    *switch("rollout_engine", "use_vllm", "vllm", "transformers"),
+    OptionMapping({"rollout_sleeps": True}, {"sleep_level": Pattern("^[12]$", 1)}),
+    OptionMapping({"rollout_sleeps": False}, {"sleep_level": 0}),
+    OptionMapping({"rollout_offload": "all"}, {"offload_model": True}, {"offload_optimizer": True}),
+    OptionMapping({"rollout_offload": "optimizer"}, {"offload_optimizer": True}),
+    DirectOption("update_epochs", "num_iterations"),
+    DirectOption("update_epochs", "num_ppo_epochs"),
+    DirectOption("reward_model", "reward_model"),
+    DirectOption("image_max_pixels", "max_pixels"),
+    *trainer.embeddings_rows("modules_to_save"),
+    OptionMapping({"base_precision": "int8"}, {"quant_bits": 8}),
     *switch("asynchronous", "async_generate"),
     OptionMapping({"method": "full"}, {"tuner_type": "full"}),
     OptionMapping(
@@ -52,6 +70,7 @@ TABLE = OptionTable(
     (
         *_SHARED_ROWS,
         *hf.BATCH_ROWS,
+        *evaluation_rows(held_out="split_dataset_ratio"),
         OptionMapping({"precision": "fp16"}, {"torch_dtype": "float16"}),
         OptionMapping({"precision": "bf16"}, {"torch_dtype": "bfloat16"}),
         *hf.PRECISION_ROWS[:2],
@@ -61,7 +80,7 @@ TABLE = OptionTable(
         *hf.RECOMPUTE_ROWS,
         *hf.LIGER_ROWS,
         OptionMapping({"framework": "unsloth"}, {"tuner_backend": "unsloth"}),
-        *trainer.attention_rows("attn_impl", flash="flash_attn"),
+        *trainer.attention_rows("attn_impl"),
         DirectOption("cp", "sequence_parallel_size"),
         *hf.STEP_ROWS,
     ),
@@ -74,7 +93,7 @@ TABLE = OptionTable(
         ),
         OptionMapping({"framework": "fsdp", "zero": 3, "offload": "none"}, {"fsdp": "fsdp2"}),
     ),
-    covered="vllm_|quant_method|offload_(model|optimizer)$",
+    covered="vllm_|quant_method",
 )
 ON_MEGATRON = OptionTable(
     "ms-swift's Megatron",
@@ -114,10 +133,11 @@ def _take(reading: ConfigReading, table: OptionTable, words: list[str]) -> Optio
     source = reading.take(table, settings | flags, "flags")
     values, subcommand = reading.values, " ".join(words[:2])
     if "rlhf" not in subcommand:
-        values["objective"] = "train"
+        if values.get("objective") not in ("classify", "embed"):
+            values["objective"] = "train"
     elif "objective" not in values and "rlhf_type" in source.settings:
         trainer.planned_as(reading, source, "rlhf_type", "dpo")
-        values["reference"] = source.settings["rlhf_type"] != "rm"
+        values["reference"] = True
     reading.default("objective", "dpo", "the default of `--rlhf_type`")
     return source
 
@@ -131,6 +151,16 @@ def _read_data(reading: ConfigReading, source: OptionSource) -> None:
         reading.cap_examples(sum(int(count[:12]) for _, _, count in sets), source.option("dataset"))
 
 
+def _read_pixels(reading: ConfigReading) -> None:
+    """Its caps on images and video are variables of the environment, in pixels or in tokens."""
+    model = known_model(reading.catalog, reading.values.get("model"))
+    rule = model and reading.catalog.image_rule(model.family)
+    for key, in_pixels, in_tokens in _CAPS:
+        from_tokens = whole(reading.environment, in_tokens) * rule.token_side**2 if rule else 0
+        if pixels := from_tokens or whole(reading.environment, in_pixels):
+            reading.values[key] = pixels
+
+
 def _finish(reading: ConfigReading, source: OptionSource) -> None:
     values, settings = reading.values, source.settings
     if not reading.has("seq_len") and (model := known_model(reading.catalog, values.get("model"))):
@@ -142,10 +172,13 @@ def _finish(reading: ConfigReading, source: OptionSource) -> None:
         values["reference"] = is_on(settings.get("beta", 0.04))
         trainer.read_generation_batch(reading, source)
         trainer.read_vllm_mode(reading, source)
+        trainer.read_iterations(reading, source)
+        if values["framework"] == "megatron":  # it removes the padding, whether it packs or not
+            values.pop("packing", None)
         trainer.rollouts(reading, values.get("seq_len", 0))
     else:
-        for key in ("samples_per_prompt", "max_response_tokens", "rollout_tp", "rollout_memory"):
-            values.pop(key, None)
+        trainer.drop_generation(reading)
+    _read_pixels(reading)
     _read_data(reading, source)
 
 

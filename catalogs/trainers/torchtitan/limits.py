@@ -30,7 +30,7 @@ def _in_job(job: Workload) -> Iterator[Obstacle]:
         yield Obstacle("routing = balanced")
     if recipe.mtp_layers and flavor_of(job.model).family not in ("deepseek_v3", OWN_FAMILY):
         yield Obstacle("mtp_layers for this model")
-    if recipe.images_per_example:
+    if recipe.images_per_example or recipe.video_frames:
         yield Obstacle("images")
     if job.data.seq_len % 2:
         yield Obstacle("an odd seq_len")

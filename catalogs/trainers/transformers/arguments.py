@@ -14,6 +14,7 @@ from llmplan.catalogs.trainers.writing import (
     refuse_obstacles,
 )
 from llmplan.engine import formatting as fmt
+from llmplan.engine.jobs.evaluation import eval_micro_batch_of
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.prediction import Prediction
@@ -30,7 +31,11 @@ def trainer_flags(job: Job, prediction: Prediction, target: str) -> list[Flag]:
     values["fused_loss"] = _fuses_loss_with_liger(job)
     if values["framework"] != "fsdp" or layout.accumulation == 1:
         values["sync_each_batch"] = None  # elsewhere it would only add traffic
-    return flags_of({**TRAINER.write(values), "save_steps": checkpoint_steps(job, prediction)})
+    settings = TRAINER.write(values)
+    if every := job.data.eval_every:
+        rows = eval_micro_batch_of(job.scenario, job.recipe) or layout.micro_batch
+        settings |= {"eval_strategy": "steps", "eval_steps": every, "per_device_eval_batch_size": rows}
+    return flags_of({**settings, "save_steps": checkpoint_steps(job, prediction)})
 
 
 def _loading(job: Job) -> Iterator[str]:
@@ -40,15 +45,23 @@ def _loading(job: Job) -> Iterator[str]:
         yield "load the base in 4 bits" + (", with bnb_4bit_quant_storage in bf16" if job.cluster.gpus > 1 else "")
         if not recipe.fp32_embeddings:
             yield "leave out peft's prepare_model_for_kbit_training, which raises the embeddings to FP32"
+    elif recipe.is_lora and recipe.base == "int8":
+        yield "load the base in 8 bits"
+    elif recipe.is_lora and recipe.base == "fp32":
+        yield 'load the model with dtype="float32"'
     elif recipe.precision == "pure-bf16" or (recipe.is_lora and recipe.is_mixed):
         yield "load the model in 16 bits"
     else:  # transformers 5 keeps the checkpoint's own type
         yield 'load the model with dtype="float32"' + ", unless it is sharded" * recipe.is_mixed
     if not recipe.flash_attention:
         yield 'use attn_implementation="eager"'
+    elif (kernel := job.scenario.attention_kernel or "").startswith("flash"):
+        yield f'use attn_implementation="flash_attention_{kernel[-1]}"'
     if recipe.is_lora:
         experts = " and the routed experts" if recipe.lora_experts and job.counts.is_moe else ""
         yield f"add LoRA adapters of rank {recipe.lora_rank} on {recipe.lora_targets} linear layers{experts}"
+    if recipe.is_lora and recipe.train_embeddings:
+        yield "name the embedding and the output layer in modules_to_save"
 
 
 def _other_duties(job: Job) -> Iterator[str]:
@@ -56,10 +69,15 @@ def _other_duties(job: Job) -> Iterator[str]:
     if job.objective.teacher:
         yield f"distil from {job.objective.teacher.name}, as TRL's GKDTrainer does with lmbda = 0"
     elif job.objective.kind.name == "dpo":
-        yield f"use TRL's DPOTrainer, {'with' if job.objective.reference else 'without'} a reference model"
+        in_16_bits = (
+            " in 16 bits" if job.objective.reference and recipe.method == "full" and recipe.base != "fp32" else ""
+        )
+        yield f"use TRL's DPOTrainer, {'with' if job.objective.reference else 'without'} a reference model{in_16_bits}"
+    elif not job.update.has_language_head:
+        yield f"load the model with a head for objective = {job.objective.kind.name}, and not its language head"
     elif recipe.fused_loss and recipe.framework.kernels.chunks_own_loss:
         yield "use TRL's SFTTrainer, which computes the loss in chunks"
-    if scenario.images_per_example:
+    if job.media.tokens:
         yield f"{'train' if scenario.train_vision else 'freeze'} the vision tower"
     if scenario.mtp_layers:
         yield f"add {fmt.counted(scenario.mtp_layers, 'layer')} of multi-token prediction"

@@ -1,5 +1,6 @@
 """What the tools that are built on transformers' Trainer have in common."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -14,13 +15,15 @@ from llmplan.catalogs.trainers.options import (
     Row,
     Settings,
     Values,
+    choices,
     is_on,
     whole,
 )
 from llmplan.catalogs.trainers.reading import ConfigReading, OptionSource
+from llmplan.catalogs.trainers.transformers.evaluation import read_evaluation
 from llmplan.catalogs.trainers.transformers.sharding_files import follow_deepspeed, follow_launcher
 from llmplan.catalogs.trainers.transformers.sharding_options import fsdp_rows
-from llmplan.engine.inputs.keys import LORA_TARGETS
+from llmplan.engine.inputs.keys import LORA_TARGETS, PLAIN_GENERATION
 
 # Matrices' names in the models and tools that don't follow Llama's.
 _MATRICES = {
@@ -36,6 +39,7 @@ _MATRICES = {
     **dict.fromkeys(("qkv_proj", "query_key_value", "c_attn", "w_pack", "linear_qkv"), ("q", "k", "v")),
     **{f"{name}_proj": (name,) for name in LORA_TARGETS},
 }
+_OF_VLLM = ("rollout_tp", "rollout_memory", "rollout_sleeps", "rollout_offload", "asynchronous")
 # Under QLoRA, none of the four tools is left with the FP32 embeddings of peft's prepare_model_for_kbit_training.
 KEEPS_EMBEDDINGS = {"fp32_embeddings": False}
 _FSDP_FILE = OptionTable("FSDP", fsdp_rows(""), covered=".*(cpu_ram_efficient|use_orig_params|pin_memory)")
@@ -68,13 +72,30 @@ def targets_row(name: str, everything: Settings, joined: Callable[[list[str]], o
     return Derived(("lora_targets",), (name,), read, write)
 
 
-def attention_rows(name: str, eager: str = "eager", flash: str = "flash_attention_2") -> tuple[Row, ...]:
-    """PyTorch's sdpa and flex attention store no scores either."""
+def attention_rows(name: str, eager: str = "eager", flash2: str = "flash_attention_2") -> tuple[Row, ...]:
+    """PyTorch's sdpa and flex attention store no scores either. FlashAttention-4 is planned as 3."""
+    flash3 = f"{flash2.removesuffix('_2').removesuffix('2')}{'3' if flash2 == 'fa2' else '_3'}"
+    kernels: dict[object, object] = {
+        "eager": Pattern(f"^{eager}$", eager),
+        "sdpa": Pattern("sdpa", "sdpa"),
+        "flash3": Pattern("(flash.*|^fa)[34]", flash3),
+        "flash2": Pattern("flash|^fa2", flash2),
+    }
     return (
-        OptionMapping({"flash_attention": False}, {name: Pattern(f"^{eager}$", eager)}),
+        OptionMapping({"flash_attention": False}, {name: kernels["eager"]}),
         OptionMapping(
-            {"flash_attention": True}, {name: Pattern("flash|sdpa|flex|^fa[0-9]|auto|xformers|sage|varlen", flash)}
+            {"flash_attention": True}, {name: Pattern("flash|sdpa|flex|^fa[0-9]|auto|xformers|sage|varlen", "sdpa")}
         ),
+        *choices("attention_kernel", name, kernels),
+    )
+
+
+def embeddings_rows(name: str, both: object = ("embed_tokens", "lm_head")) -> tuple[Row, ...]:
+    """For an option that names whole modules to train beside the adapters."""
+    written = list(both) if isinstance(both, tuple) else both
+    return (
+        OptionMapping({"train_embeddings": True}, {name: Pattern("embed|lm_head|wte", written)}),
+        OptionMapping({"train_embeddings": False}, {}, {name: None}),
     )
 
 
@@ -156,6 +177,7 @@ def finish(reading: ConfigReading, source: OptionSource, lora_defaults: Values) 
     is_lora = values.get("method", table.defaults["method"]) != "full"
     if values.get("objective", "train") != "train":
         values["packing"] = False
+    read_evaluation(reading, source)
     _read_other_optimizer(reading, source)
     reading.fill_defaults(table.label, {**table.defaults, **(lora_defaults if is_lora else {})})
     is_offloaded = values["framework"] == "deepspeed" and values.get("offload", "none") != "none"
@@ -169,22 +191,31 @@ def planned_as(reading: ConfigReading, source: OptionSource, option: str, object
     reading.ignore(source, option, f"is planned as objective = {objective}, which does the most similar work")
 
 
-def planned_unquantised(reading: ConfigReading, source: OptionSource, option: str) -> None:
-    """For a base in 8 bits, which llmplan lacks."""
-    reading.ignore(source, option, "is planned as a 16-bit base, which needs more memory")
-
-
 def read_generation_batch(reading: ConfigReading, source: OptionSource) -> None:
     """It counts responses."""
     if responses := whole(source.settings, "generation_batch_size"):
         reading.values["prompts_per_step"] = max(1, responses // reading.values.get("samples_per_prompt", 1))
 
 
-def read_vllm_mode(reading: ConfigReading, source: OptionSource) -> None:
-    if source.settings.get("vllm_mode") == "server":
-        reading.ignore(source, "vllm_mode", "generates on other GPUs; add them to gpus, and set rollout_gpus")
+def read_vllm_mode(reading: ConfigReading, source: OptionSource, option: str = "vllm_mode") -> None:
+    values = reading.values
+    reading.fill_defaults(source.table.label, {"rollout_engine": PLAIN_GENERATION})
+    if values.get("rollout_engine") == PLAIN_GENERATION:
+        for key in _OF_VLLM:
+            values.pop(key, None)
+    elif source.settings.get(option) == "server":
+        reading.ignore(source, option, "generates on other GPUs; add them to gpus, and set rollout_gpus")
     else:
-        reading.values["rollout_gpus"] = 0
+        values["rollout_gpus"] = 0
+
+
+def read_iterations(reading: ConfigReading, source: OptionSource) -> None:
+    """The Trainer counts each pass over a round as a step, and a plan counts the round."""
+    epochs, values = reading.values.get("update_epochs", 1), reading.values
+    if "steps" in values and epochs > 1 and values["objective"] == "grpo":
+        reading.assume(
+            "steps", math.ceil(values["steps"] / epochs), f"each round is {epochs} of `{source.option('max_steps')}`"
+        )
 
 
 def rollouts(reading: ConfigReading, prompt_tokens: int) -> None:
@@ -192,5 +223,12 @@ def rollouts(reading: ConfigReading, prompt_tokens: int) -> None:
     values = reading.values
     if "max_response_tokens" in values and prompt_tokens:
         values["seq_len"] = prompt_tokens + values["max_response_tokens"]
+        values["max_prompt_tokens"] = prompt_tokens
     elif "seq_len" in values:
         del values["seq_len"]
+
+
+def drop_generation(reading: ConfigReading) -> None:
+    """For a tool whose one set of options serves every objective."""
+    for key in ("samples_per_prompt", "max_response_tokens", "rollout_engine", "update_epochs", *_OF_VLLM):
+        reading.values.pop(key, None)

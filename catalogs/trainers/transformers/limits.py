@@ -26,8 +26,6 @@ def _notes(job: Job) -> Iterator[str]:
         yield "peft refuses all-linear on most Mamba models, for their out_proj; name the matrices in the trainer."
     if job.scenario.mtp_layers:
         yield "transformers builds no multi-token prediction layers; they are estimated all the same."
-    if job.objective.trains and job.objective.responses:
-        yield "TRL is taken to generate with vLLM, which needs use_vllm. Without that it is several times slower."
     if recipe.method == "qlora" and job.counts.is_moe and not recipe.framework.states.quantises_experts:
         yield (
             "transformers 5 fuses the experts, and bitsandbytes leaves those in 16 bits, so QLoRA saves little here. "

@@ -1,4 +1,4 @@
-"""TRL (1.20: trl/trainer/*_config.py), the recipes built on it, and other scripts that take the Trainer's arguments."""
+"""TRL (1.21: trl/trainer/*_config.py), the recipes built on it, and other scripts that take the Trainer's arguments."""
 
 import re
 from dataclasses import replace
@@ -22,21 +22,23 @@ from llmplan.catalogs.trainers.readers import PATH, SCRIPT_WITH, CommandReader, 
 from llmplan.catalogs.trainers.reading import ConfigReading, OptionSource
 from llmplan.catalogs.trainers.transformers import common as trainer
 from llmplan.catalogs.trainers.transformers import options as hf
+from llmplan.catalogs.trainers.transformers.evaluation import evaluation_rows
 
 _OBJECTIVES = {
     "sft": "train",
     "dpo": "dpo",
     "grpo": "grpo",
     "ppo": "ppo",
+    "reward": "reward",
     "gkd": "distill",
     "distillation": "distill",
 }
-_NEAREST = {"kto": "dpo", "orpo": "dpo", "cpo": "dpo", "reward": "dpo", "rloo": "grpo", "gspo": "grpo"}
+_NEAREST = {"kto": "dpo", "orpo": "dpo", "cpo": "dpo", "rloo": "grpo", "gspo": "grpo"}
 _DATA_OPTION = re.compile(
     r"(train_)?dataset(_name|_path|_id_or_path)?|(train_)?data_(path|files)(\.train)?|train_file"
     r"|(dataset_mixture\.)?datasets\.\d+\.(path|id|data_files(\.train)?)"
 )
-_WITHOUT_REFERENCE = ("orpo", "cpo", "reward")
+_WITHOUT_REFERENCE = ("orpo", "cpo")
 
 TABLE = OptionTable(
     "TRL",
@@ -49,6 +51,16 @@ TABLE = OptionTable(
         DirectOption("max_response_tokens", "max_completion_length"),
         DirectOption("rollout_tp", "vllm_tensor_parallel_size"),
         DirectOption("rollout_memory", "vllm_gpu_memory_utilization"),
+        *switch("rollout_engine", "use_vllm", "vllm", "transformers"),
+        *switch("rollout_sleeps", "vllm_enable_sleep_mode"),
+        DirectOption("update_epochs", "num_iterations"),
+        DirectOption("update_epochs", "num_ppo_epochs"),
+        DirectOption("reward_model", "reward_model_name_or_path"),
+        *evaluation_rows(),
+        OptionMapping({"base_precision": "int8"}, {"load_in_8bit": True}),
+        OptionMapping({"base_precision": "bf16"}, {"dtype": Pattern("float16|auto", "bfloat16")}),
+        OptionMapping({"base_precision": "fp32"}, {"dtype": "float32"}),
+        *trainer.embeddings_rows("lora_modules_to_save"),
         OptionMapping({"method": "qlora"}, {"use_peft": True, "load_in_4bit": True}),
         OptionMapping({"method": "lora"}, {"use_peft": True}),
         OptionMapping({"method": "full"}, {"use_peft": False}, {"load_in_4bit": None}),
@@ -73,6 +85,7 @@ TABLE = OptionTable(
         **dict.fromkeys(("max_seq_length", "model_max_length", "block_size"), "max_length"),
         "torch_dtype": "dtype",
         "use_liger": "use_liger_kernel",
+        "reward_model_path": "reward_model_name_or_path",
         "response_length": "max_completion_length",
     },
     (
@@ -116,10 +129,8 @@ def _read_generation(reading: ConfigReading, source: OptionSource) -> None:
     reading.fill_defaults("TRL", {"samples_per_prompt": samples, "max_response_tokens": 512})
     values["reference"] = is_on(settings.get("beta")) or values["objective"] == "ppo"
     trainer.read_generation_batch(reading, source)
-    if not is_on(settings.get("use_vllm")):
-        reading.count_on(source, "use_vllm", True, "transformers generates, which is far slower than is planned here")
-    else:
-        trainer.read_vllm_mode(reading, source)
+    trainer.read_vllm_mode(reading, source)
+    trainer.read_iterations(reading, source)
     trainer.rollouts(reading, whole(settings, "max_prompt_length"))
 
 
@@ -143,8 +154,6 @@ def _read(reading: ConfigReading, config: ConfigFile) -> None:
     source = reading.take(TABLE if is_trl else OTHER_SCRIPT, settings, syntax, file)
     settings, values = source.settings, reading.values
     _read_objective(reading, source, named)
-    if is_on(settings.get("load_in_8bit")):
-        trainer.planned_unquantised(reading, source, "load_in_8bit")
     if "accelerate_config" in settings:
         reading.launcher = {"accelerate_config": settings["accelerate_config"], **reading.launcher}
     trainer.read_sharding(reading, source)
@@ -159,10 +168,12 @@ def _read(reading: ConfigReading, config: ConfigFile) -> None:
     trainer.finish(reading, source, {"lora_rank": 16, "lora_targets": "q v"})
     if matches(settings.get("dtype"), Pattern("bfloat16|auto")):
         trainer.keeps_bf16_weights(reading, "without DeepSpeed or FSDP, the Trainer trains the bf16 weights as loaded")
-    elif is_trl and values.get("method") == "lora" and "dtype" not in settings:
-        reading.count_on(source, "dtype", "bfloat16", "TRL loads the frozen weights in FP32, at twice the size planned")
+    elif is_trl and values.get("method") == "lora" and values["framework"] != "deepspeed":
+        reading.default("base_precision", "fp32", "TRL's default, as `dtype` is not set")
     if values["objective"] in ("grpo", "ppo"):
         _read_generation(reading, source)
+    else:
+        trainer.drop_generation(reading)
     _read_data(reading, settings)
 
 

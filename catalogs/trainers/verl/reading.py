@@ -31,6 +31,7 @@ _DEGREES = {
     "ep": "expert_model",
 }
 _USUAL_PROMPT_TOKENS = 512
+_USUAL_TOKEN_BUDGET, _USUAL_SFT_TOKEN_BUDGET = 16_384, 8192
 _USUAL_MINI_BATCH = 256
 _USUAL_GPUS_PER_NODE = 8
 
@@ -58,6 +59,14 @@ def _model_rows(model: str, megatron: str) -> tuple[Row, ...]:
     )
 
 
+def _offload_rows(backend: str) -> tuple[Row, ...]:
+    params, optimizer = f"{backend}param_offload", f"{backend}optimizer_offload"
+    return (
+        OptionMapping({"rollout_offload": "all"}, {params: True}, {optimizer: True}),
+        OptionMapping({"rollout_offload": "optimizer"}, {optimizer: True}),
+    )
+
+
 def _read_mini_batch(settings: Settings) -> Values:
     """It counts prompts."""
     return {"global_batch": whole(settings, _MINI_BATCH, _USUAL_MINI_BATCH) * whole(settings, _SAMPLES, 1)}
@@ -78,10 +87,20 @@ TABLE = OptionTable(
         DirectOption("samples_per_prompt", _SAMPLES),
         DirectOption("max_response_tokens", "data.max_response_length"),
         Derived(("global_batch",), (_MINI_BATCH, _SAMPLES), _read_mini_batch, _write_mini_batch),
+        DirectOption("micro_batch_tokens", f"{_ACTOR}ppo_max_token_len_per_gpu"),
         DirectOption("micro_batch", f"{_ACTOR}ppo_micro_batch_size_per_gpu"),
         DirectOption("rollout_tp", f"{_ROLLOUT}tensor_model_parallel_size"),
         DirectOption("rollout_memory", f"{_ROLLOUT}gpu_memory_utilization"),
         *switch("cuda_graphs", f"{_ROLLOUT}enforce_eager", False, True),
+        *choices("rollout_engine", f"{_ROLLOUT}name", {"vllm": "vllm", "sglang": "sglang"}),
+        *switch("rollout_sleeps", f"{_ROLLOUT}free_cache_engine"),
+        *(row for backend in ("fsdp_config", "megatron") for row in _offload_rows(f"{_ACTOR}{backend}.")),
+        DirectOption("score_micro_batch", f"{_ROLLOUT}log_prob_micro_batch_size_per_gpu"),
+        DirectOption("update_epochs", f"{_ACTOR}ppo_epochs"),
+        DirectOption("reward_model", "reward.reward_model.model_path"),
+        OptionMapping({"base_precision": "bf16"}, {f"{_ACTOR}fsdp_config.model_dtype": Pattern("16", "bf16")}),
+        OptionMapping({"base_precision": "fp32"}, {f"{_ACTOR}fsdp_config.model_dtype": Pattern("32", "fp32")}),
+        *switch("packing", f"{_MODEL}use_remove_padding"),
         DirectOption("cp", f"{_ACTOR}ulysses_sequence_parallel_size"),
         *(OptionMapping({"reference": True}, {name: True}) for name in _KL),
         *switch("offload", f"{_ACTOR}fsdp_config.offload_policy", "all", "none"),
@@ -97,8 +116,8 @@ TABLE = OptionTable(
         "rollout_tp": 2,
         "reference": False,
     },
-    {f"{_MODEL}lora.rank": f"{_MODEL}lora_rank"},
-    # Parked states come back for the update, and the other roles' options are not the policy's.
+    {f"{_MODEL}lora.rank": f"{_MODEL}lora_rank", "reward_model.model.path": "reward.reward_model.model_path"},
+    # The other roles' options are not the policy's.
     covered=r".*(param|optimizer|grad)_offload|critic\.|reward|actor_rollout_ref\.(ref|rollout)\.|.*expert_tensor_par",
 )
 SFT = OptionTable(
@@ -107,6 +126,7 @@ SFT = OptionTable(
         *_model_rows("model.", "engine."),
         DirectOption("seq_len", "data.max_length"),
         DirectOption("global_batch", "data.train_batch_size"),
+        DirectOption("micro_batch_tokens", "data.max_token_len_per_gpu"),
         DirectOption("micro_batch", "data.micro_batch_size_per_gpu"),
         DirectOption("cp", "ulysses_sequence_parallel_size"),
         *switch("offload", "model.fsdp_config.cpu_offload", "all", "none"),
@@ -160,19 +180,31 @@ def _read_engine(reading: ConfigReading, source: OptionSource, words: list[str])
         reading.fill_defaults("verl", {"cp": 1})
 
 
+def _read_token_budget(reading: ConfigReading, source: OptionSource) -> None:
+    """Its switch decides which of the two sizes counts, and covers the scoring passes too."""
+    values, switches = reading.values, (f"{_ACTOR}use_dynamic_bsz", "data.use_dynamic_bsz")
+    reading.understood.update(switches)
+    if not any(is_on(source.settings.get(name)) for name in switches):
+        values.pop("micro_batch_tokens", None)
+        return
+    values.pop("micro_batch", None)
+    values.pop("score_micro_batch", None)
+    budget = _USUAL_TOKEN_BUDGET if source.table is TABLE else _USUAL_SFT_TOKEN_BUDGET
+    reading.fill_defaults("verl", {"micro_batch_tokens": budget})
+
+
 def _read_command(reading: ConfigReading, words: list[str]) -> None:
     reading.tool = "verl"
     source = reading.take(SFT if "sft" in words[0] else TABLE, from_overrides(words), "overrides")
     settings, values = source.settings, reading.values
     _read_engine(reading, source, words)
-    for name in (name for name in (f"{_ACTOR}use_dynamic_bsz", "data.use_dynamic_bsz") if is_on(settings.get(name))):
-        values.pop("micro_batch", None)
-        reading.unresolved.add("micro_batch")
-        reading.ignore(source, name, "sizes micro-batches by tokens, so micro_batch is searched")
+    _read_token_budget(reading, source)
     is_lora = values.get("method") == "lora"
     reading.fill_defaults("verl", {**source.table.defaults, **({"lora_targets": "all"} if is_lora else {})})
     if source.table is TABLE:
         _read_gpus(reading, source)
+        if not any(is_on(settings.get(f"{table}.enable")) for table in ("reward_model", "reward.reward_model")):
+            values.pop("reward_model", None)
         trainer.rollouts(reading, whole(settings, "data.max_prompt_length", _USUAL_PROMPT_TOKENS))
     for name in trainer.names_in(settings.get("data.train_files")):
         reading.add_data(name)

@@ -38,9 +38,9 @@ class Measuring(Group):
     def _measured(self, paths: Sequence[Path], columns: tuple[str, ...], job: Job) -> tuple["DataSet", Changes]:
         """Runs in a thread. With the keys that the data sets."""
         from llmplan.catalogs.readers.datasets.measuring import measure_files
-        from llmplan.catalogs.readers.datasets.tokens import counter_for
+        from llmplan.catalogs.readers.datasets.tokens import counter_of
 
-        imported, counter = self.document.imported, counter_for(job.scenario.model, self.document.folder)
+        imported, counter = self.document.imported, counter_of(job, self.document.folder)
         data = measure_files(paths, counter, columns=columns, on_progress=lambda done: heartbeat(share_bar(done)))
         if imported is None:
             return data, data.keys_for(job.scenario)
