@@ -30,7 +30,7 @@ check-launchers: $(VENV)-launchers/.ready
 	$(VENV)-launchers/bin/pytest checks/test_launchers.py $(ARGS)
 
 check-trl: $(VENV)-trl/.ready
-	$(VENV)-trl/bin/pytest checks/test_trl.py $(ARGS)
+	PYTHONPATH=scripts $(VENV)-trl/bin/pytest checks/test_trl.py $(ARGS)
 
 bench: $(VENV)/.dev
 	$(BIN)/pip install -q --no-deps llm-analysis==0.2.2 fire termcolor

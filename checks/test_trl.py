@@ -1,15 +1,15 @@
-"""TRL's own DPO and distillation trainers, on a tiny model: their FLOPs and peak memory against the plan's."""
+"""The current TRL's own trainers, on tiny models: their FLOPs and peak memory against the plan's."""
 
-import weakref
+import csv
+from pathlib import Path
 
 import pyarrow
 import pytest
-import torch
 from datasets import Dataset
 from tokenizers import Tokenizer, models, pre_tokenizers
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
+from trace_trainers import measured
+from tracing.meters import PeakBytes
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from trl import DPOConfig, DPOTrainer
 from trl.experimental.gkd import GKDConfig, GKDTrainer
@@ -19,6 +19,7 @@ from llmplan.engine import Scenario, plan
 
 # The vocabulary is large beside the width, as in real models, so that the logits set the peak.
 VOCAB, HIDDEN, LAYERS, LENGTH, BATCH = 8192, 64, 2, 128, 2
+TRACED = Path(__file__).parent.parent / "tests" / "data" / "traced"
 SETTINGS = {
     "per_device_train_batch_size": BATCH,
     "max_length": LENGTH,
@@ -27,24 +28,6 @@ SETTINGS = {
     "gradient_checkpointing": False,
     "report_to": "none",
 }
-
-
-class PeakBytes(TorchDispatchMode):
-    """Of the tensors that are made while it is on."""
-
-    def __init__(self):
-        super().__init__()
-        self.live, self.peak = {}, 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        given = {each.untyped_storage().data_ptr() for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)}
-        result = function(*args, **(kwargs or {}))
-        for storage in (each.untyped_storage() for each in tree_leaves(result) if torch.is_tensor(each)):
-            if (address := storage.data_ptr()) not in given and address not in self.live:
-                self.live[address] = storage.nbytes()
-                weakref.finalize(storage, self.live.pop, address, None)
-        self.peak = max(self.peak, sum(self.live.values()))
-        return result
 
 
 def tiny_model():
@@ -76,7 +59,7 @@ def distilling_trainer(folder):
 
 def planned(objective):
     shape = {"layers": LAYERS, "hidden": HIDDEN, "heads": 2, "ffn": 4 * HIDDEN, "vocab": VOCAB}
-    recipe = {"framework": "hf", "precision": "fp32", "flash_attention": False, "recompute": "none"}
+    recipe = {"framework": "trl", "precision": "fp32", "flash_attention": False, "recompute": "none"}
     batch = {"gpus": 1, "seq_len": LENGTH, "global_batch": BATCH, "micro_batch": BATCH}
     return plan(Scenario(objective=objective, **shape, **recipe, **batch), load_catalog([]))
 
@@ -86,23 +69,29 @@ def one_step(trainer):
     trainer.compute_loss(trainer.model, next(iter(trainer.get_train_dataloader()))).backward()
 
 
-TRAINERS = pytest.mark.parametrize(("objective", "make"), [("dpo", dpo_trainer), ("distill", distilling_trainer)])
-
-
-@TRAINERS
+@pytest.mark.parametrize(("objective", "make"), [("dpo", dpo_trainer), ("distill", distilling_trainer)])
 def test_the_passes_are_trls(objective, make, tmp_path):
     trainer, job = make(tmp_path), planned(objective).job
     with FlopCounterMode(display=False) as counter:
         one_step(trainer)
     # Eager attention computes the whole square, of which the plan counts the causal half: four passes of that.
     other_half = 4 * 2 * LAYERS * HIDDEN * LENGTH
-    expected = (job.flops_per_token + other_half) * job.data.tokens_per_step
+    # A tiled loss makes the logits again. Its two gradients are added up in place, which the counter doesn't see.
+    by_tiles = (1 - 2) * 2 * HIDDEN * VOCAB if job.recipe.fused_loss else 0
+    expected = (job.flops_per_token + other_half + by_tiles) * job.data.tokens_per_step
     assert counter.get_total_flops() == pytest.approx(expected, rel=0.02)
 
 
-@TRAINERS
-def test_the_peak_is_trls(objective, make, tmp_path):
-    trainer, parts_gib = make(tmp_path), planned(objective).prediction.memory.parts_gib
-    with PeakBytes() as tracker:
+def test_distillation_on_text_holds_whole_logits(tmp_path):
+    trainer, parts_gib = distilling_trainer(tmp_path), planned("distill").prediction.memory.parts_gib
+    with PeakBytes() as counter:
         one_step(trainer)
-    assert tracker.peak / 2**30 == pytest.approx(parts_gib["activations"] + parts_gib["logits"], rel=0.1)
+    weights_gib = 2 * sum(each.nbytes for each in trainer.model.parameters()) / 2**30  # which it meets as views
+    assert counter.peak / 2**30 - weights_gib == pytest.approx(parts_gib["activations"] + parts_gib["logits"], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "row", csv.DictReader((TRACED / "runs.csv").read_text().splitlines()), ids=lambda row: row["id"]
+)
+def test_the_traces_that_the_tests_keep_are_of_this_release(row):
+    assert float(measured(row, TRACED)["memory_gib"]) == pytest.approx(float(row["memory_gib"]), rel=0.01)

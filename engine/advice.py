@@ -47,6 +47,7 @@ def _without_effect(job: Job) -> Iterator[str]:
     has_no_ep = scenario.ep == 1 or (scenario.ep is None and "ep" not in recipe.framework.layouts.axes)
     is_already_fused = not recipe.framework.kernels.compile_helps
     has_lengths = scenario.has("tokens_per_example", "longest_example")
+    ignores_max = scenario.padding == "max" and job.data.filling in ("longest", "unpadded")
     has_full_rows = job.data.mean_example >= job.data.seq_len and not job.data.is_generated
     for keys, is_idle, reason in (
         (_KEYS_OF_ADAPTERS, not recipe.is_lora, "unless method is lora or qlora"),
@@ -55,7 +56,7 @@ def _without_effect(job: Job) -> Iterator[str]:
         (("padding",), job.data.filling == "packed", "while packing is on"),
         (_KEYS_OF_EXPERTS, not job.counts.is_moe, "on a dense model"),
         (("expert_dispatch",), job.counts.is_moe and has_no_ep, "without ep"),
-        (("padding",), scenario.padding == "max" and job.data.filling in ("longest", "unpadded"), "here: no row is padded to seq_len"),
+        (("padding",), ignores_max, "here, where no row is padded to seq_len"),
         (("image_tokens", "image_size"), not scenario.images_per_example, "without images_per_example"),
         (("video_size",), not scenario.video_frames, "without video_frames"),
         (("base_precision",), not has_frozen_base(job), "without method = lora or a reference model"),

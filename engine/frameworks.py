@@ -103,6 +103,7 @@ class PostTrainingTraits(NamedTuple):
     heads_share_policy: bool = False  # ppo's critic and reward model are heads or adapters on the policy
     skips_old_scores: bool = False  # where the policy itself generated, and is updated once
     distils_top_logits: bool = True  # otherwise the loss works on both models' whole vocabularies
+    fuses_distillation_on_text: bool = True  # if it fuses its loss; otherwise only on what the student writes
     ppo_epochs: int = 1
     usual_round: int = 128  # responses in a step: 8 for each of the median 16 prompts in 154 trainers' examples
     removes_padding: bool = True  # from generated text and from pairs

@@ -71,21 +71,25 @@ def json_keys() -> str:
 def error_tables() -> dict[str, str]:
     """`validate` prints these, after a table by source that is too long for a page."""
     _, _, text = output_of("validate --markdown").partition("## All runs")
-    training, _, post_training = text.partition("## Post-training, by objective")
+    training, _, post_training = text.partition("## Post-training, by objective, held out")
     return {"errors": f"## All runs{training}".strip().replace("## ", "### "), "post-training": post_training.strip()}
 
 
 def held_out_table() -> str:
-    held_out = held_out_errors()["held_out"]
-    kinds = {
-        "dense": "dense pretraining",
-        "experts": "MoE models",
-        "fine_tuning": "fine-tuning",
-        "all": "all",
+    errors = held_out_errors()
+    kinds, tables = errors["held_out"], errors["by_table"]
+    rl_memory = {"memory_median": tables["rl_memory.csv"]["memory_median"]}
+    groups = {
+        "benchmarks: dense pretraining": kinds["dense"],
+        "benchmarks: MoE models": kinds["experts"],
+        "benchmarks: fine-tuning": kinds["fine_tuning"],
+        "everyday training, from people's own logs": tables["everyday.csv"],
+        "everyday GRPO, PPO and DPO": tables["everyday_post_training.csv"] | rl_memory,
     }
-    figures = ("speed_median", "memory_median", "range_covers")
-    rows = ([label, *(f"{held_out[kind][figure]:.0%}" for figure in figures)] for kind, label in kinds.items())
-    return table(["kind of run", "error in speed", "error in memory", "runs within the range"], rows)
+    figures = ("speed_of_typical_lab", "speed_p90", "memory_median", "range_covers")
+    rows = ([label, *(f"{group[figure]:.0%}" for figure in figures)] for label, group in groups.items())
+    header = ["kind of run", "speed: a typical lab", "speed: one run in ten", "memory", "runs within the range"]
+    return table(header, rows)
 
 
 def generated() -> dict[str, dict[str, str]]:

@@ -59,7 +59,7 @@ def test_an_objective_is_one_file(extended):
     flags = (
         "--model llama-3.2-1b --examples 2000 --tokens-per-example 300 --no-packing --padding max --json --objective"
     )
-    ranking, plain = (json.loads(extended(f"plan {flags} {name}").stdout) for name in ("rank", "train"))
+    ranking, plain = (json.loads(extended(f"plan {flags} {name}").stdout) for name in ("rank", "classify"))
     assert ranking["data"]["tokens"] == 2000 * 3 * 300
     # The reference adds a forward pass to the three that training takes.
     assert ranking["model"]["flops_per_token"] == pytest.approx(4 / 3 * plain["model"]["flops_per_token"])
@@ -79,7 +79,8 @@ def test_the_engine_names_no_trainer():
     names = {*CATALOG.frameworks, *(path.parent.name for path in ROOT.glob("catalogs/trainers/*/*.py"))}
     pattern = re.compile(rf"(?i)\b({'|'.join(names - {'fsdp', 'deepspeed', 'generic'})})\b")
     engine = {path: tree for path, tree in SOURCE.items() if path.parts[0] == "engine" and path.name != "names.py"}
-    assert [(path, text) for path, tree in engine.items() for text in strings_in(tree) if pattern.search(text)] == []
+    found = [(path.name, text) for path, tree in engine.items() for text in strings_in(tree) if pattern.search(text)]
+    assert found == [("keys.py", "transformers")]  # a value of rollout_engine
 
 
 def test_a_class_name_has_one_meaning():

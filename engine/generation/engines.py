@@ -54,7 +54,7 @@ class Generation(NamedTuple):
     most_kv_cache_bytes: float  # that they would take at once
 
 
-class Stretch(NamedTuple):
+class ResponseSpan(NamedTuple):
     tokens: float
     position: float  # in the episode, midway
     alive: float  # the share of responses that reach it
@@ -69,7 +69,7 @@ class Stretch(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _stretches(responses: Responses, spread: float) -> tuple[Stretch, ...]:
+def _stretches(responses: Responses, spread: float) -> tuple[ResponseSpan, ...]:
     """Lengths are log-normal, cut at the cap and scaled to the mean. Tools' tokens are spread evenly among them."""
     lengths = quantiles(responses.response_tokens, responses.max_response_tokens, spread)
     width = lengths[-1] / _STRETCHES
@@ -78,7 +78,7 @@ def _stretches(responses: Responses, spread: float) -> tuple[Stretch, ...]:
         start, middle = index * width, (index + 0.5) * width
         written = sum(min(length - start, width) for length in lengths if length > start)
         from_tools = responses.tool_tokens * min(1, middle / responses.response_tokens)
-        found.append(Stretch(width, responses.prompt_tokens + middle + from_tools, written / width / len(lengths)))
+        found.append(ResponseSpan(width, responses.prompt_tokens + middle + from_tools, written / width / len(lengths)))
     return tuple(found)
 
 

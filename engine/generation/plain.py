@@ -22,7 +22,9 @@ _LIVE_SHARE = 0.5  # of what a layer would save, that is alive at once without g
 class PlainGeneration(Engines):
     def __init__(self, job: Workload, responses: Responses) -> None:
         super().__init__(job, responses)
-        kernels, prompt = job.recipe.kernels(), responses.max_prompt_tokens
+        # The trainers generate with the model uncompiled. No run shows a gain from fused kernels, so none is counted.
+        kernels = job.recipe._replace(compiled=False, fused_kernels=False).kernels()
+        prompt = responses.max_prompt_tokens
         self._replica = Replica(job, self.fabric, 1, kernels)
         layers = (layer_bytes(part, kernels, Length(prompt, prompt), WHOLE, "none") for part in job.phases[0].parts)
         self._prefill_bytes = _LIVE_SHARE * prompt * max(layer.rebuilt for layer in layers)

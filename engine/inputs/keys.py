@@ -171,7 +171,7 @@ class Keys(BaseModel):
     score_micro_batch: Annotated[int | None, Key("Objective", count(1, 65_536),
         "Sequences in one forward pass that only scores them.", "micro_batch")] = None
     rollout_engine: Annotated[str | None, Key("Objective", choice(*ROLLOUT_ENGINES),
-        "What generates. transformers is plain model.generate, which is many times slower.",
+        f"What generates. {PLAIN_GENERATION} is plain model.generate, which is many times slower.",
         "the framework's, if that is set; otherwise vllm")] = None
     rollout_gpus: Annotated[int | None, Key("Objective", count(0, MAX_GPUS),
         "How many of the GPUs only generate. With 0, generation is colocated with training.", _SEARCHED)] = None

@@ -10,6 +10,7 @@ from llmplan.engine.jobs.batch import Batch, Filling
 from llmplan.engine.jobs.batch_sharing import default_batch, given_batch
 from llmplan.engine.jobs.lengths import (
     TYPICAL_EXAMPLE_TOKENS,
+    USUAL_FINE_TUNE_SEQ_LEN,
     limit_holding,
     mean_when_cut,
     typical_example_tokens,
@@ -66,7 +67,8 @@ def _mean_and_longest(scenario: Scenario, seq_len: int, image_tokens: float) -> 
     if given_mean and given_longest and given_longest > seq_len:
         return mean_when_cut(given_mean, given_longest, seq_len), longest
     if assumes_example_length(scenario):
-        return min(typical_example_tokens(seq_len) + image_tokens, longest), longest
+        text_limit = USUAL_FINE_TUNE_SEQ_LEN if image_tokens and not scenario.seq_len else seq_len
+        return min(typical_example_tokens(text_limit) + image_tokens, longest), longest
     return min(given_mean or longest, longest), longest
 
 

@@ -117,9 +117,8 @@ class _PhaseBuilder(NamedTuple):
         """It makes every pass of a step, forward only."""
         update = phases[-1]
         phase = self._of_policy(Pass("score", has_language_head=update.has_language_head), self._mode)
-        return replace(
-            phase, name="evaluate", logit_share=EVALUATION_LOGITS, micro_batch=micro_batch, epochs=len(phases)
-        )
+        logit_share = 1 if self.recipe.kernels().tiles_logits else EVALUATION_LOGITS
+        return replace(phase, name="evaluate", logit_share=logit_share, micro_batch=micro_batch, epochs=len(phases))
 
 
 @lru_cache(maxsize=64)
@@ -128,6 +127,8 @@ def _phases(builder: _PhaseBuilder) -> tuple[Phase, ...]:
     for each in builder.objective.kind.passes(builder.recipe.framework.post_training):
         if phase := builder.built(each, phases):
             logit_share = (each.logit_share or phase.logit_share) * builder.scored_share
+            if builder.recipe.kernels().tiles_logits:
+                logit_share = each.tile_share
             phases.append(replace(phase, name=each.phase, model=each.model, logit_share=logit_share))
     return tuple(phases)
 

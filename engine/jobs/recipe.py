@@ -130,11 +130,16 @@ def _usual_base(scenario: Scenario, framework: Framework) -> str:
     return framework.states.base_precision if is_left_alone else "bf16"
 
 
+def _fuses_loss(scenario: Scenario, framework: Framework) -> bool:
+    distils_text = "teacher" in scenario.objective_kind.keys and not scenario.generates
+    return framework.kernels.fuses_loss and (framework.post_training.fuses_distillation_on_text or not distils_text)
+
+
 def recipe_of(scenario: Scenario, framework: Framework, gpu: Gpu) -> Recipe:
     framework = _with_attention(framework.in_year(scenario.software_year).sharded_by(scenario.sharding), scenario)
     left_alone = {
         "compiled": framework.kernels.compiles,
-        "fused_loss": framework.kernels.fuses_loss,
+        "fused_loss": _fuses_loss(scenario, framework),
         "fp32_embeddings": framework.states.upcasts_for_qlora,
         "fused_kernels": framework.kernels.fused_kernels,
         "sync_each_batch": framework.states.syncs_each_batch,

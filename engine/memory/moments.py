@@ -88,7 +88,6 @@ class PhaseMemory:
         self._trains = placed.phase.name == "update"
         self._capacity_bytes = capacity_bytes
         self._tiles_logits = self.job.recipe.kernels().tiles_logits
-        self._logit_share = 1 if self._tiles_logits else placed.phase.logit_share  # a tile is the same for any loss
         self._output_weights = self.job.shape.embedding_weights if placed.phase.has_language_head else 0
         self._trains_ends = self._trains and placed.phase.first[-1].mode.is_trained
         self._layers: dict[tuple[int, bool, str, bool], tuple[LayerBytes, ...]] = {}
@@ -124,7 +123,7 @@ class PhaseMemory:
             copies = layout.cp if part.patches else 1  # cp doesn't split a tower's work
             if layer.logits:
                 by_ends += count * layer.kept
-                logits += self._logit_share * count * layer.logits * min(tokens, layer.logit_tokens)
+                logits += self.placed.phase.logit_share * count * layer.logits * min(tokens, layer.logit_tokens)
                 continue
             kept += count * copies * layer.kept
             kept_input += count * copies * layer.kept_input

@@ -16,6 +16,7 @@ class Pass(NamedTuple):
     phase: Literal["generate", "score", "update"]
     model: Literal["policy", "reference", "teacher", "critic", "reward model"] = "policy"
     logit_share: float | None = None  # at the loss's peak, over plain cross-entropy's
+    tile_share: float = 1  # the same where the loss works in tiles, over one tile of 16-bit logits
     has_language_head: bool = True  # otherwise it gives a few numbers for a sequence, and no logits
 
 

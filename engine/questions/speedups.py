@@ -8,6 +8,7 @@ from llmplan.engine.inputs.keys import SOFTWARE_YEAR
 from llmplan.engine.jobs.batch_sizes import LEAST_STEPS, critical_batch_tokens
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
+from llmplan.engine.jobs.responses import Responses
 from llmplan.engine.memory.peak import FITS_BELOW
 from llmplan.engine.planning import Plan, plan_job
 from llmplan.engine.prediction import Prediction
@@ -16,11 +17,15 @@ from llmplan.engine.search.searcher import Searcher
 
 LEAST_GAIN = 0.03  # less than this is within the model's error between two settings
 _LARGER_ENGINE_SHARE = 0.75
-_SLEEPING_ENGINE_SHARE = 0.6
 _BATCH_MULTIPLES = (2, 4, 8, 16)
 _WORTH_A_DOUBLING = 0.05
 
 Option = tuple[Effect, dict[str, object]]
+# The second is for a card on which an engine that stays awake has no room.
+_ENGINES: list[Option] = [
+    (Effect.SAME_TRAINING, {"rollout_engine": "vllm"}),
+    (Effect.SAME_TRAINING, {"rollout_engine": "vllm", "rollout_sleeps": True, "rollout_memory": 0.6}),
+]
 
 
 class Speedup(NamedTuple):
@@ -61,22 +66,20 @@ def _kernel_options(job: Job) -> Iterator[Option]:
         yield Effect.OTHER_NUMERICS, {"method": "lora"}
 
 
-def _generation_options(job: Job) -> Iterator[Option]:
-    if (responses := job.objective.responses) is None:
-        return
-    if not responses.has_engine:
-        yield Effect.SAME_TRAINING, {"rollout_engine": "vllm"}
-        yield (
-            Effect.SAME_TRAINING,
-            {"rollout_engine": "vllm", "rollout_sleeps": True, "rollout_memory": _SLEEPING_ENGINE_SHARE},
-        )
-    elif not responses.cuda_graphs:
+def _engine_options(job: Job, responses: Responses) -> Iterator[Option]:
+    if not responses.cuda_graphs:
         yield Effect.SAME_TRAINING, {"cuda_graphs": True}
     if job.objective.trains and not responses.rollout_memory:
         yield Effect.SAME_TRAINING, {"rollout_memory": _LARGER_ENGINE_SHARE}
     if not responses.asynchronous:
         unpinned = {"rollout_gpus": None} if job.scenario.rollout_gpus == 0 else {}
         yield Effect.OTHER_TRAINING, {"asynchronous": True, **unpinned}
+
+
+def _generation_options(job: Job) -> Iterator[Option]:
+    if (responses := job.objective.responses) is None:
+        return
+    yield from _engine_options(job, responses) if responses.has_engine else _ENGINES
     prompts = round(job.data.sequences_per_step / responses.samples_per_prompt)
     if job.data.steps >= (2 * LEAST_STEPS if job.objective.trains else 2):
         effect = Effect.OTHER_TRAINING if job.objective.trains else Effect.SAME_TRAINING

@@ -72,7 +72,7 @@ def _missing_kernels(job: Job) -> Iterator[Suspect]:
         yield "the fused kernels being off (is Liger installed?)", {"fused_kernels": False}
     if responses and responses.has_engine:
         plain = {"rollout_engine": PLAIN_GENERATION, "rollout_tp": None}
-        yield "model.generate running in place of vLLM (rollout_engine = transformers)", dict(plain)
+        yield f"model.generate running in place of vLLM (rollout_engine = {PLAIN_GENERATION})", dict(plain)
 
 
 def _likely_cause(job: Job, prediction: Prediction, ratio: float) -> str:

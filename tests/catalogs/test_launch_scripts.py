@@ -118,7 +118,7 @@ deepspeed --num_gpus 4 pretrain_gpt.py --num-layers $L --hidden-size 768 --num-a
         ("swift rlhf --model m", "ms-swift", {"objective": "dpo"}),
         ("swift rlhf --rlhf_type gkd --model m --teacher_model t", "ms-swift",
          {"objective": "distill", "teacher": "t"}),
-        ("swift rlhf --rlhf_type grpo --model m --vllm_tensor_parallel_size 2", "ms-swift",
+        ("swift rlhf --rlhf_type grpo --model m --use_vllm true --vllm_tensor_parallel_size 2", "ms-swift",
          {"samples_per_prompt": 8, "max_response_tokens": 512, "accumulation": 1, "rollout_tp": 2, "tp": None}),
         ("NPROC_PER_NODE=8 megatron sft --model m --tensor_model_parallel_size 2", "ms-swift",
          {"framework": "megatron", "method": "full", "global_batch": 16, "recompute": "selective", "zero": 1, "tp": 2}),

@@ -66,7 +66,11 @@ def test_llamafactory_defaults_to_lora_with_recomputation():
         (LLAMAFACTORY, "pipeline_model_parallel_size: 2", {"framework": "megatron", "pp": 2, "recompute": "none"}),
         (LLAMAFACTORY, "deepspeed: gone/ds_z3_offload_config.json", {"zero": 3, "offload": "all"}),
         (LLAMAFACTORY, "deepspeed: gone/ds_z2_offload_config.json", {"zero": 2, "offload": "optimizer"}),
-        (LLAMAFACTORY, "deepspeed: gone/mine.json", {"framework": "deepspeed", "zero": None}),
+        (
+            LLAMAFACTORY,
+            "deepspeed: gone/mine.json",
+            {"framework": "llamafactory", "sharding": "deepspeed", "zero": None},
+        ),
         (LLAMAFACTORY, "fsdp: shard_grad_op auto_wrap", {"zero": 2, "sync_each_batch": False}),
         (AXOLOTL, "", {"method": "full", "seq_len": 512, "epochs": 1, "recompute": "none", "precision": "pure-bf16"}),
         (AXOLOTL, "sequence_len: 500_000\nsample_packing: true", {"seq_len": 500_000, "packing": True}),
@@ -75,7 +79,7 @@ def test_llamafactory_defaults_to_lora_with_recomputation():
         (AXOLOTL, "gradient_checkpointing: offload", {"recompute": "full", "offload_activations": True}),
         (AXOLOTL, "plugins: [axolotl.integrations.liger.LigerPlugin]", {"fused_loss": False}),
         (AXOLOTL, "plugins: [a.CutCrossEntropyPlugin]", {"fused_loss": True}),
-        (AXOLOTL, "fsdp_config: {fsdp_offload_params: true}", {"framework": "fsdp", "zero": 3, "offload": "all"}),
+        (AXOLOTL, "fsdp_config: {fsdp_offload_params: true}", {"sharding": "fsdp", "zero": 3, "offload": "all"}),
         (AXOLOTL, "fsdp_config: {reshard_after_forward: false}", {"zero": 2, "precision": None}),
         (AXOLOTL, "fsdp_config: {a: 1}\ndp_shard_size: 4\ndp_replicate_size: 4", {"gpus": 16, "shard_size": 4}),
         (AXOLOTL, "rl: grpo\ntrl: {num_generations: 4}", {"objective": "grpo", "samples_per_prompt": 4}),
@@ -124,7 +128,7 @@ def test_a_named_file_is_found_from_a_folder_above_and_beats_its_name():
     Path("project/ds").mkdir(parents=True)
     Path("project/ds/z3.json").write_text(json.dumps(ZERO_2_OFFLOAD))
     config = imported("project/examples/job.yaml", LLAMAFACTORY + "deepspeed: ds/z3.json")
-    assert_reads(config, framework="deepspeed", zero=2, offload="optimizer", accumulation=2)
+    assert_reads(config, sharding="deepspeed", zero=2, offload="optimizer", accumulation=2)
     assert not any("guess" in line for line in config.assumed)
 
 
@@ -234,7 +238,8 @@ def test_a_change_goes_to_the_file_that_decides_it():
 WHAT_IFS = [
     {"method": "qlora", "lora_rank": 4, "lora_targets": "q k"},
     {"method": "lora", "lora_rank": 64},
-    {"method": "full", "framework": "deepspeed", "zero": 3, "offload": "all"},
+    {"method": "full", "sharding": "deepspeed", "zero": 3, "offload": "all"},
+    {"method": "lora", "base_precision": "int8", "train_embeddings": True, "attention_kernel": "flash3"},
     {"micro_batch": 1, "accumulation": 16, "seq_len": 256, "packing": True},
     {"recompute": "full", "optimizer": "paged-adamw-8bit", "compiled": True},
     {"recompute": "none", "fused_loss": True, "fused_kernels": True, "flash_attention": False},

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from llmplan.catalogs import with_model_of
 from llmplan.catalogs.data.calibration import held_out_errors
-from llmplan.catalogs.data.runs import shipped_runs
+from llmplan.catalogs.data.runs import all_shipped_runs, read_table, shipped_runs
 from llmplan.catalogs.text import data_text
 from llmplan.engine.facts.constants import Constants
 from llmplan.engine.jobs.job import resolve
 from llmplan.engine.questions.validation import by_kind, figures, try_run
 from llmplan.engine.speed.evidence import traits_of
-from support.plans import CATALOG
+from support.plans import CATALOG, DATA
 
 HELD_OUT_CONSTANTS = Path(__file__).parents[2] / "scripts" / "fitting" / "held_out_constants.csv"
 
@@ -60,15 +61,45 @@ def test_the_errors_on_tracked_transformers_steps():
     assert max(abs(trial.memory_error) for trial in trials("hf_memory.csv")) <= 0.01
 
 
-def test_the_constants_are_few_and_within_their_bounds():
-    constants = tomllib.loads(data_text("fit.toml"))["constants"]
-    assert len(constants) <= 55
+@pytest.mark.parametrize("run", read_table(DATA / "traced/runs.csv").runs, ids=lambda run: run.id)
+def test_memory_is_that_of_the_real_trainers(run):
+    job = resolve(run.scenario, with_model_of(run.scenario, CATALOG, DATA / "traced"))
+    assert abs(try_run(run, job).memory_error) <= 0.05
+
+
+def test_memory_is_what_an_h200_held():
+    assert max(abs(trial.memory_error) for trial in trials("own_runs.csv")) <= 0.055
+
+
+@pytest.mark.parametrize(
+    ("table", "limits"),
+    [
+        ("everyday.csv", {"speed_median": 0.16, "speed_p90": 0.65}),
+        ("everyday_post_training.csv", {"speed_median": 0.18}),
+        ("rl_memory.csv", {"memory_median": 0.06, "oom_but_told_fits": 0.1, "ran_but_told_no": 0.05}),
+    ],
+)
+def test_the_errors_on_everyday_runs(table, limits):
+    errors = figures(trials(table))
+    assert {name: errors[name] for name, limit in limits.items() if errors[name] > limit} == {}
+
+
+def test_an_untuned_stacks_range_leans_slow():
+    spread = CATALOG.calibration.spread
+    assert spread.untuned_slower > max(spread.slower, 1.5 * spread.untuned_faster)
+    assert figures(trials("everyday.csv"))["range_covers"] >= 0.75
+
+
+@pytest.mark.parametrize(("section", "most"), [("constants", 55), ("rollout_constants", 21)])
+def test_the_constants_are_few_and_within_their_bounds(section, most):
+    constants = tomllib.loads(data_text("fit.toml"))[section]
+    assert len(constants) <= most
     assert all(row["bounds"][0] <= row["value"] <= row["bounds"][1] for row in constants.values())
 
 
 def test_the_evidence_is_counted_from_the_runs():
     labs = defaultdict(set)
-    for run in (*shipped_runs(), *shipped_runs("post_training.csv")):
+    for run in all_shipped_runs():
         for trait in traits_of(resolve(run.scenario, CATALOG)) if run.is_timed else ():
             labs[trait].add(run.lab)
     assert CATALOG.calibration.labs_by_trait == {trait: len(names) for trait, names in labs.items()}

@@ -68,6 +68,9 @@ def test_a_speed_up_shortens_the_whole_run_on_no_less_data(keys):
 def test_pinning_what_was_chosen_changes_nothing(keys):
     plan = planned(**keys)
     chosen = {"framework": plan.job.recipe.framework.name, "seq_len": plan.job.data.seq_len}
+    chosen["base_precision"] = plan.job.recipe.base_precision
+    if responses := plan.job.objective.responses:
+        chosen["rollout_engine"] = responses.rollout_engine
     for pins in (plan.prediction.layout.pins(), chosen, chosen | plan.prediction.layout.pins()):
         assume("accumulation" not in keys or not pins.get("rollout_gpus"))  # its batch is defined by the pins
         pinned = planned(**keys | pins)

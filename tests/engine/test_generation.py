@@ -1,5 +1,7 @@
 """An engine's cache and time, against arithmetic done by hand, and the shipped runs of post-training."""
 
+import math
+
 import pytest
 
 from llmplan.catalogs.data.runs import shipped_runs
@@ -51,7 +53,10 @@ def test_throughput_stops_rising_once_the_cache_is_full():
 
 
 def test_a_round_lasts_until_its_longest_response_ends():
-    assert seconds(64, 1000, 8000) > 2.5 * seconds(64, 1000)
+    """The longest of 64 is about 2.3 spreads above their median, and one sequence is little faster than 64."""
+    spread = CATALOG.calibration.constants.response_spread
+    longest_per_mean = math.exp(2.3 * spread - spread**2 / 2)
+    assert 0.75 * longest_per_mean < seconds(64, 1000, 8000) / seconds(64, 1000) < longest_per_mean
 
 
 def test_a_large_batch_reads_every_expert():
@@ -61,7 +66,8 @@ def test_a_large_batch_reads_every_expert():
 
 
 def test_eager_decoding_has_a_floor_for_each_layer():
-    assert seconds(1, 1000, model="qwen3-0.6b", cuda_graphs=False) == pytest.approx(1000 * 28 * 0.8e-3, rel=0.02)
+    floor_s = 1000 * 28 * CATALOG.calibration.constants.eager_layer_ms / 1e3
+    assert seconds(1, 1000, model="qwen3-0.6b", cuda_graphs=False) == pytest.approx(floor_s, rel=0.02)
 
 
 def test_the_errors_on_published_runs():

@@ -14,7 +14,7 @@ from llmplan.engine.questions.remedies import remedies
 from llmplan.engine.search.placements import rollout_gpu_counts, trainer_of
 from llmplan.engine.search.searcher import Searcher
 from llmplan.engine.search.space import Space
-from support.plans import job, planned, predicted
+from support.plans import CATALOG, job, planned, predicted
 
 GIB = 2**30
 LLAMA_8B = 8_030_261_248
@@ -49,7 +49,7 @@ def test_a_teacher_adds_its_forward_pass_and_its_weights():
     plan = planned(objective="distill", teacher="llama-3.1-8b", **keys)
     assert plan.job.flops_per_token == pytest.approx(job(**keys).flops_per_token + job(**ONE_GPU).flops_per_token / 3)
     assert plan.prediction.memory.phases["update"]["other_models"] == pytest.approx(2 * LLAMA_8B / GIB)
-    assert any("derived" in warning for warning in plan.warnings)
+    assert any("No measured run backs the speed for objective = distill" in warning for warning in plan.warnings)
 
 
 def test_a_student_generates_only_when_response_tokens_is_set():
@@ -94,13 +94,15 @@ def test_every_placement_shown_does_the_same_work():
 @pytest.mark.parametrize(("framework", "stays"), [("hf", True), ("verl", False), ("nemo-rl", False)])
 def test_only_trls_engine_stays_on_the_card_during_the_update(framework, stays):
     update = predicted(objective="grpo", model="qwen3-4b", framework=framework, rollout_gpus=0).memory.phases["update"]
-    assert update["engine"] + update["cache"] == pytest.approx(0.3 * 79.15 if stays else 0)
+    own_process_gib = CATALOG.calibration.constants.engine_overhead_gib
+    assert update["engine"] + update["cache"] - own_process_gib == pytest.approx(0.3 * 79.15 if stays else 0)
 
 
 def test_ppo_trains_a_critic_too():
     keys = {"model": "qwen3-4b", "samples_per_prompt": 1, "zero": 3, "micro_batch": 4, "recompute": "full", "cp": 1}
     ppo, grpo = (predicted(objective=name, **keys) for name in ("ppo", "grpo"))
-    assert ppo.speed.phases_s["update"] == pytest.approx(2 * grpo.speed.phases_s["update"])
+    # Of Qwen3 4B's weights that a token meets, a tenth are in the language head, which a critic lacks.
+    assert 1.8 < ppo.speed.phases_s["update"] / grpo.speed.phases_s["update"] < 1.96
     assert ppo.memory.checkpoint_bytes == 2 * grpo.memory.checkpoint_bytes
 
 
@@ -130,7 +132,7 @@ def test_a_contradiction_is_named(keys, message):
 
 @pytest.mark.parametrize(
     ("objective", "key", "value"),
-    [("train", "teacher", "gpt2"), ("dpo", "rollout_gpus", 4), ("grpo", "packing", True), ("generate", "zero", 3)],
+    [("train", "teacher", "gpt2"), ("dpo", "rollout_gpus", 4), ("dpo", "packing", True), ("generate", "zero", 3)],
 )
 def test_a_key_that_does_not_apply_is_named(objective, key, value):
     assert f"{key} has no effect with objective = {objective}." in planned(objective=objective, **{key: value}).warnings

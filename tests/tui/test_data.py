@@ -66,7 +66,8 @@ def test_the_app_asks_for_the_columns_of_an_unknown_shape():
 
 
 @pytest.mark.parametrize(
-    ("row", "keys"), [({"prompt": "a"}, {"prompt_tokens"}), ({"prompt": "a", "answer": "b"}, set())]
+    ("row", "keys"),
+    [({"prompt": "a"}, {"prompt_tokens", "max_prompt_tokens"}), ({"prompt": "a", "answer": "b"}, set())],
 )
 def test_a_run_that_generates_takes_only_the_lengths_of_prompts(llmplan, row, keys):
     Path("rl.jsonl").write_text(json.dumps(row))

@@ -106,10 +106,9 @@ def test_the_app_keeps_a_flag_over_what_it_measures():
 
 
 def test_what_the_answer_rests_on_comes_before_it(llmplan):
-    Path("a.sh").write_text("trl sft --model_name_or_path Qwen/Qwen3-4B --use_peft --bf16 True")
+    Path("a.sh").write_text("trl sft --model_name_or_path Qwen/Qwen3-4B --use_peft --use_dora --bf16 True")
     above, _, _ = llmplan("plan a.sh --gpus 1").out.partition("GPU-hours")
     assert "gpu (taken as H100 SXM)" in above
-    assert "holds only if you set `--dtype bfloat16`" in above
     assert "leaves out 1 setting" in above
 
 

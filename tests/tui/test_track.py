@@ -207,6 +207,28 @@ def test_remedies_even_where_the_plan_said_that_it_fits(track):
     assert any("recompute" in remedy for remedy in track(megatron([4] * 9) + OOM)["remedies"])
 
 
+def test_running_out_of_memory_in_evaluation_asks_for_a_smaller_batch_there(track):
+    frame = '  File "transformers/trainer.py", line 4321, in evaluation_loop\n'
+    flags = "--gpus 1 --framework hf --method lora --micro-batch 1 --examples 5000"
+    for texts in ([bar(500, 2, last=100) + "\n" + TRACEBACK + frame + OOM], [bar(500, 2, last=100), frame + OOM]):
+        record = track(*texts, flags=flags)
+        assert (record["remedies"], record["events"][0]["detail"]) == (["eval_micro_batch = 1"], "during evaluation")
+
+
+@pytest.mark.parametrize(
+    ("keys", "missing", "named"),
+    [
+        ({"model": "qwen3.5-4b", "seq_len": 4096}, {"linear_attention_kernels": False}, "flash-linear-attention"),
+        ({"model": "qwen3-4b", "seq_len": 65_536, "gpu": "b200"}, {"attention_kernel": "flash2"}, "FlashAttention-2"),
+    ],
+)
+def test_a_slow_run_names_the_missing_kernel(llmplan, keys, missing, named):
+    keys |= {"framework": "trl", "gpus": 1, "global_batch": 8, "micro_batch": 1, "recompute": "full", "steps": 100}
+    flags = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in keys.items())
+    step_s = predicted(**keys, **missing).speed.step_s
+    assert f"explained by {named}" in " ".join(llmplan(f"track {flags} --step-time {step_s:.1f}s").out.split())
+
+
 def test_a_step_for_each_batch_of_examples_means_no_packing(llmplan):
     Path("a.toml").write_text(
         "gpus = 1\nmethod = 'lora'\nexamples = 10992\ntokens_per_example = 900\nglobal_batch = 16\n"

@@ -205,7 +205,7 @@ class TextReader:
         elif kind in marks.HEADERS:
             self._stated |= marks.settings_in(str(kind), line)
         elif kind == marks.EVALUATION_FRAME:
-            self._evaluation_place = place
+            self._evaluation_place = place + 1
         elif failure := marks.failure_in(str(kind), line):
             is_evaluating = failure == "oom" and self._evaluation_place > self._last_step_place
             self._add_mark(Mark(failure, place + 1, stamp_s(line, self._written), IN_EVALUATION * is_evaluating))

@@ -161,7 +161,7 @@ def _read(reading: ConfigReading, config: ConfigFile) -> None:
         reading.default("zero", 0, "the script names no DeepSpeed or FSDP settings")
     elif not reading.has("zero"):
         reading.assumed.append("The launcher decides the sharding, so zero is searched.")
-    if is_trl and values["objective"] != "ppo":
+    if is_trl and values["objective"] != "ppo" and named != "gkd":
         reading.default("fused_loss", True, "TRL 1.21 computes the loss in chunks; an earlier one may need more memory")
     if is_trl and values["objective"] not in ("grpo", "ppo"):
         reading.default("seq_len", 1024, "TRL's default")
