@@ -11,8 +11,8 @@ from llmplan.engine.generation.replica import Replica
 from llmplan.engine.jobs.lengths import Length
 from llmplan.engine.jobs.responses import Responses
 from llmplan.engine.jobs.workload import Workload
-from llmplan.engine.memory.activations import layer_bytes
 from llmplan.engine.operations.setting import WHOLE
+from llmplan.engine.step.activations import layer_bytes
 
 _CACHE_PASSES = 3  # the KV cache is copied to append each token, and then read
 _ROWS_WITHOUT_TRAINING = 64  # in one call, where no trainer decides. A judgement, with no source

@@ -128,7 +128,7 @@ class Keys(BaseModel):
     padding: Annotated[str, Key("Batch", choice("longest", "max"),
         "Without packing: pad to each micro-batch's longest example, or to seq_len.")] = "longest"
     eval_examples: Annotated[int | float | None, Key("Batch", kinds.count_or_share(10**10),
-        "Examples in one evaluation, or a share of the training set. It has its own time and memory peak.",
+        "Examples in one evaluation, or a share that is held out of examples. It has its own time and memory peak.",
         "none; with another eval key, 5% of the examples, up to 1,000")] = None
     eval_micro_batch: Annotated[int | None, Key("Batch", count(1, 65_536),
         "Sequences in one forward pass of an evaluation.", "the framework's, or micro_batch")] = None
@@ -150,7 +150,7 @@ class Keys(BaseModel):
     samples_per_prompt: Annotated[int | None, Key("Objective", count(1, 65_536),
         "Responses to each prompt.", "8 for grpo; otherwise 1")] = None
     prompt_tokens: Annotated[float | None, Key("Objective", _MEAN_LENGTH,
-        "The mean length of a prompt.", "256")] = None
+        "The mean length of a prompt.", "256, and its images")] = None
     max_prompt_tokens: Annotated[int | None, Key("Objective", kinds.length(2**25),
         "The longest prompt, or the cap on one. It sets the memory peak.",
         "what seq_len leaves beside max_response_tokens, or the mean", "max prompt")] = None

@@ -1,5 +1,6 @@
 """A scenario: what the user set, checked."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -75,10 +76,16 @@ class Scenario(Keys):
         return when == "always" or (when == "given response_tokens" and self.response_tokens is not None)
 
     @property
+    def held_out_examples(self) -> int:
+        """Those of `examples` that are evaluated, and so not trained on."""
+        share = self.eval_examples or 1
+        return math.ceil(share * self.examples) if self.examples and share < 1 else 0
+
+    @property
     def example_count(self) -> int | None:
         """None unless the run is counted in examples, as a fine-tune of no given length is."""
         if self.has(*LENGTH_KEYS):
-            return self.examples
+            return self.examples and max(1, self.examples - self.held_out_examples)
         if self.has("epochs"):
             return STAND_IN_EXAMPLES
         if self.generates:

@@ -17,7 +17,7 @@ def eval_examples_of(scenario: Scenario, data: Data) -> int:
     given, trained_on = scenario.eval_examples, scenario.example_count or data.tokens / data.mean_example
     if given is None:
         return min(STAND_IN_EXAMPLES, math.ceil(_USUAL_SHARE * trained_on))
-    return math.ceil(given * trained_on if given < 1 else given)
+    return scenario.held_out_examples or math.ceil(given * trained_on if given < 1 else given)
 
 
 def _eval_every(scenario: Scenario, data: Data) -> int:

@@ -157,8 +157,8 @@ def _under(framework: Framework, scenario: Scenario, catalog: Catalog, model: Mo
     gpu = catalog.gpu(((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu)
     counts = count_params(model.shape)
     recipe = recipe_of(scenario, framework, gpu)
-    objective = objective_of(scenario, catalog, model, recipe)
     media = media_of(scenario, catalog, model, recipe.framework.vision)
+    objective = objective_of(scenario, catalog, model, recipe, media.tokens)
     data = _data(scenario, objective, recipe, model.shape, media, scenario.gpus)
     phases = phases_of(scenario, model.shape, objective, recipe, media, data)
     if objective.responses:

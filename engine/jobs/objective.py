@@ -83,7 +83,7 @@ def _keeps_reference(scenario: Scenario, recipe: Recipe) -> bool:
     return scenario.objective not in recipe.framework.post_training.drops_reference_for
 
 
-def objective_of(scenario: Scenario, catalog: Catalog, model: Model, recipe: Recipe) -> Objective:
+def objective_of(scenario: Scenario, catalog: Catalog, model: Model, recipe: Recipe, image_tokens: float) -> Objective:
     kind = scenario.objective_kind
     if scenario.generates and not model.shape.causal:
         raise InputError(f"{model.name} is an encoder, and can't generate", "objective")
@@ -92,7 +92,7 @@ def objective_of(scenario: Scenario, catalog: Catalog, model: Model, recipe: Rec
         _teacher(scenario, catalog, model) if "teacher" in kind.keys else None,
         _reward_model(scenario, catalog, model, recipe),
         _keeps_reference(scenario, recipe),
-        responses_of(scenario, recipe.framework.post_training) if scenario.generates else None,
+        responses_of(scenario, recipe.framework.post_training, image_tokens) if scenario.generates else None,
         _update_epochs(scenario, recipe),
         scenario.score_micro_batch,
     )

@@ -52,13 +52,13 @@ def _check_within(scenario: Scenario, mean_key: str, cap_key: str) -> None:
         raise InputError(f"a mean of {mean:,.0f} is above the cap, {cap_key} ({cap:,})", mean_key)
 
 
-def _mean_prompt(scenario: Scenario) -> float:
+def _mean_prompt(scenario: Scenario, image_tokens: float) -> float:
     _check_within(scenario, "prompt_tokens", "max_prompt_tokens")
     if scenario.prompt_tokens:
         return scenario.prompt_tokens
     if cap := scenario.max_prompt_tokens:
-        return min(cap, max(USUAL_PROMPT_TOKENS, cap / _PROMPT_CAP_PER_MEAN))
-    return min(USUAL_PROMPT_TOKENS, (scenario.seq_len or math.inf) / _PROMPT_CAP_PER_MEAN)
+        return min(cap, max(image_tokens + USUAL_PROMPT_TOKENS, cap / _PROMPT_CAP_PER_MEAN))
+    return image_tokens + min(USUAL_PROMPT_TOKENS, (scenario.seq_len or math.inf) / _PROMPT_CAP_PER_MEAN)
 
 
 def _mean_response_and_cap(scenario: Scenario, prompt: float) -> tuple[float, int]:
@@ -93,8 +93,8 @@ def _engine(scenario: Scenario, traits: PostTrainingTraits) -> str:
     return scenario.rollout_engine or (traits.engine if is_left_alone else ROLLOUT_ENGINES[0])
 
 
-def responses_of(scenario: Scenario, traits: PostTrainingTraits) -> Responses:
-    prompt = _mean_prompt(scenario)
+def responses_of(scenario: Scenario, traits: PostTrainingTraits, image_tokens: float) -> Responses:
+    prompt = _mean_prompt(scenario, image_tokens)
     response, cap = _mean_response_and_cap(scenario, prompt)
     return Responses(
         samples_per_prompt=scenario.samples_per_prompt or scenario.objective_kind.samples_per_prompt,

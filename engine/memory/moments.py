@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory import buffers
-from llmplan.engine.memory.activations import LayerBytes, layer_bytes
 from llmplan.engine.memory.allocator import (
     fixed_fragmentation_bytes,
     fragmentation_under_pressure,
@@ -26,6 +25,7 @@ from llmplan.engine.sharding.states import (
     resident_states,
     resting_states,
 )
+from llmplan.engine.step.activations import LayerBytes, layer_bytes
 from llmplan.engine.step.stages import PipelineStage, micro_batches_in_flight
 
 MOMENTS = (
@@ -109,7 +109,8 @@ class PhaseMemory:
         if not self._trains:
             return False
         if recipe.method == "qlora":
-            is_sharded = zero >= per_param.backend.weights_shard_from
+            has_shards = self.job.cluster.gpus > 1 or recipe.offload != "none"
+            is_sharded = has_shards and zero >= per_param.backend.weights_shard_from
             return recipe.fp32_embeddings and recipe.value_bytes < FP32_BYTES and not is_sharded
         has_fp32_weights = not recipe.is_lora or recipe.base == "fp32"
         return recipe.is_mixed and has_fp32_weights and per_param.backend.autocasts
@@ -204,8 +205,10 @@ class PhaseMemory:
         per_param = self.placed.bytes_per_param(layout.zero, layout.tp * layout.pp)
         autocast = self._autocasts(layout.zero, per_param)
         weights, whole_gradients, optimizer = self._states(layout, share, per_param)
-        if autocast and job.recipe.method == "qlora":  # the embedding and the output layer, raised to FP32
+        if autocast and job.recipe.method == "qlora":  # all that is not quantised is raised to FP32
             weights += stage.ends.frozen_bytes
+            if not job.recipe.framework.states.quantises_experts:
+                weights += stage.routed.frozen_bytes / layout.ep
         in_use = weights + self._weight_copy_bytes(layout, stage, share, autocast)
         gradients = self._gradients(layout, stage, share, per_param, whole_gradients, autocast)
         held = self.activations(layout, stage, autocast)

@@ -134,7 +134,7 @@ def test_the_evidence_for_generation_follows_the_gpu(gpu, level):
     assert predicted(objective="generate", gpu=gpu, examples=1000).speed.evidence.level == level
 
 
-@pytest.mark.parametrize("keys", [{"model": "qwen3-30b-a3b", "gpus": 16}, {"model": "llama-3.1-70b", "gpus": 32}])
+@pytest.mark.parametrize("keys", [{"model": "qwen3-30b-a3b", "gpus": 16}, {"model": "llama-3.1-70b", "gpus": 64}])
 def test_the_fewer_gpus_that_are_suggested_fit(keys):
     keys |= {"examples": "100k"}
     fewer = int(notes(**keys).partition("Try fewer GPUs, such as ")[2].partition(".")[0])

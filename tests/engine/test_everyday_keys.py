@@ -94,3 +94,9 @@ def test_linear_attention_without_its_kernels(seq_len):
 
 def test_a_card_with_other_memory():
     assert predicted(gpu="rtx-4090", gpu_memory_gb=48).memory.capacity_gib == 47.5
+
+
+def test_a_share_that_is_evaluated_is_not_trained_on():
+    keys = {"method": "lora", "examples": 20_000, "epochs": 3, "packing": False, "global_batch": 8}
+    data = planned(eval_examples=0.1, **keys).job.data
+    assert (data.steps, data.evaluated_rows) == (3 * 18_000 // 8, 2000)

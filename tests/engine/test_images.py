@@ -86,3 +86,8 @@ def test_a_data_sets_files_are_counted(llmplan):
     assert measured(videos=["a.mp4"])["longest_example"] == text + 8 * 84
     assert llmplan(f"data a.jsonl {flags} --save a.toml").status == 0
     assert tomllib.loads(Path("a.toml").read_text())["video_frames"] == 16
+
+
+def test_a_default_prompt_has_room_for_its_image():
+    grpo = job(model="qwen2.5-vl-7b", objective="grpo", images_per_example=1, image_tokens=1000)
+    assert grpo.objective.responses.prompt_tokens == 1256

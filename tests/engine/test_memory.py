@@ -1,11 +1,11 @@
 import pytest
 from hypothesis import assume, given
 
-from llmplan.engine.memory.activations import layer_bytes
 from llmplan.engine.operations.setting import Shard
 from llmplan.engine.planning import pinned_to
 from llmplan.engine.questions.remedies import methods_side_by_side, remedies
 from llmplan.engine.sharding.states import bytes_per_param
+from llmplan.engine.step.activations import layer_bytes
 from llmplan.engine.step.stages import chunk_layers, micro_batches_in_flight
 from support.plans import FINE_TUNE, UNSPLIT, job, planned, predicted, scenarios
 

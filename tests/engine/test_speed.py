@@ -40,7 +40,8 @@ def test_ranges_widen_as_evidence_thins():
 
 def test_lora_is_little_faster():
     keys = {"framework": "hf", "gpu": "b200", "zero": 3, "seq_len": 2048, **UNSPLIT}
-    assert 0.8 < speed(method="lora", **keys) / speed(global_batch=64, **keys) < 1.6
+    keys |= {"micro_batch": 4, "global_batch": 64}  # with one row, both wait for kernel launches, and LoRA has more
+    assert 0.8 < speed(method="lora", **keys) / speed(**keys) < 1.6
 
 
 def test_fp8_speeds_up_only_the_products():

@@ -40,3 +40,9 @@ def test_in_the_apps_search_for_a_field():
             assert keys.app.form.cursor.key == meant[0]
 
     drive(app_with(), script)
+
+
+@pytest.mark.parametrize("flag", ["--packing false", "--packing=False", "--no-packing"])
+def test_a_switch_takes_a_value_as_the_trainers_flags_do(llmplan, flag):
+    keys = "--method lora --examples 800 --global-batch 8 --json"
+    assert llmplan(f"plan {flag} {keys}").record["data"]["steps"] == 100

@@ -193,11 +193,26 @@ def _flag_hint(flag: str, parser: Parser) -> str:
     return f"did you mean {fmt.listed(meant)}?" if meant else did_you_mean(flag, known, f"see {parser.prog} --help")
 
 
+def _with_switches_joined(argv: Sequence[str]) -> list[str]:
+    """`--packing false` is `--no-packing`, as the trainers' own flags take a value."""
+    words: list[str] = []
+    for word in argv:
+        flag, equals, typed = word.partition("=")
+        if not equals:
+            flag, typed = (words[-1] if words else ""), word
+        key = KEYS.get(key_name(flag[2:])) if flag.startswith("--") else None
+        if key and key.kind is FLAG and typed.lower() in ("true", "false"):
+            words[len(words) - (not equals) :] = [flag if typed.lower() == "true" else f"--no-{flag[2:]}"]
+        else:
+            words.append(word)
+    return words
+
+
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     """Only the chosen command's parser is built: all of them would slow every start."""
     name = argv[0] if argv and argv[0] in COMMANDS else None
     parser = _parser(name)
-    arguments, unknown = parser.parse_known_intermixed_args(argv[1:] if name else argv)
+    arguments, unknown = parser.parse_known_intermixed_args(_with_switches_joined(argv[1:] if name else argv))
     if flags := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
         raise InputError(f"unknown flag {quoted(flags[0])}; {_flag_hint(flags[0], parser)}")
     if unknown:
