@@ -11,6 +11,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from llmplan.catalogs.secrets import quotable
 from llmplan.engine.errors import InputError
 
 if TYPE_CHECKING:
@@ -119,7 +120,7 @@ def parse_toml(text: str) -> dict[str, Any]:
         hint = next((hint for pattern, hint in _TOML_HINTS if re.search(pattern, line)), str(error))
         if "overwrite" in str(error) or "twice" in str(error):
             hint = "this key is given twice"
-        raise InputError(f"line {number} is not valid TOML ({line.strip()[:60]!r}): {hint}") from None
+        raise InputError(f"line {number} is not valid TOML ({quotable(line).strip()[:60]!r}): {hint}") from None
     except (ValueError, RecursionError):
         raise InputError("not valid TOML: a value is far too long or too deeply nested") from None
 

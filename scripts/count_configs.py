@@ -24,13 +24,14 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 FAMILIES = tomllib.loads((Path(__file__).parents[1] / "catalogs/data/families.toml").read_text())
 ENCODERS = ("bert", "roberta", "xlm-roberta", "camembert", "modernbert")
-TOWER = re.compile(r"vision|visual|audio|multi_modal|mm_projector")
+TOWER = re.compile(r"vision|visual|audio|multi_modal|mm_projector|connector|image_newline")
+PARTS = {"tower": "vision_config", "audio": "audio_config"}
 ATTEMPTS = 12
 # The first pattern that matches a key gives its values. They are chosen so that most draws are legal together.
 VALUES = {
-    r"(num_hidden_layers|n_layers?|depth)": [5, 6, 7, 9],
+    r"(num_hidden_layers|encoder_layers|n_layers?|depth)": [5, 6, 7, 9],
     r"(hidden_size|n_embd|d_model|embed_dim)": [96, 192, 288],
-    r"(num_attention_heads|n_heads?|num_heads|mamba_n(um)?_heads|linear_num_value_heads)": [4, 12],
+    r"((num|encoder)_attention_heads|n_heads?|num_heads|mamba_n(um)?_heads|linear_num_value_heads)": [4, 12],
     r"(num_key_value_heads|num_kv_heads|(mamba_)?n_groups|linear_num_key_heads|o_groups)": [1, 2],
     r"(num_experts_per_tok|moe_k|top_k_experts)": [1, 2, 3],
     r"(num_experts|num_local_experts|n_routed_experts|moe_num_experts)": [4, 6, 10],
@@ -100,14 +101,14 @@ def random_keys(config_class, rng):
 def random_config(family, rng):
     config_class = CONFIG_MAPPING[family]
     keys = random_keys(config_class, rng) | {"model_type": family}
-    if "tower" in FAMILIES[family]:
-        parts = ["text_config", "vision_config", *["audio_config"] * (family == "gemma4")]
-        usual = config_class(**{part: {} for part in parts})
+    if "text" in FAMILIES[family]:
+        parts = ["text_config", *(part for row, part in PARTS.items() if row in FAMILIES[family])]
+        usual = config_class(**{part: {} for part in parts}) if family == "gemma4" else config_class()
         keys |= {part: random_keys(type(getattr(usual, part)), rng) for part in parts}
         if "tie_word_embeddings" in keys:
             keys["text_config"]["tie_word_embeddings"] = keys["tie_word_embeddings"]
         else:
-            del keys["text_config"]["tie_word_embeddings"]
+            keys["text_config"].pop("tie_word_embeddings", None)
     return keys
 
 
@@ -123,10 +124,16 @@ def lora_params(model):
 
 
 def counts(family, config):
-    has_towers = "tower" in FAMILIES[family]
-    loader = AutoModel if family in ENCODERS else AutoModelForImageTextToText if has_towers else AutoModelForCausalLM
+    if "audio" in FAMILIES[family] and family != "gemma4":
+        build = getattr(transformers, type(config).__name__.replace("Config", "ForConditionalGeneration"))
+    elif family == "mistral4":  # no auto class has it
+        build = transformers.Mistral4ForCausalLM
+    elif "text" in FAMILIES[family]:
+        build = AutoModelForImageTextToText.from_config
+    else:
+        build = (AutoModel if family in ENCODERS else AutoModelForCausalLM).from_config
     with torch.device("meta"):
-        model = loader.from_config(config)
+        model = build(config)
     sizes = {name: weights.numel() for name, weights in model.named_parameters()}
     towers = sum(size for name, size in sizes.items() if TOWER.search(name))
     text, unvisited = config.get_text_config(), 0
@@ -153,7 +160,7 @@ def case(family, rng, *, as_saved):
 
 def random_cases(cases="2", seed="0", *families):
     rows = {name: row for name, row in FAMILIES.items() if "defaults" in row}
-    whole_models = [name for name, row in rows.items() if "tower" in row or name in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES]
+    whole_models = [name for name, row in rows.items() if "text" in row or name in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES]
     for family in families or [*dict.fromkeys([*whole_models, *ENCODERS])]:
         rng = random.Random(f"{family} {seed}")
         for index in range(int(cases)):

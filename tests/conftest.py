@@ -13,6 +13,7 @@ SNAPSHOTS = Path(__file__).parent.parent / "snapshots"
 
 for name in ("NO_COLOR", "LC_ALL", "LANG"):  # each changes what is drawn
     os.environ.pop(name, None)
+os.environ["HF_HUB_OFFLINE"] = "1"
 SVGImageExtension.dirname = staticmethod(lambda *, test_location: str(SNAPSHOTS / test_location.basename))
 settings.register_profile(
     "seeded",

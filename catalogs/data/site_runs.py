@@ -34,7 +34,11 @@ def _runs_in(path: Path, catalog: Catalog) -> Iterator[SiteRun | str]:
     for run in table.runs[-MAX_SITE_RUNS:]:
         if run.outcome != "oom" and (run.is_timed or run.memory_gib):
             try:
-                yield site_run(run, resolve(run.scenario, with_model_of(run.scenario, catalog, path.parent)), str(path))
+                yield site_run(
+                    run,
+                    resolve(run.scenario, with_model_of(run.scenario, catalog, path.parent, fetches=False)),
+                    str(path),
+                )
             except InputError as error:
                 yield f"{path}: {run.id}: skipped, {error}"
 

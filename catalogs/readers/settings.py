@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from llmplan.catalogs.secrets import HIDDEN, is_secret, quotable, without_secret_values
 from llmplan.catalogs.text import MAX_NESTING, PASTE_HINTS, TOO_DEEP, check_nesting, parse_toml
 from llmplan.engine.errors import InputError
 
@@ -41,6 +42,17 @@ def _entries(value: object, name: str, depth: int) -> Iterator[tuple[str, Any]]:
         yield name, scalar(value.strip()) if isinstance(value, str) else _whole_if_it_is(value)
 
 
+def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    def shown(name: str, value: Any) -> Any:
+        if is_secret(name) and not isinstance(value, bool):
+            return HIDDEN
+        if isinstance(value, list):
+            return [shown(name, item) for item in value]
+        return without_secret_values(value) if isinstance(value, str) else value
+
+    return {name: shown(name, value) for name, value in settings.items()}
+
+
 def flattened(document: object) -> dict[str, Any]:
     if not isinstance(document, Mapping):
         raise InputError("not a trainer's config: it should hold options and their values")
@@ -50,15 +62,17 @@ def flattened(document: object) -> dict[str, Any]:
             raise InputError(f"holds more than the limit of {MAX_SETTINGS:,} values")
         if name and value is not None:
             settings[name] = value
-    return settings
+    return without_secrets(settings)
 
 
-def refuse_pasted(text: str) -> None:
+def refuse_pasted(text: str, *, is_yaml: bool = False) -> None:
     """YAML and the shell take these for part of a name or a value, and would go on to misread the file."""
     for number, line in enumerate(text.split("\n"), 1):
         code = re.split("[#\"']", line)[0]
+        if free_text := is_yaml and re.match(r"[^:]+: +[^\W\d]\S*[\u00a0\u202f\u3000]\w", code):  # as in a run's name
+            code = code[: code.index(":", free_text.start())]
         if hint := next((hint for pattern, hint in PASTE_HINTS if re.search(pattern, code[:80])), None):
-            raise InputError(f"line {number} can't be read ({line.strip()[:60]!r}): {hint}")
+            raise InputError(f"line {number} can't be read ({quotable(line).strip()[:60]!r}): {hint}")
 
 
 def _with_references(settings: dict[str, Any]) -> dict[str, Any]:
@@ -77,7 +91,7 @@ def _with_references(settings: dict[str, Any]) -> dict[str, Any]:
 def from_yaml(text: str) -> dict[str, Any]:
     import yaml
 
-    refuse_pasted(text)
+    refuse_pasted(text, is_yaml=True)
     try:
         documents = [document for document in yaml.safe_load_all(text) if document is not None]
     except yaml.MarkedYAMLError as error:
@@ -137,13 +151,14 @@ def from_flags(words: Sequence[str], switches: Collection[str] = ()) -> tuple[di
         else:
             values.append(word)
     settings = {name: [scalar(value) for value in values] or [True] for name, values in given.items()}
-    return {name: values if len(values) > 1 else values[0] for name, values in settings.items()}, left_over
+    unwrapped = {name: values if len(values) > 1 else values[0] for name, values in settings.items()}
+    return without_secrets(unwrapped), left_over
 
 
 def from_overrides(words: Sequence[str]) -> dict[str, Any]:
     """Hydra's and OmegaConf's a.b=value, which may be led by + or ++. The last of a repeated key wins."""
     pairs = (re.fullmatch(r"\+{0,2}([A-Za-z_][\w.@/]*)=(.*)", word, re.DOTALL) for word in words)
-    return _with_references({pair[1]: scalar(pair[2].strip("'\"")) for pair in pairs if pair})
+    return _with_references(without_secrets({pair[1]: scalar(pair[2].strip("'\"")) for pair in pairs if pair}))
 
 
 def is_unresolved(value: object) -> bool:

@@ -119,7 +119,7 @@ class Opener:
 
     def _resolver(self, file: str | None) -> Resolver:
         programme = self.programme(file)
-        return Resolver(self._catalog_for(programme.shared, *programme.stages), self.model_folder(file))
+        return Resolver(self._catalog_for(programme.shared, *programme.stages), self.model_folder(file), fetches=True)
 
     def source(self, file: str | None) -> ProgrammeSource:
         self.jobs(file)  # so that what is wrong with one is said with the file's name

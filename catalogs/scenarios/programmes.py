@@ -23,13 +23,14 @@ if TYPE_CHECKING:
 class Resolver:
     catalog: Catalog
     folder: Path
+    fetches: bool = False  # from the hub, which the keys' thread must not wait for
     # Kept, so that a config.json is not read again for each stage, or at each key.
     _with_models: dict[tuple[str, ...], Catalog] = field(default_factory=dict)
 
     def _catalog_for(self, scenario: Scenario) -> Catalog:
         names = tuple(name for key in MODEL_KEYS if (name := getattr(scenario, key)) not in (None, NO_REWARD_MODEL))
         if (catalog := self._with_models.get(names)) is None:
-            catalog = with_model_of(scenario, self.catalog, self.folder)
+            catalog = with_model_of(scenario, self.catalog, self.folder, fetches=self.fetches)
             # A name that is not known is looked for again, as its file may yet appear.
             if all(name in catalog.outside_models or catalog.has_model(name) for name in names):
                 self._with_models[names] = catalog

@@ -131,6 +131,10 @@ class Catalog:
         names = [text] if self.has_model(text) else base_names(text)
         return next(filter(None, map(self._model_index.matches, names)), [])
 
+    def advice_on_path(self, text: str) -> str:
+        """For a path or a hub id that leads to no model."""
+        return _advice(self._model_index.guesses(plain_name(text)), "give its config.json, or set params")
+
     def model(self, text: str) -> Model:
         if text in self.outside_models:
             return self.outside_models[text]
@@ -140,9 +144,10 @@ class Catalog:
             raise InputError(f"{quoted(text)} is a size, so it goes in params", "model")
         if kind := unplannable_kind(text):
             raise InputError(f"{quoted(text)} is {kind}, which llmplan can't plan", "model")
-        guesses = self._model_index.guesses(plain_name(text))
         if "/" in text or text.lower().endswith(".json"):
             reason = f"{quoted(text, 200)} is not a file or folder, nor in the Hugging Face cache or the catalog"
-            raise InputError(f"{reason}; {_advice(guesses, 'give its config.json, or set params')}", "model")
-        advice = _advice(guesses, "llmplan models lists them, or give a config.json")
+            raise InputError(f"{reason}; {self.advice_on_path(text)}", "model")
+        advice = _advice(
+            self._model_index.guesses(plain_name(text)), "llmplan models lists them, or give a config.json"
+        )
         raise InputError(f"unknown model {quoted(text)}; {advice}", "model")

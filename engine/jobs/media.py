@@ -13,6 +13,7 @@ from llmplan.engine.model.image_rules import ImageRule, shrunk
 from llmplan.engine.model.shape import Model
 
 VISION = "vision"  # the name of a model's tower for images
+_COLOURS = 3
 USUAL_IMAGE_SIZE = Pixels(1024, 1024)
 USUAL_FRAME_SIZE = Pixels(1280, 720)
 
@@ -34,12 +35,19 @@ class Media(NamedTuple):
         return sum(views.number * views.tokens for views in self)
 
 
+def image_rule_of(model: Model, catalog: Catalog) -> ImageRule | None:
+    """Rules go by the language model's family, which LLaVA shares with Mistral. So its tokens must be the tower's."""
+    rule, tower = catalog.image_rule(model.family), architecture_of(model.shape).towers[VISION].shape
+    token_values = tower.patch_values * tower.patches_per_token
+    return rule if rule and token_values % (_COLOURS * rule.token_side**2) == 0 else None
+
+
 class MediaSizer:
     """The trainer's caps, and then the processor's rule. Without a rule, every image is the tower's usual."""
 
     def __init__(self, scenario: Scenario, catalog: Catalog, model: Model, traits: VisionTraits) -> None:
         self._usual_tokens = architecture_of(model.shape).towers[VISION].shape.image_tokens
-        self._rule, self.traits = catalog.image_rule(model.family), traits
+        self._rule, self.traits = image_rule_of(model, catalog), traits
         self.image_max_pixels = scenario.image_max_pixels or traits.image_max_pixels
         self.video_max_pixels = scenario.video_max_pixels or traits.video_max_pixels
 
@@ -72,7 +80,7 @@ def media_of(scenario: Scenario, catalog: Catalog, model: Model, traits: VisionT
         return Media()
     if VISION not in model.shape.towers:
         raise InputError("this model has no vision tower", "images_per_example" if count else "video_frames")
-    if catalog.image_rule(model.family) is None and (scenario.image_size or scenario.video_size):
+    if image_rule_of(model, catalog) is None and (scenario.image_size or scenario.video_size):
         key = "image_size" if scenario.image_size else "video_size"
         raise InputError("how this model's processor sizes an image is not known; set image_tokens instead", key)
     sizer = MediaSizer(scenario, catalog, model, traits)

@@ -38,9 +38,9 @@ def test_every_form_of_gres():
         ("private", 1, "rtx-a5000", 1),
         ("rack", 4, "gb200", 1),
         ("shared", 4, ("a100-80gb", "a100-80gb-pcie"), 1),
-        ("short", 2, "v100-16gb", 1),
+        ("short", 2, ("v100-16gb", "v100-16gb-pcie"), 1),
         ("viz", 4, "l40s", 0),
-        ("ws", 4, (), 1),
+        ("ws", 4, "rtx-2080-ti", 1),
     ]
 
 
@@ -111,11 +111,21 @@ def test_slices_and_unknown_cards_are_not_silently_taken_for_the_chosen_gpu(prog
     [
         ("h200", ("h200",)),
         ("h200_nvl", ("h200-nvl",)),
-        ("v100-16", ("v100-16gb",)),
-        ("v100", ("v100-16gb", "v100-32gb")),
-        ("a800", ("a800-80gb",)),
+        ("v100-16", ("v100-16gb", "v100-16gb-pcie")),
+        ("v100-sxm2", ("v100-16gb", "v100-32gb")),
+        ("a800-sxm", ("a800-80gb",)),
+        ("rtx_4090", ("rtx-4090",)),
+        ("h20-3e", ("h20-3e",)),
+        ("NVIDIA A800 40GB Active", ("a800-40gb",)),
+        ("AMD Instinct MI300A Accelerator", ("mi300a",)),
+        ("Radeon RX 7900 XTX", ("rx-7900-xtx",)),
         ("rtx3080", ("rtx-3080",)),
     ],
 )
 def test_slurm_names(gres, meant):
     assert candidates(CATALOG, [gres]) == meant
+
+
+def test_a_card_that_shares_the_hosts_memory():
+    (partition,) = parse_nvidia_smi("NVIDIA GB10, [N/A]\n", CATALOG)
+    assert partition.gpu == "gb10"

@@ -26,7 +26,7 @@ def test_an_unclear_gpu_gets_a_question(name, message):
 
 
 def test_every_gpu_has_sources_and_every_price_a_seller():
-    assert len(CATALOG.gpus) == 52
+    assert len(CATALOG.gpus) == 82
     assert all(gpu.sources and bool(gpu.usd_per_hour) == bool(gpu.price_seller) for gpu in CATALOG.gpus.values())
 
 

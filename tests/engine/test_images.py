@@ -91,3 +91,7 @@ def test_a_data_sets_files_are_counted(llmplan):
 def test_a_default_prompt_has_room_for_its_image():
     grpo = job(model="qwen2.5-vl-7b", objective="grpo", images_per_example=1, image_tokens=1000)
     assert grpo.objective.responses.prompt_tokens == 1256
+
+
+def test_llava_does_not_size_images_as_mistrals_own_processor_does():
+    assert job(model="llava-v1.6-mistral-7b", images_per_example=1, seq_len=4096).media.tokens == 5 * 24**2

@@ -84,3 +84,9 @@ def test_shape_keys_change_a_named_model():
 def test_a_shape_that_makes_no_sense_is_refused(keys, message):
     with pytest.raises(InputError, match=message):
         job(**keys)
+
+
+@pytest.mark.parametrize("row", rows("more_params.csv"), ids=lambda row: row["name"])
+def test_totals_and_towers_equal_transformers(row):
+    counts = count_params(CATALOG.models[row["name"]].shape)
+    assert (counts.total, counts.towers) == (int(row["total"]), int(row["towers"] or 0))

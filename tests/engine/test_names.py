@@ -56,7 +56,7 @@ def test_a_quantised_variant_does_not_set_the_precision():
 
 @pytest.mark.parametrize(
     "text",
-    ["qwen3-17b", "qwen2.5-15b", "llama-3.1-7b", "gemma-2-13b", "gpt2-large", "Qwen/Qwen2.5-VL-3B", "DeepSeek-V2"],
+    ["qwen3-17b", "qwen2.5-15b", "llama-3.1-7b", "gemma-2-13b", "gpt2-large", "Qwen/Qwen2.5-VL-14B", "DeepSeek-V2"],
 )
 def test_a_model_of_another_size_is_neither_taken_nor_suggested(text):
     with pytest.raises(InputError) as refusal:
@@ -64,7 +64,7 @@ def test_a_model_of_another_size_is_neither_taken_nor_suggested(text):
     assert "did you mean" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("text", ["a900", "a1000", "b100", "h10", "3070", "rtx-3090-ti", "a100-96gb"])
+@pytest.mark.parametrize("text", ["a900", "a1000", "b100", "h10", "3050", "rtx-3080-ti", "a100-96gb"])
 def test_a_gpu_of_another_class_is_not_suggested(text):
     with pytest.raises(InputError, match="gpus --all lists them"):
         CATALOG.gpu(text)

@@ -19,6 +19,7 @@ from llmplan.tui.app.commands.stages import StageCommands
 from llmplan.tui.app.commands.tools import Tools
 from llmplan.tui.app.dialogs import Dialog
 from llmplan.tui.app.document import Document
+from llmplan.tui.app.hub import HubLookups
 from llmplan.tui.app.internals import KeysInOrder
 from llmplan.tui.app.keymap import COMMAND_OF_KEY, TABS
 from llmplan.tui.app.pages import Extras
@@ -53,6 +54,7 @@ class Planner(KeysInOrder, inherit_bindings=False):
         self.extras = Extras()
         self.tab = TABS[0]
         self.totals = Totals(self)
+        self._hub = HubLookups(self)
         self.dialog: Dialog | None = None
         self.is_in_results = False
         self.message = Span("")
@@ -149,8 +151,11 @@ class Planner(KeysInOrder, inherit_bindings=False):
             self.call_later(self._redraw)
 
     def _status(self) -> list[Span]:
+        lookup = self._hub.status()
         if self.message.text:
             return [self.message]
+        if lookup:
+            return [Span(lookup, "warn")]
         if self.answers.news:
             return [Span(f"{self.answers.news}… ", "warn"), Span("Esc stops it", "dim")]
         if self.is_in_results and not self.document.problem:
@@ -187,7 +192,7 @@ class Planner(KeysInOrder, inherit_bindings=False):
 
     def _headline(self, waiting: str, width: int) -> list[list[Span]]:
         if not self.document.has_answer:
-            return [[Span(f"No answer yet. {self.document.problem}", "bad")], [], [], []]
+            return [[Span(f"No answer yet. {self._hub.status() or self.document.problem}", "bad")], [], [], []]
         planned, is_working = self.answers.plan, self.answers.is_working
         return bars.headline_lines(self.document, planned, self.extras.pinned, waiting, width, is_working=is_working)
 

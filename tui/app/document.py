@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from llmplan.catalogs.readers.huggingface.hub import may_fetch
 from llmplan.catalogs.scenarios.files import ScenarioFile
 from llmplan.catalogs.scenarios.programmes import ProgrammeSource, Resolver
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.inputs.keys import KEYS, rivals_of
+from llmplan.engine.inputs.keys import KEYS, MODEL_KEYS, rivals_of
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import NOT_INHERITED, OF_THE_WHOLE, Programme, StageError
 from llmplan.engine.jobs.job import Job, resolve
@@ -78,6 +79,14 @@ class Document:
         """Until Slurm has answered, the job is on the default GPU and not the partition's."""
         tables = (self.sheets.shared, *self.sheets.stages)
         return self.catalog.partitions is None and any("partition" in texts for texts in tables)
+
+    @property
+    def unfetched_model(self) -> str | None:
+        """The hub id that keeps the scenario from having an answer."""
+        if self.problem is None or self.scenario is None or self.problem.key not in MODEL_KEYS:
+            return None
+        name = getattr(self.scenario, self.problem.key)
+        return name if name and may_fetch(name, self.catalog, self.folder) else None
 
     @property
     def is_modified(self) -> bool:

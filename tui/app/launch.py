@@ -54,7 +54,8 @@ def _open(files: Sequence[str], flags: Mapping[str, object], stage: str | None) 
     else:
         document.fill_in(changes)
     # What a trainer's config leaves open, or names in a way that is unknown here, is put right in the app.
-    if (problem := document.problem) and (problem.key in changes or not document.imported):
+    problem = None if document.unfetched_model else document.problem
+    if problem and (problem.key in changes or not document.imported):
         problem = problem if document.stage is None else _with_its_stage(problem, document)
         raise in_file(file.path, problem) if file and problem.key not in changes else problem
     if file and file.content is not None:

@@ -58,11 +58,11 @@ def _output(command: list[str], timeout_s: float) -> str:
 
 
 def parse_nvidia_smi(text: str, catalog: Catalog) -> tuple[Partition, ...]:
-    cards = Counter(re.findall(r"(?m)^(.+?), *([0-9]{1,9})(?: MiB)?\s*$", text))
+    cards = Counter(re.findall(r"(?m)^(.+?), *(?:([0-9]{1,9})(?: MiB)?|\[N[^\]]*\])\s*$", text))
     partitions = []
     for (name, mib), count in cards.items():
         settled = catalog.gpu_of_gres.get(name.lower())
-        found = (settled,) if settled else candidates(catalog, [name], int(mib) / 1024)
+        found = (settled,) if settled else candidates(catalog, [name], int(mib or 0) / 1024)
         gpu = found[0] if len(found) == 1 else None
         partitions.append(Partition(LOCAL_PARTITION, name, gpu, found, count, nodes=1, nodes_up=1, nodes_idle=1))
     return tuple(partitions)

@@ -29,14 +29,14 @@ _FORMS = {
     "nvl": "nvl",
 }
 # Words that make it another card if only one side has them.
-_VARIANTS = {"ti", "laptop", "super", "ada", "pro", "server", "gcd", "max"}
+_VARIANTS = {"ti", "laptop", "super", "ada", "pro", "server", "gcd", "max", "3e"}
 _MIG = re.compile(r"(?<![0-9a-z])[0-9]g\.[0-9]+gb")
 _MEMORY_TOLERANCE = 0.09  # 48 GB cards show 45 GiB
 _GRACE_MEMORY_GB = (120, 240, 480)  # "GH200 120GB" names its CPU's memory
 
 
 def _words(text: str) -> list[str]:
-    spaced = re.sub(r"(?<=rtx)|(?<=[0-9])(?=ti\b)|(?<=sxm)[0-9]", " ", text.lower())
+    spaced = re.sub(r"(?<=rtx)|(?<=[0-9])(?=ti\b)|(?<=sxm)[0-9]", " ", text.lower().replace("4090 d", "4090d"))
     return [word for word in re.split(r"[^a-z0-9]+", spaced) if word and word not in _NOISE]
 
 
@@ -73,6 +73,6 @@ def candidates(catalog: Catalog, names: Iterable[str], memory_gib: float | None 
         found = [gpu for gpu in found if _form(gpu) == form]
     # Sites write "v100-32" too. A chip's plain name is the card that is sold under it, as "H200" is.
     found = [gpu for gpu in found if f"{gpu.memory_gb:g}" in own] or found
-    found = [gpu for gpu in found if gpu.id == _chip(gpu)] or found
+    found = [gpu for gpu in found if gpu.id.removeprefix("rtx-") == _chip(gpu)] or found
     # Every tool shows an MI250X as two devices.
     return tuple("mi250x-gcd" if gpu.id == "mi250x" else gpu.id for gpu in found)

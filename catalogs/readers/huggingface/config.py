@@ -7,7 +7,7 @@ from llmplan.catalogs.readers.huggingface.families import ModelFamily, family_of
 from llmplan.catalogs.readers.huggingface.headers import Shapes, tensors_in
 from llmplan.catalogs.readers.huggingface.settings import settings_of
 from llmplan.catalogs.readers.huggingface.shapes import shape_fields
-from llmplan.catalogs.readers.huggingface.towers import towers_of
+from llmplan.catalogs.readers.huggingface.towers.reading import towers_of
 from llmplan.catalogs.readers.huggingface.unknown import estimated_fields
 from llmplan.catalogs.readers.huggingface.values import Config, Fields, is_on, json_object, respelt, table
 from llmplan.catalogs.readers.huggingface.weights import fields_from_tensors, tower_fields
@@ -39,7 +39,8 @@ class _File:
     """A config.json, whose language model is all of it or its text_config."""
 
     def __init__(self, text: str) -> None:
-        self.outer = outer = {key.lower(): value for key, value in json_object(text).items()}
+        outer = {key.lower(): value for key, value in json_object(text).items()}
+        self.outer = outer = table(outer, "thinker_config") or outer  # an omni model's speech output is not trained
         if "base_model_name_or_path" in outer:
             raise InputError(f"this is an adapter's config; use its base, {quoted(outer['base_model_name_or_path'])}")
         inner = {key.lower(): value for key, value in table(outer, "text_config").items()}
@@ -80,7 +81,7 @@ def _known_fields(file: _File, family: ModelFamily) -> tuple[Fields, list[str]]:
         known.add("num_hidden_layers")
     if absent := [key for key in _MAIN_SIZES if key not in known]:
         caveats.append(f"The file has no {listed(absent)}, so the family's default is used.")
-    if file.outer_family and file.outer_family.tower:
+    if file.outer_family:
         fields["towers"] = towers_of(file.outer, file.outer_family, fields["hidden"])
     return fields, caveats
 

@@ -24,6 +24,7 @@ class ModelFamily(NamedTuple):
     quirk: str = ""
     text: str = ""
     tower: str = ""
+    audio: str = ""
     refused: str = ""
 
     def completed(self, config: Config) -> Config:

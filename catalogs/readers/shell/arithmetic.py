@@ -63,6 +63,8 @@ def _placeholder(text: str) -> str:
 
 def _operand(text: str, variables: VariableLookup) -> int:
     """A variable may hold a number, an expression or another's name."""
+    if re.fullmatch(r"\s*-?0[0-7]{1,20}\s*", text):
+        return int(text, 8)
     if re.fullmatch(r"\s*-?[0-9]{1,20}\s*", text):
         return int(text)
     if not text.strip():

@@ -1,213 +1,176 @@
-"""Follows a script's assignments, branches, loops and functions, and collects the commands that it would start."""
+"""Follows a script's assignments, functions and other scripts, and collects the commands that it would start."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping
-from fnmatch import fnmatchcase
+from contextlib import suppress
 from typing import NamedTuple
 
 from tree_sitter import Node
 
-from llmplan.catalogs.readers.settings import is_unresolved
-from llmplan.catalogs.readers.shell.arithmetic import UnknownNumberError, calculated, number
+from llmplan.catalogs.readers.settings import is_unresolved, without_secrets
 from llmplan.catalogs.readers.shell.expansion import Variables
-from llmplan.catalogs.readers.shell.syntax import between, parse, part, parts, text_of
-from llmplan.catalogs.readers.shell.utilities import holds, output_of
+from llmplan.catalogs.readers.shell.flow import Flow, JumpError, Status, agreed
+from llmplan.catalogs.readers.shell.state import Array, ShellState, unknown_from
+from llmplan.catalogs.readers.shell.syntax import between, line_of, parse, part, parts, text_of
+from llmplan.catalogs.readers.shell.utilities import holds, output_of, read_into
 from llmplan.engine.errors import InputError
 
-MAX_STATEMENTS = 20_000
 MAX_DEPTH = 16  # of functions and scripts within each other
-MAX_ITEMS = 100_000
 MAX_CHARS = 2**21  # of a script and those that it starts, counted each time
-_SILENT = ("echo", "printf", "cat", "cp", "mv", "mkdir", "cd", "pip", "set", "trap", "tee", "pkill", "grep", ":")
+_SUCCEED = ("true", ":", "echo", "printf", "cp", "mv", "mkdir", "pip", "trap", "tee", "module", "conda", "sleep")
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
-_OTHER_DEVICE = re.compile(r"(?<!!= )(?<!!= \")\b(npu|ascend|xpu)\b")  # scripts test for these, and else use GPUs
+_SHELLS = ("bash", "sh", "sbatch", "srun")
 _ASSIGNED = re.compile(r"(?:^|[\s;(])([A-Za-z_]\w*)\+?=")
-
-# A command's status: true, false, or None where only running it would tell.
-Status = bool | None
+# Files and commands that only set up the software.
+_SET_UP = re.compile(r"activate|conda|mamba|bashrc|profile|module|lmod|spack|pyenv|set_?(up_?)?(env|vars)|hpcx|/opt/")
+_FOLDER = "the working folder"  # kept among the variables, so that a subshell's cd ends with it
 
 
 class ShellCommand(NamedTuple):
     words: list[str]
-    environment: Mapping[str, str]  # every variable, as scripts often leave out `export`
+    environment: Mapping[str, str]
     is_under_srun: bool  # and so on every node of the job
+    folder: str  # that the script has changed to, if any
 
 
-def _all(statuses: Iterable[Status]) -> Status:
-    found = set(statuses)
-    if False in found:
-        return False
-    return None if None in found else True
-
-
-def _not(status: Status) -> Status:
-    return None if status is None else not status
-
-
-class Script:
+class Script(Flow):
     """`text_at` gives the text of a script that this one starts, or None."""
 
-    def __init__(self, text_at: Callable[[str], str | None], given: Mapping[str, str]) -> None:
+    def __init__(
+        self, text_at: Callable[[str], str | None], environment: Mapping[str, str], *, is_lenient: bool = False
+    ) -> None:
+        super().__init__(is_lenient=is_lenient)
         self.variables = Variables(self._output)
         self.commands: list[ShellCommand] = []
         self.files: dict[str, str] = {}  # written from here-documents
-        self.guesses: list[str] = []
-        self.faults: list[str] = []
         self._text_at = text_at
         self._functions: dict[str, Node] = {}
-        self._statements = self._depth = self._chars = 0
-        self._is_under_srun = False
-        for name, value in given.items():
+        self._shadowed: list[dict[str, Array | None]] = []  # by the local variables of each function that is running
+        self._depth = self._chars = 0
+        self._is_under_srun = self._exports_all = False
+        for name, value in environment.items():
             self.variables.assign(name, value)
+        self.variables.exported = frozenset(environment)
 
-    def read(self, text: str, arguments: list[str] | None = None) -> None:
+    def read(self, text: str, arguments: list[str]) -> None:
+        with suppress(JumpError):
+            self._source(text, arguments)
+
+    def _source(self, text: str, arguments: list[str] | None = None, *, may_return: bool = True) -> Status:
         self._chars += len(text)
         if self._chars > MAX_CHARS:
             raise InputError(f"with the scripts that it starts, it is longer than the limit of {MAX_CHARS >> 20} MiB")
-        root = parse(text)
         self.variables.assigned_somewhere.update(_ASSIGNED.findall(re.sub(r"(?m)^[ \t]*#.*", "", text)))
-        self._call(root, arguments or self.variables.arguments)
+        return self._call(parse(text), arguments, "return" if may_return else "")
 
-    def _call(self, body: Node, arguments: list[str]) -> None:
+    def _call(self, body: Node, arguments: list[str] | None, ended_by: str = "return") -> Status:
         if self._depth >= MAX_DEPTH:
-            return
-        outer, self.variables.arguments = self.variables.arguments, list(arguments)
+            raise InputError(f"its functions and scripts call each other deeper than the limit of {MAX_DEPTH}")
+        outer = self.variables.arguments
+        self.variables.arguments = list(arguments or outer)
         self._depth += 1
-        self._run(body)
-        self._depth -= 1
-        self.variables.arguments = outer
+        try:
+            with self._landing(ended_by, line_of(body)) as landing:
+                landing.statuses.append(self._run(body))
+        finally:
+            self._depth -= 1
+            if arguments:
+                self.variables.arguments = outer
+        return agreed(landing.statuses)
 
-    def _run_all(self, nodes: Iterable[Node]) -> Status:
-        """The status of the last."""
-        status = None
-        for node in nodes:
-            status = self._run(node)
+    def _call_function(self, name: str, arguments: list[str]) -> Status:
+        shadowed: dict[str, Array | None] = {}
+        self._shadowed.append(shadowed)
+        try:
+            return self._call(self._functions[name], [self.variables.arguments[0], *arguments])
+        finally:
+            self._shadowed.pop()
+            self._put_back(shadowed)
+
+    def _put_back(self, arrays: Mapping[str, Array | None]) -> None:
+        for name, array in arrays.items():
+            self.variables.arrays.pop(name, None)
+            if array is not None:
+                self.variables.arrays[name] = array
+
+    def _in_child(self, text: str, arguments: list[str]) -> Status:
+        """Another shell, which has only the exported variables."""
+
+        def run() -> Status:
+            state = self.variables.state()
+            kept = {name: array for name, array in state.arrays.items() if name in state.exported or name == _FOLDER}
+            self.variables.restore(ShellState(kept, arguments, state.exported))
+            return self._source(text)
+
+        outer = self._exports_all, self.variables.unread, dict(self._functions)
+        self._exports_all = False
+        status = self._in_subshell(run)
+        self._exports_all, self.variables.unread, self._functions = outer
         return status
 
-    def _run(self, node: Node) -> Status:
-        self._statements += 1
-        if self._statements > MAX_STATEMENTS:
-            raise InputError(f"the script takes more than the limit of {MAX_STATEMENTS:,} statements")
-        if node.is_error:
-            self.faults.append(f"Line {node.start_point.row + 1} of the script could not be parsed.")
-        if node.type == "compound_statement" and node.children[0].type == "((":
-            try:
-                return bool(number(node, self.variables))
-            except UnknownNumberError:
-                return None
-        if handler := getattr(self, f"_on_{node.type}", None):
-            status: Status = handler(node)
-            return status
-        return self._run_all(parts(node))
-
-    def _on_variable_assignment(self, node: Node) -> None:
+    def _on_variable_assignment(self, node: Node) -> Status:
         variables, target, value = self.variables, text_of(part(node, "name")), part(node, "value")
         name, _, index = target.removesuffix("]").partition("[")
         appends = any(child.type == "+=" for child in node.children)
-        if value is None or value.type != "array":
-            before = "".join(variables.items(target) or ()) if appends else ""
-            key = index.strip("\"'") if re.fullmatch(r"[\"'\w.-]+", index) else variables.index(name, index or "0")
-            text = variables.text(value)
-            # In X=$X, the value still comes from outside.
-            is_from_outside = not text and re.fullmatch(rf'"?\$\{{?{re.escape(name)}\}}?"?', text_of(value))
+        if self._exports_all:
+            variables.exported |= {name}
+        if value is not None and value.type == "array":
+            words = [word for item in parts(value) for word in variables.words(item)]
+            variables.assign_items(name, words, appends=appends)
+            return True
+        before = "".join(variables.items(target) or ()) if appends else ""
+        is_named = re.fullmatch(r"[\"'\w.-]+", index) and index not in variables.arrays
+        key = index.strip("\"'") if is_named else variables.index(name, index or "0")
+        text = variables.text(value)
+        # In X=$X, the value still comes from outside.
+        is_from_outside = not text and re.fullmatch(rf'"?\$\{{?{re.escape(name)}\}}?"?', text_of(value))
+        if is_unresolved(key):
+            variables.forget([name], key)
+        else:
             variables.assign(name, f"${{{name}}}" if is_from_outside else before + text, key)
-            return
-        words = [word for item in parts(value) for word in variables.words(item)]
-        array = variables.arrays[name] = variables.arrays.get(name, {}) if appends else {}
-        for word in words:
-            keyed = re.fullmatch(r"\[([^\]]+)\]=(.*)", word, re.DOTALL)
-            array[keyed[1] if keyed else str(len(array))] = keyed[2] if keyed else word
-        if len(array) > MAX_ITEMS:
-            raise InputError(f"${name} grows past the limit of {MAX_ITEMS:,} items")
+        return None if is_unresolved(text) else True
 
-    def _on_unset_command(self, node: Node) -> None:
-        for name in parts(node):
-            self.variables.arrays.pop(text_of(name), None)
+    def _declare(self, name: str, keyword: str, flags: str, line: int) -> None:
+        variables = self.variables
+        if is_unresolved(name):
+            self._lose_track(name, f"what line {line} exports")
+        if self._shadowed and keyword in ("local", "declare", "typeset") and "g" not in flags:
+            self._shadowed[-1].setdefault(name, variables.arrays.get(name))
+            variables.assigned_somewhere.add(name)
+        if keyword == "export" or "x" in flags:
+            variables.exported = variables.exported - {name} if "n" in flags else variables.exported | {name}
+        elif "n" in flags:
+            self._lose_track(unknown_from(line), f"the reference at line {line}")
+        elif re.search("[ilu]", flags):  # arithmetic, or a change of case
+            variables.unfollowed[name] = unknown_from(line)
 
-    def _on_function_definition(self, node: Node) -> None:
+    def _on_declaration_command(self, node: Node) -> Status:
+        keyword, variables = node.children[0].type, self.variables
+        flags = "".join(text_of(each) for each in parts(node) if text_of(each).startswith("-"))
+        for each in parts(node):
+            if each.type == "variable_assignment":
+                self._declare(text_of(part(each, "name")), keyword, flags, line_of(node))
+                self._run(each)
+                continue
+            for name, equals, value in (word.partition("=") for word in variables.words(each) if word[0] != "-"):
+                self._declare(name, keyword, flags, line_of(node))
+                if equals:
+                    variables.assign(name, value)
+                elif keyword == "local":
+                    variables.arrays.pop(name, None)
+        return True
+
+    def _on_unset_command(self, node: Node) -> Status:
+        for name, is_item, _ in (self.variables.text(each).partition("[") for each in parts(node)):
+            self.variables.arrays.pop(name, None)
+            self.variables.exported -= {name}
+            self.variables.forget([name] if is_item else [], unknown_from(line_of(node)))
+        return True
+
+    def _on_function_definition(self, node: Node) -> Status:
         self._functions[text_of(part(node, "name"))] = part(node, "body") or node.children[-1]
-
-    def _on_negated_command(self, node: Node) -> Status:
-        return _not(self._run_all(parts(node)))
-
-    def _on_list(self, node: Node) -> Status:
-        """After && an unknown status counts as success, and so does it before ||."""
-        left, *right = parts(node)
-        is_and = any(child.type == "&&" for child in node.children)
-        status = self._run(left)
-        if (status is not False) != is_and:
-            return status
-        last = self._run_all(right)
-        return _all((status, last)) if is_and else last
-
-    def _test(self, node: Node) -> Status:
-        inner = [child for child in parts(node) if child.type != "test_operator"]
-        sign = text_of(part(node, "operator"))
-        if sign in ("&&", "-a"):
-            return _all(map(self._test, inner))
-        if sign in ("||", "-o"):
-            return _not(_all(_not(self._test(side)) for side in inner))
-        if sign == "!":
-            return _not(self._test(inner[0]))
-        if node.type in ("test_command", "parenthesized_expression"):
-            return self._test(inner[0]) if inner else False
-        if not sign:
-            return holds([self.variables.text(node)])
-        *left, right = map(self.variables.text, inner)
-        return holds([*left, sign, right])
-
-    def _on_test_command(self, node: Node) -> Status:
-        return self._test(node)
-
-    def _guess(self, branch: Node, reason: str) -> None:
-        if re.search(r"\w\+?=", text_of(branch)):
-            self.guesses.append(f"The branch at line {branch.start_point.row + 1} is taken, as {reason}.")
-
-    def _on_if_statement(self, node: Node) -> None:
-        clauses = [node, *(child for child in node.children if child.type == "elif_clause")]
-        otherwise = next((child for child in node.children if child.type == "else_clause"), None)
-        bodies = []
-        for clause in clauses:
-            then = next((child.start_byte for child in clause.children if child.type == "then"), clause.end_byte)
-            body = [child for child in parts(clause) if child.start_byte > then and not child.type.endswith("_clause")]
-            bodies.append(body)
-            status = self._run_all(child for child in parts(clause) if child.start_byte < then)
-            is_likely = not _gives_up(body) and not _OTHER_DEVICE.search(between(clause, clause.start_byte, then))
-            if status is None and is_likely:
-                self._guess(clause, "only running the script would settle its test")
-            if status or (status is None and is_likely):
-                self._run_all(body)
-                return
-        if len(clauses) > 1 and otherwise and _gives_up(parts(otherwise)):
-            self._guess(node, "the script needs an argument or a variable to choose one")
-            self._run_all(bodies[0])
-        elif otherwise:
-            self._run(otherwise)
-
-    def _on_case_statement(self, node: Node) -> None:
-        subject = self.variables.text(part(node, "value"))
-        items = [child for child in node.children if child.type == "case_item"]
-        for item in items:
-            patterns = item.children_by_field_name("value")
-            body = [child for child in parts(item) if child not in patterns]
-            if any(fnmatchcase(subject, self.variables.text(each)) for each in patterns) and not _gives_up(body):
-                self._run_all(body)
-                return
-        if items and (is_unresolved(subject) or not subject):
-            item = next((item for item in items if not _OTHER_DEVICE.search(text_of(part(item, "value")))), items[0])
-            self._guess(item, f"{subject or 'what chooses one'} is not known")
-            self._run_all(child for child in parts(item) if child not in item.children_by_field_name("value"))
-
-    def _on_for_statement(self, node: Node) -> None:
-        for word in [word for value in node.children_by_field_name("value") for word in self.variables.words(value)]:
-            self.variables.assign(text_of(part(node, "variable")), word)
-            self._run(part(node, "body") or node.children[-1])
-
-    def _on_while_statement(self, node: Node) -> None:
-        """Once round is enough to see what it starts."""
-        *conditions, body = parts(node)
-        if self._run_all(conditions) is not (node.children[0].type == "until"):
-            self._run(body)
+        return True
 
     def _here_document(self, redirect: Node) -> str:
         body = next((child for child in redirect.children if child.type == "heredoc_body"), None)
@@ -223,16 +186,21 @@ class Script:
             return self._run(body) if body else None
         if document is not None and targets and targets[0]:
             self.files[self.variables.text(targets[0][0])] = document
-        elif document is not None and text_of(part(body, "name")) in ("bash", "sh", "sbatch", "srun"):
-            self.read(document)
+        elif document is not None and text_of(part(body, "name")) in _SHELLS:
+            self._in_child(document, [""])
         # The parser takes the words after a redirection for more of its targets.
-        return self._on_command(body, [word for target in targets for word in target[1:]])
+        return self._on_command(body, [word for target in targets for word in target[1:]], self._given(node))
+
+    def _given(self, node: Node) -> str | None:
+        """What <<< hands to a command."""
+        texts = (parts(each)[-1] for each in node.children if each.type == "herestring_redirect" and parts(each))
+        return next(map(self.variables.text, texts), None)
 
     def _words(self, command: Node, more: Iterable[Node] = ()) -> list[str]:
         nodes = [*command.children_by_field_name("name"), *command.children_by_field_name("argument"), *more]
         return [word for each in nodes for word in self.variables.words(each)]
 
-    def _on_command(self, node: Node, more: Iterable[Node] = ()) -> Status:
+    def _on_command(self, node: Node, more: Iterable[Node] = (), given: str | None = None) -> Status:
         assignments = [child for child in node.children if child.type == "variable_assignment"]
         # The parser joins a line of several assignments to the command on the next.
         gaps = (
@@ -242,72 +210,125 @@ class Script:
         apart = max((count for count, gap in enumerate(gaps, 1) if "\n" in gap.replace("\\\n", "")), default=0)
         self._run_all(assignments[:apart])
         words = self._words(node, more)
+        given = self._given(node) if given is None else given
+        if not words:
+            return self._run_all(assignments[apart:])
         # The rest hold for this command alone.
-        assignments = assignments[apart:]
-        arrays = self.variables.arrays
-        outer = {name: dict(arrays.get(name, ())) for name in (text_of(part(each, "name")) for each in assignments)}
-        self._run_all(assignments)
-        if words and words[0].startswith("--") and self.commands:
-            line = node.start_point.row + 1
+        variables, names = self.variables, [text_of(part(each, "name")) for each in assignments[apart:]]
+        outer, newly_exported = {name: variables.arrays.get(name) for name in names}, set(names) - variables.exported
+        self._run_all(assignments[apart:])
+        variables.exported |= newly_exported
+        if words[0].startswith("--") and self.commands:
+            line = line_of(node)
             self.faults.append(f"Line {line} is not part of the command above it: a backslash must end each line.")
-        status = self._start(words) if words else None
-        arrays.update(outer)
-        return status
+        try:
+            return self._start(words, given, line_of(node))
+        finally:
+            self._put_back(outer)
+            variables.exported -= newly_exported
 
-    def _start(self, words: list[str]) -> Status:
-        name, *rest = words
-        if name in self._functions:
-            self._call(self._functions[name], [self.variables.arguments[0], *rest])
-        elif name in ("true", "false"):
-            return name == "true"
-        elif name == "test":
-            return holds(rest)
-        elif name == "shift":
-            del self.variables.arguments[1 : 1 + (int(rest[0]) if rest and rest[0].isdecimal() else 1)]
-        elif name == "let":
-            calculated(",".join(rest), self.variables)
-        elif name == "eval":
-            self.read(" ".join(rest))
-        elif name not in _SILENT:
-            self._launch(words)
-        return None
+    def _jump(self, kind: str, operand: str, line: int) -> Status:
+        if kind == "exit" and self._is_lenient and not self._doubts:
+            self.guesses.append(f"With no arguments the script stops at line {line}, which is passed over.")
+            return None
+        if kind in ("break", "continue") and operand not in ("", "1"):
+            self._lose_track(unknown_from(line), f"the {kind} at line {line}")
+        raise JumpError(kind, operand == "0" if operand.isdecimal() else None)
 
-    def _launch(self, words: list[str]) -> None:
+    def _start(self, words: list[str], given: str | None, line: int) -> Status:
+        variables = self.variables
+        match words:
+            case [name, *rest] if name in self._functions:
+                return self._call_function(name, rest)
+            case ["break" | "continue" | "return" | "exit" as kind, *rest]:
+                return self._jump(kind, "".join(rest), line)
+            case ["false"]:
+                return False
+            case ["test", *rest]:
+                return holds(rest)
+            case ["shift", *rest]:
+                del variables.arguments[1 : 1 + (int(rest[0][:9]) if rest and rest[0].isdecimal() else 1)]
+            case ["let", *rest]:
+                return self._calculate(",".join(rest))
+            case ["set", "--", *rest]:
+                variables.arguments[1:] = rest
+            case ["set", *rest]:
+                switches = [word[0] == "-" for word in rest if re.fullmatch("[-+][a-z]*a[a-z]*", word)]
+                self._exports_all = switches[-1] if switches else self._exports_all or "allexport" in rest
+            case ["cd", *rest] if rest:
+                variables.assign(_FOLDER, posixpath.join(self._folder, rest[-1]))
+            case ["getopts", *_] if not variables.arguments[1:]:
+                return False
+            case ["read" | "mapfile" | "readarray" | "getopts", *_] | ["printf", "-v", *_]:
+                return read_into(variables, words, given, unknown_from(line))
+            case ["eval", *rest] if is_unresolved("".join(rest[:1])):
+                self._lose_track(rest[0], f"what line {line} evaluates")
+            case ["eval", *rest]:
+                return self._source(" ".join(rest), may_return=False)
+            case ["source" | ".", file, *rest]:
+                return self._source_file(file, rest, line)
+            case [name, *_] if name not in _SUCCEED:
+                return self._launch(words)
+        return True
+
+    @property
+    def _folder(self) -> str:
+        return self.variables.arrays.get(_FOLDER, {}).get("0", "")
+
+    def _script_text(self, name: str) -> str | None:
+        in_folder = self._text_at(posixpath.join(self._folder, name)) if self._folder else None
+        return in_folder or self.files.get(name) or self._text_at(name)
+
+    def _lose_track(self, unknown: str, what: str) -> None:
+        """After code that can't be read, any variable may have any value."""
+        if not _SET_UP.search(f"{unknown} {what}"):
+            self.faults.append(f"Any variable may be changed by {what}, which could not be read.")
+            self.variables.forget([name for name in self.variables.arrays if not name.startswith("SLURM_")], unknown)
+            self.variables.arrays.pop(_FOLDER, None)
+            self.variables.arrays.pop("IFS", None)
+            self.variables.unread = unknown
+
+    def _source_file(self, name: str, arguments: list[str], line: int) -> Status:
+        is_users_own = re.search(r"bashrc|profile|activate$|conda\.sh", name)
+        if not is_users_own and (text := self._script_text(name)) is not None:
+            return self._source(text, [name, *arguments] if arguments else None)
+        self._lose_track(unknown_from(line), name)
+        return True
+
+    def _launch(self, words: list[str]) -> Status:
         outer = self._is_under_srun
         self._is_under_srun = outer or "srun" in words[:2]
         if not self._follow(words):
-            environment = {name: array["0"] for name, array in self.variables.arrays.items() if "0" in array}
-            environment |= dict(word.split("=", 1) for word in words if re.match(r"[A-Z_]+=", word))
-            self.commands.append(ShellCommand(words, environment, self._is_under_srun))
+            environment = self.variables.environment
+            environment |= without_secrets(dict(word.split("=", 1) for word in words if re.match(r"[A-Z_]+=", word)))
+            self.commands.append(ShellCommand(words, environment, self._is_under_srun, self._folder))
         self._is_under_srun = outer
+        return None
 
     def _follow(self, words: list[str]) -> bool:
         """Reads the script that a command starts, if it starts one: after `bash -c`, or in a file."""
         for at, word in enumerate(words):
-            is_after_shell = at > 0 and words[at - 1].rpartition("/")[2] in ("bash", "sh", "source", ".")
+            is_after_shell = at > 0 and words[at - 1].rpartition("/")[2] in _SHELLS[:2]
             if is_after_shell and re.fullmatch("-[a-z]*c", word) and words[at + 1 :]:
-                self.read(words[at + 1], words[at + 2 :] or [words[at - 1]])
+                self._in_child(words[at + 1], words[at + 2 :] or [words[at - 1]])
                 return True
-            is_sourced = at == 1 and words[0] in ("source", ".")
-            if (is_sourced or word.endswith(_SCRIPT_SUFFIXES)) and (text := self._text_at(word)) is not None:
-                self.read(text, None if is_sourced and not words[2:] else words[at:])
+            if word.endswith(_SCRIPT_SUFFIXES) and (text := self._script_text(word)) is not None:
+                self._in_child(text, words[at:])
                 return True
         return False
 
     def _output(self, node: Node, given: str = "") -> str:
         """What a command substitution prints."""
         if node.type == "command":
-            words = self._words(node)
-            return output_of(words, given, self.variables) if words else ""
+            words, text = self._words(node), self._given(node)
+            return output_of(words, given if text is None else f"{text}\n", self.variables) if words else ""
         if node.type == "redirected_statement":
             documents = [self._here_document(each) for each in node.children if each.type == "heredoc_redirect"]
-            return self._output(node.children[0], "".join(documents) or given)
-        if node.type not in ("command_substitution", "pipeline"):
-            return "$(command)"
-        for child in parts(node):
-            given = self._output(child, given if node.type == "pipeline" else "")
-        return given.rstrip("\n") if node.type == "command_substitution" else given
-
-
-def _gives_up(body: list[Node]) -> bool:
-    return any(statement.type == "command" and text_of(part(statement, "name")) == "exit" for statement in body)
+            return self._output(node.children[0], "".join(documents) or self._given(node) or given)
+        if node.type == "pipeline":
+            for child in parts(node):
+                given = self._output(child, given)
+            return given
+        if node.type == "command_substitution":
+            return "".join(map(self._output, parts(node))).rstrip("\n")
+        return "$(command)"

@@ -55,3 +55,7 @@ def parts(node: Node) -> list[Node]:
 
 def between(node: Node, start_byte: int, end_byte: int) -> str:
     return (node.text or b"")[start_byte - node.start_byte : end_byte - node.start_byte].decode(errors="replace")
+
+
+def line_of(node: Node) -> int:
+    return node.start_point.row + 1

@@ -1,0 +1,1 @@
+"""The vision and audio towers of a config.json, as tables of a TowerShape (transformers 5.27)."""
