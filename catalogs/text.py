@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from charset_normalizer import CharsetMatch
 
 MAX_DOCUMENT_BYTES = 2**20
+MAX_NOTEBOOK_BYTES = 64 * 2**20  # its saved output may hold pictures
 MAX_NESTING = 32
 TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING}"
 FORMAT = 1
@@ -35,6 +36,7 @@ _USUAL: dict[str, Any] = {
 }
 # Any even number of bytes is legal in these, and beside the others they win for one short file in thirty.
 _UNMARKED_UTF_16: dict[str, Any] = {"cp_isolation": ["utf_16_le", "utf_16_be"]}
+PYTHON = re.compile(r"(?m)^(#!.*python|import \w|from [\w.]+ import )")  # in a file whose name doesn't say
 _STREAM_SAMPLE_BYTES = 4096
 # What pasting from a web page or a chat leaves behind.
 PASTE_HINTS = (
@@ -87,6 +89,10 @@ def read_bytes(path: Path, limit_bytes: int = MAX_DOCUMENT_BYTES) -> bytes:
     if len(data) > limit_bytes:
         raise InputError(f"larger than the limit of {limit_bytes // 2**20} MiB")
     return data
+
+
+def is_notebook(path: Path) -> bool:
+    return path.suffix.lower() == ".ipynb"
 
 
 def data_text(name: str) -> str:

@@ -56,10 +56,12 @@ def _run(argv: Sequence[str]) -> int:
         for file in arguments.files:
             if not os.path.exists(file) and "." not in file and (hint := did_you_mean(file, COMMANDS)):  # noqa: PTH110
                 raise InputError(f"{file} is neither a command nor a file; {hint}")
-        if _has_terminal() and not arguments.format:
+        if _has_terminal() and not arguments.format and (arguments.files or not arguments.log):
             from llmplan.tui.app.launch import run_app
 
-            return run_app(arguments.files, arguments.flags, only_stage(arguments))
+            return run_app(arguments.files, arguments.flags, only_stage(arguments), arguments.log)
+        if arguments.log:
+            return _run(["track", *(word for word in argv if word not in arguments.log), "--log", *arguments.log])
     command = arguments.command or "plan"
     module = import_module(f"llmplan.tui.cli.{_MODULES.get(command, 'planning')}")
     return getattr(module, f"run_{command}")(arguments) or 0

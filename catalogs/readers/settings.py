@@ -88,7 +88,7 @@ def _with_references(settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def from_yaml(text: str) -> dict[str, Any]:
+def yaml_document(text: str) -> Any:
     import yaml
 
     refuse_pasted(text, is_yaml=True)
@@ -106,7 +106,11 @@ def from_yaml(text: str) -> dict[str, Any]:
         raise InputError("not valid YAML: a value does not suit the !!tag before it") from None
     if len(documents) != 1:
         raise InputError(f"holds {len(documents)} YAML documents; keep one" if documents else "the file is empty")
-    return _with_references(flattened(documents[0]))
+    return documents[0]
+
+
+def from_yaml(text: str) -> dict[str, Any]:
+    return _with_references(flattened(yaml_document(text)))
 
 
 def _json_hint(text: str, error: json.JSONDecodeError) -> str:
@@ -129,6 +133,16 @@ def from_json(text: str) -> dict[str, Any]:
         raise
     except ValueError:
         raise InputError("not valid JSON: a number is far too long") from None
+
+
+def with_inline_tables(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With the entries of each value that is JSON, as a flag gives a table."""
+    inner: dict[str, Any] = {}
+    for name, value in settings.items():
+        if isinstance(value, str) and value.startswith("{"):
+            with suppress(InputError):
+                inner |= {f"{name}.{key}": item for key, item in from_json(value).items()}
+    return inner | dict(settings) if inner else dict(settings)
 
 
 def from_toml(text: str) -> dict[str, Any]:

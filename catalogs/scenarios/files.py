@@ -5,7 +5,8 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from llmplan.catalogs.text import decode, in_file, parse_toml, read_bytes, without_format
+from llmplan.catalogs.file_kinds import other_kind_of
+from llmplan.catalogs.text import decode, in_file, is_notebook, parse_toml, read_bytes, without_format
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import MODEL_KEYS, rivals_of
@@ -100,7 +101,9 @@ def read_scenario(path: Path, catalog: Catalog | None = None) -> ScenarioFile:
         programme = parse_programme(decode(content))
         return ScenarioFile(path, content, programme.shared, stages=programme.stages)
     except InputError as error:
-        if content is not None and is_config(path):
+        if (advice := other_kind_of(path)) and os.path.isfile(path):  # noqa: PTH113 (never raises)
+            raise in_file(path, InputError(advice)) from None
+        if (content is not None or is_notebook(path)) and is_config(path):
             return _read_config(path, catalog)
         raise in_file(path, error) from None
 

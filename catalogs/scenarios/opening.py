@@ -79,6 +79,10 @@ class Opener:
         imported = self.imported(file)
         return imported.max_examples if imported else None
 
+    def column_roles(self, file: str | None) -> Mapping[str, str]:
+        imported = self.imported(file)
+        return imported.columns if imported else {}
+
     def has_stages(self, file: str | None) -> bool:
         return file is not None and bool(self._read(file).stages)
 
@@ -162,7 +166,8 @@ class Opener:
         from llmplan.catalogs.readers.datasets.measuring import measure_files
         from llmplan.catalogs.readers.datasets.tokens import counter_of
 
-        return self.keys_for(measure_files(paths, counter_of(job, self.model_folder(file))), job, file)
+        data = measure_files(paths, counter_of(job, self.model_folder(file)), roles=self.column_roles(file))
+        return self.keys_for(data, job, file)
 
     def keys_for(self, data: "DataSet", job: Job, file: str | None) -> dict[str, object]:
         """With any sets that the config names and that are not on disk."""
@@ -189,6 +194,8 @@ class Opener:
             self._measured[file] = self._measure(file, job)
         if measured := self._measured[file]:
             job = job.changed(**measured).changed(**changes)
+            if (imported := self.imported(file)) and imported.never_cuts and not job.scenario.seq_len:
+                job = job.changed(seq_len=job.scenario.longest_example)
         if is_first:
             self.explain(file, job)
         if not changes:

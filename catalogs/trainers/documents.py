@@ -5,9 +5,10 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from llmplan.catalogs.readers.settings import from_flags, from_json, from_overrides, from_toml, from_yaml
-from llmplan.catalogs.text import naming_file
+from llmplan.catalogs.text import PYTHON, naming_file
 from llmplan.catalogs.trainers.readers import ConfigFile, ConfigReader, readers_of, tools_with
 from llmplan.catalogs.trainers.reading import ConfigReading
+from llmplan.catalogs.trainers.unread import refuse_unread_tool
 from llmplan.engine.errors import InputError
 
 # Of `accelerate launch`, which the trl and tune commands take too.
@@ -16,17 +17,19 @@ LAUNCHER_FLAGS = ("accelerate_config", "num_processes", "num_machines", "nproc_p
 
 def _read(reading: ConfigReading, config: ConfigFile) -> None:
     readers, settings = readers_of(ConfigReader), config.settings
+    targets = (str(value) for name, value in settings.items() if name.endswith("_target_"))
+    refuse_unread_tool(" ".join([*settings, *targets]))
     if reader := next((reader for reader in readers if reader.recognises(config)), None):
         reader.read(reading, config)
     elif "model_type" in settings or "hidden_size" in settings:
         raise InputError("this is a model's config.json, not a trainer's; give it as the model")
     else:
-        found = ", ".join(name[:30] for name in list(settings)[:5]) or "none"
+        found = ", ".join([name[:30] for name in settings if "." not in name][:5]) or "none"
         raise InputError(f"not a trainer's config: its keys ({found}) are not those of {tools_with(readers)}")
 
 
 def read_document(reading: ConfigReading, text: str, suffix: str) -> None:
-    if suffix == ".py":
+    if suffix in (".py", ".ipynb") or (suffix not in (".toml", ".json", ".yaml", ".yml") and PYTHON.search(text)):
         _read(reading, ConfigFile({}, "python", text))
     elif suffix == ".toml" or (suffix not in (".json", ".yaml", ".yml") and re.search(r"(?m)^\[\w+\]", text)):
         _read(reading, ConfigFile(from_toml(text), "toml", text))

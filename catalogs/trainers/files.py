@@ -8,8 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from llmplan.catalogs.data.builtin import builtin_catalog
-from llmplan.catalogs.text import decode, naming_file, read_bytes
-from llmplan.catalogs.trainers.reading import ConfigReading, Edits, Imported
+from llmplan.catalogs.text import (
+    MAX_DOCUMENT_BYTES,
+    MAX_NOTEBOOK_BYTES,
+    PYTHON,
+    decode,
+    is_notebook,
+    naming_file,
+    read_bytes,
+)
+from llmplan.catalogs.trainers.reading import ConfigReading, Edits, Hardware, Imported
 from llmplan.catalogs.trainers.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError, quoted
@@ -19,14 +27,14 @@ from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.questions.data_set import keys_for_sizes
 
 _SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm", ".slrm", ".sub", ".job", ".args")
-_DOCUMENTS = (".yaml", ".yml", ".json", ".py")
+_DOCUMENTS = (".yaml", ".yml", ".json", ".py", ".ipynb")
 _MOST_SETS_NAMED = 6
 _TOML_TABLE = re.compile(r"(?m)^[ \t]*\[\s*(model|training|parallelism|job)\s*\]")
 
 
 def _is_script(path: Path, text: str) -> bool:
     suffix = path.suffix.lower()
-    return suffix in _SCRIPTS or (suffix not in _DOCUMENTS and bool(re.match(r"\s*#(!|SBATCH)", text)))
+    return suffix in _SCRIPTS or (suffix not in _DOCUMENTS and bool(re.match(r"\s*#(!(?!.*python)|SBATCH)", text)))
 
 
 def is_trainer_config(path: Path) -> bool:
@@ -35,7 +43,7 @@ def is_trainer_config(path: Path) -> bool:
         return True
     with suppress(InputError, OSError):
         text = decode(read_bytes(path)) if path.is_file() else ""  # a pipe can be read only once
-        return _is_script(path, text) or bool(_TOML_TABLE.search(text))
+        return _is_script(path, text) or bool(_TOML_TABLE.search(text) or PYTHON.search(text[:2000]))
     return False
 
 
@@ -121,13 +129,13 @@ def _without_idle(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in idle}
 
 
-def _rereader(reading: ConfigReading, text: str) -> Callable[[Edits], Scenario]:
+def _rereader(reading: ConfigReading, text: str) -> Callable[[Edits, Hardware], Imported]:
     """It keeps its answers, as the app asks at every key."""
-    known: dict[str, Scenario] = {}
+    known: dict[str, Imported] = {}
 
-    def reread(edits: Edits) -> Scenario:
-        if (key := repr(edits)) not in known:
-            known[key] = _read(ConfigReading(reading.path, reading.catalog, edits), text).scenario
+    def reread(edits: Edits, hardware: Hardware) -> Imported:
+        if (key := repr((edits, hardware))) not in known:
+            known[key] = _read(ConfigReading(reading.path, reading.catalog, edits, hardware), text)
         return known[key]
 
     return reread
@@ -150,7 +158,7 @@ def _imported(reading: ConfigReading, text: str) -> Imported:
         label=reading.sources[0].table.label,
         path=reading.path,
         scenario=Scenario(**_without_idle(values)),
-        assumed=tuple(reading.assumed),
+        assumed=tuple(dict.fromkeys(reading.assumed)),
         ignored=reading.all_ignored(),
         missing=_missing(reading),
         folder=_model_folder(reading),
@@ -158,10 +166,14 @@ def _imported(reading: ConfigReading, text: str) -> Imported:
         max_examples=reading.max_examples,
         reread=_rereader(reading, text),
         sources=tuple(reading.sources),
-        unresolved=frozenset(reading.unresolved),
+        unresolved=frozenset(reading.unresolved - values.keys()),
         published_sizes=tuple(each.size for each in reading.published_sets),
         shards_bf16_weights=reading.shards_bf16_weights,
         data_notes=_data_notes(reading),
+        hardware=reading.hardware,
+        follows_hardware=reading.follows_hardware,
+        never_cuts=reading.never_cuts,
+        columns=reading.columns,
     )
 
 
@@ -181,7 +193,7 @@ def _read(reading: ConfigReading, text: str) -> Imported:
 def read_config(path: Path, catalog: Catalog | None = None) -> Imported:
     """A trainer's config or launch script as a scenario. The file is only read, and a script is never run."""
     with naming_file(path):
-        text = decode(read_bytes(path))
+        text = decode(read_bytes(path, MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_DOCUMENT_BYTES))
         if not text.strip():
             raise InputError("the file is empty")
         return _read(ConfigReading(path, catalog or builtin_catalog()), text)

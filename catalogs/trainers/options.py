@@ -137,10 +137,14 @@ class OptionTable:
     defaults: Values = field(default_factory=dict)  # what the tool does where no row applies
     spellings: Mapping[str, str] = field(default_factory=dict)  # older names, and the ones that the rows use
     presets: tuple[OptionMapping, ...] = ()  # ways to ask for something that is read from another file
-    covered: str = "$^"  # a pattern of options that look as if they matter, but that the prediction allows for
+    covered: str = "$^"  # a pattern of options that matter, but that the prediction allows for
+    folders: tuple[str, ...] = ()  # whose known_options.toml account for the options that no row reads
 
     def rows_for(self, key: str) -> list[Row]:
         return [row for row in self.rows if key in row.keys]
+
+    def reads(self, name: str) -> bool:
+        return any(name in row.names for row in self.rows)
 
     def deciding_row(self, key: str, settings: Settings) -> Row | None:
         return next((row for row in self.rows_for(key) if key in _read(row, settings)), None)

@@ -42,6 +42,7 @@ class CommandReader(NamedTuple):
     gpus_per_node: int = 0  # when no launcher says; 0 for all that are visible
     starts_own_processes: bool = False
     splits_model_over_visible_gpus: bool = False  # when it is started as one process
+    accepts: Callable[[ConfigReading, list[str]], bool] = lambda reading, words: True  # once the pattern is found
 
 
 _Reader = TypeVar("_Reader", ConfigReader, CommandReader)

@@ -5,15 +5,17 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from llmplan.catalogs.data.datasets import PublishedSet, published_set
-from llmplan.catalogs.readers.settings import is_unresolved
+from llmplan.catalogs.readers.settings import is_unresolved, with_inline_tables
 from llmplan.catalogs.text import decode, in_file, naming_file, read_bytes
+from llmplan.catalogs.trainers.harmless import default_of, is_harmless, is_read_by_code
 from llmplan.catalogs.trainers.options import OptionMapping, OptionTable, Settings, Values, is_left_open, is_on
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
-from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.facts.catalog import DEFAULT_GPU, Catalog
+from llmplan.engine.facts.hardware import Gpu
 from llmplan.engine.inputs.keys import KEYS, rivals_of
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.questions.data_set import Size
@@ -23,22 +25,18 @@ Syntax = Literal["yaml", "json", "toml", "flags", "hyphens", "overrides", "pytho
 
 USUAL_GPUS = 8  # one node, which the tools' examples take for granted
 
-# An option that no row reads is reported if its name has one of these words, as it may change speed or memory.
-_MATTERS = re.compile(
-    r"offload|parallel|quant|[48]bit|fp[48]|float8|checkpointing|recompute|remat|liger|(?<!dif)fus(ed|ion)|overlap|compile"
-    r"|galore|apollo|badam|dora|oft_|freeze_(trainable|parameters|llm)|frozen|modules_to_save|additional_target|tiled"
-    r"|kernel|cuda_graph|in_bwd|in_backward|gptq|padding_free|group_by_length|batch_size_schedule|rampup|dynamic_bsz"
-    r"|auto_find_batch|hpz|mics|latent|hybrid_(layer|override)|attention_variant|window_size|use_kt$|llama_pro|shift_attn"
-    r"|precompute_ref|(grad\w*|exp_avg\w*)_(in_bf16|dtype)|capacity_factor|adam_mini|lisa_|\bqat\b|nvme|flattening"
-)
-_NEVER_MATTERS = re.compile(
-    r"_kwargs|^eval_|\.eval_|^export_|quantization_(method|type)|double_quant|bnb_|ckpt|logging"
-)
 _TRUE = re.compile("(?i)true|yes|on|auto|offload.*|legacy|disk|unsloth")
 _DEGREES = ("_size", "_degree", "_dim")  # endings of options for which 1 is off
 _DATA_FILE = re.compile(r"\.(jsonl?|csv|tsv|parquet|txt)(\.gz)?$")
 _DATA_LOADERS = ("json", "csv", "parquet", "text", "arrow")  # names that stand beside the files that they load
 _MOST_PARENTS = 6  # of a config's folder, that may be where the trainer is started
+
+
+class OptionsInCode(Protocol):
+    """Where a Python script gives each option."""
+
+    def quote(self, name: str, value: object) -> str: ...
+    def advice(self, name: str, value: object) -> str: ...
 
 
 class OptionSource(NamedTuple):
@@ -49,6 +47,7 @@ class OptionSource(NamedTuple):
     written: Mapping[str, str]  # each of those names as the file spells it
     syntax: Syntax
     file: str  # empty for the file that was opened
+    code: "OptionsInCode | None" = None
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -78,6 +77,8 @@ class OptionSource(NamedTuple):
 
     def quote(self, name: str) -> str:
         value = self.settings[name]
+        if self.code:
+            return self.code.quote(name, value)
         is_table = any(other.startswith(f"{name}.") for other in self.settings)
         return f"`{self.option(name) if is_table else self.line(name, value)}`" + (self.file and f" in {self.file}")
 
@@ -86,8 +87,16 @@ Edits = Mapping[tuple[str, str], Settings]  # by a source's identity: the settin
 
 
 def source_of(table: OptionTable, settings: Settings, syntax: Syntax, file: str = "") -> OptionSource:
+    settings = with_inline_tables(settings)
     written = {table.spellings.get(name, name): name for name in settings}
     return OptionSource(table, {name: settings[spelt] for name, spelt in written.items()}, written, syntax, file)
+
+
+class Hardware(NamedTuple):
+    """As the plan has it, whatever the file says."""
+
+    gpu: str | None = None
+    gpus: int | None = None
 
 
 @dataclass(frozen=True)
@@ -102,12 +111,20 @@ class Imported:
     folder: Path  # that a relative `model` starts from
     data_files: tuple[Path, ...]
     max_examples: int | None
-    reread: Callable[[Edits], Scenario] = field(repr=False, compare=False)
+    reread: "Callable[[Edits, Hardware], Imported]" = field(repr=False, compare=False)
     sources: tuple[OptionSource, ...] = field(repr=False, default=())
     unresolved: frozenset[str] = field(repr=False, default=frozenset())  # keys that it sets, to what is not known
     published_sizes: tuple[Size, ...] = ()  # of data sets that are not on disk
     data_notes: tuple[str, ...] = ()  # on those, and on any that could not be counted
     shards_bf16_weights: bool = False
+    hardware: Hardware = field(default_factory=Hardware)  # that it was read for
+    follows_hardware: bool = False  # some value depends on that
+    never_cuts: bool = False  # its rows are as long as the examples
+    columns: Mapping[str, str] = field(default_factory=dict)  # of its data that it names, each with its role
+
+    def on_hardware_of(self, scenario: Scenario) -> "Imported":
+        hardware = Hardware(scenario.gpu, scenario.gpus)
+        return self.reread({}, hardware) if self.follows_hardware and hardware != self.hardware else self
 
     def settled(self, scenario: Scenario) -> Scenario:
         """This config with some what-if, as its tool would run it. Raises InputError if no model is named."""
@@ -115,6 +132,8 @@ class Imported:
 
         if "model" in self.missing and not scenario.has("model", "params", "layers"):
             raise InputError("the config names none, so which is it? Give its name or its config.json", "model")
+        if "method" in self.unresolved and not scenario.has("method"):
+            raise InputError("it could not be worked out from the text, so is it full, lora or qlora?", "method")
         return with_consequences(self, scenario)
 
 
@@ -127,6 +146,11 @@ class ConfigReading:
     path: Path
     catalog: Catalog
     edits: Edits = field(default_factory=dict)
+    hardware: Hardware = field(default_factory=Hardware)
+    follows_hardware: bool = False
+    never_cuts: bool = False
+    columns: dict[str, str] = field(default_factory=dict)
+    folder: str = ""  # that a script has changed to
     tool: str = ""
     may_pretrain: bool = False  # otherwise a config that gives no length is a fine-tune
     shards_bf16_weights: bool = False  # otherwise sharding brings FP32 master weights
@@ -146,9 +170,20 @@ class ConfigReading:
     environment: Mapping[str, str] = field(default_factory=dict)
     is_launch_known: bool = False  # a script shows the launcher, so what it doesn't shard is not sharded
 
-    def take(self, table: OptionTable, settings: Settings, syntax: Syntax, file: str = "") -> OptionSource:
+    def gpu_count(self) -> int:
+        """For a value that the tool works out from it. The file is then read again when the count changes."""
+        self.follows_hardware = True
+        return self.hardware.gpus or int(self.values.get("gpus", USUAL_GPUS))
+
+    def gpu(self) -> Gpu:
+        self.follows_hardware = True
+        return self.catalog.gpu(self.hardware.gpu or self.values.get("gpu", DEFAULT_GPU))
+
+    def take(
+        self, table: OptionTable, settings: Settings, syntax: Syntax, file: str = "", code: OptionsInCode | None = None
+    ) -> OptionSource:
         """An earlier source's value stands, unless it only says that something is off."""
-        source = source_of(table, settings, syntax, file)
+        source = source_of(table, settings, syntax, file)._replace(code=code)
         if edited := self.edits.get(source.identity):
             kept = {name: value for name, value in edited.items() if value is not None}
             tables = {name.partition(".")[0]: True for name in kept.keys() - source.settings.keys() if "." in name}
@@ -190,20 +225,27 @@ class ConfigReading:
         self.understood.add(name)
         self.ignored.append(f"{source.quote(name)} {reason}.")
 
-    def find(self, named: object) -> Path | None:
+    def find(self, named: object, *, by_name_too: bool = True) -> Path | None:
         """A path is relative to where the trainer is started: here, or the config's folder, or one above that."""
-        text = re.sub(r"^\$\{HOME\}", "~", str(named).replace("\\", "/"))
-        relative = os.path.expanduser(re.sub(r"^.*\$[{(][^/]*/", "", text))  # noqa: PTH111
-        folder = self.path.absolute().parent
+        folder, relative = self.path.absolute().parent, _known_part(named)
         starts = (Path(), folder, *folder.parents[:_MOST_PARENTS])
-        candidates = [*(start / relative for start in starts), folder / PurePosixPath(text).name]
-        return next((path for path in candidates if relative and os.path.exists(path)), None)  # noqa: PTH110
+        inner = dict.fromkeys((_known_part(f"{self.folder}/") if self.folder else "", ""))
+        candidates = (start / within / relative for within in inner for start in starts)
+        found = next((path for path in candidates if relative and os.path.exists(path)), None)  # noqa: PTH110
+        beside = folder / PurePosixPath(relative).name
+        if found or not (by_name_too and relative and os.path.exists(beside)):  # noqa: PTH110
+            return found
+        if beside != self.path.absolute():
+            self.assumed.append(
+                f"{fmt.printable(str(named))} is not here, so the {beside.name} beside this file is read."
+            )
+        return beside
 
-    def text_at(self, named: object) -> str | None:
+    def text_at(self, named: object, *, by_name_too: bool = True) -> str | None:
         """None if there is no such file."""
         if str(named) in self.written_files:
             return self.written_files[str(named)]
-        if (path := self.find(named)) is None or not path.is_file():
+        if (path := self.find(named, by_name_too=by_name_too)) is None or not path.is_file():
             return None
         with naming_file(path):
             return decode(read_bytes(path))
@@ -241,23 +283,42 @@ class ConfigReading:
         switches = {name for name, word in said if word is True}
         tables = {name.rpartition(".")[0] for name in settings}
         for name, value in settings.items():
-            matters = name in keys_of or (_MATTERS.search(name) and not _NEVER_MATTERS.search(name))
-            is_table = name in tables and (value is True or source.syntax == "python")
+            is_table = name in tables and (value is True or source.syntax == "python" or str(value).startswith("{"))
             is_covered = re.match(table.covered, name) and not is_unresolved(value)
-            if name in self.understood or is_table or is_covered or not matters:
+            if name in self.understood or is_table or is_covered:
                 continue
-            if is_unresolved(value) and not (name in keys_of and self.unresolved.isdisjoint(keys_of[name])):
-                yield f"{source.quote(name)} could not be worked out from the text."
+            if name not in keys_of and is_harmless(name, table.folders):
+                continue
+            if is_unresolved(value):
+                if name not in keys_of or not self.unresolved.isdisjoint(keys_of[name]):
+                    yield f"{source.quote(name)} could not be worked out from the text."
             elif name in switches and isinstance(value, str) and is_on(value) and not _TRUE.fullmatch(value):
                 yield f"{source.quote(name)} is taken as true."
-            elif name in known or not is_on(value) or is_left_open(value) or (name.endswith(_DEGREES) and value == 1):
-                continue
-            elif name not in keys_of or not (isinstance(value, bool | list) or _is_overruled(source, name)):
+            elif name in keys_of:
+                is_idle = isinstance(value, bool | list) or not is_on(value) or is_left_open(value)
+                if not (name in known or is_idle or _is_overruled(source, name)):
+                    yield f"{source.quote(name)} is not taken into account."
+            elif not (name in known or is_read_by_code(name, table.folders) or _is_at_default(source, name)):
                 yield f"{source.quote(name)} is not taken into account."
 
     def all_ignored(self) -> tuple[str, ...]:
         found = (sentence for source in self.sources for sentence in self._not_understood(source))
         return tuple(dict.fromkeys((*self.ignored, *found)))
+
+
+def _known_part(path: object) -> str:
+    """What follows its last folder that is not known."""
+    text = re.sub(r"^\$\{HOME\}", "~", str(path).replace("\\", "/"))
+    return os.path.expanduser(re.sub(r"^.*\$[{(][^/]*/", "", text))  # noqa: PTH111
+
+
+def _is_at_default(source: OptionSource, name: str) -> bool:
+    value, default = source.settings[name], default_of(name, source.table.folders)
+    if isinstance(default, bool):
+        return is_on(value) == default
+    if default is None:
+        return not is_on(value) or is_left_open(value) or (name.endswith(_DEGREES) and value == 1)
+    return value in (default, str(default)) or is_left_open(value)
 
 
 def _is_overruled(source: OptionSource, name: str) -> bool:

@@ -1,6 +1,7 @@
 """Finds the training command in a shell or sbatch script, and the GPUs that its launcher starts it on."""
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from llmplan.catalogs.readers.cluster.sbatch_lines import SbatchRequest, request_in
@@ -10,6 +11,7 @@ from llmplan.catalogs.trainers.documents import LAUNCHER_FLAGS
 from llmplan.catalogs.trainers.options import Settings
 from llmplan.catalogs.trainers.readers import CommandReader, readers_of, tools_with
 from llmplan.catalogs.trainers.reading import ConfigReading
+from llmplan.catalogs.trainers.unread import refuse_unread_tool
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.units import MINUTE_S
@@ -26,14 +28,19 @@ class TrainingCommand(NamedTuple):
     at: int  # the word that names the program; those before it are the launcher's
 
 
-def _program_in(command: ShellCommand) -> tuple[CommandReader, int] | None:
+def _program_in(command: ShellCommand, reading: ConfigReading) -> tuple[CommandReader, int] | None:
     """The program, and the word that names it."""
     words = command.words
-    starts = [at for at, word in enumerate(words) if _STARTS.search(word)][:_MOST_STARTS]
+    refuse_unread_tool(" ".join(words))
+    starts = [at for at, word in enumerate(words) if _STARTS.search(word) or "-m" in words[at - 1 : at]][:_MOST_STARTS]
     if not starts and words[0].startswith("--"):  # a file of flags alone
         starts = [0]
+    reading.folder, reading.environment = command.folder, command.environment
     found = (
-        (each, at) for each in _PROGRAMS for at in starts if re.match(each.pattern, " ".join(words[at:]), re.DOTALL)
+        (each, at)
+        for each in _PROGRAMS
+        for at in starts
+        if re.match(each.pattern, " ".join(words[at:]), re.DOTALL) and each.accepts(reading, words[at:])
     )
     return next(found, None)
 
@@ -90,8 +97,13 @@ def _read_gpus(reading: ConfigReading, training: TrainingCommand, flags: Setting
 def _note_variables(reading: ConfigReading, script: Script, program: CommandReader, words: list[str]) -> None:
     reading.assumed += dict.fromkeys(script.guesses)
     reading.ignored += script.faults[:_MOST_NAMED]
+    # Only those that reach a key, as any other may be private.
+    used = [value for source in reading.sources for name, value in source.settings.items() if source.table.reads(name)]
+    used += [reading.values.get(key) for key in ("gpus", "gpus_per_node")]
+    numbers = {name: scalar(value) for name, value in script.variables.defaulted.items()}
+    # So many options are 0 or 1 that a match would be chance.
     sizes = [
-        f"${name} = {value}" for name, value in script.variables.defaulted.items() if not isinstance(scalar(value), str)
+        f"${name} = {value}" for name, value in numbers.items() if type(value) is int and value > 1 and value in used
     ]
     if sizes:
         named = [*sizes[:_MOST_NAMED], "others"] if len(sizes) > _MOST_NAMED else sizes
@@ -101,21 +113,39 @@ def _note_variables(reading: ConfigReading, script: Script, program: CommandRead
             reading.ignored.append(f"{word} is not known, and may hold more options.")
 
 
-def read_script(reading: ConfigReading, text: str) -> None:
-    refuse_pasted(text)
-    request = request_in(text, reading.catalog)
-    script = Script(reading.text_at, request.environment)
+def _trainings(
+    reading: ConfigReading, text: str, request: SbatchRequest, *, is_lenient: bool
+) -> tuple[Script, list[TrainingCommand]]:
+    script = Script(reading.text_at, request.environment, is_lenient=is_lenient)
     try:
         script.read(text, [str(reading.path)])
     except RecursionError:
         raise InputError("the script is nested too deeply, or a variable is defined by itself") from None
-    trainings = [TrainingCommand(command, *found) for command in script.commands if (found := _program_in(command))]
-    if not trainings:
+    reading.written_files = {**reading.written_files, **script.files}
+    distinct: dict[tuple[str, ...], ShellCommand] = {}
+    for command in script.commands:
+        distinct.setdefault(tuple(command.words), command)
+    found = ((command, _program_in(command, reading)) for command in distinct.values())
+    return script, list(islice((TrainingCommand(command, *program) for command, program in found if program), 2))
+
+
+def read_script(reading: ConfigReading, text: str) -> None:
+    refuse_pasted(text)
+    request = request_in(text, reading.catalog)
+    for is_lenient in (False, True):
+        script, trainings = _trainings(reading, text, request, is_lenient=is_lenient)
+        if trainings:
+            break
+    else:
         raise InputError(" ".join([f"found no command in it that starts {tools_with(_PROGRAMS)}.", *script.faults[:1]]))
+    if submitted := trainings[0].command.submitted:  # Slurm's variables are known only now
+        request = request_in(submitted, reading.catalog)
+        script, again = _trainings(reading, text, request, is_lenient=is_lenient)
+        trainings = again or trainings
     command, program, at = trainings[0]
-    if len({tuple(other.words) for other, *_ in trainings}) > 1:
-        reading.assumed.append(f"The script starts {len(trainings):,} runs, and this is the first.")
-    reading.written_files, reading.is_launch_known = script.files, True
+    if trainings[1:]:
+        reading.assumed.append("The script may start several runs, and this is the first.")
+    reading.folder, reading.is_launch_known = command.folder, True
     launcher, arguments = from_flags(command.words[:at])[0], command.words[at:]
     own = {name: value for name, value in from_flags(arguments)[0].items() if name in LAUNCHER_FLAGS}
     # An accelerate config's own count beats what is merely visible, or asked of Slurm.

@@ -91,7 +91,10 @@ def _lines(source: OptionSource, edited: Settings) -> Iterator[str]:
     place = source.file and f"in {source.file}, "
     for name, value in edited.items():
         old = source.settings.get(name)
-        if value is None or (value is False and source.syntax == "hyphens"):
+        if source.code:
+            is_changed = is_on(old) if value is None else value != old and not matches(old, value)
+            yield from [source.code.advice(name, value)] if is_changed else ()
+        elif value is None or (value is False and source.syntax == "hyphens"):
             if is_on(old):
                 yield f"{place}remove `{source.option(name)}`"
         elif value != old and not matches(old, value):
@@ -129,7 +132,7 @@ def _read_back(imported: Imported, edits: Sequence[Settings]) -> Scenario:
     pairs = zip(imported.sources, edits, strict=True)
     changed = {source.identity: edited for source, edited in pairs if edited != source.settings}
     with suppress(InputError):
-        return imported.reread(changed) if changed else imported.scenario
+        return imported.reread(changed, imported.hardware).scenario if changed else imported.scenario
     return imported.scenario
 
 
@@ -164,8 +167,20 @@ def _with_master_weights(imported: Imported, scenario: Scenario) -> dict[str, ob
     )
 
 
+def following_hardware(imported: Imported, scenario: Scenario) -> Scenario:
+    """With the values that the config works out from the GPUs, unless they have been changed since."""
+    before, given = imported.scenario.given(), scenario.given()
+    after = imported.on_hardware_of(scenario).scenario.given()
+    moved = (key for key in {**before, **after} if before.get(key) != after.get(key))
+    kept = (key for key in moved if all(given.get(each) == before.get(each) for each in (key, *rivals_of(key))))
+    return scenario.changed(**{key: after.get(key) for key in kept})
+
+
 def with_consequences(imported: Imported, scenario: Scenario) -> Scenario:
+    scenario, imported = following_hardware(imported, scenario), imported.on_hardware_of(scenario)
     switched = _switched_with(imported, scenario) | _with_master_weights(imported, scenario)
+    if imported.never_cuts and not scenario.seq_len:
+        switched["seq_len"] = scenario.longest_example
     return scenario.changed(**switched | _with_same_batch(imported.scenario, scenario))
 
 
@@ -202,7 +217,8 @@ def in_own_tool_first(imported: Imported, remedies: Sequence[Remedy]) -> list[Re
     """A remedy that no edit of the config gives needs another trainer."""
     judged = []
     for remedy in remedies:
-        _, unsaid = _checked_edits(imported, remedy.job, plan_values(remedy.job, remedy.prediction.layout))
+        wanted = plan_values(remedy.job, remedy.prediction.layout)
+        _, unsaid = _checked_edits(imported.on_hardware_of(remedy.job.scenario), remedy.job, wanted)
         needs_another = not remedy.is_another_trainer and any(key in remedy.changes for key in set(unsaid) - _OF_LAUNCH)
         side_effect = f"{remedy.side_effect}; another trainer"
         judged.append(remedy._replace(is_another_trainer=True, side_effect=side_effect) if needs_another else remedy)
@@ -213,6 +229,7 @@ def changes(imported: Imported, planned: Plan) -> tuple[str, ...]:
     """The lines to change for the config to describe this plan. No file is touched."""
     if planned.prediction is None:
         return ()
+    imported = imported.on_hardware_of(planned.job.scenario)
     job, before, sources = planned.job, imported.scenario, imported.sources
     wanted = plan_values(job, planned.prediction.layout)
     edits, unsaid = _checked_edits(imported, job, wanted)
@@ -225,4 +242,4 @@ def changes(imported: Imported, planned: Plan) -> tuple[str, ...]:
     if keeps_accumulation and before.micro_batch not in (None, planned.prediction.layout.micro_batch):
         remarks.append(f"that makes the batch {job.data.global_batch:,}; give llmplan a global_batch to hold it")
     lines = (line for source, edited in zip(sources, edits, strict=True) for line in _lines(source, edited))
-    return tuple(dict.fromkeys((*lines, *remarks)))
+    return tuple(dict.fromkeys(filter(None, (*lines, *remarks))))

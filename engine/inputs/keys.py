@@ -125,8 +125,8 @@ class Keys(BaseModel):
     epochs: Annotated[float, Key("Batch", number(0.001, 10_000), "Passes over the examples.")] = 1
     packing: Annotated[bool, Key("Batch", FLAG,
         "Fill each sequence with examples. Each still attends only to itself.")] = True
-    padding: Annotated[str, Key("Batch", choice("longest", "max"),
-        "Without packing: pad to each micro-batch's longest example, or to seq_len.")] = "longest"
+    padding: Annotated[str, Key("Batch", choice("longest", "max", "none"),
+        "Without packing: pad to each micro-batch's longest example, to seq_len, or not at all.")] = "longest"
     eval_examples: Annotated[int | float | None, Key("Batch", kinds.count_or_share(10**10),
         "Examples in one evaluation, or a share that is held out of examples. It has its own time and memory peak.",
         "none; with another eval key, 5% of the examples, up to 1,000")] = None

@@ -39,7 +39,8 @@ def _filling(scenario: Scenario, recipe: Recipe) -> Filling:
         return "packed"
     if scenario.padding == "max":
         return "max"
-    return "unpadded" if not can_pack and recipe.framework.post_training.removes_padding else "longest"
+    removes_padding = not can_pack and recipe.framework.post_training.removes_padding
+    return "unpadded" if removes_padding or scenario.padding == "none" else "longest"
 
 
 def _seq_len(scenario: Scenario, shape: Shape, image_tokens: float) -> int:

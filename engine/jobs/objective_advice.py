@@ -90,6 +90,8 @@ def _about_generation(job: Job) -> Iterator[str]:
         yield f"seq_len cuts responses at {responses.max_response_tokens:,} tokens, below max_response_tokens."
     if job.objective.trains and responses.asynchronous and scenario.rollout_gpus == 0:
         yield "asynchronous has no effect with rollout_gpus = 0: colocated generation and training can't overlap."
+    if responses.turns > 1 and not scenario.has("tool_time"):
+        yield f"tool_time is not set, so the {responses.turns:g} turns wait for no tool. Real calls add to a step."
     if job.objective.kind.is_reinforcement:
         yield "Time for rewards by rule, and for filtering, is not counted."
 

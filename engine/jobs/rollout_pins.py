@@ -23,7 +23,8 @@ def check_rollout_pins(pins: Scenario, rules: Sequence[Divides]) -> None:
         )
     if (tp := pins.rollout_tp) is None:
         return
-    gpus, binding = own_gpus or pins.gpus, [rule for rule in rules if rule.binds_pins]
+    # A block that can't be split for training can be by an engine, which copies what it must.
+    gpus, binding = own_gpus or pins.gpus, [rule for rule in rules if rule.binds_pins and rule.size > 1]
     legal = [n for n in divisors(gpus) if not broken_rule(binding, {"tp": n})]
     rule = broken_rule(binding, {"tp": tp})
     reason = rule_text(rule) if rule else f"must divide {'rollout_gpus' if own_gpus else 'gpus'} ({gpus:,})"

@@ -63,6 +63,7 @@ class DataSet(NamedTuple):
     first_bad: tuple[BadRow, ...]
     caveats: tuple[str, ...]
     media_keys: Mapping[str, object]  # that describe its images and video
+    left_out: tuple[str, ...] = ()  # columns of text that are not counted
 
     @property
     def is_sampled(self) -> bool:

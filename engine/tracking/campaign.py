@@ -176,6 +176,29 @@ def _without_copies(files: list[list[Attempt]]) -> list[Attempt]:
     return kept
 
 
+def _was_rotated(before: Attempt, after: Attempt) -> bool:
+    """Whether one job went on writing in a new file of the same name."""
+    if before.log is after.log or not (before.readings and after.readings) or before.endings:
+        return False
+    last, first = before.readings[-1], after.readings[0]
+    is_next = first.step - last.step <= 2 * before.interval and not _is_break(
+        last, first, _usual_step_s(before.readings)
+    )
+    is_renamed = before.log.name != after.log.name and before.log.unrotated_name == after.log.unrotated_name
+    return is_next and is_renamed
+
+
+def _with_rotations_joined(attempts: Sequence[Attempt]) -> list[Attempt]:
+    joined: list[Attempt] = []
+    for attempt in attempts:
+        if joined and _was_rotated(joined[-1], attempt):
+            earlier = [reading._replace(place=0) for reading in joined.pop().readings]
+            joined.append(Attempt(attempt.log, [*earlier, *attempt.readings], attempt.marks))
+        else:
+            joined.append(attempt)
+    return joined
+
+
 def _add_marks(attempt: Attempt, marks: Sequence[Mark]) -> None:
     after_all = attempt.readings[-1].place + 1 if attempt.readings else 0
     attempt.marks += [Mark(mark.kind, after_all, detail=mark.detail) for mark in marks]
@@ -220,6 +243,7 @@ def join(logs: Sequence[Log]) -> JobChain:
     if not chosen:
         return JobChain(None, [Attempt(log, (), marks) for log in logs if (marks := list(_last_words(log)))], [])
     attempts = _without_copies(_in_order([_attempts_in(log, series) for log, series in chosen]))
+    attempts = _with_rotations_joined(attempts)
     read = {id(log) for log, _ in chosen}
     for log in (log for log in logs if id(log) not in read):
         too_early = []

@@ -202,4 +202,9 @@ def _of_rounds(job: Job, history: History, rollout: LoggedRound) -> Settings:
 
 
 def settings_of(job: Job, history: History) -> Settings:
-    return _of_rounds(job, history, rollout) if (rollout := history.rollout) else _of_sizes(job, history)
+    if rollout := history.rollout:
+        return _of_rounds(job, history, rollout)
+    settings, responses, mean = _of_sizes(job, history), job.objective.responses, history.response_tokens
+    if responses and mean:
+        settings.adopted["response_tokens"] = min(round(mean) or 1, responses.max_response_tokens)
+    return settings

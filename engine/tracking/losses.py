@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from statistics import median
 
 from llmplan.engine.tracking.readings import Event, Log, LoggedStep
@@ -14,6 +14,9 @@ _LEAST_BAD_GRADIENT_STEPS = 20
 _BLOW_UP_RATIO, _BLOW_UP_NATS = 1.5, 1.0
 _LEAST_WINDOW = 10
 _WINDOWS = 50
+# A judgement: a spike stands this far above the lines before it, in nats and in their mean steps from line to line.
+_SPIKE_NATS, _SPIKE_JITTERS = 0.3, 6
+_LEAST_SPIKE_LINES = 2
 
 
 def surviving(readings: Sequence[LoggedStep]) -> list[LoggedStep]:
@@ -77,3 +80,22 @@ def blow_up(scored: Sequence[LoggedStep]) -> Event | None:
     last_good_end = next(end for end, level in zip(ends, levels, strict=True) if level <= ceiling)
     step = next(step for step, loss in points[last_good_end - size // 2 :] if loss > ceiling)
     return Event("divergence", step, f"the loss rose from {best:.3g} to {levels[0]:.3g}, and has stayed there")
+
+
+def spikes(scored: Sequence[LoggedStep]) -> Iterator[Event]:
+    """Rises of the loss that the run has come back from."""
+    points = [(each.step, each.loss) for each in scored if each.loss and math.isfinite(each.loss)]
+    at = _LEAST_WINDOW
+    while at < len(points):
+        end = at
+        if points[at][1] - points[at - 1][1] > _SPIKE_NATS / 2:
+            before = [loss for _, loss in points[at - _LEAST_WINDOW : at]]
+            level, jitter = median(before[-3:]), median(abs(b - a) for a, b in pairwise(before))
+            ceiling = level + max(_SPIKE_NATS, _SPIKE_JITTERS * jitter)
+            end = next((later for later in range(at, len(points)) if points[later][1] <= ceiling), len(points))
+            if at + _LEAST_SPIKE_LINES <= end < len(points):
+                peak = max(loss for _, loss in points[at:end])
+                yield Event(
+                    "spike", points[at][0], f"from {level:.3g} to {peak:.3g}, and back by step {points[end][0]:,}"
+                )
+        at = end + 1

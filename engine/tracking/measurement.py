@@ -74,6 +74,14 @@ class History(NamedTuple):
         return None
 
     @property
+    def response_tokens(self) -> float | None:
+        """The median of the latest steps' means. The Trainer logs it beside the loss, and times no phases."""
+        if rollout := self.rollout:
+            return rollout.response_tokens
+        logged = [each.response_tokens for each in self.losses[-_RECENT_SPANS:] if each.response_tokens]
+        return median(logged) if logged else None
+
+    @property
     def rollout(self) -> LoggedRound | None:
         """The median of the latest steps."""
         spans = self.stretches[-1].spans[-_RECENT_SPANS:] if self.stretches else ()
@@ -193,6 +201,8 @@ def measure(job: Job, logs: Sequence[Log]) -> Measurement | None:
     readings = losses.surviving([reading for attempt in campaign.attempts for reading in attempt.readings])
     scored = losses.with_loss(readings) or losses.borrowed_losses(logs, readings[-1].step if readings else 0)
     divergence = _divergence(scored)
+    for spike in () if readings and readings[-1].response_tokens else losses.spikes(scored):
+        events.insert(next((at for at, event in enumerate(events) if event.step > spike.step), len(events)), spike)
     if divergence and not any(event.kind == divergence.kind for event in events):
         events.append(divergence)
     ending = divergence or next(iter(_endings(campaign.attempts[-1])), None)

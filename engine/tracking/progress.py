@@ -17,7 +17,6 @@ from llmplan.engine.tracking.outlook import Finding, Outlook, limits, outlook_of
 from llmplan.engine.tracking.readings import Event
 from llmplan.engine.units import HOUR_S
 
-_COSTLY_STALL_SHARE = 0.05
 _NOTABLE_LENGTH_CHANGE = 0.2
 _NOTABLE_PADDING = 1.05
 
@@ -129,7 +128,7 @@ def _pace(progress: Progress) -> Pace | None:
 
 
 def _about_responses(history: History, whole: Job) -> Iterator[str]:
-    logged, planned = history.rollout and history.rollout.response_tokens, whole.objective.responses
+    logged, planned = history.response_tokens, whole.objective.responses
     if logged and planned and abs(logged / planned.response_tokens - 1) > _NOTABLE_LENGTH_CHANGE:
         yield (
             f"Responses now average {logged:,.0f} tokens, where the scenario has {planned.response_tokens:,.0f}. "
@@ -156,8 +155,7 @@ def _remarks(progress: Progress) -> Iterator[str]:
     if lost := history.lost.restarts:
         cost = f", and {fmt.duration(history.lost.seconds)} lost" if history.lost.seconds else ""
         yield f"{fmt.counted(lost, 'restart')}{cost}."
-    if (progress.measurement.stall_share or 0) > _COSTLY_STALL_SHARE:
-        yield "Stalls are costly: look at checkpoint writes, evaluation and the data loader."
+    yield from verdicts.of_stalls(history.stretches)
     if history.is_rate_only and history.series.counted == "labelled":
         yield "This rate leaves out masked prompts, so the run may be faster than it seems. Give its progress bar too."
     if not history.series.has_steps:

@@ -44,6 +44,8 @@ class LoggedStep(NamedTuple):
     reserved_gib: float | None = None
     is_interrupted: bool = False  # step_s may hold a validation or a save
     rollout: LoggedRound | None = None
+    follows_save: bool = False  # a checkpoint was logged since the reading before
+    response_tokens: float | None = None
 
     @property
     def has_bad_loss(self) -> bool:
@@ -97,6 +99,11 @@ class Log(NamedTuple):
     stated: Mapping[str, float]  # settings from its header: gpus, batch, seq_len, total_steps and the like
     modified_s: float | None = None
     job_name: str = ""  # shared by a job's standard output and standard error
+
+    @property
+    def unrotated_name(self) -> str:
+        """train.log, for train.log.1 and train.log-20260302.gz."""
+        return re.sub(r"(?<=[a-z])([.-][\d_-]+)?(\.gz)?$", "", self.name)
 
     @property
     def job_id(self) -> int:

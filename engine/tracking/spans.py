@@ -38,12 +38,13 @@ def _by_clock(readings: Sequence[LoggedStep]) -> list[StepSpan]:
     is_coarse = all(time_s == int(time_s) for _, time_s in clocked[:20])
     whole_s = clocked[-1][1] - clocked[0][1]
     least_s = max(_LEAST_USABLE_SPAN_S, min(_LEAST_COARSE_SPAN_S, whole_s)) if is_coarse else 0.01
-    spans, (start, start_s) = [], clocked[0]
+    spans, (start, start_s), has_save = [], clocked[0], False
     for reading, time_s in clocked[1:]:
+        has_save |= reading.follows_save
         if time_s - start_s >= least_s:
             steps, seconds = reading.step - start.step, time_s - start_s
-            spans.append(StepSpan(reading, steps, seconds / steps, seconds))
-            start, start_s = reading, time_s
+            spans.append(StepSpan(reading._replace(follows_save=has_save), steps, seconds / steps, seconds))
+            start, start_s, has_save = reading, time_s, False
     return spans
 
 

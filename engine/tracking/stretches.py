@@ -130,3 +130,16 @@ def stretches_of(spans: Sequence[StepSpan]) -> list[Stretch]:
 def stall_share(stretches: Sequence[Stretch]) -> float:
     seconds = sum(stretch.seconds for stretch in stretches)
     return max(0.0, 1 - sum(stretch.steady_s for stretch in stretches) / seconds) if seconds > 0 else 0.0
+
+
+def save_stall_s(stretches: Sequence[Stretch]) -> float | None:
+    """What each save costs, if the saves make most of the stalls. A long log's later saves are not all seen."""
+    excess = [
+        (span.seconds - stretch.pace * span.steps * span.work, span.end.follows_save)
+        for stretch in stretches
+        for span in stretch.spans
+    ]
+    saves = [at for at, (_, follows_save) in enumerate(excess) if follows_save]
+    in_saves_s = sum(excess[at][0] for at in saves)
+    is_most = saves and in_saves_s > max(0, sum(seconds for seconds, _ in excess[: saves[-1] + 1]) / 2)
+    return in_saves_s / len(saves) if is_most else None

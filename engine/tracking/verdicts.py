@@ -1,6 +1,6 @@
 """Whether a speed is normal, and what would explain one that is not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import log
 
 from llmplan.engine import formatting as fmt
@@ -12,9 +12,11 @@ from llmplan.engine.prediction import Prediction
 from llmplan.engine.speed.throughput import CAUSES, most_mfu
 from llmplan.engine.tracking.measurement import Slowdown
 from llmplan.engine.tracking.readings import IN_EVALUATION, Event
+from llmplan.engine.tracking.stretches import Stretch, save_stall_s, stall_share
 
 Suspect = tuple[str, dict[str, object]]  # in words, and as changes to the job
 
+_COSTLY_STALL_SHARE = 0.05
 EVENT_NAMES = {
     "slowdown": "slowed down",
     "speedup": "sped up",
@@ -29,6 +31,7 @@ EVENT_NAMES = {
     "cancelled": "cancelled",
     "crash": "an exception",
     "restart": "restarted",
+    "spike": "loss spike",
 }
 _NEXT_STEPS = {
     "nan": "Go back to a checkpoint before that, with a lower learning rate, or BF16 in place of FP16.",
@@ -57,7 +60,17 @@ def of_ending(ending: Event) -> tuple[str, str]:
     when = f"after step {ending.step:,}" if ending.step else "before its first logged step"
     if ending.detail == IN_EVALUATION:
         return "died", f"Stopped {when}: {EVENT_NAMES[ending.kind]} {IN_EVALUATION}. {_AFTER_EVALUATION_OOM}"
-    return "died", f"Stopped {when}: {EVENT_NAMES[ending.kind]}. {advice}".strip()
+    what = f"{EVENT_NAMES[ending.kind]} {ending.detail}".strip()
+    return "died", f"Stopped {when}: {what}. {advice}".strip()
+
+
+def of_stalls(stretches: Sequence[Stretch]) -> Iterator[str]:
+    if stall_share(stretches) <= _COSTLY_STALL_SHARE:
+        return
+    if save_s := save_stall_s(stretches):
+        yield f"Stalls come from the saves, of {fmt.duration(save_s)} each. Save less often, or asynchronously."
+    else:
+        yield "Stalls are costly: look at checkpoint writes, evaluation and the data loader."
 
 
 def _missing_kernels(job: Job) -> Iterator[Suspect]:

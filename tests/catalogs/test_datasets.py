@@ -12,7 +12,7 @@ import pytest
 
 from llmplan.catalogs.readers.datasets import rows as rows_module
 from llmplan.catalogs.readers.datasets.measuring import measure_files
-from llmplan.catalogs.readers.datasets.tokens import TokenCounter, counter_for, estimated_tokens
+from llmplan.catalogs.readers.datasets.tokens import TokenCounter, counter_for
 from llmplan.engine import InputError
 
 WORDS = TokenCounter(lambda text: len(text.split()), 2**30, "words")
@@ -214,7 +214,7 @@ def test_without_the_tokenizer_it_estimates_and_says_why(monkeypatch):
     ("在预订集群之前，先测量数据，并确认最长的样本能够放入显存。", 24),
 ])  # fmt: skip
 def test_the_estimate_is_within_a_quarter(text, llama_3_tokens):
-    assert estimated_tokens(text) == pytest.approx(llama_3_tokens, rel=0.25)
+    assert counter_for(None, Path()).tokens_in(text) == pytest.approx(llama_3_tokens, rel=0.25)
 
 
 @pytest.mark.parametrize("rows_in_a_block", [2.5, 3.5, 9.5])

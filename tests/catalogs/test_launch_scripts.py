@@ -41,8 +41,10 @@ def test_words_are_what_bash_makes_of_them(script):
     stand_ins = "show() { printf '%s\\0' \"$@\"; }; bc() { echo $(($(cat))); }\n"
     by_bash = subprocess.run(["bash", "-c", stand_ins + script], capture_output=True, text=True, check=True).stdout
     reader = Script(lambda name: None, {})
-    reader.read(script)
-    assert [command.words[1:] for command in reader.commands] == [by_bash.split("\0")[:-1]]
+    reader.read(script, ["run.sh"])
+    assert [command.words[1:] for command in reader.commands if command.words[0] == "show"] == [
+        by_bash.split("\0")[:-1]
+    ]
 
 
 MEGATRON = """\
@@ -69,7 +71,8 @@ def test_megatron():
     # 8/3 of 2,048 is 5,461, and Megatron rounds that down to a multiple of 64.
     assert_reads(config, layers=24, ffn=5440, vocab=50_000, gated_mlp=True, tied_embeddings=True, model=None)
     assert_reads(config, global_batch=256, tokens=4_096_000_000, precision="bf16", recompute="selective")
-    assert config.ignored == ("${EXTRA} is not known, and may hold more options.",)
+    assert "`--overlap-grad-reduce` and `--overlap-param-gather`, which the script lacks" in config.ignored[0]
+    assert config.ignored[1:] == ("${EXTRA} is not known, and may hold more options.",)
     assert any("$TP = 2" in line for line in config.assumed)
 
 
@@ -179,7 +182,7 @@ def test_changes_to_megatrons_flags():
         ("echo hello", "found no command"),
         ("trl sft --config gone.yaml", "gone.yaml, which can't be opened"),
         ("A=x\n" + "A=$A$A\n" * 40, "limit of 1 MiB"),
-        ("f() { f; f; f; }; f", "limit of 20,000 statements"),
+        ("f() { f; f; f; }; f", "deeper than the limit of 16"),
         ("A=B; B=A; x $((A))", "defined by itself"),
     ],
 )

@@ -181,7 +181,7 @@ def test_a_file_saved_on_windows_reads_the_same(encoding):
         ("a.yaml", "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)), "limit"),
         ("config.json", '{"model_type": "llama"}', "give it as the model"),
         ("ds.json", '{"train_batch_size": 8,}', "line 1: remove the comma"),
-        ("train.py", "print(1)", "torchtitan recipe"),
+        ("train.py", "print(1)", "found no training"),
     ],
 )
 def test_bad_input_names_its_cause(name, text, message):

@@ -1,6 +1,7 @@
 """The app: it routes each key, in order, and redraws what changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -46,7 +47,7 @@ class Planner(KeysInOrder, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = []
     ENABLE_COMMAND_PALETTE = False  # ours is a picker like the others, and works in 16 colours
 
-    def __init__(self, document: Document | None = None, *, is_ascii: bool = False) -> None:
+    def __init__(self, document: Document | None = None, *, is_ascii: bool = False, logs: Sequence[Path] = ()) -> None:
         super().__init__(ansi_color=True)
         self.set_class(is_ascii, "ascii", update=False)
         self.document = document or Document(load_catalog())
@@ -66,6 +67,7 @@ class Planner(KeysInOrder, inherit_bindings=False):
         self.tools = Tools(self)
         others = (Exporting(self), Importing(self), Measuring(self), StageCommands(self))
         self._groups = (self.editing, self.files, self.navigation, self.tools, *others)
+        self._first_logs = logs
         self._is_redraw_due = False
         self._arranged = (0, 0, 0)
 
@@ -76,6 +78,8 @@ class Planner(KeysInOrder, inherit_bindings=False):
         self.form.load(self.document)
         if self.document.imported:
             self.run_command("open_config")
+        if self._first_logs:
+            self.tools.track_logs(self._first_logs)
         self.files.offer_recovery()
         self._redraw()
 

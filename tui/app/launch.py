@@ -116,7 +116,9 @@ def _invitation() -> str:
     return "Type over a field, or press ^O for the examples."
 
 
-def run_app(files: Sequence[str], flags: Mapping[str, object], stage: str | None = None) -> int:
+def run_app(
+    files: Sequence[str], flags: Mapping[str, object], stage: str | None = None, logs: Sequence[str] = ()
+) -> int:
     document = _open(files, flags, stage)
     # The kitty keyboard protocol has been seen to stay on after exit.
     os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
@@ -125,7 +127,7 @@ def run_app(files: Sequence[str], flags: Mapping[str, object], stage: str | None
     from llmplan.tui.app import internals, terminal
     from llmplan.tui.app.app import Planner
 
-    app = Planner(document, is_ascii=not can_show_unicode(sys.stderr.encoding))
+    app = Planner(document, is_ascii=not can_show_unicode(sys.stderr.encoding), logs=list(map(Path, logs)))
     gc.freeze()
     gc.enable()
     if document.file and document.file.content is None:

@@ -2,8 +2,11 @@
 
 import argparse
 from collections.abc import Container, Sequence
+from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from llmplan.catalogs.file_kinds import is_log
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError, did_you_mean, quoted
 from llmplan.engine.inputs.aliases import ALIASES, help_with_aliases
@@ -110,7 +113,8 @@ COMMANDS = {
         (value("shell", "SHELL", ", ".join(SHELLS), choices=SHELLS),), files=None, has_formats=False),
 }
 APP = Subcommand("Plan an LLM training run: time, memory, layout and cost. With no command, it opens the app.", (
-    "", "70b.toml --gpus 512", "plan --params 8B --tokens 160B --gpu h100 --gpus 1024", "solve --help"))
+    "", "70b.toml --gpus 512", "train.ipynb train.log",
+    "plan --params 8B --tokens 160B --gpu h100 --gpus 1024", "solve --help"))
 # fmt: on
 
 
@@ -208,11 +212,20 @@ def _with_switches_joined(argv: Sequence[str]) -> list[str]:
     return words
 
 
+def _logs_among(argv: Sequence[str]) -> list[str]:
+    """The app takes a run's logs beside its config."""
+    return [word for before, word in pairwise(["", *argv]) if is_log(Path(word)) and "-" not in (before[:1], word[0])]
+
+
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     """Only the chosen command's parser is built: all of them would slow every start."""
     name = argv[0] if argv and argv[0] in COMMANDS else None
     parser = _parser(name)
-    arguments, unknown = parser.parse_known_intermixed_args(_with_switches_joined(argv[1:] if name else argv))
+    logs = [] if name else _logs_among(argv)
+    words = argv[1:] if name else [word for word in argv if word not in logs]
+    arguments, unknown = parser.parse_known_intermixed_args(_with_switches_joined(words))
+    if name is None:
+        arguments.log = logs
     if flags := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
         raise InputError(f"unknown flag {quoted(flags[0])}; {_flag_hint(flags[0], parser)}")
     if unknown:

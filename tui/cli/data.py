@@ -38,8 +38,9 @@ def run_data(arguments: Namespace) -> None:
     job = inputs.unmeasured_job(file)
     tokenizer = Path(arguments.tokenizer) if arguments.tokenizer else None
     counter = counter_of(job, inputs.model_folder(file), tokenizer)
+    roles, columns = inputs.column_roles(file), arguments.column or ()
     try:
-        data = measured([Path(arguments.data)], counter, columns=arguments.column or (), everything=arguments.all)
+        data = measured([Path(arguments.data)], counter, roles, columns=columns, everything=arguments.all)
     except UnknownShapeError as error:
         raise InputError(f"{error}; name those that hold the text with --column") from None
     keys = data.keys_for(job.scenario, inputs.max_examples(file))

@@ -18,6 +18,7 @@ from llmplan.tui.views.imported import imported_record, reading_notes, reading_v
 def run_import(arguments: Namespace) -> None:
     """It plans nothing, so a config is read even if its model is unknown here."""
     imported, flagged = read_config(Path(arguments.files[0]), load_catalog()), Scenario(**arguments.flags)
+    imported = imported.on_hardware_of(imported.scenario.overridden_by(flagged))
     scenario = imported.scenario.overridden_by(flagged)
     if arguments.format:
         show(

@@ -20,7 +20,7 @@ class Inputs(Opener):
         from llmplan.tui.views.data_set import data_warnings
 
         try:
-            data = measured(paths, counter_of(job, self.model_folder(file)))
+            data = measured(paths, counter_of(job, self.model_folder(file)), self.column_roles(file))
             keys = self.keys_for(data, job, file)
         except InputError as error:
             if self.data_file:

@@ -82,14 +82,18 @@ def _from_files(job: Job, files: LogFiles) -> Measured:
         return logs.measure_files(job, files, on_progress)
 
 
+def _from_logs(job: Job, names: list[str]) -> Measured:
+    if "-" in names:
+        return _from_standard_input(job, [name for name in names if name != "-"])
+    return _from_files(job, _files(names))
+
+
 def _measured(job: Job, arguments: Namespace, names: list[str]) -> Measured:
     if arguments.step_time is not None:
         return logs.typed_step_time(arguments.step_time)
     if not names:
         return logs.typed_speed(arguments.speed or arguments.measured_tokens_per_s_per_gpu)
-    if "-" in names:
-        return _from_standard_input(job, [name for name in names if name != "-"])
-    return _from_files(job, _files(names))
+    return _from_logs(job, names)
 
 
 def _report(form: str | None, job: Job, measured: Measured) -> Progress:
@@ -194,15 +198,33 @@ def _check(arguments: Namespace, names: list[str]) -> None:
         raise InputError("--follow needs --log with files or a folder")
     if arguments.follow and arguments.format == "csv":
         raise InputError("--follow writes text or --json, a record a line")
+    if arguments.remember and file is None and not _names_a_job(arguments):
+        raise InputError("--remember needs to know what ran: give its config, or --model, --gpu and --gpus")
     if arguments.save and file is None:
         raise InputError("--save needs a scenario file to write to")
     if arguments.save and (others := [key for key in _MEASURED_ON if key in arguments.flags]):
         raise InputError(f"the measurement would not describe {file}: set {others[0]} there, not as a flag")
 
 
+def _names_a_job(arguments: Namespace) -> bool:
+    return not arguments.flags.keys().isdisjoint(("model", "params", "layers"))
+
+
+def show_logs_alone(form: str | None, names: list[str]) -> None:
+    from llmplan.tui.views.log_alone import log_record, log_view
+
+    job = Inputs({}).job(None)  # it only turns a rate into steps, which are then not shown
+    measurement, source, *_ = _from_logs(job, names)
+    if history := measurement.history:
+        show(form, lambda: [log_record(measurement, history)], lambda: log_view(measurement, history, source))
+
+
 def run_track(arguments: Namespace) -> None:
     names = _log_names(arguments)
     _check(arguments, names)
+    if names and not (arguments.files or arguments.follow or _names_a_job(arguments)):
+        show_logs_alone(arguments.format, names)
+        return
     file, inputs = only_file(arguments), Inputs(arguments.flags, only_stage(arguments))
     if inputs.is_whole(file):
         inputs = Inputs(arguments.flags, _stage_of_log(inputs, file, names))

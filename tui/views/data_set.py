@@ -27,6 +27,7 @@ def data_record(data: DataSet, seq_len: int) -> Record:
         },
         "histogram": {str(up_to): round(share, 6) for up_to, share in data.histogram()},
         "shapes": data.shapes,
+        "left_out_columns": data.left_out,
         "measured_examples": data.measured,
         "tokenizer": data.tokenizer or None,
         "bad_rows": data.bad_count,
@@ -53,6 +54,7 @@ def _summary(data: DataSet, seq_len: int) -> Table:
     return facts(
         ("Examples", f"{data.examples:,} ({fmt.listed(data.shapes, 'and')})"),
         ("Tokens", f"mean {fmt.figure(data.mean)}, longest {data.longest:,}; {counted}{sample}"),
+        *([("Not counted", fmt.listed([name[:30] for name in data.left_out], "and"))] if data.left_out else []),
         (f"Cut at {seq_len:,}", cut),
     )
 

@@ -83,6 +83,9 @@ def peak_view(job: Job) -> list[Block]:
                 f"provision {fmt.figure(power.provision_kw)} kW with their servers",
             )
         )
+    if tflops == cluster.gpu.rule_tflops > 1.5 * cluster.gpu.training_tflops:
+        reason = f"That peak needs FP16 accumulation. In FP32 it is {cluster.gpu.training_tflops:g} TFLOPS"
+        totals.append(("In training", f"{reason}, which the prediction uses"))
     return [
         Heading("Shader peak"),
         *_shader_view(job, shader),

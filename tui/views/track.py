@@ -49,14 +49,23 @@ def silence_s(progress: Progress, now: datetime) -> float | None:
     return silent_s if silent_s > max(_LEAST_SILENCE_S, _SILENT_INTERVALS * interval_s) else None
 
 
+def memory_wanted_text(history: History) -> Iterator[str]:
+    wanted, capacity = (history.stated.get(name) for name in ("wanted_gib", "capacity_gib"))
+    if wanted and capacity and history.ending and history.ending.kind == "oom":
+        yield f"It asked for {fmt.figure(wanted)} GiB more, on a GPU of {fmt.figure(capacity)} GiB."
+
+
 def _findings(progress: Progress, now: datetime) -> list[Finding]:
+    if progress.out_of_memory and (history := progress.measurement.history):
+        verdict, *others = progress.findings
+        return [verdict, *map(Finding, memory_wanted_text(history)), *others]
     if (silent_s := silence_s(progress, now)) is None:
         return progress.findings
     text = f"Nothing has been logged for {fmt.duration(silent_s)}: the job may have hung or ended."
     return [*progress.findings, Finding(text)]
 
 
-def _lost_text(lost: Lost) -> str:
+def lost_text(lost: Lost) -> str:
     between = (
         "no dates to time the waits by" if lost.between_s is None else f"{fmt.duration(lost.between_s)} between jobs"
     )
@@ -81,7 +90,7 @@ def _speed_facts(progress: Progress, pace: Pace) -> Iterator[tuple[str, str]]:
     if history:
         yield "Stalls", f"{fmt.percent(progress.measurement.stall_share or 0)} of the time, warm-up aside"
     if history and history.lost.restarts:
-        yield "Restarts", _lost_text(history.lost)
+        yield "Restarts", lost_text(history.lost)
 
 
 def _left_text(progress: Progress, outlook: Outlook, now: datetime) -> str:
@@ -151,7 +160,7 @@ def _rollout_view(progress: Progress, history: History) -> list[Block]:
     return blocks
 
 
-def _events_view(events: Sequence[Event]) -> list[Block]:
+def events_view(events: Sequence[Event]) -> list[Block]:
     if not events:
         return []
     rows = [Row([f"{each.step:,}", EVENT_NAMES[each.kind], each.detail]) for each in events[-_MOST_EVENTS:]]
@@ -207,7 +216,7 @@ def details_view(progress: Progress) -> list[Block]:
     return [
         *(_remedies_view(ways_to_fit(progress)) if progress.out_of_memory else []),
         *_rollout_view(progress, history),
-        *_events_view(history.events),
+        *events_view(history.events),
         *(_plots(history, progress.pace) if progress.pace else []),
     ]
 
@@ -230,26 +239,30 @@ def track_line(progress: Progress, now: datetime) -> str:
     return f"{now:%H:%M:%S} {'; '.join(parts)}"
 
 
-def _history_record(progress: Progress, now: datetime) -> Record:
-    history = progress.measurement.history
-    lost, rollout = (history.lost, history.rollout) if history else (Lost(), None)
-    planned = progress.given.objective.responses
-    remedies = ways_to_fit(progress)
+def logged_record(history: History | None) -> Record:
+    lost, events = (history.lost, history.events) if history else (Lost(), ())
     return {
-        "events": [{"kind": event.kind, "step": event.step, "detail": event.detail} for event in history.events]
-        if history
-        else [],
+        "events": [{"kind": event.kind, "step": event.step, "detail": event.detail} for event in events],
         "restarts": lost.restarts,
         "redone_steps": lost.redone_steps,
         "between_jobs_s": lost.between_s,
         "lost_s": lost.seconds,
+    }
+
+
+def _history_record(progress: Progress, now: datetime) -> Record:
+    history = progress.measurement.history
+    rollout, planned = history.rollout if history else None, progress.given.objective.responses
+    remedies = ways_to_fit(progress)
+    return {
+        **logged_record(history),
         "silent_s": silence_s(progress, now),
         "contradictions": [{"key": each.key, "value": each.value} for each in progress.settings.contradictions],
         "remedies": [changes_text(each.changes) for each in remedies],
         "phases_s": dict(rollout.phases_s) if rollout else None,
         "predicted_phases_s": progress.prediction.speed.phases_s if rollout else None,
         "planned_response_tokens": planned.response_tokens if planned else None,
-        "response_tokens": rollout.response_tokens if rollout else None,
+        "response_tokens": history.response_tokens if history else None,
     }
 
 

@@ -1,6 +1,8 @@
 """What a script's #SBATCH lines ask for."""
 
+import math
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 from llmplan.catalogs.readers.cluster.gpu_names import candidates
@@ -8,7 +10,7 @@ from llmplan.catalogs.readers.cluster.sinfo import gpus_in
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.units import DAY_S, HOUR_S, MINUTE_S
 
-_SHORT = {"N": "nodes", "t": "time", "G": "gpus", "C": "constraint"}
+_SHORT = {"N": "nodes", "t": "time", "G": "gpus", "C": "constraint", "n": "ntasks"}
 _OPTION = re.compile(r"(?:^|\s)(?:--([\w-]+)[= \t]+|-([A-Za-z])[ \t]*)[\"']?([^-\s\"'][^\s\"']*)")
 
 
@@ -27,6 +29,8 @@ class SbatchRequest(NamedTuple):
             "SLURM_JOB_NUM_NODES": self.nodes,
             "SLURM_GPUS_ON_NODE": self.gpus_per_node,
             "SLURM_GPUS_PER_NODE": self.gpus_per_node,
+            "SLURM_NTASKS": self.nodes * self.tasks_per_node,
+            "SLURM_NTASKS_PER_NODE": self.tasks_per_node,
         }
         return {name: str(size) for name, size in sizes.items() if size}
 
@@ -58,13 +62,24 @@ def _type_and_gpus_per_node(options: dict[str, str], nodes: int, tasks_per_node:
     return "", 0
 
 
+def _nodes(options: dict[str, str]) -> int:
+    """Without --nodes, a total and a count for each node give them."""
+    for total, each in (("gpus", "gpus-per-node"), ("gpus", "gres"), ("ntasks", "ntasks-per-node")):
+        in_all, per_node = (_count(options.get(name, "").rpartition(":")[2]) for name in (total, each))
+        if "nodes" not in options and in_all and per_node:
+            return math.ceil(in_all / per_node)
+    return _count(options.get("nodes", "1"))
+
+
 def request_in(text: str, catalog: Catalog) -> SbatchRequest:
-    lines = re.findall(r"(?m)^#SBATCH([^#\n]*)", text)
+    """Slurm stops reading at the first line that is neither blank nor a comment (sbatch(1))."""
+    heading = takewhile(lambda line: line.lstrip()[:1] in ("", "#"), text.split("\n"))
+    lines = (line[len("#SBATCH") :].partition("#")[0] for line in heading if line.startswith("#SBATCH"))
     options = {name or _SHORT.get(short, ""): value for line in lines for name, short, value in _OPTION.findall(line)}
     if not options:
         return SbatchRequest()
-    nodes = _count(options.get("nodes", "1"))
-    tasks = _count(options.get("ntasks-per-node", ""))
-    gres_type, per_node = _type_and_gpus_per_node(options, max(1, nodes), max(1, tasks))
+    nodes = max(1, _nodes(options))
+    tasks = _count(options.get("ntasks-per-node", "")) or math.ceil(_count(options.get("ntasks", "")) / nodes)
+    gres_type, per_node = _type_and_gpus_per_node(options, nodes, max(1, tasks))
     gpus = candidates(catalog, (gres_type, options.get("constraint", "")))
     return SbatchRequest(nodes, per_node, gpus, _limit_s(options.get("time", "")), tasks)

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from operator import itemgetter
 from pathlib import Path
+from types import MappingProxyType
 
 from llmplan.catalogs.readers.datasets.media import Seen
 from llmplan.catalogs.readers.datasets.rows import RowBatch, batches_of
@@ -20,6 +22,8 @@ from llmplan.catalogs.readers.datasets.shapes import (
     has_media,
     sequences_of,
     shape_of,
+    unused_texts,
+    with_roles,
 )
 from llmplan.catalogs.readers.datasets.tokens import TokenCounter
 from llmplan.catalogs.text import reason_of
@@ -34,7 +38,9 @@ _GOLDEN_STEP = (math.sqrt(5) - 1) / 2  # moves where each batch's sample starts,
 _ROWS_BEFORE_GIVING_UP = 1000
 _MOST_COLUMNS_KEPT = 1000
 _MOST_COLUMNS_NAMED = 12
-_ESTIMATE_ERROR = "They may be a quarter off, or more if the vocabulary is small."
+_ESTIMATE_ERROR = "They may be a quarter off."
+_ROWS_FOR_UNUSED = 200  # in which the columns that are left out are measured
+_NOTABLE_SHARE = 0.25  # of the counted tokens, for such a column to get a warning
 
 
 class UnknownShapeError(InputError):
@@ -52,8 +58,11 @@ def _filled(row: object) -> dict[str, object]:
 
 
 class _Tally:
-    def __init__(self, counter: TokenCounter, wanted: tuple[str, ...], sample_bytes: float) -> None:
-        self.counter, self.wanted, self.sample_bytes = counter, wanted, sample_bytes
+    def __init__(
+        self, counter: TokenCounter, wanted: tuple[str, ...], roles: Mapping[str, str], sample_bytes: float
+    ) -> None:
+        self.counter, self.wanted, self.roles, self.sample_bytes = counter, wanted, roles, sample_bytes
+        self.unused_tokens: dict[str, float] = defaultdict(float)
         self.rows = self.measured = self.cost_bytes = 0
         self.examples = 0.0  # each measured row counts for those that it was sampled from
         self.file_label, self.folder = "", Path()
@@ -67,7 +76,7 @@ class _Tally:
         self._offset = 0.5
 
     def _lengths(self, parsed: object, weight: float = 0) -> list[int]:
-        row = _filled(parsed)
+        row = with_roles(_filled(parsed), self.roles) if self.roles else _filled(parsed)
         if len(self.columns) < _MOST_COLUMNS_KEPT:
             self.columns.update(dict.fromkeys(row))
         if (shape := shape_of(tuple(row), self.wanted)) is None:
@@ -77,6 +86,9 @@ class _Tally:
         except RecursionError:
             raise InputError("it is nested too deeply") from None
         self.shapes[shape.name] = None
+        if weight and self.measured < _ROWS_FOR_UNUSED and shape is not TOKENISED:
+            for column, texts in unused_texts(row, shape).items():
+                self.unused_tokens[column] += sum(map(self.counter.tokens_in, texts))
         seen = Seen()
         if self.counter.media and shape is not TOKENISED:
             seen = self.counter.media.in_row(row, self.folder)
@@ -136,6 +148,20 @@ class _Tally:
             return UnknownShapeError(f"{lacking}. Its columns are {found}")
         return InputError(f"it has no examples ({': '.join(self.bad[0])})" if self.bad else "it has no examples")
 
+    def _left_out(self) -> dict[str, float]:
+        """Each column's mean tokens, the longest first."""
+        rows = min(self.measured, _ROWS_FOR_UNUSED)
+        longest = sorted(self.unused_tokens.items(), key=itemgetter(1), reverse=True)[:_MOST_COLUMNS_NAMED]
+        return {column: tokens / rows for column, tokens in longest}
+
+    def _caveats_on_columns(self) -> list[str]:
+        mean = sum(length * weight for length, weight in self.weights.items()) / self.examples
+        return [
+            f"The column {quoted(column, 30)} is not counted. It would add about {tokens:,.0f} tokens to an example."
+            for column, tokens in self._left_out().items()
+            if tokens > _NOTABLE_SHARE * mean
+        ]
+
     def result(self) -> DataSet:
         longest = max(self.weights)
         for _, _, row in self.largest:
@@ -143,9 +169,9 @@ class _Tally:
                 longest = max(longest, *self._lengths(row))
         examples = round(self.examples)
         is_tokenised = set(self.shapes) == {TOKENISED.name}
-        caveats = []
+        caveats = self._caveats_on_columns()
         if self.counter.why_estimated and not is_tokenised:
-            caveats.append(f"Tokens are estimated, as {self.counter.why_estimated}. {_ESTIMATE_ERROR}")
+            caveats.append(f"Tokens are estimated {self.counter.why_estimated}. {_ESTIMATE_ERROR}")
         media = self.counter.media
         if media is None and has_media(self.columns):
             caveats.append("Its images or video are not counted: set model to one that has a vision tower.")
@@ -162,6 +188,7 @@ class _Tally:
             bad_count=self.rows - examples,
             first_bad=tuple(self.bad),
             caveats=tuple(caveats),
+            left_out=tuple(self._left_out()),
             media_keys=media.keys_for(Seen().plus(self.media, 1 / self.examples)) if media else {},
         )
 
@@ -173,7 +200,7 @@ def _add_file(tally: _Tally, path: Path, on_progress: Callable[[float], None]) -
         tally.cost_bytes = 0  # each file has a sample of its own
         rows_before, measured_before = tally.rows, tally.measured
         with path.open("rb") as file:
-            for batch in batches_of(file, path, tally.wanted):
+            for batch in batches_of(file, path, tally.wanted, tuple(tally.roles)):
                 tally.add(batch)
                 on_progress(batch.done)
                 if tally.measured == measured_before and tally.rows - rows_before > _ROWS_BEFORE_GIVING_UP:
@@ -191,11 +218,16 @@ def measure_files(
     counter: TokenCounter,
     *,
     columns: Iterable[str] = (),
+    roles: Mapping[str, str] = MappingProxyType({}),
     everything: bool = False,
     on_progress: Callable[[float], None] = lambda done: None,
 ) -> DataSet:
-    """As one data set. `columns` hold the text of an unusual shape. `on_progress` stops the work by raising."""
-    tally = _Tally(counter, tuple(columns), math.inf if everything else counter.sample_bytes / len(paths))
+    """As one data set. `on_progress` stops the work by raising.
+
+    `columns` hold the text of an unusual shape. Without them, `roles` are what a config says of each column.
+    """
+    wanted, sample_bytes = tuple(columns), math.inf if everything else counter.sample_bytes / len(paths)
+    tally = _Tally(counter, wanted, {} if wanted else roles, sample_bytes)
 
     def show_progress(files_done: int, done: float) -> None:
         on_progress((files_done + done) / len(paths))

@@ -1,5 +1,6 @@
 """The images and video that a data set's rows name, as the tokens that a job's trainer and model make of them."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from llmplan.engine.inputs.kinds import Pixels
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.jobs.media import MediaSizer
+from llmplan.engine.jobs.media import USUAL_IMAGE_SIZE, MediaSizer
 
 FRAMES_PER_S = 2  # LLaMA-Factory's, qwen-vl-utils' and the Qwen3-VL processor's
 _UNREAD_VIDEO_S = 30  # a judgement, with no source
@@ -57,6 +58,13 @@ class MediaCounter:
         self._turn = 0
         self.unread: set[str] = set()  # the kinds of which some file could not be read
 
+    @property
+    def _unread_size(self) -> Pixels:
+        """Whoever raises the cap above the usual size has images that reach it."""
+        scenario = self._job.scenario
+        side = math.isqrt(scenario.image_max_pixels or 0)
+        return scenario.image_size or max(Pixels(side, side), USUAL_IMAGE_SIZE)
+
     @staticmethod
     def _file(named: object, folder: Path) -> Path | None:
         name = named.get("path") if isinstance(named, Mapping) else named
@@ -74,7 +82,7 @@ class MediaCounter:
             self.unread.add("image")
         if size is None and scenario.image_tokens:
             return Seen(1, scenario.image_tokens)
-        return Seen(1, self._sizer.images(1, size or scenario.image_size).tokens)
+        return Seen(1, self._sizer.images(1, size or self._unread_size).tokens)
 
     def _frames(self, named: object, folder: Path) -> float:
         from tinytag import TinyTag, TinyTagException
@@ -124,7 +132,8 @@ class MediaCounter:
 
     def caveats(self) -> Iterator[str]:
         if "image" in self.unread:
-            yield "Some images could not be read from here, and are taken to be 1024x1024; set image_size if not."
+            width, height = self._unread_size
+            yield f"Some images could not be read here, and are taken to be {width}x{height}; set image_size if not."
         if "video" in self.unread:
             seconds = _UNREAD_VIDEO_S
             yield f"Some videos could not be read here, and are taken to last {seconds} s; set video_frames if not."

@@ -69,10 +69,10 @@ def _open(file: BinaryIO, usable: set[str]) -> Any:
     )
 
 
-def parquet_rows(file: BinaryIO, wanted: tuple[str, ...]) -> Iterator[RowBatch]:
+def parquet_rows(file: BinaryIO, wanted: tuple[str, ...], also: tuple[str, ...]) -> Iterator[RowBatch]:
     """Only columns that a shape may use are read, so that images cost nothing."""
     try:
-        usable = {column for shape in shapes_for(wanted) for column in shape.columns}
+        usable = {column for shape in shapes_for(wanted) for column in shape.columns} | {*map(column_name, also)}
         table = _open(file, usable)
         names, rows = table.schema_arrow.names, table.metadata.num_rows
         columns = [name for name in names if column_name(name) in usable] or names[:1]

@@ -220,13 +220,15 @@ def _text_rows(text: _Text, suffixes: Sequence[str], wanted: tuple[str, ...]) ->
     return _csv_rows(text, wanted)
 
 
-def batches_of(file: io.BufferedReader, path: Path, wanted: tuple[str, ...]) -> Iterator[RowBatch]:
-    """`wanted` are the columns that the user named, if any."""
+def batches_of(
+    file: io.BufferedReader, path: Path, wanted: tuple[str, ...], also: tuple[str, ...] = ()
+) -> Iterator[RowBatch]:
+    """`wanted` are the columns that the user named, if any, and `also` those that a config does."""
     start = file.peek(64)[:64]
     if start.startswith(b"PAR1"):
         from llmplan.catalogs.readers.datasets.parquet import parquet_rows
 
-        return parquet_rows(file, wanted)
+        return parquet_rows(file, wanted, also)
     if start[:4] in _OTHER_FORMATS:
         raise InputError(f"this is {_OTHER_FORMATS[start[:4]]}; llmplan reads JSONL, JSON, CSV and Parquet, and gzip")
     if start.startswith(b"version https://git-lfs"):

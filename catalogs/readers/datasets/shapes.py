@@ -39,7 +39,7 @@ class RowFormat(NamedTuple):
 
 _CONTEXT = ("system", "tools", "history")
 _PROMPTS = ("prompt", "question", "query", "instruction", "input", "problem")
-_ANSWERS = ("completion", "response", "answer", "output", "solution")
+_ANSWERS = ("completion", "response", "output", "solution", "answer")  # beside a solution, the answer is its last line
 _BEFORE_A_CHOICE = (*_CONTEXT, *_PROMPTS, "conversations")
 TOKENISED = RowFormat("token ids", ("input_ids",), is_chat=False)
 # The first whose columns are all filled is taken.
@@ -61,6 +61,42 @@ SHAPES = (
 )
 _TEXT_OF_A_TURN = ("content", "value", "text", "reasoning_content", "tool_calls")
 _MEDIA_COLUMNS = frozenset(("image", "images", "video", "videos"))
+_OF_A_TURN = frozenset((*_TEXT_OF_A_TURN, *_MEDIA_COLUMNS, "role", "from", "type"))
+
+
+# What the trainers' options call a column, and its name in SHAPES.
+_ROLES = {
+    **dict.fromkeys(("prompt", "instruction", "question"), "prompt"),
+    **dict.fromkeys(("response", "output", "completion", "answer"), "completion"),
+    **dict.fromkeys(("input", "context"), "context"),
+    **dict.fromkeys(("messages", "conversations", "conversation"), "messages"),
+    **dict.fromkeys(("images", "image"), "images"),
+    **{name: name for name in (*_CONTEXT, "chosen", "rejected", "text", "videos", "audios")},
+}
+_WHOLE_TEXTS = ("messages", "conversations", "conversation", "text", "content")
+# The columns that would be taken for the same part of an example.
+_RIVALS = {
+    "prompt": (*_PROMPTS, *_WHOLE_TEXTS),
+    "completion": (*_ANSWERS, *_WHOLE_TEXTS),
+    "messages": _WHOLE_TEXTS,
+    "text": (*_PROMPTS, *_ANSWERS, *_WHOLE_TEXTS),
+}
+
+
+def with_roles(row: dict[str, object], roles: Mapping[str, str]) -> dict[str, object]:
+    """Each column that a config names takes its role's name, and its rivals are set aside under a star."""
+    named = {column_name(column): _ROLES[role] for column, role in roles.items() if role in _ROLES}
+    named = {column: role for column, role in named.items() if column in row}
+    rivals = {rival for role in named.values() for rival in _RIVALS.get(role, (role,))}
+    if "input" in row and "input" in rivals and "text" not in named.values():  # Alpaca's second part of a prompt
+        named.setdefault("input", "context")
+    return {named.get(column) or "*" * (column in rivals) + column: value for column, value in row.items()}
+
+
+def unused_texts(row: Mapping[str, object], shape: RowFormat) -> dict[str, list[str]]:
+    """Of the columns that the shape leaves out."""
+    unused = (column for column in row if column not in shape.columns and column not in _MEDIA_COLUMNS)
+    return {column.lstrip("*"): _texts(row[column]) for column in unused if isinstance(row[column], str | list | dict)}
 
 
 def column_name(spelling: object) -> str:
@@ -98,6 +134,8 @@ def _unpacked(value: object) -> object:
 
 def _texts(value: object) -> list[str]:
     """Of a message, its content, or a part of that."""
+    if isinstance(value, Mapping) and _OF_A_TURN.isdisjoint(map(column_name, value)):  # an object, trained on as JSON
+        return [json.dumps(value, ensure_ascii=False, default=str)]
     if isinstance(value, Mapping):
         return [
             text

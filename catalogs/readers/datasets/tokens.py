@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from llmplan.catalogs.readers.datasets.estimate import estimate_for
 from llmplan.catalogs.readers.datasets.media import MediaCounter
 from llmplan.catalogs.readers.huggingface.finding import hub_cache
 from llmplan.engine.errors import InputError
@@ -21,30 +22,7 @@ _PIECE = re.compile(rf"(?s).{{1,{_PIECE_CHARS}}}\Z|.{{1,{_PIECE_CHARS}}}(?<=\S)(
 _ESTIMATE_SAMPLE_BYTES = 2**24
 _EXACT_SAMPLE_BYTES = 2**23
 
-# Tokens for each run of kinds of byte, fitted by least squares to Llama 3's tokenizer. docs/data.md has the errors.
-_TOKENS_PER_KIND = {
-    b"a": 0.13,  # an ASCII letter
-    b" a": 0.46,  # the start of a word
-    b"0": 1.02,  # a digit
-    b".": 0.74,  # punctuation
-    b"n": 0.80,  # a line break or a tab
-    b"2": 0.37,  # a character of two bytes: accented, Cyrillic, Greek or Arabic
-    b"3": 0.87,  # a longer one: Chinese, Japanese or Korean
-}
-
-
-def _kind_of(byte: int) -> str:
-    if byte >= 0xE0:  # in UTF-8, the first of three or four
-        return "3"
-    if byte >= 0xC0:  # the first of two
-        return "2"
-    if byte >= 0x80:  # one that follows either
-        return "-"
-    tests = (("a", str.isalpha), ("0", str.isdigit), (" ", " ".__eq__), ("n", str.isspace))
-    return next((kind for kind, applies in tests if applies(chr(byte))), ".")
-
-
-_KINDS = "".join(map(_kind_of, range(256))).encode()
+_USUAL_VOCAB = 128_256  # Llama 3's
 
 
 class TokenCounter(NamedTuple):
@@ -55,13 +33,10 @@ class TokenCounter(NamedTuple):
     media: MediaCounter | None = None  # where the model takes images
 
 
-def estimated_tokens(text: str) -> float:
-    kinds = text.encode(errors="replace").translate(_KINDS)
-    return sum(tokens * kinds.count(kind) for kind, tokens in _TOKENS_PER_KIND.items())
-
-
-def _estimate(why: str) -> TokenCounter:
-    return TokenCounter(estimated_tokens, _ESTIMATE_SAMPLE_BYTES, why_estimated=why)
+def _estimate(why: str, vocab: int) -> TokenCounter:
+    estimate = estimate_for(vocab)
+    why = f"for the tokenizer of {estimate.name}, as {why}"
+    return TokenCounter(estimate.tokens_in, _ESTIMATE_SAMPLE_BYTES, why_estimated=why)
 
 
 def _encoder(path: Path) -> Callable[..., Sized]:
@@ -104,23 +79,23 @@ def _places(model: str, folder: Path) -> Iterator[Path]:
             yield from repository.glob(f"snapshots/*/{TOKENIZER_FILE}")
 
 
-def counter_for(model: str | None, folder: Path, given: Path | None = None) -> TokenCounter:
+def counter_for(model: str | None, folder: Path, given: Path | None = None, vocab: int = _USUAL_VOCAB) -> TokenCounter:
     """`given` is a tokenizer.json or its folder, and must work. The model's own is used if it is on disk."""
     found = given / TOKENIZER_FILE if given and given.is_dir() else given
     if found is None and model:
         with suppress(OSError, RuntimeError, ValueError):  # a name too long for a path, or ~ of no user
             found = next(filter(Path.is_file, _places(model, folder)), None)
     if found is None:
-        return _estimate(f"no {TOKENIZER_FILE} for {model} is on disk" if model else "no model is set")
+        return _estimate(f"no {TOKENIZER_FILE} for {model} is on disk" if model else "no model is set", vocab)
     try:
         return _exact(found)
     except InputError as error:
         if given:
             raise
-        return _estimate(str(error))
+        return _estimate(str(error), vocab)
 
 
 def counter_of(job: Job, folder: Path, given: Path | None = None) -> TokenCounter:
     """For one pass over a data set: of its text and, for a model with a vision tower, of its images and video."""
-    counter = counter_for(job.scenario.model, folder, given)
+    counter = counter_for(job.scenario.model, folder, given, job.shape.vocab)
     return counter._replace(media=MediaCounter(job)) if VISION in job.shape.towers else counter

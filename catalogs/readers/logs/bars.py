@@ -120,7 +120,8 @@ class Bars:
         if goes_on and self._current and self._current is not bar and self._current.first_place > bar.first_place:
             self._current.is_nested = True
         if (drawn.epoch or 0) > (before.epoch or 0):
-            bar.earlier_epochs_s = bar.elapsed_s
+            undrawn_steps = (drawn.epoch or 0) * drawn.length - before.reading.step
+            bar.earlier_epochs_s = bar.elapsed_s + undrawn_steps * (before.reading.mean_step_s or 0)
         elif reading.step < before.reading.step:
             bar.earlier_epochs_s = 0
         bar.last, self._current = drawn, bar

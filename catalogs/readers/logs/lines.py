@@ -14,12 +14,12 @@ from itertools import pairwise
 from operator import itemgetter
 
 from llmplan.catalogs.folders import parts_of_all
-from llmplan.catalogs.readers.logs import bars, marks, tables
+from llmplan.catalogs.readers.logs import bars, clocks, marks, tables
 from llmplan.catalogs.readers.logs.formats import Format
-from llmplan.catalogs.readers.logs.quantities import Values, reading_of, stamp_s
+from llmplan.catalogs.readers.logs.quantities import Values, may_be_day_first, reading_of, stamp_s, swapped_s
 from llmplan.catalogs.readers.logs.store import Store, is_surprising
 from llmplan.catalogs.text import stream_encoding
-from llmplan.engine.tracking.readings import IN_EVALUATION, Log, LoggedStep, Mark, Series
+from llmplan.engine.tracking.readings import Log, LoggedStep, Mark, Series
 
 READ_WHOLE_CHARS = 4 * 2**20  # at the start, and as much again for blocks in which something happened
 _LEAST_CHARS_OF_LINE = 256  # a shorter one takes as long to parse, so it counts as this many
@@ -29,6 +29,7 @@ _MOST_MARKS_IN_BLOCK = 100
 FORMATS: tuple[Format, ...] = parts_of_all("log", "FORMATS")
 _MOST_LINE_CHARS = 16_384
 _MOST_MARKS = 2000
+_TRACEBACK_CHARS = 32_768
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _RANK = re.compile(r"\s*(\d{1,6}: |\[(?:rank|default)\d{1,6}\])")
 
@@ -71,15 +72,6 @@ def _numbered_by_epoch(readings: list[LoggedStep], stated: Values) -> list[Logge
     return [each._replace(step=(each.step + skipped) * interval) for each in readings]
 
 
-def _with_time_settled(readings: list[LoggedStep]) -> list[LoggedStep]:
-    """A column named just `time` is a clock if it keeps rising, and otherwise each step's time."""
-    times = [each.clock_s for each in readings if each.clock_s is not None]
-    rises = sum(b > a for a, b in pairwise(times))
-    if times and rises >= 0.8 * (len(times) - 1) and max(times) > 1.5 * min(times):
-        return readings
-    return [each._replace(step_s=each.step_s or each.clock_s or None, clock_s=None) for each in readings]
-
-
 class _Steps:
     """The readings of one format."""
 
@@ -88,7 +80,7 @@ class _Steps:
         self._memo: Values = {}
         self._lines = 0  # those that had no step number, and were counted instead
         self._has_steps = form.has_steps
-        self._has_bare_time = False
+        self._time_names: set[str] = set()  # those that need the whole series to be understood
 
     def reading_in(self, text: str, place: int, written: date) -> LoggedStep | None:
         if (values := self.form.read(text, written)) is None:
@@ -98,7 +90,10 @@ class _Steps:
         if "wall_s" not in values and (wall_s := stamp_s(text[:200], written)):
             values["wall_s"] = wall_s
         if "time" in values and "clock_s" not in values:
-            values["clock_s"], self._has_bare_time = values["time"], True
+            values["clock_s"] = values["time"]
+            self._time_names.add("time")
+        elif "clock_s" not in values:
+            self._time_names |= values.keys() & {"day_s", "hms_s"}
         if "step" not in values and "call" in values:
             values["step"], self._has_steps = values["call"], False
         elif "step" not in values and values and not self.form.has_steps:
@@ -106,9 +101,11 @@ class _Steps:
         return reading_of(values, place)
 
     def series(self, stated: Values) -> Series:
-        readings, has_steps = self.store.readings[:], self._has_steps
-        if self._has_bare_time:
-            readings = _with_time_settled(readings)
+        readings, has_steps = self.store.in_order(), self._has_steps
+        if "time" in self._time_names:
+            readings = clocks.with_time_settled(readings)
+        elif self._time_names:
+            readings = clocks.past_midnight(readings, is_time_of_day="day_s" in self._time_names)
         if self._lines and (numbered := _numbered_by_epoch(readings, stated)):
             readings, has_steps = numbered, True
         elif self._lines:  # with no step numbers, the time from one line to the next is not a step's
@@ -129,7 +126,10 @@ class TextReader:
         self._marks: list[Mark] = []
         self._stated: Values = {}
         self._rest = ""  # the end of the last block, which may be unfinished
-        self._place = self._last_step_place = self._evaluation_place = 0
+        self._place = self._last_step_place = 0
+        self._recent = ""  # the text before the block, in which a traceback may have begun
+        self._unseen_saves: set[str] = set()  # the formats whose next step follows a save
+        self._may_be_day_first: bool | None = None
         self._chars_read_whole = self._blocks_skimmed = 0
 
     def feed(self, data: bytes) -> None:
@@ -169,12 +169,28 @@ class TextReader:
             is_whole = has_time and bool(failures or (found and self._is_surprising(max(found, key=itemgetter(0)))))
         if is_whole:
             found = self._step_lines(text, self._steps.values(), None)
-            found += _found(text, marks.HEADERS, _MOST_MARKS_IN_BLOCK)
+            found += _found(text, (*marks.HEADERS, *marks.SAVES), _MOST_MARKS_IN_BLOCK)
             if not is_short:
                 self._chars_read_whole += max(len(text), _LEAST_CHARS_OF_LINE * len(found))
         for start, line, kind in sorted([*found, *failures], key=itemgetter(0)):
             self._read(self._place + start, _cleaned(line), kind)
+            if kind == marks.OUT_OF_MEMORY:
+                before = self._recent + text[max(0, start - _TRACEBACK_CHARS) : start]
+                self._explain_out_of_memory(self._place + start, before[-_TRACEBACK_CHARS:], line)
         self._place += len(text)
+        self._recent = (self._recent + text[-_TRACEBACK_CHARS:])[-_TRACEBACK_CHARS:]
+
+    def _explain_out_of_memory(self, place: int, before: str, line: str) -> None:
+        if self._marks and self._marks[-1].kind == "oom" and not self._marks[-1].detail:
+            since_last_step = before[max(0, len(before) - (place - self._last_step_place)) :]
+            self._marks[-1] = self._marks[-1]._replace(detail=marks.phase_of(_cleaned(since_last_step)))
+            self._stated |= marks.memory_in(line)
+
+    def _after_save(self, reading: LoggedStep, name: str) -> LoggedStep:
+        if name not in self._unseen_saves:
+            return reading
+        self._unseen_saves.remove(name)
+        return reading._replace(follows_save=True)
 
     def _is_surprising(self, found: Found) -> bool:
         _, line, kind = found
@@ -194,21 +210,22 @@ class TextReader:
             steps = self._steps[kind.name]
             if reading := steps.reading_in(line, place, self._written):
                 rank = _RANK.match(line)
-                steps.store.add(reading, rank[1] if rank else "")
+                if self._may_be_day_first is None and reading.wall_s:
+                    self._may_be_day_first = may_be_day_first(line)
+                steps.store.add(self._after_save(reading, kind.name), rank[1] if rank else "")
                 self._last_step_place = place
                 if kind.name == "Trainer":
                     self._bars.annotate(reading)
         elif kind == bars.MARKER:
             if drawn := bars.drawn_in(line, place):
-                self._bars.add(drawn)
+                self._bars.add(drawn._replace(reading=self._after_save(drawn.reading, bars.MARKER)))
                 self._last_step_place = place
         elif kind in marks.HEADERS:
             self._stated |= marks.settings_in(str(kind), line)
-        elif kind == marks.EVALUATION_FRAME:
-            self._evaluation_place = place + 1
+        elif kind in marks.SAVES:
+            self._unseen_saves = {bars.MARKER, *self._steps}
         elif failure := marks.failure_in(str(kind), line):
-            is_evaluating = failure == "oom" and self._evaluation_place > self._last_step_place
-            self._add_mark(Mark(failure, place + 1, stamp_s(line, self._written), IN_EVALUATION * is_evaluating))
+            self._add_mark(Mark(failure, place + 1, stamp_s(line, self._written)))
 
     def _add_mark(self, mark: Mark) -> None:
         """Many ranks print one failure."""
@@ -239,7 +256,19 @@ class TextReader:
             series.append(bar)
             if not bar.total_is_of_epoch:
                 stated["total_steps"] = bar.readings[-1].total_steps or 0
-        return Log(name, series, reader._marks, stated)
+        log = Log(name, series, reader._marks, stated)
+        return _with_dates_settled(log, self._written) if reader._may_be_day_first else log
+
+
+def _with_dates_settled(log: Log, written: date) -> Log:
+    longest = max((series.readings for series in log.series), key=len)
+    if not clocks.is_day_first([each.wall_s for each in longest if each.wall_s], written):
+        return log
+
+    def swapped(readings: Iterable[LoggedStep]) -> list[LoggedStep]:
+        return [each._replace(wall_s=each.wall_s and swapped_s(each.wall_s)) for each in readings]
+
+    return log._replace(series=[series._replace(readings=swapped(series.readings)) for series in log.series])
 
 
 def _finished_part(rest: str) -> str:

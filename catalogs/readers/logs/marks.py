@@ -3,12 +3,13 @@
 import re
 
 from llmplan.catalogs.readers.logs.formats import found_in
-from llmplan.catalogs.readers.logs.quantities import Values
+from llmplan.catalogs.readers.logs.quantities import Values, number
+from llmplan.engine.tracking.readings import IN_EVALUATION
 
 # By plain text that is quick to search for. Slurm's wording is that of src/slurmd/slurmstepd/req.c.
-EVALUATION_FRAME = ", in evaluation_loop"  # of a traceback. It is no failure itself, but says where one happened
+OUT_OF_MEMORY = " out of memory"
 FAILURES = {
-    " out of memory": "oom",
+    OUT_OF_MEMORY: "oom",
     "Watchdog caught collective operation timeout": "nccl",
     "found NaN in local": "nan",
     "nan loss encountered": "nan",
@@ -18,7 +19,6 @@ FAILURES = {
     "kill event": "host_oom",
     ": Out Of Memory": "host_oom",
     "Traceback (most recent call last)": "crash",
-    EVALUATION_FRAME: "",
 }
 _SLURM_REASONS = {
     "TIME LIMIT": "time_limit",
@@ -27,7 +27,27 @@ _SLURM_REASONS = {
     "NODE FAILURE": "node_failure",
 }
 # What the line must also hold, where one search stands for several spellings.
-_SPELLINGS = {" out of memory": r"(?:CUDA|HIP|XPU)(?: error:)? out of memory", "kill event": r"oom[-_]kill event"}
+_SPELLINGS = {
+    # Advice names the error too, but not as an exception does.
+    OUT_OF_MEMORY: r"(?:CUDA|HIP|XPU)(?: error: out of memory| out of memory\. Tried)"
+    r"""|(?:(?:[Ee]rror|Exception|evalue)\W+|^\W*(?:\w+\W+)?)(?:CUDA|HIP|XPU) out of memory(?! error)""",
+    "kill event": r"oom[-_]kill event",
+}
+SAVES = ("aving checkpoint", "aving model checkpoint", "aving the checkpoint", "aving a full checkpoint")
+# By the functions in a traceback, as Python or IPython prints it. The first that is there says most.
+_PHASES = {
+    IN_EVALUATION: "evaluation_loop|prediction_step",
+    "while saving": "save_pretrained\\w*|_save_checkpoint|save_model",
+    "while loading the model": "from_pretrained|_move_model_to_device|prepare_model_for_kbit\\w+",
+    "while generating": "generate|_generate_and_score_completions",
+    "in the loss, which holds the logits": "\\w*cross_entropy\\w*|ForCausalLMLoss|\\w*log_softmax|entropy_from_logits",
+    "in the optimizer's step": "_init_group|init_state|\\w+_tensor_adamw?|_fused_adamw?",
+    "in the backward pass": "backward",
+    "in attention": "(?:eager|sdpa)_attention_forward",
+    "in the forward pass": "forward",
+}
+_SIZE = r"([0-9.]{1,9}) ([MG])iB"
+_SIZES = {"wanted_gib": f"Tried to allocate {_SIZE}", "capacity_gib": f"capaci?ty of {_SIZE}|{_SIZE} total capacity"}
 _SLURM_ENDING = re.compile(r"\*\*\* (?:JOB|STEP) .*? CANCELLED AT \S+(?: DUE TO ([A-Z ]+[A-Z]))?")
 
 HEADERS = {
@@ -62,3 +82,19 @@ def failure_in(marker: str, line: str) -> str | None:
 
 def settings_in(marker: str, line: str) -> Values:
     return {name: value for name, value in (found_in(line, HEADERS[marker]) or {}).items() if 1 <= value < 1e12}
+
+
+def phase_of(traceback: str) -> str:
+    """Where memory ran out. Empty if the text doesn't say."""
+    last = traceback[max(0, traceback.rfind("Traceback (most recent")) :]
+    return next((phase for phase, names in _PHASES.items() if re.search(rf"\bin (?:\w+\.)?(?:{names})\b", last)), "")
+
+
+def memory_in(line: str) -> Values:
+    """The sizes in PyTorch's message."""
+    sizes = {}
+    for name, pattern in _SIZES.items():
+        if match := re.search(pattern, line):
+            digits, unit = filter(None, match.groups())
+            sizes[name] = (number(digits) or 0) / (1024 if unit == "M" else 1)
+    return sizes

@@ -16,7 +16,7 @@ _NAMES = {
     "total_steps": "total_steps max_steps",
     "step_s": "timing_s_step perf_time_per_step step_s step_time step_time_s step_time_sec step_time_seconds "
     "time_per_step sec_per_step seconds_per_step step_duration iteration_time iter_time step_timing_in_s "
-    "time_metrics_end_to_end_s timing_train_total_step_time total_step_time dt",
+    "time_metrics_end_to_end_s timing_train_total_step_time total_step_time dt train_time_s",
     "step_ms": "step_ms step_time_ms time_per_iteration_ms elapsed_time_per_iteration_ms iteration_time_ms "
     "iter_time_ms dt_ms",
     "steps_per_s": "throughput_batches_per_sec throughput_device_bps",
@@ -35,9 +35,11 @@ _NAMES = {
     "epoch": "epoch",
     "loss": "loss lm_loss reduced_train_loss loss_metrics_global_avg_loss loss_train_total ce_loss training_loss",
     "grad_norm": "grad_norm actor_grad_norm",
-    "allocated_gib": "memory_max_allocated_gib memory_max_active_gib peak_memory_alloc",
-    "reserved_gib": "memory_gib memory_max_reserved_gib peak_memory_reserved",
-    "response_tokens": "response_length_mean mean_gen_tokens_per_sample",
+    "allocated_gib": "memory_max_allocated_gib memory_max_active_gib peak_memory_alloc vram_allocated "
+    "perf_max_memory_allocated_gb actor_perf_max_memory_allocated_gb",
+    "reserved_gib": "memory_gib memory_max_reserved_gib peak_memory_reserved vram_reserved "
+    "memory_device_reserved_gib perf_max_memory_reserved_gb actor_perf_max_memory_reserved_gb",
+    "response_tokens": "response_length_mean mean_gen_tokens_per_sample completions_mean_length completion_length",
     "prompt_tokens": "prompt_length_mean",
     "rollout_tokens": "perf_total_num_tokens",
     "rollout_rate": "perf_throughput",
@@ -59,6 +61,7 @@ _QUANTITIES |= {
     for prefix in ("timing", "timing_s")
 }
 _PAIR = re.compile(r"""["']([^"'\n]{1,80})["']\s*:\s*(?:"([^"\n]{0,80})"|'([^'\n]{0,80})'|([^\s,{}\[\]]{1,40}))""")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d:\d\d(\.\d+)?")
 _SPREADSHEET_DAYS = (43_000, 50_000)  # a date as a count of days, from 2017 to 2036
 _SPREADSHEET_DAY_OF_1970 = 25_569
 _LEAST_DATE_S, _LEAST_DATE_MS = 1e9, 1e12
@@ -87,6 +90,8 @@ def _value(quantity: str, text: str, written: date) -> tuple[str, float | None]:
         return "wall_s", value / 1000 if value > _LEAST_DATE_MS else value
     if quantity == "wall_s" and value and value % 1 and _SPREADSHEET_DAYS[0] < value < _SPREADSHEET_DAYS[1]:
         return "wall_s", round((value - _SPREADSHEET_DAY_OF_1970) * DAY_S)
+    if quantity != "clock_s" and _TIME_OF_DAY.fullmatch(text):
+        return "day_s" if quantity == "wall_s" else "hms_s", value
     return "clock_s" if quantity == "wall_s" else quantity, value
 
 

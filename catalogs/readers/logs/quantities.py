@@ -16,7 +16,10 @@ _UNITS_S = {"d": DAY_S, "h": HOUR_S, "m": MINUTE_S, "s": 1}
 _CLOCK = re.compile(r"(?:(\d{1,4}) days?,? )?(?:(\d{1,5}):)?(\d{1,2}):(\d\d(?:\.\d+)?)")
 _SPELT = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([dhms])\b")
 _ISO_STAMP = re.compile(r"\d{4}[-/]\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?(?:Z|[+-]\d\d:\d\d)?")
-_US_STAMP = re.compile(r"(?<![\d/])(\d\d)/(\d\d)(?:/(\d{4}))? (\d\d):(\d\d):(\d\d)")
+_LOCAL_STAMP = re.compile(
+    r"(?<![\d/.])(\d\d?)(?:/(\d\d?)(?:/(\d{4}))?|[.-](\d\d?)[.-](\d{4})),? (\d\d?):(\d\d):(\d\d)(?: ?([AP])M)?"
+)
+_MONTHS = 12
 # Past these, a figure is damage and not a measurement.
 _LEAST, _MOST = 1e-6, 1e15
 _PHASES = ("generate", "score", "update", "sync")
@@ -48,12 +51,31 @@ def stamp_s(text: str, written: date) -> float | None:
     with suppress(ValueError, OverflowError, OSError):
         if match := _ISO_STAMP.search(text):
             return datetime.fromisoformat(match[0].replace("/", "-")).timestamp()
-        if match := _US_STAMP.search(text):
-            month, day, year, hour, minute, second = (int(part or 0) for part in match.groups())
-            if not year:
-                year = written.year - 1 if month > written.month else written.year
-            return datetime(year, month, day, hour, minute, second).timestamp()
+        if match := _LOCAL_STAMP.search(text):
+            return _local_stamp(match, written).timestamp()
     return None
+
+
+def _local_stamp(match: re.Match[str], written: date) -> datetime:
+    """The month is taken to come first where it can, and `swapped_s` gives the other reading."""
+    month, day, year = int(match[1]), int(match[2] or match[4]), int(match[3] or match[5] or 0)
+    hour, minute, second = map(int, match.group(6, 7, 8))
+    if month > _MONTHS:
+        month, day = day, month
+    if match[9]:
+        hour = hour % 12 + (12 if match[9] == "P" else 0)
+    return datetime(year or written.year - (month > written.month), month, day, hour, minute, second)
+
+
+def may_be_day_first(text: str) -> bool:
+    """Those who leave out the year are loggers, which put the month first."""
+    return not _ISO_STAMP.search(text) and any(match[3] or match[5] for match in _LOCAL_STAMP.finditer(text))
+
+
+def swapped_s(wall_s: float) -> float:
+    """The moment whose day and month are this one's month and day, if there is one."""
+    moment = datetime.fromtimestamp(wall_s)
+    return moment.replace(month=moment.day, day=moment.month).timestamp() if moment.day <= _MONTHS else wall_s
 
 
 def _rollout(sizes: Values) -> LoggedRound | None:
@@ -84,7 +106,11 @@ def reading_of(values: Values, place: int) -> LoggedStep | None:
     if not 0 <= step < _MOST:
         return None
     sizes = {name: value for name, value in values.items() if _LEAST < value < _MOST}
-    clock_s = values["clock_ms"] / 1000 if "clock_ms" in values else values.get("clock_s", -1)
+    clock_s = (
+        values["clock_ms"] / 1000
+        if "clock_ms" in values
+        else values.get("clock_s", values.get("day_s", values.get("hms_s", -1)))
+    )
     gpu_rate, job_rate = sizes.get("gpu_rate"), sizes.get("job_rate")
     return LoggedStep(
         int(step),
@@ -108,4 +134,5 @@ def reading_of(values: Values, place: int) -> LoggedStep | None:
         reserved_gib=sizes.get("reserved_gib"),
         is_interrupted="interruption_s" in sizes,
         rollout=_rollout(sizes),
+        response_tokens=sizes.get("response_tokens"),
     )

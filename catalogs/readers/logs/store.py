@@ -9,6 +9,9 @@ from llmplan.engine.tracking.readings import LoggedStep
 
 # Kept whole after each break, so that warm-up and the logging interval still show.
 _KEPT_AFTER_BREAK = 25
+_FALLS_OF_A_REVERSED_LOG = 2  # at its very start
+_MOST_LINES_OF_LAGGARD = 4  # between two of the leader's
+_SAME_CLOCK_SHARE = 0.9  # of two writers at one step
 
 
 def filled(reading: LoggedStep, other: LoggedStep) -> LoggedStep:
@@ -39,6 +42,7 @@ def _one_for(before: LoggedStep, group: Sequence[LoggedStep]) -> LoggedStep:
     last = group[-1]
     if last.loss is None:
         last = last._replace(loss=next((each.loss for each in reversed(group) if each.loss is not None), None))
+    last = last._replace(follows_save=any(each.follows_save for each in group))
     times = [(b.step - a.step, b.step_s, b.pause_s) for a, b in pairwise([before, *group]) if b.step_s]
     if len(times) < len(group):
         return last
@@ -66,11 +70,47 @@ def _thinned(readings: Sequence[LoggedStep], least_steps: float) -> Iterator[Log
             group = []
 
 
+def _first_overtaken(recent: Sequence[LoggedStep], reading: LoggedStep) -> int | None:
+    """Where the steps fell back, if this reading leaps on from before that. A restart would do each step again."""
+    for at in range(len(recent) - 1, 1, -1):
+        earlier, leader, fallen = recent[at - 2 : at + 1]
+        if fallen.step < leader.step:
+            interval = leader.step - earlier.step
+            goes_on = 0 < reading.step - leader.step <= interval and (reading.clock_s or 0) >= (leader.clock_s or 0)
+            return at if goes_on and reading.step - recent[-1].step >= 2 * (reading.step - leader.step) else None
+    return None
+
+
 class Store:
     def __init__(self, most: int) -> None:
         self.readings: list[LoggedStep] = []
         self._most = most
         self._step_of_rank: dict[str, int] = {}
+        self._laggard_step: int | None = None  # of a second, unlabelled writer
+
+    @property
+    def _is_newest_first(self) -> bool:
+        first = self.readings[: _FALLS_OF_A_REVERSED_LOG + 1]
+        return len(first) > _FALLS_OF_A_REVERSED_LOG and all(b.step < a.step for a, b in pairwise(first))
+
+    def in_order(self) -> list[LoggedStep]:
+        if not self._is_newest_first:
+            return self.readings[:]
+        pairs = zip(reversed(self.readings), self.readings, strict=True)
+        return [reading._replace(place=mirrored.place) for reading, mirrored in pairs]
+
+    def _is_from_laggard(self, reading: LoggedStep, last: LoggedStep) -> bool:
+        """Where two jobs write to one file, the one that is ahead is followed."""
+        if self._laggard_step is not None and self._laggard_step < reading.step <= last.step:
+            self._laggard_step = reading.step
+            return True
+        if reading.step < last.step:
+            self._laggard_step = None
+        recent = self.readings[-_MOST_LINES_OF_LAGGARD - 2 :] if reading.step > last.step + 1 else ()
+        if at := _first_overtaken(recent, reading):
+            self._laggard_step = last.step
+            del self.readings[at - len(recent) :]
+        return False
 
     def add(self, reading: LoggedStep, rank: str = "") -> None:
         """`rank` is the launcher's label. Where every rank logs, one that lags behind is no restart."""
@@ -78,7 +118,9 @@ class Store:
         is_first = not self._step_of_rank
         own_step = self._step_of_rank.get(rank, -1)
         self._step_of_rank[rank] = reading.step
-        if last and reading.step == last.step and (reading.clock_s or 0) >= (last.clock_s or 0):
+        if last and not rank and self._is_from_laggard(reading, last):
+            return
+        if last and reading.step == last.step and (reading.clock_s or 0) >= _SAME_CLOCK_SHARE * (last.clock_s or 0):
             self.readings[-1] = filled(last, reading)
             return
         if last and reading.step < last.step:
@@ -92,10 +134,13 @@ class Store:
 
     def forget_ranks(self) -> None:
         """After a failure, the next job's steps may come from any rank."""
-        self._step_of_rank = {}
+        self._step_of_rank, self._laggard_step = {}, None
 
     def _thin(self) -> None:
         """Evenly by steps, but for the latest tenth."""
+        if self._is_newest_first:
+            del self.readings[self._most // 10 :: 2]
+            return
         old, recent = self.readings[: -self._most // 10], self.readings[-self._most // 10 :]
         steps = sum(max(0, b.step - a.step) for a, b in pairwise(old))
         self.readings = [*_thinned(old, steps / (self._most / 3)), *recent][-self._most * 3 // 4 :]

@@ -15,7 +15,7 @@ from llmplan.engine.tracking.readings import Series
 
 _COUNTS = ("step", "call", "total_steps", "batch", "sequences_done")
 _LARGE = ("clock_s", "time", "step_ms", "gpu_rate", "job_rate")  # as likely to be in thousands as not
-_TIMES = {"step_s", "step_ms", "steps_per_s", "clock_s", "wall_s", "time", "gpu_rate", "job_rate"}
+_TIMES = {"step_s", "step_ms", "steps_per_s", "clock_s", "wall_s", "time", "day_s", "hms_s", "gpu_rate", "job_rate"}
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -106,4 +106,4 @@ def document_series(text: str, written: date, most: int) -> Series:
     for place, values in _entries(text, written):
         if reading := reading_of(values | {"total_steps": int(total[1]) if total else 0}, place):
             store.add(reading)
-    return Series("trainer_state.json" if '"log_history"' in text else "JSON", LAST_RANK + 1, store.readings)
+    return Series("trainer_state.json" if '"log_history"' in text else "JSON", LAST_RANK + 1, store.in_order())

@@ -105,7 +105,8 @@ class Flow:
 
     @contextmanager
     def _landing(self, kind: str, line: int) -> Iterator[_Landing]:
-        self._landings.append(landing := _Landing(kind, [], []))
+        outer = self._landings
+        self._landings = [*outer, landing := _Landing(kind, [], [])]
         try:
             yield landing
         except JumpError as jump:
@@ -117,7 +118,7 @@ class Flow:
             else:
                 raise
         finally:
-            self._landings.pop()
+            self._landings = outer
         if landing.states:
             self.variables.restore(merged([*landing.states, self.variables.state()], line))
 
@@ -232,6 +233,7 @@ class Flow:
             return agreed([self._if(None, partial(self._run_all, bodies[item]), bool, line_of(node)) for item in items])
         if is_unknown(subject):
             has_default = any(text_of(each) == "*" for item in items for each in patterns[item])
+            has_default |= on_gpus != items  # the device is a GPU
             ways = [
                 partial(self._run_all, body) for body in (*map(bodies.__getitem__, on_gpus), *[[]] * (not has_default))
             ]

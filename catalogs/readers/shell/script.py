@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from itertools import takewhile
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -32,6 +33,7 @@ class ShellCommand(NamedTuple):
     environment: Mapping[str, str]
     is_under_srun: bool  # and so on every node of the job
     folder: str  # that the script has changed to, if any
+    submitted: str  # the script that was handed to sbatch for it, with sbatch's own flags as #SBATCH lines
 
 
 class Script(Flow):
@@ -48,6 +50,8 @@ class Script(Flow):
         self._functions: dict[str, Node] = {}
         self._shadowed: list[dict[str, Array | None]] = []  # by the local variables of each function that is running
         self._depth = self._chars = 0
+        self._submitted = ""
+        self._handed: list[str] = []  # the scripts that are running in other shells
         self._is_under_srun = self._exports_all = False
         for name, value in environment.items():
             self.variables.assign(name, value)
@@ -108,6 +112,19 @@ class Script(Flow):
         status = self._in_subshell(run)
         self._exports_all, self.variables.unread, self._functions = outer
         return status
+
+    def _hand_to(self, words: list[str], text: str, arguments: list[str]) -> None:
+        """`words` start a shell, or submit a job."""
+        outer = self._submitted
+        if text in self._handed:  # a job that submits itself again does nothing new
+            return
+        if "sbatch" in words[:2]:
+            heading = "".join(takewhile(lambda line: line.lstrip()[:1] in ("", "#"), text.splitlines(keepends=True)))
+            self._submitted = f"{heading}\n#SBATCH {' '.join(words[1:])}\n"
+        self._handed.append(text)
+        self._in_child(text, arguments)
+        self._handed.pop()
+        self._submitted = outer
 
     def _on_variable_assignment(self, node: Node) -> Status:
         variables, target, value = self.variables, text_of(part(node, "name")), part(node, "value")
@@ -186,8 +203,12 @@ class Script(Flow):
             return self._run(body) if body else None
         if document is not None and targets and targets[0]:
             self.files[self.variables.text(targets[0][0])] = document
-        elif document is not None and text_of(part(body, "name")) in _SHELLS:
-            self._in_child(document, [""])
+        elif document is not None:
+            # The parser puts the `| sbatch` of `cat <<END | sbatch` inside the here-document's node.
+            pipes = (inner for each in redirects for inner in each.children if inner.type == "pipeline")
+            reader = self._words(next((parts(pipe)[0] for pipe in pipes), body))
+            if reader and reader[0] in _SHELLS:
+                self._hand_to(reader, document, [""])
         # The parser takes the words after a redirection for more of its targets.
         return self._on_command(body, [word for target in targets for word in target[1:]], self._given(node))
 
@@ -301,19 +322,22 @@ class Script(Flow):
         if not self._follow(words):
             environment = self.variables.environment
             environment |= without_secrets(dict(word.split("=", 1) for word in words if re.match(r"[A-Z_]+=", word)))
-            self.commands.append(ShellCommand(words, environment, self._is_under_srun, self._folder))
+            self.commands.append(ShellCommand(words, environment, self._is_under_srun, self._folder, self._submitted))
         self._is_under_srun = outer
         return None
 
     def _follow(self, words: list[str]) -> bool:
         """Reads the script that a command starts, if it starts one: after `bash -c`, or in a file."""
         for at, word in enumerate(words):
-            is_after_shell = at > 0 and words[at - 1].rpartition("/")[2] in _SHELLS[:2]
+            is_after_shell = any(each.rpartition("/")[2] in _SHELLS[:2] for each in words[max(0, at - 3) : at])
             if is_after_shell and re.fullmatch("-[a-z]*c", word) and words[at + 1 :]:
-                self._in_child(words[at + 1], words[at + 2 :] or [words[at - 1]])
+                self._in_child(words[at + 1], words[at + 2 :] or ["bash"])
+                return True
+            if word.startswith("--wrap=") and words[0] == "sbatch":
+                self._hand_to(words[:at] + words[at + 1 :], word.partition("=")[2], [""])
                 return True
             if word.endswith(_SCRIPT_SUFFIXES) and (text := self._script_text(word)) is not None:
-                self._in_child(text, words[at:])
+                self._hand_to(words[:at], text, words[at:])
                 return True
         return False
 

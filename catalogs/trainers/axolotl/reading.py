@@ -27,6 +27,7 @@ from llmplan.catalogs.trainers.transformers.evaluation import evaluation_rows
 from llmplan.catalogs.trainers.transformers.sharding_options import hybrid_shard_size
 
 _LIGER = "axolotl.integrations.liger.LigerPlugin"
+_CUT_LOSS = Pattern("cutcrossentropy")
 _MESH = ("dp_replicate_size", "dp_shard_size", "context_parallel_size")
 
 
@@ -64,6 +65,8 @@ TABLE = OptionTable(
         *switch("rollout_engine", "trl.use_vllm", "vllm", "transformers"),
         *switch("rollout_sleeps", "trl.vllm_enable_sleep_mode"),
         DirectOption("update_epochs", "trl.num_iterations"),
+        DirectOption("rollout_memory", "vllm.gpu_memory_utilization"),
+        DirectOption("rollout_tp", "vllm.tensor_parallel_size"),
         *evaluation_rows("eval_batch_size", "val_set_size"),
         *switch("base_precision", "load_in_8bit", "int8", "bf16"),
         *trainer.embeddings_rows("lora_modules_to_save"),
@@ -76,6 +79,9 @@ TABLE = OptionTable(
         trainer.targets_row("lora_target_modules", {"lora_target_linear": True}),
         OptionMapping({"lora_experts": True}, {"lora_target_parameters": Pattern("experts")}),
         *switch("packing", "sample_packing"),
+        OptionMapping(
+            {"padding": "none"}, {"batch_flattening": Pattern("^true$", True)}, {"pad_to_sequence_len": False}
+        ),
         *switch("padding", "pad_to_sequence_len", "max", "longest"),
         OptionMapping({"precision": "fp8"}, {"fp8": True}),
         OptionMapping({"precision": "fp32"}, {"float32": True}),
@@ -87,7 +93,7 @@ TABLE = OptionTable(
         *hf.RECOMPUTE_ROWS,
         OptionMapping({"offload_activations": True}, {"activation_offloading": True}, {"gradient_checkpointing": True}),
         OptionMapping({"offload_activations": True}, {"gradient_checkpointing": Pattern("offload|unsloth")}),
-        OptionMapping({"fused_loss": True}, {"plugins": Pattern("cutcrossentropy")}),
+        OptionMapping({"fused_loss": True}, {"plugins": _CUT_LOSS}),
         OptionMapping({"fused_loss": True}, {"liger_fused_linear_cross_entropy": True}, {"plugins": [_LIGER]}),
         OptionMapping({"fused_loss": True}, {"chunked_cross_entropy": SET}),
         OptionMapping(
@@ -119,12 +125,14 @@ TABLE = OptionTable(
         _fsdp_preset(3, "none"),
         _fsdp_preset(2, "none"),
     ),
-    covered="load_in_4bit|qlora_sharded|liger_(layer_norm|rms_norm_gated)",
+    folders=("axolotl", "transformers"),
 )
 
 
 def _read_data(reading: ConfigReading, settings: Settings) -> None:
     for name, value in settings.items():
+        if column := re.fullmatch(r"(datasets|pretraining_dataset)\.\d+\.(type\.)?(field(_\w+)?|text_column)", name):
+            reading.columns[str(value)] = (column[4] or "_text")[1:]
         if re.fullmatch(r"(datasets|pretraining_dataset)(\.\d+\.(path|data_files))?", name):
             entry = name.rpartition(".")[0]
             if name.endswith(".path") and f"{entry}.data_files" in settings:  # only those files are read
@@ -147,20 +155,25 @@ def _read(reading: ConfigReading, config: ConfigFile) -> None:
     settings, values = source.settings, reading.values
     if is_on(settings.get("rl")) and "objective" not in values:
         trainer.planned_as(reading, source, "rl", "dpo" if settings["rl"] == "kto" else "grpo")
-    if matches(settings.get("plugins"), Pattern(r"\.kd\.|kernels|spectrum|expert_parallel")):
+    if matches(settings.get("plugins"), Pattern("^(?!.*(liger|cutcrossentropy|lm_eval|swanlab))")):
         reading.ignore(source, "plugins", "has a plugin that is not taken into account")
-    trainer.read_sharding(reading, source)
+    trainer.read_sharding(reading, source, is_fsdp_config_enough=True)
     reading.default("zero", 0, "the file names no DeepSpeed or FSDP settings")
     trainer.finish(reading, source, {"lora_targets": "q v"})
     trainer.keeps_bf16_weights(reading, "without DeepSpeed or FSDP, axolotl trains the bf16 weights that it loads")
-    if values.get("packing"):
-        values.pop("padding", None)
     if values["objective"] == "grpo":
         reading.fill_defaults("TRL", {"samples_per_prompt": 8, "max_response_tokens": 512})
         values["reference"] = is_on(settings.get("trl.beta"))
         trainer.read_vllm_mode(reading, source, "trl.vllm_mode")
-        trainer.read_iterations(reading, source)
+        if settings.get("trl.vllm_mode") != "colocate":  # only then does axolotl pass these on
+            values.pop("rollout_memory", None)
+            values.pop("rollout_tp", None)
+        trainer.read_rounds(reading, source, "trl.")
         trainer.rollouts(reading, values.get("seq_len", 0))
+    else:
+        trainer.drop_generation(reading)
+    if values.get("method") == "qlora" and values.get("zero") and not matches(settings.get("plugins"), _CUT_LOSS):
+        reading.ignored.append("Under FSDP, axolotl keeps QLoRA's embeddings in FP32. They are planned in 16 bits.")
     _read_mesh(reading, source)
     _read_data(reading, settings)
 

@@ -45,6 +45,8 @@ _SCHEMA_V1 = {
     "peft_config.target_modules": "lora_target",
     "quant_config.quantization_bit": "quantization_bit",
     "dist_config.config_file": "deepspeed",
+    "peft_config.modules_to_save": "additional_target",
+    "train_dataset": "dataset",
 }
 
 TABLE = OptionTable(
@@ -82,8 +84,12 @@ TABLE = OptionTable(
         *(OptionMapping({"precision": name}, {"train.compute_type": Pattern(f"^{name.replace('-', '_')}$")})
           for name in ("bf16", "fp16", "fp32", "pure-bf16")),
         OptionMapping({"optimizer": "muon"}, {"use_muon": True}),
+        OptionMapping({"optimizer": "muon"}, {"optim_config.name": Pattern("muon")}),
         *hf.optimizer_rows("optim"),
         *switch("recompute", "disable_gradient_checkpointing", "none", "full"),
+        *switch("recompute", "enable_activation_checkpointing", "full", "none"),
+        OptionMapping({"padding": "none"}, {"batching_strategy": Pattern("^padding_free")}),
+        DirectOption("cp", "dist_config.cp_size"),
         OptionMapping({"framework": "unsloth"}, {"use_unsloth": True}),
         OptionMapping({"framework": "unsloth"}, {"top.booster": Pattern("unsloth")}),
         *switch("offload_activations", "use_unsloth_gc"),
@@ -110,7 +116,7 @@ TABLE = OptionTable(
         ),
         *hf.FSDP_PRESETS,
     ),
-    covered="gradient_checkpointing$|train.ds_offload",
+    folders=("llamafactory", "transformers"),
 )  # fmt: skip
 _OF_THE_TRAINER = ("recompute", "optimizer", "fused_loss", "fused_kernels", "compiled")
 ON_MEGATRON = replace(
@@ -131,6 +137,7 @@ ON_MEGATRON = replace(
     spellings={**TABLE.spellings, **megatron.SPELLINGS},
     presets=(),
     covered=megatron.COVERED,
+    folders=(*TABLE.folders, "megatron"),
 )
 _OWN_KEYS = ("stage", "finetuning_type", "cutoff_len", "template", "lora_target", "lora_rank", "quantization_bit")
 
@@ -146,6 +153,10 @@ def _read_data(reading: ConfigReading, source: OptionSource) -> None:
         reading.ignored.append(f"The data was not found, as dataset_info.json can't be read: {error}.")
         return
     for name in names:
+        roles = {
+            str(value): key.rpartition(".")[2] for key, value in listing.items() if key.startswith(f"{name}.columns.")
+        }
+        reading.columns |= {column: "context" if role == "query" else role for column, role in roles.items()}
         file, hub_id = listing.get(f"{name}.file_name"), listing.get(f"{name}.hf_hub_url")
         guesses = (f"{folder}/{name}{suffix}" for suffix in (".jsonl", ".json"))
         named = f"{folder}/{file}" if file else hub_id or next(filter(reading.data_file, guesses), name)
@@ -161,7 +172,11 @@ def _read_other_forms(reading: ConfigReading, source: OptionSource) -> None:
         values.setdefault("model", settings["top.model_name"])
     if source.written.get("model_name_or_path") == "model":
         values.setdefault("method", "lora" if settings.get("peft_config.name") == "lora" else "full")
-        values.setdefault("micro_batch", 1)
+        reading.fill_defaults("LLaMA-Factory v1", {"micro_batch": 1, "precision": "bf16"})
+        if settings.get("peft_config.name", "lora") != "lora":
+            reading.ignore(source, "peft_config.name", "is planned as method = full, which needs no less")
+        if settings.get("model_class") == "cls":
+            values["objective"] = "reward"
     if "fsdp" in str(settings.get("dist_config.name")):
         values |= {"framework": "hf", "zero": 3, "offload": "none", "sync_each_batch": True}
 
@@ -176,6 +191,8 @@ def _read_stage(reading: ConfigReading, source: OptionSource) -> None:
     if values.get("objective") == "ppo":
         reading.default("max_response_tokens", 1024, "LLaMA-Factory's default")
         values["samples_per_prompt"] = 1
+        if settings.get("reward_model_type") in ("full", "api"):
+            values["reward_model"] = settings.get("reward_model") if settings["reward_model_type"] == "full" else "none"
     else:
         trainer.drop_generation(reading)
     if settings.get("finetuning_type") in ("freeze", "oft"):
@@ -209,7 +226,7 @@ def _read(reading: ConfigReading, config: ConfigFile) -> None:
 
 
 def _recognises(config: ConfigFile) -> bool:
-    is_v1 = config.has("model") and config.has("dist_config", "cutoff_len", "peft_config")
+    is_v1 = config.has("model") and config.has("dist_config", "cutoff_len", "peft_config", "model_class")
     return is_v1 or config.has("top.finetuning_type") or (config.has("model_name_or_path") and config.has(*_OWN_KEYS))
 
 
@@ -224,7 +241,7 @@ READERS = (
     ConfigReader("LLaMA-Factory", _recognises, _read, rank=2),
     CommandReader(
         "LLaMA-Factory",
-        rf"{PATH}(llamafactory-cli|lmf) train\b|{SCRIPT_WITH}(finetuning_type|cutoff_len)\b",
+        rf"{PATH}(llamafactory-cli|lmf) (train|sft|rm|dpo)\b|{SCRIPT_WITH}(finetuning_type|cutoff_len)\b",
         _read_command,
         own_words=r"(^|/)(lmf|llamafactory-cli)$",
         starts_own_processes=True,

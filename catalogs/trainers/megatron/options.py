@@ -122,7 +122,7 @@ SPELLINGS = {
 # What the prediction takes Megatron to do.
 COVERED = (
     r"overlap_(grad_reduce|param_gather|p2p_comm)$|tp_comm_overlap$|moe_(grouped_gemm|permute_fusion)$|use_flash_attn"
-    r"|(bias_activation|apply_rope)_fusion|recompute_modules|expert_tensor_parallel_size|fp8_(amax|margin|recipe)"
+    r"|(bias_activation|apply_rope)_fusion|expert_tensor_parallel_size|fp8_(amax|margin|recipe)"
     r"|cuda_graph_modules|moe_enable_deepep|decoder_(first|last)_pipeline"
 )
 
@@ -189,5 +189,6 @@ MEGATRON = OptionTable(
         "tied_embeddings": True,
     },
     SPELLINGS,
-    covered=COVERED + "|no_create_attention_mask",
+    covered=COVERED,
+    folders=("megatron",),
 )

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 from llmplan.catalogs.readers.settings import from_flags, is_unresolved
 from llmplan.catalogs.trainers.megatron.options import MEGATRON
-from llmplan.catalogs.trainers.models import known_model
+from llmplan.catalogs.trainers.megatron.recomputing import read_partial_recompute
+from llmplan.catalogs.trainers.models import model_within
 from llmplan.catalogs.trainers.options import SET, DirectOption, OptionMapping, Settings, is_on, whole
 from llmplan.catalogs.trainers.readers import PATH, CommandReader
 from llmplan.catalogs.trainers.reading import USUAL_GPUS, ConfigReading, OptionSource
 from llmplan.catalogs.trainers.transformers.sharding_files import follow_deepspeed
+from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.keys import SHAPE_KEYS
 from llmplan.engine.model.shape import Model
 
@@ -35,7 +37,10 @@ WITH_DEEPSPEED = replace(
 _VOCABULARIES = {"GPT2BPETokenizer": 50_257, "Llama2Tokenizer": 32_000}
 _SWIGLU_STEP = 64
 # What a catalog's shape says, and the shape keys can't.
-_OF_THE_BLOCKS = re.compile("latent|hybrid_(layer|override)|attention_variant|window_size")
+_OF_THE_BLOCKS = re.compile(
+    "latent|hybrid_(layer|override)|attention_variant|window_|lora_rank|head_dim|^(mamba|linear|dsa|csa|mhc)_|_mhc_"
+    "|^spec$|softmax_type|attention_output_gate|is_hybrid"
+)
 
 
 def _expert_layers(pattern: str) -> list[bool]:
@@ -59,6 +64,8 @@ def _read_experts(reading: ConfigReading, source: OptionSource) -> None:
         values["shared_experts"] = max(1, round(shared / width))
     if layers := _expert_layers(str(settings.get("moe_layer_freq"))):
         values["dense_layers"] = layers.count(False)
+    elif (step := whole(settings, "moe_layer_freq", 1)) > 1:
+        values["dense_layers"] = values["layers"] - math.ceil(values["layers"] / step)
 
 
 def _pattern(settings: Settings) -> str:
@@ -73,6 +80,9 @@ def _is_shaped_like(model: Model, values: Settings, settings: Settings) -> bool:
     given = {"kv_heads": values["heads"], "experts": 0} | {key: values[key] for key in keys if key in values}
     pattern, variant = _pattern(settings), str(settings.get("experimental_attention_variant"))
     blocks = {"mamba2": "M" in pattern, "sparse_attention": variant == "dsa", "gated_delta": variant.startswith("g")}
+    has_dense_layers = shape.dense_layers or shape.other_dense_layers or shape.expert_layer_step > 1
+    if values.get("dense_layers") and not has_dense_layers:
+        return False
     if shape.kv_lora_rank != whole(settings, "kv_lora_rank"):
         return False
     if any((kind in shape.blocks) != is_there for kind, is_there in blocks.items()):
@@ -97,7 +107,7 @@ def _read_vocab(reading: ConfigReading, settings: Settings, tokenizer: Model | N
 def _read_model(reading: ConfigReading, source: OptionSource) -> None:
     """A shape that is a catalog model's gets that model's blocks and vocabulary too."""
     settings, values = source.settings, reading.values
-    tokenizer = known_model(reading.catalog, re.sub(r"/tokenizer\.\w+$", "", str(settings.get("tokenizer_model"))))
+    tokenizer = model_within(reading.catalog, re.sub(r"/tokenizer\.\w+$", "", str(settings.get("tokenizer_model"))))
     _read_vocab(reading, settings, tokenizer)
     alike = [model for model in reading.catalog.models.values() if _is_shaped_like(model, values, settings)]
     base = whole(settings, "rotary_base", 10_000)
@@ -154,6 +164,22 @@ def _check_gpus(reading: ConfigReading) -> None:
         values["shard_size"] = max(1, values["gpus"] // split * values.get("cp", 1) // groups)
 
 
+def _note_overlaps(reading: ConfigReading, source: OptionSource) -> None:
+    """They are off by default, and the runs that the prediction rests on had them on."""
+    values = reading.values
+    has_replicas = values.get("gpus", USUAL_GPUS) > values.get("tp", 1) * values.get("pp", 1)
+    per_node, is_16_bit = values.get("gpus_per_node", USUAL_GPUS), values.get("precision") not in ("fp32", "tf32")
+    applies = {
+        "overlap_grad_reduce": has_replicas,
+        "overlap_param_gather": has_replicas and values.get("zero") == 1,
+        "tp_comm_overlap": 1 < values.get("tp", 1) <= per_node and values.get("sequence_parallel") and is_16_bit,
+    }
+    absent = [name for name, is_used in applies.items() if is_used and not is_on(source.settings.get(name))]
+    if absent and source.table is MEGATRON:
+        flags = listed([f"`{source.option(name)}`" for name in absent], "and")
+        reading.ignored.append(f"The plan counts on {flags}, which the script lacks, so it may run slower.")
+
+
 def _read_command(reading: ConfigReading, words: list[str]) -> None:
     settings = from_flags(words, _SWITCHES)[0]
     has_deepspeed = is_on(settings.get("deepspeed"))
@@ -165,10 +191,12 @@ def _read_command(reading: ConfigReading, words: list[str]) -> None:
     reading.values["framework"] = "megatron-deepspeed" if has_deepspeed else "megatron"
     reading.values["objective"] = "train"
     reading.fill_defaults(source.table.label, source.table.defaults)
+    read_partial_recompute(reading, source)
     _read_shape(reading, source)
     _read_length(reading, source)
     _check_gpus(reading)
+    _note_overlaps(reading, source)
 
 
 _COMMAND = rf"{PATH}pretrain_\w+\.py|(\S+\.py )?.*--(num-layers|hidden-size)\b"
-READERS = (CommandReader("Megatron-LM", _COMMAND, _read_command, rank=2, switches=_SWITCHES),)
+READERS = (CommandReader("Megatron-LM", _COMMAND, _read_command, rank=1, switches=_SWITCHES),)

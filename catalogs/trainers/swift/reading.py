@@ -3,9 +3,10 @@
 import math
 import re
 
-from llmplan.catalogs.readers.settings import from_flags, from_yaml
+from llmplan.catalogs.readers.settings import from_flags, from_json, from_yaml
 from llmplan.catalogs.text import naming_file
 from llmplan.catalogs.trainers.megatron import options as megatron
+from llmplan.catalogs.trainers.megatron.recomputing import read_partial_recompute
 from llmplan.catalogs.trainers.models import known_model
 from llmplan.catalogs.trainers.options import (
     DirectOption,
@@ -18,13 +19,14 @@ from llmplan.catalogs.trainers.options import (
     switch,
     whole,
 )
-from llmplan.catalogs.trainers.readers import PATH, CommandReader
+from llmplan.catalogs.trainers.readers import PATH, CommandReader, ConfigFile, ConfigReader
 from llmplan.catalogs.trainers.reading import ConfigReading, OptionSource
 from llmplan.catalogs.trainers.transformers import common as trainer
 from llmplan.catalogs.trainers.transformers import options as hf
 from llmplan.catalogs.trainers.transformers.evaluation import evaluation_rows
 
 _USUAL_BATCH = 16
+_CONFIGS = (".yaml", ".yml", ".json")
 _CAPS = (
     ("image_max_pixels", "MAX_PIXELS", "IMAGE_MAX_TOKEN_NUM"),
     ("video_max_pixels", "VIDEO_MAX_PIXELS", "VIDEO_MAX_TOKEN_NUM"),
@@ -71,10 +73,12 @@ TABLE = OptionTable(
         *_SHARED_ROWS,
         *hf.BATCH_ROWS,
         *evaluation_rows(held_out="split_dataset_ratio"),
-        OptionMapping({"precision": "fp16"}, {"torch_dtype": "float16"}),
-        OptionMapping({"precision": "bf16"}, {"torch_dtype": "bfloat16"}),
+        OptionMapping({"precision": "fp32"}, {"torch_dtype": "float32", "fp16": False, "bf16": False}),
         *hf.PRECISION_ROWS[:2],
-        OptionMapping({"precision": "fp32"}, {"torch_dtype": "float32"}),
+        OptionMapping({"precision": "bf16"}, {"torch_dtype": "bfloat16"}),
+        OptionMapping({"precision": "fp16"}, {"torch_dtype": Pattern("^float(16|32)", "float16")}),
+        OptionMapping({"base_precision": "fp32"}, {"torch_dtype": "float32"}),
+        *trainer.PADDING_ROWS,
         OptionMapping({"optimizer": "muon"}, {"optimizer": "muon"}),
         *hf.optimizer_rows("optim"),
         *hf.RECOMPUTE_ROWS,
@@ -93,7 +97,7 @@ TABLE = OptionTable(
         ),
         OptionMapping({"framework": "fsdp", "zero": 3, "offload": "none"}, {"fsdp": "fsdp2"}),
     ),
-    covered="vllm_|quant_method",
+    folders=("swift", "trl", "transformers"),
 )
 ON_MEGATRON = OptionTable(
     "ms-swift's Megatron",
@@ -117,21 +121,29 @@ ON_MEGATRON = OptionTable(
         "fused_loss": True,
     },
     {**_SPELLINGS, **megatron.SPELLINGS, "max_epochs": "num_train_epochs", "load": "model", "mcore_model": "model"},
-    covered=f"{megatron.COVERED}|{TABLE.covered}",
+    covered=f"{megatron.COVERED}|padding_free",
+    folders=(*TABLE.folders, "megatron"),
 )
 
 
-def _take(reading: ConfigReading, table: OptionTable, words: list[str]) -> OptionSource:
-    reading.tool = "ms-swift"
+def _command_config(reading: ConfigReading, words: list[str]) -> ConfigFile:
+    """Flags override the YAML or JSON that it names."""
     flags, left_over = from_flags(words)
-    named = flags.pop("config", None) or next((word for word in left_over if word.endswith((".yaml", ".yml"))), None)
-    text = reading.text_at(named) if named else None
-    if named and text is None:
-        reading.ignored.append(f"{named} can't be opened from here.")
+    named = flags.pop("config", None) or next((word for word in left_over if word.endswith(_CONFIGS)), None)
+    text = reading.needed_text_at(named) if named else None
     with naming_file(str(named)):
-        settings = from_yaml(text) if text else {}
-    source = reading.take(table, settings | flags, "flags")
-    values, subcommand = reading.values, " ".join(words[:2])
+        settings = (from_json if str(named).endswith(".json") else from_yaml)(text) if text else {}
+    return ConfigFile(settings | flags, "flags", program=" ".join(words[:2]))
+
+
+def _take(reading: ConfigReading, table: OptionTable, config: ConfigFile) -> OptionSource:
+    reading.tool = "ms-swift"
+    own_variables = {name[len("ENV.") :]: str(value) for name, value in config.settings.items() if name[:4] == "ENV."}
+    reading.environment = {**own_variables, **reading.environment}
+    if processes := whole(own_variables, "NPROC_PER_NODE"):
+        reading.values["gpus"] = processes * whole(reading.environment, "NNODES", 1)
+    source = reading.take(table, config.settings, config.syntax)
+    values, subcommand = reading.values, config.program or ("rlhf" if config.has("rlhf_type") else "sft")
     if "rlhf" not in subcommand:
         if values.get("objective") not in ("classify", "embed"):
             values["objective"] = "train"
@@ -145,6 +157,9 @@ def _take(reading: ConfigReading, table: OptionTable, words: list[str]) -> Optio
 def _read_data(reading: ConfigReading, source: OptionSource) -> None:
     """`name#500` takes 500 examples."""
     sets = [name.partition("#") for name in trainer.names_in(source.settings.get("dataset"))]
+    for name, role in source.settings.items():
+        if name.startswith("columns."):
+            reading.columns[name.partition(".")[2]] = "prompt" if role == "query" else str(role)
     for name, _, count in sets:
         reading.add_data(re.sub("^(hf|ms)::", "", name), most_rows=int(count[:12]) if count.isdecimal() else 0)
     if sets and all(count.isdecimal() for _, _, count in sets):
@@ -166,13 +181,17 @@ def _finish(reading: ConfigReading, source: OptionSource) -> None:
     if not reading.has("seq_len") and (model := known_model(reading.catalog, values.get("model"))):
         limit = f"{model.shape.max_seq_len:,}" if model.shape.max_seq_len else "length"
         reading.assumed.append(f"`--max_length` is not set, so a row may reach the model's own {limit}; set seq_len.")
-    if values["objective"] in ("grpo", "ppo"):
+        reading.never_cuts = True
+    distils_own_text = values["objective"] == "distill" and trainer.read_own_text(reading, source, usual_share=0.5)
+    if values["objective"] in ("grpo", "ppo") or distils_own_text:
         samples = 8 if values["objective"] == "grpo" else 1
         reading.fill_defaults("ms-swift", {"samples_per_prompt": samples, "max_response_tokens": 512})
-        values["reference"] = is_on(settings.get("beta", 0.04))
-        trainer.read_generation_batch(reading, source)
+        if distils_own_text:
+            trainer.student_writes(reading)
+        else:
+            values["reference"] = is_on(settings.get("beta", 0.04))
         trainer.read_vllm_mode(reading, source)
-        trainer.read_iterations(reading, source)
+        trainer.read_rounds(reading, source)
         if values["framework"] == "megatron":  # it removes the padding, whether it packs or not
             values.pop("packing", None)
         trainer.rollouts(reading, values.get("seq_len", 0))
@@ -182,35 +201,51 @@ def _finish(reading: ConfigReading, source: OptionSource) -> None:
     _read_data(reading, source)
 
 
-def _read_command(reading: ConfigReading, words: list[str]) -> None:
-    source = _take(reading, TABLE, words)
+def _read(reading: ConfigReading, config: ConfigFile) -> None:
+    source = _take(reading, TABLE, config)
     values = reading.values
     trainer.read_sharding(reading, source)
     reading.default("zero", 0, "the command names no DeepSpeed or FSDP settings")
     if values["objective"] != "grpo" and not reading.has("accumulation"):
-        dp = max(1, values.get("gpus", _USUAL_BATCH) // (values.get("pp", 1) * values.get("cp", 1)))
-        accumulation = math.ceil(_USUAL_BATCH / (values.get("micro_batch", 1) * dp))
+        accumulation = math.ceil(
+            _USUAL_BATCH / (values.get("micro_batch", 1) * reading.gpu_count() / values.get("pp", 1))
+        )
         reading.assume("accumulation", accumulation, f"ms-swift brings the global batch up to {_USUAL_BATCH}")
     trainer.finish(reading, source, _LORA_DEFAULTS)
-    trainer.keeps_bf16_weights(reading, "without DeepSpeed or FSDP, ms-swift trains the bf16 weights that it loads")
+    if source.settings.get("torch_dtype") != "float32":
+        trainer.keeps_bf16_weights(reading, "without DeepSpeed or FSDP, ms-swift trains the bf16 weights that it loads")
+    if values["objective"] == "train" and not values.get("fused_loss") and not values.get("packing"):
+        reading.assumed.append("Logits are planned for all tokens. ms-swift may leave out the prompts', and need less.")
     _finish(reading, source)
 
 
-def _read_megatron_command(reading: ConfigReading, words: list[str]) -> None:
-    source = _take(reading, ON_MEGATRON, words)
+def _read_on_megatron(reading: ConfigReading, config: ConfigFile) -> None:
+    source = _take(reading, ON_MEGATRON, config)
     values = reading.values
     values["framework"] = "megatron"
     if str(values.get("model")).endswith("-mcore"):
         reading.assume("model", values["model"].removesuffix("-mcore"), "the folder is its converted checkpoint")
+    read_partial_recompute(reading, source)
     trainer.finish(reading, source, _LORA_DEFAULTS)
     _finish(reading, source)
 
 
+def _recognises(config: ConfigFile) -> bool:
+    has_model = any(isinstance(config.settings.get(name), str) for name in ("model", "mcore_model"))
+    return has_model and config.has("dataset", "tuner_type", "train_type", "rlhf_type", "cached_dataset")
+
+
+def _read_file(reading: ConfigReading, config: ConfigFile) -> None:
+    is_on_megatron = config.has("micro_batch_size", "global_batch_size", "train_iters", "tensor_model_parallel_size")
+    (_read_on_megatron if is_on_megatron else _read)(reading, config._replace(program=""))
+
+
 READERS = (
+    ConfigReader("ms-swift", _recognises, _read_file, rank=2),
     CommandReader(
         "ms-swift",
         rf"{PATH}(swift (sft|pt|rlhf)\b|swift[./]cli[./](sft|pt|rlhf))",
-        _read_command,
+        lambda reading, words: _read(reading, _command_config(reading, words)),
         rank=-1,
         own_words=r"^swift\.|(^|/)swift$",
         gpus_per_node=1,
@@ -219,7 +254,7 @@ READERS = (
     CommandReader(
         "ms-swift",
         rf"{PATH}megatron (sft|pt|rlhf)\b",
-        _read_megatron_command,
+        lambda reading, words: _read_on_megatron(reading, _command_config(reading, words)),
         own_words="(^|/)megatron$",
         gpus_per_node=1,
     ),

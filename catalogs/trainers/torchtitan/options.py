@@ -163,6 +163,7 @@ TORCHTITAN = OptionTable(
         "training.enable_float8_linear": "float8.enable_float8_linear",
     },
     covered=_COVERED,
+    folders=("torchtitan",),
 )
 
 TORCHTITAN_RECIPE = OptionTable(
@@ -186,4 +187,5 @@ TORCHTITAN_RECIPE = OptionTable(
     ),
     {**_DEFAULTS, "recompute": "selective", "cuda_graphs": True},
     covered=_COVERED + "|parallelism.context_parallel_load|.*_dtype",
+    folders=("torchtitan",),
 )

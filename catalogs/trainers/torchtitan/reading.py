@@ -1,23 +1,31 @@
 """torchtitan: its TOML and flags, and 0.4's recipes."""
 
-import ast
 import math
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
-from llmplan.catalogs.readers.settings import MAX_SETTINGS, from_flags, from_toml
-from llmplan.catalogs.text import TOO_DEEP, naming_file
+from llmplan.catalogs.readers.python.builtins import BUILTINS
+from llmplan.catalogs.readers.python.calls import Calls
+from llmplan.catalogs.readers.python.inputs import INPUTS, give_inputs
+from llmplan.catalogs.readers.python.paths import ScriptJumpError
+from llmplan.catalogs.readers.python.statements import PythonScript, parsed
+from llmplan.catalogs.readers.python.values import ITEMS, OTHERS, Cell, CodePlace, Function
+from llmplan.catalogs.readers.settings import MAX_SETTINGS, from_flags, from_toml, without_secrets
+from llmplan.catalogs.text import naming_file
+from llmplan.catalogs.trainers.harmless import is_harmless
 from llmplan.catalogs.trainers.models import built_model, known_model
 from llmplan.catalogs.trainers.options import Pattern, Settings, matches, whole
+from llmplan.catalogs.trainers.python.options import as_setting
 from llmplan.catalogs.trainers.readers import PATH, CommandReader, ConfigFile, ConfigReader
 from llmplan.catalogs.trainers.reading import USUAL_GPUS, ConfigReading, OptionSource
 from llmplan.catalogs.trainers.torchtitan import options
-from llmplan.catalogs.trainers.torchtitan.flavors import EARLIER_FLAVORS, FLAVORS, OWN_FAMILY
-from llmplan.engine.errors import InputError
+from llmplan.catalogs.trainers.torchtitan.flavors import EARLIER_FLAVORS, FLAVORS, LONGEST_SEQ_LEN, OWN_FAMILY
+from llmplan.engine.errors import InputError, quoted
 
+_MOST_DEPTH = 6
 _DEGREES = (options.REPLICATE, options.SHARD, options.TENSOR, options.PIPELINE, options.CONTEXT)
 
 
@@ -79,49 +87,59 @@ def _read(reading: ConfigReading, config: ConfigFile) -> None:
         reading.ignored.append('Recomputing every second layer or so is planned as `selective_ac_option = "op"`.')
 
 
-def _recipe_entries(node: ast.expr, name: str, names: Mapping[str, ast.expr]) -> Iterator[tuple[str, Any]]:
+def _recipe_entries(value: Any, name: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """A call is the name of what it makes, and its arguments are nested in it."""
-    if (
-        isinstance(node, ast.Name)
-        and node.id in names
-        and ("." not in name or isinstance(names[node.id], ast.Constant))
-    ):
-        yield from _recipe_entries(names[node.id], name, {key: names[key] for key in names if key != node.id})
-    elif isinstance(node, ast.Call):
-        yield name, ast.unparse(node.func)
-        for key, inner in [*enumerate(node.args), *((keyword.arg, keyword.value) for keyword in node.keywords)]:
-            yield from _recipe_entries(inner, f"{name}.{key}".lstrip("."), names)
-    elif isinstance(node, ast.Constant):
-        yield name, "None" if node.value is None else node.value
+    if isinstance(value, Cell) and value.kind == "object" and value.made_by and depth < _MOST_DEPTH:
+        yield name, ".".join(word for word in value.made_by.split(".") if word[:1].isupper()) or value.name
+        for key, inner in value.slots.items():
+            if not isinstance(key, tuple):
+                yield from _recipe_entries(inner, f"{name}.{key}".lstrip("."), depth + 1)
+    elif isinstance(value, Cell) and value.kind == "list" and type(items := value.slots[ITEMS]) is tuple:
+        yield name, [item.made_by if isinstance(item, Cell) else str(item) for item in items]
     else:
-        yield name, ast.unparse(node) if isinstance(node, ast.List) else f"$({ast.unparse(node)[:40]})"
+        yield name, "None" if value is None else as_setting(value, CodePlace(""))
 
 
-def _recipe_settings(text: str) -> dict[str, Any]:
-    """The first Trainer.Config(…) in a torchtitan recipe. Only literal values are known."""
-    try:
-        nodes = list(ast.walk(ast.parse(text)))
-    except SyntaxError as error:
-        raise InputError(f"line {error.lineno} is not valid Python: {error.msg}") from None
-    except (ValueError, RecursionError, MemoryError):
-        raise InputError(TOO_DEEP) from None
-    for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
-        assignments = (node for node in function.body if isinstance(node, ast.Assign))
-        names = {ast.unparse(node.targets[0]): node.value for node in reversed(list(assignments))}
-        for node in ast.walk(function):
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == "Trainer.Config":
-                return dict(islice(_recipe_entries(node, "", names), MAX_SETTINGS))
-    raise InputError("the only Python that llmplan reads is a torchtitan recipe, and this makes no Trainer.Config")
+def _build_model(script: Calls, call: Cell) -> Cell:
+    family = call.made_by.split(".")[2]
+    length = call.get("seq_len") or LONGEST_SEQ_LEN.get(family) or script.unknown()
+    return Cell("object", call.place, call.slots | {"max_context_length": length}, made_by=call.made_by)
 
 
-def _read_recipe(reading: ConfigReading, text: str, file: str = "") -> None:
+def _is_recipe(value: Any) -> bool:
+    return isinstance(value, Cell) and value.made_by.endswith("Trainer.Config")
+
+
+def _recipe(reading: ConfigReading, text: str, name: str | None) -> Cell:
+    """What the function of this name gives, or else the first that gives a Trainer.Config."""
+    handlers = BUILTINS | INPUTS | {"torchtitan.*.build_model_config": _build_model}
+    handlers["torchtitan.*.transform_model_config_"] = lambda script, call: call.get(0)
+    script = PythonScript(str(reading.path), partial(reading.text_at, by_name_too=False), handlers)
+    give_inputs(script, [""], reading.environment)
+    script.run(parsed(text))
+    functions = {key: each for key, each in script.scope.slots.items() if isinstance(each, Function) and not each.file}
+    if name and name not in functions:
+        raise InputError(f"it has no function {quoted(name)}, which `--config` names")
+    for key in [name] if name else [key for key in functions if key[0] != "_"]:
+        with suppress(ScriptJumpError):
+            if _is_recipe(recipe := script.call(functions[key], script.arguments())):
+                if not name and len(functions) > 1:
+                    reading.assumed.append(
+                        f"The recipe is {key}, the first in the file; a script's `--config` chooses."
+                    )
+                return cast(Cell, recipe)
+    raise InputError(f"found no Trainer.Config that {name or 'any function in it'} gives")
+
+
+def _read_recipe(reading: ConfigReading, text: str, file: str = "", name: str | None = None) -> None:
     with naming_file(file) if file else nullcontext():
-        settings = _recipe_settings(text)
+        recipe = _recipe(reading, text, name)
+    settings = without_secrets(dict(islice(_recipe_entries(recipe, ""), 1, MAX_SETTINGS)))
     source = reading.take(options.TORCHTITAN_RECIPE, settings, "python", file)
-    reading.understood.add("model.parallelism")
-    family = re.search(r"(?m)^from torchtitan\.models\.(\w+) import .*build_model_config", text)
-    if family and "model.0" in settings:
-        _read_model(reading, family[1], settings["model.0"], settings.get("hf_assets_path"))
+    if OTHERS in recipe.slots or any(isinstance(each, Cell) and OTHERS in each.slots for each in recipe.slots.values()):
+        reading.ignored.append("Code that could not be followed may set any of the recipe's other options.")
+    if isinstance(model := recipe.get("model"), Cell) and model.name == "build_model_config" and "model.0" in settings:
+        _read_model(reading, model.made_by.split(".")[2], settings["model.0"], settings.get("hf_assets_path"))
     if "DeepEPTokenDispatcher" in text:
         reading.values["expert_dispatch"] = "deepep"
     reading.values["compiled"] = "local_compile_regions = []" not in text
@@ -130,12 +148,15 @@ def _read_recipe(reading: ConfigReading, text: str, file: str = "") -> None:
 
 def _read_command(reading: ConfigReading, words: list[str]) -> None:
     flags = from_flags(words)[0]
+    flags |= {name.lower(): value for name, value in reading.environment.items() if name in ("MODULE", "CONFIG")}
     if "module" in flags:
         file = str(flags["module"]).replace(".", "/") + ".py"
         written = (text for name, text in reading.written_files.items() if name.rpartition("/")[2] == file)
         if (text := next(written, None) or reading.text_at(file)) is None:
             raise InputError(f"it names the recipe {file}, which can't be opened from here")
-        _read_recipe(reading, text, file)
+        _read_recipe(reading, text, file, str(flags["config"]) if "config" in flags else None)
+        others = (name for name in flags if name not in ("module", "config") and not is_harmless(name, ("torchtitan",)))
+        reading.ignored += [f"`--{name}` is not taken into account." for name in others]
         return
     settings = {}
     if named := flags.get("job.config_file") or reading.environment.get("CONFIG_FILE"):
@@ -151,7 +172,7 @@ READERS = (
     ),
     ConfigReader(
         "torchtitan",
-        lambda config: config.syntax == "python",
+        lambda config: config.syntax == "python" and "import" in config.text and "torchtitan." in config.text,
         lambda reading, config: _read_recipe(reading, config.text),
     ),
     CommandReader(

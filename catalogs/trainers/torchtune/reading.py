@@ -36,6 +36,12 @@ _OPTIMIZERS = {
     "adafactor": "torch.optim.Adafactor",
     "sgd": "torch.optim.SGD",
 }
+_COLUMNS = {
+    "column": "text",
+    "conversation_column": "messages",
+    "column_map.input": "prompt",
+    **{f"column_map.{role}": role for role in ("output", "chosen", "rejected", "image")},
+}
 _DATA_BUILDER = r"dataset\.(\d+\.)?_component_"
 _SOURCES = {"alpaca_cleaned_dataset": "yahma/alpaca-cleaned"}
 _OTHER_NAMES = {"phi3_mini": "phi-3-mini-4k", "phi4_14b": "phi-4", "mistral_7b": "mistral-7b-v0.1"}
@@ -114,7 +120,7 @@ TABLE = OptionTable(
     _ROWS,
     {**{key: hf.DEFAULTS[key] for key in _LIKE_THE_TRAINER}, "objective": "train", "offload": "none", "tp": 1},
     {"policy_model._component_": _BUILDER, "num_epochs": "epochs"},
-    covered=r"optimizer\.fused|.*parallel_plan|data_parallel_shard|compile\.",
+    folders=("torchtune",),
 )
 
 
@@ -146,6 +152,9 @@ def _read_data(reading: ConfigReading, settings: Settings) -> None:
     entries = [name.removesuffix("._component_") for name in settings if re.fullmatch(_DATA_BUILDER, name)]
     for entry in entries or ["dataset"]:
         builder = str(settings.get(f"{entry}._component_", "")).rpartition(".")[2]
+        for option, role in _COLUMNS.items():
+            if column := settings.get(f"{entry}.{option}"):
+                reading.columns[str(column)] = role
         named = settings.get(f"{entry}.data_files") or settings.get(f"{entry}.source") or _SOURCES.get(builder, builder)
         for each in named if isinstance(named, list) else [named]:
             reading.add_data(each, split=settings.get(f"{entry}.split", ""))

@@ -17,11 +17,16 @@ from llmplan.catalogs.trainers.options import (
     Values,
     choices,
     is_on,
+    switch,
     whole,
 )
 from llmplan.catalogs.trainers.reading import ConfigReading, OptionSource
 from llmplan.catalogs.trainers.transformers.evaluation import read_evaluation
-from llmplan.catalogs.trainers.transformers.sharding_files import follow_deepspeed, follow_launcher
+from llmplan.catalogs.trainers.transformers.sharding_files import (
+    follow_deepspeed,
+    follow_launcher,
+    read_hybrid_sharding,
+)
 from llmplan.catalogs.trainers.transformers.sharding_options import fsdp_rows
 from llmplan.engine.inputs.keys import LORA_TARGETS, PLAIN_GENERATION
 
@@ -42,7 +47,8 @@ _MATRICES = {
 _OF_VLLM = ("rollout_tp", "rollout_memory", "rollout_sleeps", "rollout_offload", "asynchronous")
 # Under QLoRA, none of the four tools is left with the FP32 embeddings of peft's prepare_model_for_kbit_training.
 KEEPS_EMBEDDINGS = {"fp32_embeddings": False}
-_FSDP_FILE = OptionTable("FSDP", fsdp_rows(""), covered=".*(cpu_ram_efficient|use_orig_params|pin_memory)")
+_FSDP_FILE = OptionTable("FSDP", fsdp_rows(""), folders=("transformers",))
+PADDING_ROWS = switch("padding", "padding_free", "none", "longest")
 
 
 def names_in(value: object) -> list[str]:
@@ -130,15 +136,19 @@ def _read_fsdp(reading: ConfigReading, source: OptionSource) -> None:
     reading.take(replace(_FSDP_FILE, spellings=spellings), inline, "yaml", file)
     words = " ".join(names_in(settings.get("fsdp"))).lower()
     reading.values.setdefault("zero", _zero_of(words))
+    read_hybrid_sharding(reading, words, *(value for name, value in inline.items() if name.endswith("_strategy")))
     reading.values["offload"] = "all" if "offload" in words else reading.values.get("offload", "none")
 
 
-def read_sharding(reading: ConfigReading, source: OptionSource) -> None:
+def read_sharding(reading: ConfigReading, source: OptionSource, *, is_fsdp_config_enough: bool = False) -> None:
     settings = source.settings
     if is_on(settings.get("deepspeed")):
         follow_deepspeed(reading, source, "deepspeed")
-    elif is_on(settings.get("fsdp")) or is_on(settings.get("fsdp_config")):
+    elif is_on(settings.get("fsdp")) or (is_on(settings.get("fsdp_config")) and is_fsdp_config_enough):
         _read_fsdp(reading, source)
+    elif is_on(settings.get("fsdp_config")):
+        reading.understood.update(name for name in settings if name.startswith("fsdp_config"))
+        reading.assumed.append(f"`{source.option('fsdp_config')}` has no effect, as `{source.option('fsdp')}` is off.")
     follow_launcher(reading)
     values = reading.values
     values.setdefault("framework", "hf")
@@ -177,6 +187,8 @@ def finish(reading: ConfigReading, source: OptionSource, lora_defaults: Values) 
     is_lora = values.get("method", table.defaults["method"]) != "full"
     if values.get("objective", "train") != "train":
         values["packing"] = False
+    if values.get("packing"):
+        values.pop("padding", None)
     read_evaluation(reading, source)
     _read_other_optimizer(reading, source)
     reading.fill_defaults(table.label, {**table.defaults, **(lora_defaults if is_lora else {})})
@@ -191,12 +203,6 @@ def planned_as(reading: ConfigReading, source: OptionSource, option: str, object
     reading.ignore(source, option, f"is planned as objective = {objective}, which does the most similar work")
 
 
-def read_generation_batch(reading: ConfigReading, source: OptionSource) -> None:
-    """It counts responses."""
-    if responses := whole(source.settings, "generation_batch_size"):
-        reading.values["prompts_per_step"] = max(1, responses // reading.values.get("samples_per_prompt", 1))
-
-
 def read_vllm_mode(reading: ConfigReading, source: OptionSource, option: str = "vllm_mode") -> None:
     values = reading.values
     reading.fill_defaults(source.table.label, {"rollout_engine": PLAIN_GENERATION})
@@ -204,18 +210,50 @@ def read_vllm_mode(reading: ConfigReading, source: OptionSource, option: str = "
         for key in _OF_VLLM:
             values.pop(key, None)
     elif source.settings.get(option) == "server":
+        values.pop("rollout_memory", None)  # which is of a colocated engine
         reading.ignore(source, option, "generates on other GPUs; add them to gpus, and set rollout_gpus")
     else:
         values["rollout_gpus"] = 0
 
 
-def read_iterations(reading: ConfigReading, source: OptionSource) -> None:
-    """The Trainer counts each pass over a round as a step, and a plan counts the round."""
-    epochs, values = reading.values.get("update_epochs", 1), reading.values
-    if "steps" in values and epochs > 1 and values["objective"] == "grpo":
-        reading.assume(
-            "steps", math.ceil(values["steps"] / epochs), f"each round is {epochs} of `{source.option('max_steps')}`"
-        )
+def _updates_per_round(reading: ConfigReading, source: OptionSource, prefix: str) -> float:
+    """A round is one update's responses, unless either of two options makes it more."""
+    values, options = reading.values, (f"{prefix}generation_batch_size", f"{prefix}steps_per_generation")
+    responses, micro_batches = (whole(source.settings, option) for option in options)
+    if not responses and not micro_batches:
+        return 1
+    on_all_gpus = values.get("micro_batch", 1) * reading.gpu_count()
+    responses = responses or micro_batches * on_all_gpus
+    updates = responses / values.get("global_batch", on_all_gpus * values.get("accumulation", 1))
+    if updates < 1:
+        option = next(option for option in options if option in source.settings)
+        reading.ignore(source, option, "makes several rounds for one update, which are planned as one")
+        return 1
+    values["prompts_per_step"] = max(1, responses // values.get("samples_per_prompt", 1))
+    return float(updates)
+
+
+def read_rounds(reading: ConfigReading, source: OptionSource, prefix: str = "") -> None:
+    """The Trainer counts each update as a step, and a plan counts the round."""
+    values = reading.values
+    updates = _updates_per_round(reading, source, prefix) * values.get("update_epochs", 1)
+    if "steps" in values and updates > 1 and values["objective"] == "grpo":
+        reason = f"each round is {updates:g} of `{source.option('max_steps')}`"
+        reading.assume("steps", math.ceil(values["steps"] / updates), reason)
+
+
+def read_own_text(reading: ConfigReading, source: OptionSource, usual_share: float) -> bool:
+    """Whether the student writes what it is distilled on. `lmbda` is the share of the batches that it writes."""
+    given = source.settings.get("lmbda", usual_share)
+    share = given if isinstance(given, int | float) else usual_share
+    if 0 < share < 1:
+        reading.ignored.append(f"The student writes only {share:.0%} of the batches, but is planned to write all.")
+    return share > 0
+
+
+def student_writes(reading: ConfigReading) -> None:
+    if cap := reading.values.get("max_response_tokens"):
+        reading.assume("response_tokens", max(1, cap // 2), "the student writes the text, and this is half its cap")
 
 
 def rollouts(reading: ConfigReading, prompt_tokens: int) -> None:

@@ -116,4 +116,5 @@ TRAINER = OptionTable(
     DEFAULTS,
     SPELLINGS,
     FSDP_PRESETS,
+    folders=("transformers",),
 )

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from llmplan.catalogs.readers.settings import from_flags, from_json, from_yaml
 from llmplan.catalogs.text import naming_file
-from llmplan.catalogs.trainers.options import Settings, is_on, whole
+from llmplan.catalogs.trainers.options import Pattern, Settings, is_on, matches, whole
 from llmplan.catalogs.trainers.reading import ConfigReading, OptionSource
 from llmplan.catalogs.trainers.transformers.sharding_options import (
     ACCELERATE,
@@ -70,6 +70,14 @@ def follow_deepspeed(reading: ConfigReading, source: OptionSource, option: str) 
     read_deepspeed(reading, settings, file)
 
 
+def read_hybrid_sharding(reading: ConfigReading, *strategies: object) -> None:
+    """FSDP 1's hybrid strategies, which have the numbers 4 and 5 too, shard within a node."""
+    if any(matches(strategy, Pattern("hybrid_shard|^[45]$")) for strategy in strategies):
+        per_node = reading.values.get("gpus_per_node") or reading.gpu().gpus_per_node
+        if reading.gpu_count() > per_node:
+            reading.default("shard_size", per_node, "hybrid sharding keeps one copy of the states in each node")
+
+
 def read_accelerate(reading: ConfigReading, settings: Settings, file: str = "") -> None:
     kind = str(settings.get("distributed_type")).upper()
     table = {"FSDP": ACCELERATE_FSDP, "DEEPSPEED": ACCELERATE_DEEPSPEED}.get(kind, ACCELERATE)
@@ -85,11 +93,14 @@ def read_accelerate(reading: ConfigReading, settings: Settings, file: str = "") 
     machines, gpus = whole(settings, "num_machines", 1), reading.values.get("gpus", 0)
     if machines > 1 and gpus and gpus % machines == 0:
         reading.values.setdefault("gpus_per_node", gpus // machines)
+    strategies = (settings.get(f"fsdp_config.fsdp_{name}") for name in ("sharding_strategy", "reshard_after_forward"))
+    read_hybrid_sharding(reading, *strategies)
 
 
 def _launch_flags_as_yaml(flags: Settings) -> dict[str, object]:
     """accelerate launch takes its file's options as flags too."""
     settings: dict[str, object] = {name: flags[name] for name in ("mixed_precision",) if name in flags}
+    settings |= {f"dynamo_config.{name}": value for name, value in flags.items() if name.startswith("dynamo_")}
     for backend, belongs in (("fsdp", "fsdp_"), ("deepspeed", "zero_stage|offload_|deepspeed_config_file")):
         settings |= {f"{backend}_config.{name}": value for name, value in flags.items() if re.match(belongs, name)}
         if flags.get(f"use_{backend}"):

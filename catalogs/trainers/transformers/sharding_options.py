@@ -14,6 +14,7 @@ from llmplan.catalogs.trainers.options import (
     whole,
 )
 
+_AUTOCAST = "torch_autocast.enabled"
 _ON_HOST = Pattern("cpu|nvme", "cpu")
 
 
@@ -37,6 +38,8 @@ DEEPSPEED = OptionTable(
         DirectOption("accumulation", "gradient_accumulation_steps"),
         OptionMapping({"precision": "bf16"}, {"bf16.enabled": Pattern("true", True)}),
         OptionMapping({"precision": "fp16"}, {"fp16.enabled": Pattern("true", True)}),
+        OptionMapping({"precision": "bf16"}, {_AUTOCAST: Pattern("true"), "torch_autocast.dtype": Pattern("bf")}),
+        OptionMapping({"precision": "fp16"}, {_AUTOCAST: Pattern("true")}),
         OptionMapping({"precision": "fp32"}, {"bf16.enabled": False, "fp16.enabled": False}),
         *_stage_rows("zero_optimization.stage"),
         *_offload_rows("zero_optimization.offload_optimizer.device", "zero_optimization.offload_param.device"),
@@ -55,7 +58,7 @@ DEEPSPEED = OptionTable(
     ),
     {"zero": 0, "offload": "none"},
     {"bfloat16.enabled": "bf16.enabled"},
-    covered=r"zero_optimization\.(overlap_comm|offload_\w+(\.pin_memory)?)$|zero_force|.*16bit_weights|fp16",
+    folders=("transformers",),
 )
 
 
@@ -98,6 +101,7 @@ def fsdp_rows(prefix: str) -> tuple[Row, ...]:
             for zero, words in names.items()
         ),
         *switch("offload", f"{prefix}offload_params", "all", "none"),
+        *switch("offload", f"{prefix}cpu_offload", "all", "none"),
         OptionMapping({"recompute": "full"}, {f"{prefix}activation_checkpointing": Pattern("true")}),
     )
 
@@ -105,11 +109,11 @@ def fsdp_rows(prefix: str) -> tuple[Row, ...]:
 _ACCELERATE_ROWS: tuple[Row, ...] = (
     *choices("precision", "mixed_precision", {"bf16": "bf16", "fp16": "fp16", "fp8": "fp8"}),
     DirectOption("gpus", "num_processes"),
+    OptionMapping({"compiled": True}, {"dynamo_config.dynamo_backend": Pattern("^(?!no$|false$)")}),
 )
-_COVERED = r".*(cpu_ram_efficient_loading|sync_module_states|use_orig_params|auto_wrap_policy|16bit_model|_backend)$"
 _TP = Derived(("tp",), (_DEGREE.format("tp"),), lambda s: {"tp": whole(s, _DEGREE.format("tp"), 1)})
 
-ACCELERATE = OptionTable("accelerate", _ACCELERATE_ROWS, {"zero": 0, "offload": "none"})
+ACCELERATE = OptionTable("accelerate", _ACCELERATE_ROWS, {"zero": 0, "offload": "none"}, folders=("transformers",))
 ACCELERATE_FSDP = OptionTable(
     "accelerate's FSDP",
     (
@@ -124,7 +128,7 @@ ACCELERATE_FSDP = OptionTable(
         ),
     ),
     {"zero": 3, "offload": "none"},
-    covered=_COVERED,
+    folders=("transformers",),
 )
 ACCELERATE_DEEPSPEED = OptionTable(
     "accelerate's DeepSpeed",
@@ -136,5 +140,5 @@ ACCELERATE_DEEPSPEED = OptionTable(
         Derived(("cp",), (_ULYSSES, _SHARD, _REPLICATE), lambda s: _above_one("cp", s, _ULYSSES), _write_ulysses),
     ),
     {"zero": 2, "offload": "none"},
-    covered=_COVERED,
+    folders=("transformers",),
 )

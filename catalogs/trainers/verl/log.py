@@ -9,7 +9,7 @@ from llmplan.catalogs.readers.logs.quantities import Values
 
 
 def _verl(text: str, written: date) -> Values | None:
-    if "timing" not in text or not (start := re.search(r"\bstep:\d+ - ", text)):
+    if not (start := re.search(r"\bstep:\d+ - ", text)):
         return None
     pairs = (field.rpartition(":")[::2] for field in text[start.start() :].strip().split(" - "))
     return metrics.values_of(((name, re.sub(r"^np\.\w+\(|\)$", "", value)) for name, value in pairs), written)
@@ -17,4 +17,5 @@ def _verl(text: str, written: date) -> Values | None:
 
 FORMATS = (
     Format("verl", (" - timing",), _verl, counted="real", framework="verl"),
+    Format("verl SFT", (" - train/time(s):",), _verl, counted="real"),
 )  # fmt: skip

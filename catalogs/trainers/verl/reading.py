@@ -1,147 +1,36 @@
-"""verl (0.5 to 0.9: verl/trainer/config), whose options are Hydra's overrides."""
+"""verl's commands and its YAML."""
 
-from llmplan.catalogs.readers.settings import from_overrides
-from llmplan.catalogs.trainers.options import (
-    Derived,
-    DirectOption,
-    OptionMapping,
-    OptionTable,
-    Pattern,
-    Row,
-    Settings,
-    Values,
-    choices,
-    is_on,
-    matches,
-    switch,
-    whole,
-)
-from llmplan.catalogs.trainers.readers import CommandReader
+import re
+
+from llmplan.catalogs.readers.settings import from_flags, from_overrides, from_yaml
+from llmplan.catalogs.text import naming_file
+from llmplan.catalogs.trainers.megatron.recomputing import read_partial_recompute
+from llmplan.catalogs.trainers.models import known_model
+from llmplan.catalogs.trainers.options import is_on, matches, whole
+from llmplan.catalogs.trainers.readers import CommandReader, ConfigFile, ConfigReader
 from llmplan.catalogs.trainers.reading import ConfigReading, OptionSource
 from llmplan.catalogs.trainers.transformers import common as trainer
-
-_MODEL, _ACTOR, _ROLLOUT = (f"actor_rollout_ref.{role}." for role in ("model", "actor", "rollout"))
-_MINI_BATCH, _SAMPLES = f"{_ACTOR}ppo_mini_batch_size", f"{_ROLLOUT}n"
-_KL = (f"{_ACTOR}use_kl_loss", "algorithm.use_kl_in_reward")
-_DEGREES = {
-    "tp": "tensor_model",
-    "pp": "pipeline_model",
-    "vpp": "virtual_pipeline_model",
-    "cp": "context",
-    "ep": "expert_model",
-}
-_USUAL_PROMPT_TOKENS = 512
-_USUAL_TOKEN_BUDGET, _USUAL_SFT_TOKEN_BUDGET = 16_384, 8192
-_USUAL_MINI_BATCH = 256
-_USUAL_GPUS_PER_NODE = 8
-
-
-def _model_rows(model: str, megatron: str) -> tuple[Row, ...]:
-    return (
-        DirectOption("model", f"{model}path"),
-        DirectOption("lora_rank", f"{model}lora_rank"),
-        OptionMapping({"method": "lora"}, {f"{model}lora_rank": Pattern("^[1-9]")}),
-        OptionMapping({"method": "lora"}, {}),
-        OptionMapping({"method": "full"}, {f"{model}lora_rank": 0}),
-        trainer.targets_row(f"{model}target_modules", {f"{model}target_modules": "all-linear"}),
-        *choices(
-            "recompute",
-            f"{megatron}override_transformer_config.recompute_granularity",
-            {mode: Pattern(mode) for mode in ("full", "selective")},
-        ),
-        *switch("recompute", f"{model}enable_gradient_checkpointing", "full", "none"),
-        *switch("offload_activations", f"{model}enable_activation_offload"),
-        *switch("fused_loss", f"{model}use_fused_kernels"),
-        *switch("fused_kernels", f"{model}use_liger"),
-        *(DirectOption(key, f"{megatron}{name}_parallel_size") for key, name in _DEGREES.items()),
-        DirectOption("steps", "trainer.total_training_steps"),
-        DirectOption("epochs", "trainer.total_epochs"),
-    )
-
-
-def _offload_rows(backend: str) -> tuple[Row, ...]:
-    params, optimizer = f"{backend}param_offload", f"{backend}optimizer_offload"
-    return (
-        OptionMapping({"rollout_offload": "all"}, {params: True}, {optimizer: True}),
-        OptionMapping({"rollout_offload": "optimizer"}, {optimizer: True}),
-    )
-
-
-def _read_mini_batch(settings: Settings) -> Values:
-    """It counts prompts."""
-    return {"global_batch": whole(settings, _MINI_BATCH, _USUAL_MINI_BATCH) * whole(settings, _SAMPLES, 1)}
-
-
-def _write_mini_batch(values: Values) -> Settings:
-    return {_MINI_BATCH: max(1, values["global_batch"] // (values["samples_per_prompt"] or 1))}
-
-
-_DEFAULTS = {"method": "full", "recompute": "full", "optimizer": "adamw", "fused_loss": False, "offload": "none"}
-TABLE = OptionTable(
-    "verl",
-    (
-        *_model_rows(_MODEL, f"{_ACTOR}megatron."),
-        OptionMapping({"objective": "ppo"}, {"algorithm.adv_estimator": "gae"}),
-        OptionMapping({"objective": "grpo"}, {"algorithm.adv_estimator": Pattern(".", "grpo")}),
-        DirectOption("prompts_per_step", "data.train_batch_size"),
-        DirectOption("samples_per_prompt", _SAMPLES),
-        DirectOption("max_response_tokens", "data.max_response_length"),
-        Derived(("global_batch",), (_MINI_BATCH, _SAMPLES), _read_mini_batch, _write_mini_batch),
-        DirectOption("micro_batch_tokens", f"{_ACTOR}ppo_max_token_len_per_gpu"),
-        DirectOption("micro_batch", f"{_ACTOR}ppo_micro_batch_size_per_gpu"),
-        DirectOption("rollout_tp", f"{_ROLLOUT}tensor_model_parallel_size"),
-        DirectOption("rollout_memory", f"{_ROLLOUT}gpu_memory_utilization"),
-        *switch("cuda_graphs", f"{_ROLLOUT}enforce_eager", False, True),
-        *choices("rollout_engine", f"{_ROLLOUT}name", {"vllm": "vllm", "sglang": "sglang"}),
-        *switch("rollout_sleeps", f"{_ROLLOUT}free_cache_engine"),
-        *(row for backend in ("fsdp_config", "megatron") for row in _offload_rows(f"{_ACTOR}{backend}.")),
-        DirectOption("score_micro_batch", f"{_ROLLOUT}log_prob_micro_batch_size_per_gpu"),
-        DirectOption("update_epochs", f"{_ACTOR}ppo_epochs"),
-        DirectOption("reward_model", "reward.reward_model.model_path"),
-        OptionMapping({"base_precision": "bf16"}, {f"{_ACTOR}fsdp_config.model_dtype": Pattern("16", "bf16")}),
-        OptionMapping({"base_precision": "fp32"}, {f"{_ACTOR}fsdp_config.model_dtype": Pattern("32", "fp32")}),
-        *switch("packing", f"{_MODEL}use_remove_padding"),
-        DirectOption("cp", f"{_ACTOR}ulysses_sequence_parallel_size"),
-        *(OptionMapping({"reference": True}, {name: True}) for name in _KL),
-        *switch("offload", f"{_ACTOR}fsdp_config.offload_policy", "all", "none"),
-        DirectOption("checkpoints_kept", "trainer.max_actor_ckpt_to_keep"),
-    ),
-    {
-        **_DEFAULTS,
-        "objective": "ppo",
-        "epochs": 30,
-        "prompts_per_step": 1024,
-        "samples_per_prompt": 1,
-        "max_response_tokens": 512,
-        "rollout_tp": 2,
-        "reference": False,
-    },
-    {f"{_MODEL}lora.rank": f"{_MODEL}lora_rank", "reward_model.model.path": "reward.reward_model.model_path"},
-    # The other roles' options are not the policy's.
-    covered=r".*(param|optimizer|grad)_offload|critic\.|reward|actor_rollout_ref\.(ref|rollout)\.|.*expert_tensor_par",
+from llmplan.catalogs.trainers.verl.options import (
+    ACTOR,
+    MODEL,
+    ROLLOUT,
+    SFT,
+    TABLE,
+    USUAL_GPUS_PER_NODE,
+    USUAL_PROMPT_TOKENS,
+    USUAL_SFT_TOKEN_BUDGET,
+    USUAL_TOKEN_BUDGET,
 )
-SFT = OptionTable(
-    "verl",
-    (
-        *_model_rows("model.", "engine."),
-        DirectOption("seq_len", "data.max_length"),
-        DirectOption("global_batch", "data.train_batch_size"),
-        DirectOption("micro_batch_tokens", "data.max_token_len_per_gpu"),
-        DirectOption("micro_batch", "data.micro_batch_size_per_gpu"),
-        DirectOption("cp", "ulysses_sequence_parallel_size"),
-        *switch("offload", "model.fsdp_config.cpu_offload", "all", "none"),
-    ),
-    {
-        **_DEFAULTS,
-        "objective": "train",
-        "epochs": 4,
-        "seq_len": 1024,
-        "global_batch": 256,
-        "micro_batch": 4,
-        "packing": False,
-    },
-    {"model.partial_pretrain": "model.path", "engine.ulysses_sequence_parallel_size": "ulysses_sequence_parallel_size"},
-)
+
+_OWN_CONFIGS = re.compile(r"(_generated_)?(ppo(_megatron|_veomni)?_trainer|sft_trainer\w*)(\.yaml)?")
+_REFERENCE, _TURNS = "actor_rollout_ref.ref.model.path", f"{ROLLOUT}multi_turn.max_assistant_turns"
+_TEACHER = re.compile(r"distillation\.teacher_models?(\.\w+)?\.model_path")
+
+
+def _generating_gpus(source: OptionSource, per_node: int) -> int:
+    settings = source.settings
+    prefix = ROLLOUT if settings.get("trainer.v1.trainer_mode") == "separate_async" else "rollout."
+    return whole(settings, f"{prefix}nnodes") * whole(settings, f"{prefix}n_gpus_per_node", per_node)
 
 
 def _read_gpus(reading: ConfigReading, source: OptionSource) -> None:
@@ -149,66 +38,135 @@ def _read_gpus(reading: ConfigReading, source: OptionSource) -> None:
     settings, values = source.settings, reading.values
     values.pop("gpus", None)
     values.pop("gpus_per_node", None)
-    sizes = {"trainer.nnodes": 1, "trainer.n_gpus_per_node": _USUAL_GPUS_PER_NODE}
+    sizes = {"trainer.nnodes": 1, "trainer.n_gpus_per_node": USUAL_GPUS_PER_NODE}
     if unknown := [name for name in sizes if name in settings and not whole(settings, name)]:
         reading.ignore(source, unknown[0], "could not be worked out from the text; set gpus")
         return
     nodes, per_node = (whole(settings, name, usual) for name, usual in sizes.items())
-    generating = whole(settings, "rollout.nnodes") * whole(settings, "rollout.n_gpus_per_node", per_node)
+    generating = _generating_gpus(source, per_node)
     values |= {"gpus": nodes * per_node + generating, "rollout_gpus": generating}
     if generating:
         values["asynchronous"] = True
-    if nodes > 1:
+        reading.understood.add("trainer.v1.trainer_mode")
+    if nodes > 1 or generating >= per_node:
         values["gpus_per_node"] = per_node
     if not sizes.keys() & settings.keys():
         reading.assume("gpus", values["gpus"], "verl's default")
 
 
-def _read_engine(reading: ConfigReading, source: OptionSource, words: list[str]) -> None:
+def _read_engine(reading: ConfigReading, source: OptionSource, program: str) -> None:
     settings, values = source.settings, reading.values
-    is_megatron = (
-        any(".megatron." in name for name in settings)
-        or any("=" in word and "megatron" in word for word in words[:6])  # as in --config-name=ppo_megatron_trainer
-        or matches(settings.get("engine"), "megatron")
-    )
+    choices = (settings.get(name) for name in ("engine", "model_engine", f"{ACTOR}strategy"))
+    is_megatron = "megatron" in program or any(matches(choice, "megatron") for choice in choices)
     sft_framework = "megatron" if is_megatron else "fsdp"
     values["framework"] = "verl" if source.table is TABLE else sft_framework
-    if is_megatron:
+    if is_megatron or any(".megatron." in name for name in settings):
+        prefix = (f"{ACTOR}megatron." if source.table is TABLE else "engine.") + "override_transformer_config."
+        if f"{prefix}recompute_granularity" not in settings:
+            reading.assume("recompute", "none", "verl's Megatron engine does not read the model's own switch")
         reading.fill_defaults("verl", {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "vpp": 1, "zero": 1})
+        read_partial_recompute(reading, source, prefix)
     else:
         reading.default("zero", 3, "verl shards fully, with FSDP")
         reading.fill_defaults("verl", {"cp": 1})
+    for name in ("engine", "model_engine", f"{ACTOR}strategy"):
+        if not re.match("dp|fsdp|megatron|true", str(settings.get(name, "dp")).lower()):
+            reading.ignore(source, name, "is planned as FSDP")
 
 
-def _read_token_budget(reading: ConfigReading, source: OptionSource) -> None:
+def _read_token_budget(reading: ConfigReading, source: OptionSource, *, is_usual: bool) -> None:
     """Its switch decides which of the two sizes counts, and covers the scoring passes too."""
-    values, switches = reading.values, (f"{_ACTOR}use_dynamic_bsz", "data.use_dynamic_bsz")
-    reading.understood.update(switches)
-    if not any(is_on(source.settings.get(name)) for name in switches):
+    values, is_sft = reading.values, source.table is SFT
+    if not is_on(source.settings.get("data.use_dynamic_bsz" if is_sft else f"{ACTOR}use_dynamic_bsz", is_usual)):
         values.pop("micro_batch_tokens", None)
+        reading.fill_defaults("verl", {"micro_batch": 4} if is_sft else {})
         return
     values.pop("micro_batch", None)
     values.pop("score_micro_batch", None)
-    budget = _USUAL_TOKEN_BUDGET if source.table is TABLE else _USUAL_SFT_TOKEN_BUDGET
-    reading.fill_defaults("verl", {"micro_batch_tokens": budget})
+    reading.fill_defaults("verl", {"micro_batch_tokens": USUAL_SFT_TOKEN_BUDGET if is_sft else USUAL_TOKEN_BUDGET})
 
 
-def _read_command(reading: ConfigReading, words: list[str]) -> None:
-    reading.tool = "verl"
-    source = reading.take(SFT if "sft" in words[0] else TABLE, from_overrides(words), "overrides")
+def _read_other_models(reading: ConfigReading, source: OptionSource) -> None:
+    """A plan's reference and critic are of the policy's size, and a reward model may be of any."""
     settings, values = source.settings, reading.values
-    _read_engine(reading, source, words)
-    _read_token_budget(reading, source)
-    is_lora = values.get("method") == "lora"
-    reading.fill_defaults("verl", {**source.table.defaults, **({"lora_targets": "all"} if is_lora else {})})
-    if source.table is TABLE:
-        _read_gpus(reading, source)
-        if not any(is_on(settings.get(f"{table}.enable")) for table in ("reward_model", "reward.reward_model")):
-            values.pop("reward_model", None)
-        trainer.rollouts(reading, whole(settings, "data.max_prompt_length", _USUAL_PROMPT_TOKENS))
+    if not any(is_on(settings.get(f"{table}.enable")) for table in ("reward_model", "reward.reward_model")):
+        values.pop("reward_model", None)
+    policy = known_model(reading.catalog, values.get("model"))
+
+    def differs(option: str) -> bool:
+        other = known_model(reading.catalog, settings.get(option))
+        is_same = settings.get(option) in (None, settings.get(f"{MODEL}path"))
+        return not (is_same or (other and policy and other.shape == policy.shape))
+
+    if values.get("reference") and differs(_REFERENCE) and "reward_model" in values:
+        reading.ignore(source, _REFERENCE, "is planned at the policy's size")
+    elif values.get("reference") and differs(_REFERENCE):
+        values["reference"] = False
+        reading.assume("reward_model", settings[_REFERENCE], "it stands for the reference, which is another model")
+    if values.get("objective") == "ppo" and differs("critic.model.path"):
+        reading.ignore(source, "critic.model.path", "is planned at the policy's size")
+    if is_on(settings.get("distillation.enabled")):
+        teacher = next((name for name in settings if _TEACHER.fullmatch(name)), "distillation.enabled")
+        if teacher != "distillation.enabled" and "reward_model" not in values:
+            reading.assume("reward_model", settings[teacher], "it stands for the teacher, which scores each response")
+        reading.ignore(source, teacher, "is planned on the trainer's GPUs; add those that verl gives it to gpus")
+
+
+def _read_turns(reading: ConfigReading, source: OptionSource) -> None:
+    if is_on(source.settings.get(f"{ROLLOUT}multi_turn.enable")):
+        if cap := whole(source.settings, _TURNS):
+            reading.assume("turns", max(1, cap / 2), f"half of `{source.option(_TURNS)}`")
+        reading.ignored.append("The config does not say what its tools take; set turns, tool_time and tool_tokens.")
+
+
+def _read_data(reading: ConfigReading, source: OptionSource) -> None:
+    settings = source.settings
+    reading.cap_examples(whole(settings, "data.train_max_samples"), source.option("data.train_max_samples"))
+    for role in ("prompt", "response", "messages", "image"):
+        if column := settings.get(f"data.{role}_key"):
+            reading.columns[str(column)] = role
     for name in trainer.names_in(settings.get("data.train_files")):
         reading.add_data(name)
 
 
+def _read(reading: ConfigReading, config: ConfigFile) -> None:
+    reading.tool = "verl"
+    source = reading.take(SFT if "sft" in config.program else TABLE, config.settings, config.syntax)
+    settings, values = source.settings, reading.values
+    _read_engine(reading, source, config.program)
+    is_new_sft = source.table is SFT and "fsdp_sft" not in config.program  # which verl 0.6 brought
+    _read_token_budget(reading, source, is_usual=is_new_sft)
+    defaults = {**source.table.defaults, **({"lora_targets": "all"} if values.get("method") == "lora" else {})}
+    reading.fill_defaults("verl", defaults | ({"padding": "none"} if is_new_sft else {}))
+    if source.table is TABLE:
+        _read_gpus(reading, source)
+        _read_other_models(reading, source)
+        _read_turns(reading, source)
+        trainer.rollouts(reading, whole(settings, "data.max_prompt_length", USUAL_PROMPT_TOKENS))
+    _read_data(reading, source)
+
+
+def _read_command(reading: ConfigReading, words: list[str]) -> None:
+    """Overrides come on top of the YAML that --config-name gives."""
+    flags, settings = from_flags(words)[0], {}
+    name, folder = (flags.get(f"config_{part}", "") for part in ("name", "path"))
+    name, folder = (str(value[0] if isinstance(value, list) else value).strip("'\"") for value in (name, folder))
+    if name and not _OWN_CONFIGS.fullmatch(name):
+        file = f"{folder or '.'}/{name.removesuffix('.yaml')}.yaml"
+        if (text := reading.text_at(file)) is None:
+            reading.ignored.append(f"{file} can't be opened from here, and may set any option that the script doesn't.")
+        with naming_file(file):
+            settings = from_yaml(text) if text else {}
+    program = f"{words[0]} {name} {settings.get('defaults', '')}"
+    _read(reading, ConfigFile(settings | from_overrides(words), "overrides", program=program))
+
+
 _COMMAND = r"verl\.\S*(main_\w+|sft_trainer\w*)|\S+ .*actor_rollout_ref\."
-READERS = (CommandReader("verl", _COMMAND, _read_command, own_words=r"^(verl|recipe)\."),)
+READERS = (
+    ConfigReader(
+        "verl",
+        lambda config: config.has("actor_rollout_ref"),
+        lambda reading, config: _read(reading, config._replace(program=str(config.settings.get("defaults", "")))),
+    ),
+    CommandReader("verl", _COMMAND, _read_command, own_words=r"^(verl|recipe)\."),
+)

@@ -41,7 +41,10 @@ class Measuring(Group):
         from llmplan.catalogs.readers.datasets.tokens import counter_of
 
         imported, counter = self.document.imported, counter_of(job, self.document.folder)
-        data = measure_files(paths, counter, columns=columns, on_progress=lambda done: heartbeat(share_bar(done)))
+        roles = imported.columns if imported else {}
+        data = measure_files(
+            paths, counter, columns=columns, roles=roles, on_progress=lambda done: heartbeat(share_bar(done))
+        )
         if imported is None:
             return data, data.keys_for(job.scenario)
         others = imported.published_sizes if tuple(paths) == imported.data_files else ()

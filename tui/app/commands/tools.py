@@ -147,7 +147,7 @@ class Tools(Group):
             poll_s = min(_MOST_POLL_S, poll_interval_s(time.process_time() - used_s))
             used_s = time.process_time()
 
-    def _track_logs(self, paths: Sequence[Path]) -> None:
+    def track_logs(self, paths: Sequence[Path]) -> None:
         from llmplan.catalogs.readers.logs.files import LogFiles
         from llmplan.tui.files.logs import measure_files
         from llmplan.tui.render.spans import progress_bar
@@ -163,11 +163,11 @@ class Tools(Group):
     def do_track_log(self) -> None:
         from llmplan.tui.files.logs import logs_nearby, typed_paths
 
-        options = [Option(name, about, partial(self._track_logs, paths)) for name, about, paths in logs_nearby(Path())]
+        options = [Option(name, about, partial(self.track_logs, paths)) for name, about, paths in logs_nearby(Path())]
         self.app.dialog = Picker(
             "Read a log, or a folder of them",
             lambda: options,
-            other=lambda text: [Option(text, "as a path or a pattern", lambda: self._track_logs(typed_paths(text)))],
+            other=lambda text: [Option(text, "as a path or a pattern", lambda: self.track_logs(typed_paths(text)))],
             empty=lambda: "No logs here. Type a path, or a pattern such as logs/run-*.out.",
         )
 
