@@ -296,7 +296,9 @@ class ConfigReading:
                 yield f"{source.quote(name)} is taken as true."
             elif name in keys_of:
                 is_idle = isinstance(value, bool | list) or not is_on(value) or is_left_open(value)
-                if not (name in known or is_idle or _is_overruled(source, name)):
+                if not (
+                    name in known or is_idle or _is_overruled(source, name) or is_read_by_code(name, table.folders)
+                ):
                     yield f"{source.quote(name)} is not taken into account."
             elif not (name in known or is_read_by_code(name, table.folders) or _is_at_default(source, name)):
                 yield f"{source.quote(name)} is not taken into account."

@@ -30,6 +30,7 @@ def plan_values(job: Job, layout: Layout) -> dict[str, Any]:
         "seq_len": job.data.seq_len,
         "global_batch": job.data.global_batch,
         "steps": job.data.steps,
+        "max_response_tokens": responses.max_response_tokens if (responses := job.objective.responses) else None,
     }
 
 

@@ -43,6 +43,8 @@ _LOSES_PURE_BF16 = "sharding keeps FP32 states whatever the weights' type, so se
 def _is_idle(key: str, wanted: Values) -> bool:
     if key == "micro_batch":
         return bool(wanted["micro_batch_tokens"])
+    if key == "seq_len":  # a trainer that generates caps the responses, unless it is Unsloth
+        return bool(wanted["max_response_tokens"]) and wanted["framework"] != "unsloth"
     if key.startswith("lora_"):
         return bool(wanted["method"] == "full")
     return key == "sequence_parallel" and wanted["tp"] == 1

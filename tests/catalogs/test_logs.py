@@ -28,6 +28,7 @@ LINES = {
     "reduced_train_loss: 2.5 | train_step_timing in s: 4.0",
     "verl": "\x1b[36m(TaskRunner pid=1)\x1b[0m step:{step} - response_length/mean:250.000 - timing_s/gen:1.000 - "
     "timing_s/update_actor:2.500 - timing_s/step:4.000 - perf/total_num_tokens:25600.000 - perf/throughput:100.000",
+    "verl SFT": "step:{step} - train/loss:2.5 - train/lr(1e-3):0.01 - train/time(s):4.000",
     "NeMo-RL": "========================= Step {step}/1000 =========================\nTiming:\n"
     "  • Total step time: 4.00s\n  • generation: 1.00s (25.0%)\n  • policy_training: 2.50s (62.5%)",
     "OLMo-core": "{now} INFO [step={step}/1000,epoch=1,eta=1h42m]\n    train/CE loss=2.500\n"

@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
@@ -96,9 +96,13 @@ def _measured(job: Job, arguments: Namespace, names: list[str]) -> Measured:
     return _from_logs(job, names)
 
 
-def _report(form: str | None, job: Job, measured: Measured) -> Progress:
-    for problem in measured.skipped:
+def _tell_of_skipped(problems: Sequence[str]) -> None:
+    for problem in problems:
         tell(f"llmplan: skipped {problem}")
+
+
+def _report(form: str | None, job: Job, measured: Measured) -> Progress:
+    _tell_of_skipped(measured.skipped)
     progress, now = progress_of(job, measured.measurement), datetime.now()
     show(form, lambda: [track_record(progress, now)], lambda: track_view(progress, measured.source, now))
     return progress
@@ -198,7 +202,7 @@ def _check(arguments: Namespace, names: list[str]) -> None:
         raise InputError("--follow needs --log with files or a folder")
     if arguments.follow and arguments.format == "csv":
         raise InputError("--follow writes text or --json, a record a line")
-    if arguments.remember and file is None and not _names_a_job(arguments):
+    if arguments.remember and file is None and not arguments.flags:
         raise InputError("--remember needs to know what ran: give its config, or --model, --gpu and --gpus")
     if arguments.save and file is None:
         raise InputError("--save needs a scenario file to write to")
@@ -206,15 +210,12 @@ def _check(arguments: Namespace, names: list[str]) -> None:
         raise InputError(f"the measurement would not describe {file}: set {others[0]} there, not as a flag")
 
 
-def _names_a_job(arguments: Namespace) -> bool:
-    return not arguments.flags.keys().isdisjoint(("model", "params", "layers"))
-
-
 def show_logs_alone(form: str | None, names: list[str]) -> None:
     from llmplan.tui.views.log_alone import log_record, log_view
 
     job = Inputs({}).job(None)  # it only turns a rate into steps, which are then not shown
-    measurement, source, *_ = _from_logs(job, names)
+    measurement, source, skipped, _ = _from_logs(job, names)
+    _tell_of_skipped(skipped)
     if history := measurement.history:
         show(form, lambda: [log_record(measurement, history)], lambda: log_view(measurement, history, source))
 
@@ -222,7 +223,7 @@ def show_logs_alone(form: str | None, names: list[str]) -> None:
 def run_track(arguments: Namespace) -> None:
     names = _log_names(arguments)
     _check(arguments, names)
-    if names and not (arguments.files or arguments.follow or _names_a_job(arguments)):
+    if names and not (arguments.files or arguments.follow or arguments.flags):
         show_logs_alone(arguments.format, names)
         return
     file, inputs = only_file(arguments), Inputs(arguments.flags, only_stage(arguments))

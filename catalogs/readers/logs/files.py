@@ -30,7 +30,7 @@ _MOST_READINGS = 20_000  # of one file
 _LEAST_READINGS = 200  # of one file, however many there are
 _MOST_READINGS_IN_ALL = 60_000
 _LOG_NAME = re.compile(
-    r"\.(?:out|err|log|txt|jsonl|csv|tsv|[oe]\d+)(?:\.\d+)?(?:\.gz)?$|tfevents|^trainer_state\.json$"
+    r"\.(?:out|err|log|txt|jsonl|csv|tsv|[oe]\d+)(?:[.-][\d_-]+)?(?:\.gz)?$|tfevents|^trainer_state\.json$"
 )
 _NOT_A_LOG = re.compile(r"^(?:merges|vocab|requirements)\.txt$")
 _LEAST_CONTINUED_BYTES = 4096
