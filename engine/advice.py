@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.batch_advice import about_batch, about_starving
-from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.keys import ADAPTER_KEYS, KEYS
 from llmplan.engine.jobs.data import assumes_example_length
 from llmplan.engine.jobs.framework_choice import axes_lacking
 from llmplan.engine.jobs.job import Job
@@ -18,7 +18,6 @@ from llmplan.engine.search.space import Space
 from llmplan.engine.units import GIB
 
 FITS_IN_PURE_BF16 = "It fits with precision = pure-bf16, which keeps no FP32 states and is some trainers' default."
-_KEYS_OF_ADAPTERS = ("lora_rank", "lora_targets", "lora_experts", "train_embeddings")
 _KEYS_OF_EXPERTS = (
     "experts_per_token",
     "expert_ffn",
@@ -50,7 +49,7 @@ def _without_effect(job: Job) -> Iterator[str]:
     ignores_max = scenario.padding == "max" and job.data.filling in ("longest", "unpadded")
     has_full_rows = job.data.mean_example >= job.data.seq_len and not job.data.is_generated
     for keys, is_idle, reason in (
-        (_KEYS_OF_ADAPTERS, not recipe.is_lora, "unless method is lora or qlora"),
+        (ADAPTER_KEYS, not recipe.is_lora, "unless method is lora or qlora"),
         (("epochs",), scenario.example_count is None, "without examples"),
         (("packing",), has_full_rows and not has_lengths, "without tokens_per_example"),
         (("padding",), job.data.filling == "packed", "while packing is on"),
@@ -89,7 +88,7 @@ def _beyond_framework(job: Job) -> Iterator[str]:
         lacks.append("QLoRA")
     if lacks:
         yield f"{framework.name} doesn't usually offer {fmt.listed(lacks)}; it is estimated all the same."
-    elif scenario.objective_kind.is_plain and (obstacle := job.limits.in_job(job)):
+    elif scenario.objective_kind.trains and (obstacle := job.limits.in_job(job)):
         yield f"The export for {job.limits.label} can't express {obstacle}."
 
 

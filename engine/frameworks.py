@@ -11,6 +11,7 @@ Change = tuple[str, str, Any]  # a subject, one of its traits, and the value
 class LayoutTraits(NamedTuple):
     axes: tuple[str, ...] = ()  # the parallelism that is searched, besides dp
     pinned_axes: tuple[str, ...] = ()  # that it has too, but that people turn on only when they must
+    moe_axes: tuple[str, ...] = ()  # those that are searched for an MoE, where the framework was chosen for it
     zero_stages: tuple[int, ...] = (0,)
     hybrid_sharding: bool = True
     sequence_parallel: bool = True
@@ -47,6 +48,7 @@ class StateTraits(NamedTuple):
 
 class KernelTraits(NamedTuple):
     attention: Literal["flash1", "flash2", "vendor"] = "flash2"  # vendor: cuDNN's, FlashAttention-3 or later
+    unpadded_attention: Literal["flash2"] | None = None  # the kernel that it needs for rows without padding
     fused_kernels: bool = False
     fuses_gate: bool = True  # its fused kernels include the gated activation
     compiles: bool = False
@@ -74,16 +76,16 @@ class OverlapTraits(NamedTuple):
 class ModelTraits(NamedTuple):
     blocks: tuple[str, ...] = ()  # the kinds that it runs, beyond those that every framework does
     runs_any_block: bool = False
-    model_types: tuple[str, ...] = ()  # if it has kernels for only some
+    fused_model_types: tuple[str, ...] = ()  # if its fused kernels are an option, and for only some
     slow_blocks: tuple[str, ...] = ()  # kinds that it runs without their fast kernel
     has_optional_kernels: bool = False  # it uses a block's fast kernel only if that package is installed
 
     def can_run(self, kind: str) -> bool:
         return self.runs_any_block or kind in _EVERYONES_BLOCKS or kind in self.blocks
 
-    def has_kernels_for(self, model_type: str) -> bool:
+    def can_fuse(self, model_type: str) -> bool:
         """A shape with no model type is taken to be built as Llama is."""
-        return not self.model_types or not model_type or model_type.removesuffix("_text") in self.model_types
+        return not self.fused_model_types or (model_type or "llama").removesuffix("_text") in self.fused_model_types
 
 
 class VisionTraits(NamedTuple):

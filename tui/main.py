@@ -9,7 +9,8 @@ from importlib import import_module
 
 # Commands are imported when they run, so that each pays only for its own.
 _MODULES = {
-    **dict.fromkeys(("cluster", "export"), "cluster"),
+    "cluster": "cluster",
+    "export": "exporting",
     **dict.fromkeys(("schedule", "report", "compare", "solve"), "stages"),
     "track": "track",
     "data": "data",

@@ -58,6 +58,7 @@ fi
 _SIGNAL_WORKERS = """\
 # The launcher would kill its workers too soon to save, so they are signalled directly.
   srun --overlap bash -c 'pkill -TERM -P "$(cat "$CHECKPOINTS/.launcher-$SLURM_NODEID")"' || true"""
+_SIGNAL_PROGRAM = """srun --overlap bash -c 'kill -TERM "$(cat "$CHECKPOINTS/.launcher-$SLURM_NODEID")"' || true"""
 _STOP_STEP = 'kill -TERM "$step" || true'
 _AFTER = """
 state=$(scontrol show job "{this_job}" || true)
@@ -111,7 +112,9 @@ def chain_script(
     before = _BEFORE.format(
         max_jobs=reliability.jobs(slowest_training_s) + 1,
         max_retries=math.ceil(_RETRIES_PER_FAILURE * expected_failures(prediction)) + _SPARE_RETRIES,
-        stop=_SIGNAL_WORKERS if launch.saves_on_signal else _STOP_STEP,
+        stop=(_SIGNAL_PROGRAM if launch.starter == "python" else _SIGNAL_WORKERS)
+        if launch.saves_on_signal
+        else _STOP_STEP,
         srun=srun,
         command=command,
     )

@@ -1,14 +1,14 @@
 """A Slurm job script. What the user typed reaches it only as a comment or a quoted word."""
 
-import hashlib
 import math
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
+from llmplan.catalogs.exports import script_parts as parts
 from llmplan.catalogs.exports.chain import LEAST_EXPECTED_FAILURES, TIME_MARGIN, chain_script, expected_failures
-from llmplan.catalogs.folders import part_of
 from llmplan.catalogs.trainers.launching import Launch
-from llmplan.catalogs.trainers.writing import Export, quoted_flags
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.catalog import Catalog
@@ -26,6 +26,7 @@ _MOST_ARRAY_RUNS = 1000  # under Slurm's default MaxArraySize
 # A judgement, with no source: one file server, on a 25 Gbit/s link. A checkpoint that is cut off loses hours of work.
 _SLOW_FILE_SYSTEM_GB_PER_S = 2
 # The next job of a chain inherits CHECKPOINTS, so the run's own part is added only once.
+_ABOUT_ARRAY = "# Each task of the array is one run. Choose what differs between them by $SLURM_ARRAY_TASK_ID, below."
 _OWN_FOLDER = 'CHECKPOINTS=${CHECKPOINTS%/run-"$SLURM_ARRAY_TASK_ID"}/run-$SLURM_ARRAY_TASK_ID'
 
 
@@ -41,22 +42,6 @@ def _word(text: str, key: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.:+,-]*", text):
         raise InputError(f"{quoted(text)} is not a name that Slurm takes", key)
     return text
-
-
-def _job_name(job: Job) -> str:
-    return re.sub(r"[^A-Za-z0-9_.]+", "-", job.scenario.name or job.model.id).strip("-.")[:60] or "llmplan"
-
-
-def _checkpoint_folder(job: Job) -> str:
-    """A job resumes from what it finds there, so the name holds a digest of what is trained, and on what."""
-    data, objective = job.data, job.objective
-    recipe = job.recipe._asdict() | {"framework": job.recipe.framework.name}
-    shapes = job.shape.model_dump_json(), objective.teacher and objective.teacher.name, job.media
-    lengths = data.tokens, data.seq_len, data.global_batch, data.sequences_per_step, data.filling
-    aim = objective.kind.name, objective.reference, objective.responses
-    extras = job.scenario.model, job.scenario.name, job.scenario.mtp_layers, job.scenario.train_vision
-    what = repr((shapes, recipe, lengths, aim, extras, job.cluster.gpu.id, job.cluster.gpus, job.pins))
-    return f"{_job_name(job)}-{hashlib.sha256(what.encode()).hexdigest()[:6]}"
 
 
 def _saving_s(job: Job, prediction: Prediction) -> float:
@@ -94,7 +79,7 @@ def _directives(job: Job, prediction: Prediction, is_chain: bool) -> Iterator[st
     # Time to end a step and save; Slurm may also send its signal a minute early.
     lead_s = 2 * prediction.speed.step_s + _saving_s(job, prediction) + 2 * MINUTE_S
     wanted_s = prediction.time.high * TIME_MARGIN + job.scenario.restart_time + _saving_s(job, prediction)
-    yield f"job-name={_job_name(job)}"
+    yield f"job-name={parts.job_name(job)}"
     if account := job.catalog.site.account:
         yield f"account={_word(account, 'site.account')}"
     yield f"nodes={cluster.nodes}"
@@ -110,30 +95,24 @@ def _directives(job: Job, prediction: Prediction, is_chain: bool) -> Iterator[st
         yield f"signal=B:USR1@{int(min(lead_s, limit_s / 2, _MOST_SIGNAL_LEAD_S))}"
 
 
-def _comments(job: Job, prediction: Prediction, launch: Launch) -> Iterator[str]:
-    time, layout = prediction.time, prediction.layout
-    for label, text in (
-        ("Name", job.scenario.name),
-        ("Notes", job.scenario.notes),
-        ("Model", job.model.name),
-    ):
-        yield from (f"{label}: {line}" for line in (text or "").splitlines())
-    yield f"Plan: {job.cluster.label}, {layout.label}, accumulation {layout.accumulation}"
-    yield f"Predicted: {fmt.duration_range(time.seconds, time.low, time.high)}"
-    yield from (f"Note: {note}" for note in launch.notes)
-    if job.scenario.repeat > 1:
-        yield "Each task of the array is one run. Choose what differs between them by $SLURM_ARRAY_TASK_ID, below."
-    yield "To go on from the checkpoints of another plan, set CHECKPOINTS to its folder."
-    yield "Arguments given to this script go on to the training program."
-
-
 def _run(job: Job, prediction: Prediction, launch: Launch, is_chain: bool) -> str:
-    srun = "srun --kill-on-bad-exit=1" + ' "${container[@]}"' * bool(job.catalog.site.container)
-    command = f'{launch.launcher} \\\n    {launch.entry} "${{arguments[@]}}"'
+    folder = parts.work_folder(launch)
+    srun = "srun --kill-on-bad-exit=1" + (f" --chdir={folder}" if folder else "")
+    srun += ' "${container[@]}"' * bool(job.catalog.site.container)
+    command = f'{parts.starter_under_slurm(launch, job)} \\\n    {launch.entry} "${{arguments[@]}}"'
     if not is_chain:
         return f"{srun} {command}\n"
     lead_s = min(_saving_s(job, prediction), (job.job_limit_s or math.inf) / 2)
     return chain_script(prediction, launch, srun=srun, command=command, is_array=job.scenario.repeat > 1, lead_s=lead_s)
+
+
+def _in_container(launch: Launch, site: Site) -> Launch:
+    """The trainer's Python, which prepares the data, is in there."""
+    if not site.container:
+        return launch
+    return launch._replace(
+        set_up=re.sub("(?m)^python ", 'srun --nodes=1 --ntasks=1 "${container[@]}" python ', launch.set_up)
+    )
 
 
 def _site_lines(site: Site) -> Iterator[str]:
@@ -174,44 +153,51 @@ def _check_cards(partition: Partition, gpu: Gpu, catalog: Catalog) -> None:
         )
 
 
-def export_sbatch(job: Job, prediction: Prediction) -> Export:
+def needs_chain(job: Job, prediction: Prediction) -> bool:
+    outlasts_a_job = prediction.time.high > (job.job_limit_s or math.inf)
+    return outlasts_a_job or expected_failures(prediction) >= LEAST_EXPECTED_FAILURES
+
+
+def sbatch_script(
+    job: Job, prediction: Prediction, launch: Launch, planned_keys: Mapping[str, object], folder: Path | None
+) -> str:
+    """`folder` holds the job's files. Without one, the script writes them beside the checkpoints."""
     _check(job, prediction)
     if job.partition and job.partition.name != LOCAL_PARTITION:
         _check_cards(job.partition, job.cluster.gpu, job.catalog)
-    outlasts_a_job = prediction.time.high > (job.job_limit_s or math.inf)
-    is_chain = outlasts_a_job or expected_failures(prediction) >= LEAST_EXPECTED_FAILURES
-    launch: Launch = part_of(job.recipe.framework.launcher or "generic", "launching", "launch")(
-        job, prediction, is_chain
-    )
-    is_seeded = job.scenario.repeat > 1 and launch.takes_seed
+    is_chain, is_array = needs_chain(job, prediction), job.scenario.repeat > 1
+    launch, home = _in_container(launch, job.catalog.site), "$JOB" if folder else "$PWD"
     environment = {
         "GPUS_PER_NODE": job.cluster.gpus // job.cluster.nodes,
-        "CHECKPOINTS": f'"${{CHECKPOINTS:-$PWD/checkpoints/{_checkpoint_folder(job)}}}"',
+        "CHECKPOINTS": f'"${{CHECKPOINTS:-{home}/checkpoints/{parts.checkpoint_folder(job)}}}"',
         "MASTER_PORT": "$((20000 + SLURM_JOB_ID % 10000))",
         "SRUN_CPUS_PER_TASK": '"${SLURM_CPUS_PER_TASK:-1}"  # srun stopped inheriting it in Slurm 22.05',
         "TORCH_NCCL_ASYNC_ERROR_HANDLING": 1,
         **launch.environment,
     }
+    seed = f'{launch.seed_option}"$SLURM_ARRAY_TASK_ID"' if is_array and launch.seed_option else ""
     lines = [
         "#!/bin/bash",
         *(f"#SBATCH --{directive}" for directive in _directives(job, prediction, is_chain)),
         "# shellcheck disable=SC2016  # single-quoted commands are expanded on each node",
         "set -euo pipefail\n",
-        *(f"# {fmt.printable(comment)}" for comment in _comments(job, prediction, launch)),
+        *(f"# {fmt.printable(comment)}" for comment in parts.about_plan(job, prediction, launch)),
+        *([_ABOUT_ARRAY] if is_array else []),
+        *parts.planned_keys_lines(planned_keys),
         "",
+        *([f"JOB={shlex.quote(str(folder.absolute()))}"] if folder else []),
+        *parts.variable_lines(launch),
+        *parts.guard_lines(launch, is_in_folder=bool(folder)),
         *(f"export {name}={value}" for name, value in environment.items()),
-        *([_OWN_FOLDER] if job.scenario.repeat > 1 else []),
+        'CHECKPOINTS=$(realpath -m "$CHECKPOINTS")',
+        *([_OWN_FOLDER] if is_array else []),
         'MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)',
         "export MASTER_ADDR",
         *_site_lines(job.catalog.site),
-        'mkdir -p "$CHECKPOINTS"\n',
-        "arguments=(",
-        *(f"  {words}" for words in (*quoted_flags(launch.flags), launch.extra_arguments) if words),
-        *(['  --seed "$SLURM_ARRAY_TASK_ID"'] if is_seeded else []),
-        '  "$@"',
-        ")",
-        *([f"last_checkpoint() {{\n{launch.last_checkpoint}\n}}"] if is_chain or launch.resume else []),
-        launch.set_up + launch.resume,
+        'mkdir -p "$CHECKPOINTS"',
+        *(["JOB=$CHECKPOINTS", *parts.file_lines(launch)] if launch.files and not folder else []),
+        "",
+        *parts.argument_lines(launch, more=seed, needs_last_checkpoint=is_chain),
         _run(job, prediction, launch, is_chain),
     ]
-    return Export("\n".join(lines), f"{_job_name(job)}.sbatch", launch.notes)
+    return "\n".join(lines)

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from llmplan.catalogs.exports.kinds import EXPORTS, export
+from llmplan.catalogs.exports.sources import Origin
 from llmplan.catalogs.trainers.writing import Export
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
@@ -40,7 +41,9 @@ def _writing(programme: Programme, index: int, job: Job, exported: Export) -> st
     )
 
 
-def export_stages(programme: Programme, jobs: Sequence[Job], kind: str, title: str = "") -> Export:
+def export_stages(
+    programme: Programme, jobs: Sequence[Job], kind: str, title: str = "", origin: Origin | None = None
+) -> Export:
     """A stage that this kind can't express is left out, and the script and the notes say so."""
     programme.check()
     parts, notes, refusals = [], [], []
@@ -48,7 +51,7 @@ def export_stages(programme: Programme, jobs: Sequence[Job], kind: str, title: s
         heartbeat(f"stage {index + 1} of {len(jobs)}")
         try:
             with programme.naming(index):
-                exported = export(job, kind, title, stage=name)
+                exported = export(job, kind, title, stage=name, origin=origin)
         except InputError as error:
             refusals.append(error)
             notes.append(f"Left out {error}")

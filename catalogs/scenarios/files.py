@@ -9,7 +9,7 @@ from llmplan.catalogs.file_kinds import other_kind_of
 from llmplan.catalogs.text import decode, in_file, is_notebook, parse_toml, read_bytes, without_format
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.inputs.keys import MODEL_KEYS, rivals_of
+from llmplan.engine.inputs.keys import PATH_KEYS, rivals_of
 from llmplan.engine.inputs.names import key_name
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme, read_stages
@@ -120,5 +120,5 @@ def moved_model_path(model: str, from_folder: Path, to_folder: Path) -> str:
 
 
 def with_model_moved(scenario: Scenario, from_folder: Path, to_folder: Path) -> Scenario:
-    named = {key: name for key in MODEL_KEYS if (name := getattr(scenario, key))}
+    named = {key: name for key in PATH_KEYS if (name := getattr(scenario, key))}
     return scenario.changed(**{key: moved_model_path(name, from_folder, to_folder) for key, name in named.items()})

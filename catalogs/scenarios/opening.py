@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from llmplan.catalogs.data.loading import load_catalog
 from llmplan.catalogs.readers.huggingface.outside import with_model_of
+from llmplan.catalogs.scenarios.datasets import dataset_file, published_keys
 from llmplan.catalogs.scenarios.files import (
     DATA_KEYS,
     ScenarioFile,
@@ -20,7 +21,7 @@ from llmplan.catalogs.scenarios.programmes import ProgrammeSource, Resolver
 from llmplan.catalogs.text import in_file
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.inputs.keys import LENGTH_KEYS, MODEL_KEYS
+from llmplan.engine.inputs.keys import LENGTH_KEYS, PATH_KEYS
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job, resolve
@@ -154,7 +155,7 @@ class Opener:
         folder = Path() if "model" in changes else self.model_folder(file)
         with self.naming(file), programme.naming(index):
             scenario = programme.scenario(index).changed(**changes)
-            for key in MODEL_KEYS[1:]:
+            for key in PATH_KEYS[1:]:
                 if (name := getattr(scenario, key)) and not self.catalog.has_model(name):
                     own_folder = Path() if key in changes else self._folder_of(key, file)
                     scenario = scenario.changed(**{key: moved_model_path(name, own_folder, folder)})
@@ -172,17 +173,24 @@ class Opener:
     def keys_for(self, data: "DataSet", job: Job, file: str | None) -> dict[str, object]:
         """With any sets that the config names and that are not on disk."""
         imported = self.imported(file)
-        others = imported.published_sizes if imported and not self.data_file else ()
+        others = imported.published_sizes if imported and not (self.data_file or job.scenario.dataset) else ()
         return data.keys_for(job.scenario, self.max_examples(file), others)
 
     def explain(self, file: str | None, job: Job) -> None:
         """Called once for each file, when its job is first made."""
 
     def _measure(self, file: str | None, job: Job) -> dict[str, object]:
-        imported = self.imported(file)
+        imported, scenario = self.imported(file), job.scenario
+        if self.data_file:
+            return less_flagged(self.measured_keys([Path(self.data_file)], job, file), self.flags)
+        if scenario.dataset:
+            said = self.flags if imported else scenario.given()
+            if not said.keys().isdisjoint(DATA_KEYS):
+                return {}
+            path = dataset_file(scenario, self.model_folder(file))
+            return less_flagged(self.measured_keys([path], job, file) if path else published_keys(scenario), said)
         named = imported.data_files if imported and not self.flagged.has(*DATA_KEYS) else ()
-        paths = (Path(self.data_file),) if self.data_file else named
-        return less_flagged(self.measured_keys(paths, job, file), self.flags) if paths else {}
+        return less_flagged(self.measured_keys(named, job, file), self.flags) if named else {}
 
     def job(self, file: str | None, /, **changes: object) -> Job:
         """Flags override what was measured, which overrides the file."""
@@ -205,7 +213,11 @@ class Opener:
     def data_notes(self, file: str | None) -> Sequence[str]:
         """On the data sets that a config names and that are not on disk, unless a flag has said how much there is."""
         imported = self.imported(file)
-        return imported.data_notes if imported and not self.data_file and not self.flagged.has(*LENGTH_KEYS) else ()
+        return (
+            imported.data_notes
+            if imported and not self.data_file and not self.flagged.has("dataset", *LENGTH_KEYS)
+            else ()
+        )
 
     def named_jobs(self, file: str | None) -> list[tuple[str, Job]]:
         """Each stage of the file, or the one that was chosen, or the file's one scenario."""

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from llmplan.catalogs.readers.huggingface.outside import with_model_of
+from llmplan.catalogs.scenarios.datasets import with_dataset
 from llmplan.catalogs.scenarios.files import moved_model_path
 from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.inputs.keys import MODEL_KEYS
+from llmplan.engine.inputs.keys import MODEL_KEYS, PATH_KEYS
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job, resolve
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 class Resolver:
     catalog: Catalog
     folder: Path
-    fetches: bool = False  # from the hub, which the keys' thread must not wait for
+    fetches: bool = False  # from the hub and from data files, which the keys' thread must not wait for
     # Kept, so that a config.json is not read again for each stage, or at each key.
     _with_models: dict[tuple[str, ...], Catalog] = field(default_factory=dict)
 
@@ -39,7 +40,8 @@ class Resolver:
     def job(self, programme: Programme, index: int | None) -> Job:
         with programme.naming(index):
             scenario = programme.scenario(index)
-            return resolve(scenario, self._catalog_for(scenario))
+            job = resolve(scenario, self._catalog_for(scenario))
+            return with_dataset(job, self.folder, waits=self.fetches)
 
     def jobs(self, programme: Programme) -> list[Job]:
         jobs = []
@@ -49,13 +51,13 @@ class Resolver:
         return jobs
 
     def moved(self, programme: Programme, to_folder: Path) -> Programme:
-        """For saving elsewhere: each path to a model still leads to it."""
+        """For saving elsewhere: each path to a model or to data still leads to it."""
 
         def moved(scenario: Scenario) -> Scenario:
             paths = {
                 key: moved_model_path(name, self.folder, to_folder)
-                for key in MODEL_KEYS
-                if (name := getattr(scenario, key)) and self._is_outside(key, name)
+                for key in PATH_KEYS
+                if (name := getattr(scenario, key)) and (key not in MODEL_KEYS or self._is_outside(key, name))
             }
             return scenario.changed(**paths) if paths else scenario
 

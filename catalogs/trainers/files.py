@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,15 @@ from llmplan.catalogs.text import (
     decode,
     is_notebook,
     naming_file,
+    parse_toml,
     read_bytes,
 )
 from llmplan.catalogs.trainers.reading import ConfigReading, Edits, Hardware, Imported
-from llmplan.catalogs.trainers.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS
+from llmplan.catalogs.trainers.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS, FILL_IN, PLANNED_KEYS_MARK
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.inputs.keys import KEYS
+from llmplan.engine.inputs.keys import KEYS, MODEL_KEYS
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.questions.data_set import keys_for_sizes
 
@@ -102,6 +103,23 @@ def _data_notes(reading: ConfigReading) -> tuple[str, ...]:
     return tuple(notes)
 
 
+def _datasets(reading: ConfigReading) -> tuple[str, ...]:
+    on_hub = (each.hub_id for each in reading.published_sets)
+    return *(str(path.absolute()) for path in reading.data_files), *on_hub, *reading.uncounted_sets
+
+
+def _read_planned_keys(reading: ConfigReading, text: str) -> None:
+    """An export's comments hold the keys that no option of its trainer does, such as the GPU and the data's lengths."""
+    if not (lines := re.findall(rf"(?m)^{re.escape(PLANNED_KEYS_MARK)}(.*)", text)):
+        return
+    values = reading.values
+    for key in (key for key in MODEL_KEYS if values.get(key) == FILL_IN):
+        del values[key]
+    planned = Scenario(**parse_toml("\n".join(lines))).given()
+    values |= {key: value for key, value in planned.items() if not reading.has(key) or key == "response_tokens"}
+    reading.data_files, reading.published_sets, reading.uncounted_sets = [], [], []  # its own prepared copy
+
+
 def _read_allocator(reading: ConfigReading) -> None:
     settings = (reading.environment.get(name, "") for name in ("PYTORCH_ALLOC_CONF", ALLOCATOR_VARIABLE))
     if any(EXPANDABLE_SEGMENTS in text.replace(" ", "") for text in settings):
@@ -135,13 +153,15 @@ def _rereader(reading: ConfigReading, text: str) -> Callable[[Edits, Hardware], 
 
     def reread(edits: Edits, hardware: Hardware) -> Imported:
         if (key := repr((edits, hardware))) not in known:
-            known[key] = _read(ConfigReading(reading.path, reading.catalog, edits, hardware), text)
+            again = ConfigReading(reading.path, reading.catalog, edits, hardware, written_files=reading.written_files)
+            known[key] = _read(again, text)
         return known[key]
 
     return reread
 
 
 def _imported(reading: ConfigReading, text: str) -> Imported:
+    _read_planned_keys(reading, text)
     _gpus_from_batch(reading)
     _size_data(reading)
     _read_allocator(reading)
@@ -174,6 +194,10 @@ def _imported(reading: ConfigReading, text: str) -> Imported:
         follows_hardware=reading.follows_hardware,
         never_cuts=reading.never_cuts,
         columns=reading.columns,
+        text=text,
+        other_texts=reading.texts,
+        start_folder=reading.start_folder or Path(),
+        datasets=_datasets(reading),
     )
 
 
@@ -197,3 +221,9 @@ def read_config(path: Path, catalog: Catalog | None = None) -> Imported:
         if not text.strip():
             raise InputError("the file is empty")
         return _read(ConfigReading(path, catalog or builtin_catalog()), text)
+
+
+def read_texts(texts: Mapping[str, str], folder: Path, catalog: Catalog) -> Imported:
+    """The first of these files, as it would be read if they all lay in this folder."""
+    name, text = next(iter(texts.items()))
+    return _read(ConfigReading(folder / name, catalog, written_files=texts), text)

@@ -1,12 +1,44 @@
-"""How a trainer is started on a node, and stopped for a checkpoint: what its launching.py's `launch` gives."""
+"""A job as a trainer starts it: what each trainer's launching.py gives from its `launch`."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from llmplan.catalogs.trainers.values import FILL_IN
 from llmplan.catalogs.trainers.writing import Flag
+
+if TYPE_CHECKING:
+    from llmplan.catalogs.trainers.reading import Imported
+
+# What starts the workers. With `variables`, the program does so itself, from NPROC_PER_NODE and its kin.
+Starter = Literal["python", "torchrun", "accelerate", "variables", "ray"]
+
+
+class Sources(NamedTuple):
+    """Where the models and the data are: each a full path, a hub id or FILL_IN."""
+
+    model: str = FILL_IN
+    teacher: str = FILL_IN
+    reward_model: str = FILL_IN
+    dataset: str = FILL_IN
+    is_text: bool = False  # its rows are plain text, and not conversations
+    columns: Mapping[str, str] = MappingProxyType({})  # the usual name for each that has another
+
+
+class Setup(NamedTuple):
+    sources: Sources = Sources()
+    is_chain: bool = False
+    is_in_folder: bool = False  # otherwise the job is one script, to which the user adds arguments
+    own_config: "Imported | None" = None  # to start from, in place of a new one
+    trial_steps: int = 0  # of a trial, which has made-up rows, and saves and reports nothing
 
 
 class Launch(NamedTuple):
-    """`flags` are quoted for the shell. The other fields are shell code, and hold nothing that a user typed."""
+    """`flags` and `variables` are quoted for the shell, and `files` are written as they are.
+
+    The other texts are shell code, and hold nothing that a user typed. $JOB is the folder that holds the files.
+    """
 
     entry: str
     flags: list[Flag]
@@ -14,11 +46,12 @@ class Launch(NamedTuple):
     environment: dict[str, str]
     notes: tuple[str, ...]
     last_checkpoint: str  # prints something that changes with each whole checkpoint
+    files: Mapping[str, str] = MappingProxyType({})  # the config comes first
+    packages: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str, str], ...] = ()  # for the user to check: a name, its value and what it is
     set_up: str = ""
     resume: str = ""  # where the program doesn't find its last whole checkpoint itself
-    launcher: str = (
-        'torchrun --nnodes="$SLURM_NNODES" --nproc-per-node="$GPUS_PER_NODE" --rdzv-id="$SLURM_JOB_ID" \\\n'
-        '    --rdzv-backend=c10d --rdzv-endpoint="$MASTER_ADDR:$MASTER_PORT"'
-    )
+    starter: Starter = "torchrun"
+    work_folder: Path | Literal["$JOB"] | None = None  # None is wherever the script is started
     saves_on_signal: bool = True
-    takes_seed: bool = False  # as --seed
+    seed_option: str = ""  # with what parts it from its value

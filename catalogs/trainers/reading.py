@@ -29,6 +29,7 @@ _TRUE = re.compile("(?i)true|yes|on|auto|offload.*|legacy|disk|unsloth")
 _DEGREES = ("_size", "_degree", "_dim")  # endings of options for which 1 is off
 _DATA_FILE = re.compile(r"\.(jsonl?|csv|tsv|parquet|txt)(\.gz)?$")
 _DATA_LOADERS = ("json", "csv", "parquet", "text", "arrow")  # names that stand beside the files that they load
+_ONLY_EXPORTED = ("learning_rate",)
 _MOST_PARENTS = 6  # of a config's folder, that may be where the trainer is started
 
 
@@ -120,6 +121,10 @@ class Imported:
     hardware: Hardware = field(default_factory=Hardware)  # that it was read for
     follows_hardware: bool = False  # some value depends on that
     never_cuts: bool = False  # its rows are as long as the examples
+    text: str = field(repr=False, default="")
+    other_texts: Mapping[str, str] = field(repr=False, default_factory=dict)  # of the files that it names, by name
+    start_folder: Path = Path()  # that its paths lead from
+    datasets: tuple[str, ...] = ()  # each a full path or a hub id
     columns: Mapping[str, str] = field(default_factory=dict)  # of its data that it names, each with its role
 
     def on_hardware_of(self, scenario: Scenario) -> "Imported":
@@ -161,6 +166,8 @@ class ConfigReading:
     understood: set[str] = field(default_factory=set)  # options that code, not a row, has dealt with
     unresolved: set[str] = field(default_factory=set)  # keys whose options are there, but with unknown values
     written_files: Mapping[str, str] = field(default_factory=dict)  # that the script writes before it starts
+    texts: dict[str, str] = field(default_factory=dict)  # of the files on disk that were read, by name
+    start_folder: Path | None = None  # from which the first relative path led somewhere
     data_files: list[Path] = field(default_factory=list)
     published_sets: list[PublishedSet] = field(default_factory=list)
     uncounted_sets: list[str] = field(default_factory=list)
@@ -230,8 +237,11 @@ class ConfigReading:
         folder, relative = self.path.absolute().parent, _known_part(named)
         starts = (Path(), folder, *folder.parents[:_MOST_PARENTS])
         inner = dict.fromkeys((_known_part(f"{self.folder}/") if self.folder else "", ""))
-        candidates = (start / within / relative for within in inner for start in starts)
-        found = next((path for path in candidates if relative and os.path.exists(path)), None)  # noqa: PTH110
+        places = (start / within for within in inner for start in starts)
+        place = next((each for each in places if relative and os.path.exists(each / relative)), None)  # noqa: PTH110
+        found = place and place / relative
+        if not os.path.isabs(relative):  # noqa: PTH117 (never raises)
+            self.start_folder = self.start_folder or place
         beside = folder / PurePosixPath(relative).name
         if found or not (by_name_too and relative and os.path.exists(beside)):  # noqa: PTH110
             return found
@@ -243,12 +253,15 @@ class ConfigReading:
 
     def text_at(self, named: object, *, by_name_too: bool = True) -> str | None:
         """None if there is no such file."""
-        if str(named) in self.written_files:
-            return self.written_files[str(named)]
+        name = PurePosixPath(str(named)).name
+        written = {PurePosixPath(path).name: text for path, text in self.written_files.items()}
+        if (text := self.written_files.get(str(named), written.get(name))) is not None:
+            return text
         if (path := self.find(named, by_name_too=by_name_too)) is None or not path.is_file():
             return None
         with naming_file(path):
-            return decode(read_bytes(path))
+            text = self.texts[name] = decode(read_bytes(path))
+        return text
 
     def needed_text_at(self, named: object) -> str:
         if (text := self.text_at(named)) is None:
@@ -287,7 +300,7 @@ class ConfigReading:
             is_covered = re.match(table.covered, name) and not is_unresolved(value)
             if name in self.understood or is_table or is_covered:
                 continue
-            if name not in keys_of and is_harmless(name, table.folders):
+            if keys_of.get(name, _ONLY_EXPORTED) == _ONLY_EXPORTED and is_harmless(name, table.folders):
                 continue
             if is_unresolved(value):
                 if name not in keys_of or not self.unresolved.isdisjoint(keys_of[name]):

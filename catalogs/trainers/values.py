@@ -2,18 +2,25 @@
 
 from typing import Any
 
+from llmplan.engine.frameworks import Framework
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 
 # PyTorch still reads this name, and before 2.9 it reads no other.
 ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS = "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"
+FILL_IN = "FILL_IN"  # marks what only the user can supply. A job stops at once while any is left
+PLANNED_KEYS_MARK = "# llmplan: "
+
+
+def is_on_the_trainer(framework: Framework) -> bool:
+    return framework.launcher == "transformers" or framework.based_on == "hf"
 
 
 def backend_of(job: Job, layout: Layout) -> str:
     """The framework, but under the Trainer it is the library that shards the states."""
     framework = job.recipe.framework
-    if framework.launcher != "transformers" and framework.states.backend != "deepspeed":
+    if not is_on_the_trainer(framework) and framework.states.backend != "deepspeed":
         return framework.name
     if job.recipe.backend_name(layout.zero) == "deepspeed":
         return "deepspeed"

@@ -9,7 +9,7 @@ from typing import Any
 from llmplan.catalogs.data.builtin import builtin_catalog
 from llmplan.catalogs.trainers.options import Derived, Settings, Values, is_on, matches
 from llmplan.catalogs.trainers.reading import Imported, OptionSource, setting_text
-from llmplan.catalogs.trainers.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS, plan_values
+from llmplan.catalogs.trainers.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS, is_on_the_trainer, plan_values
 from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.keys import EVALUATION_KEYS, KEYS, keys_in, rivals_of
@@ -18,16 +18,25 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import SEARCHED_KEYS
 from llmplan.engine.jobs.model_advice import optional_packages
 from llmplan.engine.planning import Plan
+from llmplan.engine.prediction import Prediction
 from llmplan.engine.questions.remedies import Remedy, best_first
 
 # What a trainer's config decides. The rest describe the data, the cluster or the money.
-_OF_THE_CONFIG = {
+OF_THE_CONFIG = {
     *keys_in("Training"),
     *keys_in("Layout"),
     *keys_in("Objective"),
     *keys_in("Shape"),
     *("model", "seq_len", "global_batch", "accumulation", "steps", "epochs", "packing", "padding", "mtp_layers"),
-    *("train_vision", "checkpoints_kept", "gpus", "image_max_pixels", "video_max_pixels", *EVALUATION_KEYS),
+    *(
+        "learning_rate",
+        "train_vision",
+        "checkpoints_kept",
+        "gpus",
+        "image_max_pixels",
+        "video_max_pixels",
+        *EVALUATION_KEYS,
+    ),
 } - {
     *("measured_tokens_per_s_per_gpu", "speed_factor", "software_year", "prompt_tokens", "response_tokens"),
     *("turns", "tool_tokens", "tool_time", "max_prompt_tokens", "sharding"),  # the last is told with the framework
@@ -52,7 +61,7 @@ def _is_idle(key: str, wanted: Values) -> bool:
 
 def _changed_keys(imported: Imported, job: Job, wanted: Values) -> Iterator[str]:
     before, after = imported.scenario.given(), job.scenario
-    for key in (key for key in KEYS if key in _OF_THE_CONFIG and wanted[key] is not None):
+    for key in (key for key in KEYS if key in OF_THE_CONFIG and wanted[key] is not None):
         if _is_idle(key, wanted) or (key in imported.unresolved and not after.has(key)):
             continue
         if key == "framework":
@@ -89,17 +98,28 @@ def _edited(source: OptionSource, settings: Settings, key: str, wanted: Values) 
     return edited
 
 
+def _differences(source: OptionSource, edited: Settings) -> dict[str, Any]:
+    """None stands for an option removed."""
+    olds = {name: source.settings.get(name) for name in edited}
+    return {
+        name: value
+        for name, value in edited.items()
+        if (is_on(olds[name]) if _is_removal(source, value) else value != olds[name] and not matches(olds[name], value))
+    }
+
+
+def _is_removal(source: OptionSource, value: object) -> bool:
+    return value is None or (value is False and source.syntax == "hyphens")
+
+
 def _lines(source: OptionSource, edited: Settings) -> Iterator[str]:
     place = source.file and f"in {source.file}, "
-    for name, value in edited.items():
-        old = source.settings.get(name)
+    for name, value in _differences(source, edited).items():
         if source.code:
-            is_changed = is_on(old) if value is None else value != old and not matches(old, value)
-            yield from [source.code.advice(name, value)] if is_changed else ()
-        elif value is None or (value is False and source.syntax == "hyphens"):
-            if is_on(old):
-                yield f"{place}remove `{source.option(name)}`"
-        elif value != old and not matches(old, value):
+            yield source.code.advice(name, value)
+        elif _is_removal(source, value):
+            yield f"{place}remove `{source.option(name)}`"
+        else:
             yield f"{place}set `{source.line(name, value)}`"
 
 
@@ -162,7 +182,7 @@ def _with_master_weights(imported: Imported, scenario: Scenario) -> dict[str, ob
     """Under the Trainer, DeepSpeed and FSDP keep FP32 states, whatever type the weights were loaded in."""
     before = imported.scenario
     framework = builtin_catalog().frameworks.get(scenario.framework or "")
-    is_newly_sharded = scenario.zero and not before.zero and framework and framework.launcher == "transformers"
+    is_newly_sharded = scenario.zero and not before.zero and framework and is_on_the_trainer(framework)
     trains_bf16_weights = scenario.precision == before.precision == "pure-bf16" and scenario.method == "full"
     return (
         {"precision": "bf16"} if is_newly_sharded and trains_bf16_weights and not imported.shards_bf16_weights else {}
@@ -227,6 +247,14 @@ def in_own_tool_first(imported: Imported, remedies: Sequence[Remedy]) -> list[Re
     return best_first(judged)
 
 
+def changed_options(imported: Imported, job: Job, prediction: Prediction) -> list[tuple[OptionSource, Settings]]:
+    """What each source must change to describe this plan, where it must change anything."""
+    imported = imported.on_hardware_of(job.scenario)
+    edits, _ = _checked_edits(imported, job, plan_values(job, prediction.layout))
+    pairs = ((source, _differences(source, edited)) for source, edited in zip(imported.sources, edits, strict=True))
+    return [(source, changes) for source, changes in pairs if changes]
+
+
 def changes(imported: Imported, planned: Plan) -> tuple[str, ...]:
     """The lines to change for the config to describe this plan. No file is touched."""
     if planned.prediction is None:
@@ -236,7 +264,7 @@ def changes(imported: Imported, planned: Plan) -> tuple[str, ...]:
     wanted = plan_values(job, planned.prediction.layout)
     edits, unsaid = _checked_edits(imported, job, wanted)
     remarks = [remark for key in unsaid if (remark := _remark(key, before, job, wanted))]
-    is_newly_sharded = wanted["zero"] and not before.zero and job.recipe.framework.launcher == "transformers"
+    is_newly_sharded = wanted["zero"] and not before.zero and is_on_the_trainer(job.recipe.framework)
     trains_bf16_weights = wanted["precision"] == "pure-bf16" and not job.recipe.is_lora
     if is_newly_sharded and trains_bf16_weights and not imported.shards_bf16_weights:
         remarks.append(_LOSES_PURE_BF16)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from llmplan.catalogs.trainers.options import Settings
@@ -20,6 +21,7 @@ class Export(NamedTuple):
     text: str
     filename: str
     notes: tuple[str, ...] = ()
+    files: Mapping[str, str] = MappingProxyType({})  # of a whole folder
 
 
 class ExportKind(NamedTuple):
@@ -27,7 +29,7 @@ class ExportKind(NamedTuple):
 
     name: str
     about: str
-    write: Callable[[Job, Prediction], Export]
+    write: Callable[[Job, Prediction], Export] | None = None  # without it, the export is the config of its job
     frameworks: tuple[str, ...] = ()  # whose plans it is for; the first is taken if none is named
 
 

@@ -37,7 +37,9 @@ RIVALS = (
 )
 # These may be given together, where they agree. Setting one later clears the other, as with rivals.
 _OVERLAPS = (("flash_attention", "attention_kernel"),)
+ADAPTER_KEYS = ("lora_rank", "lora_targets", "lora_experts", "train_embeddings")
 MODEL_KEYS = ("model", "teacher", "reward_model")  # each names a model, and may hold a path
+PATH_KEYS = (*MODEL_KEYS, "dataset")
 EVALUATION_KEYS = ("eval_examples", "eval_micro_batch", "eval_every")
 
 
@@ -276,6 +278,12 @@ class Keys(BaseModel):
     offload_activations: Annotated[bool | None, Key("Layout", FLAG,
         "Keep the checkpointed activations in host RAM.", _OF_FRAMEWORK,
         "offload activ.")] = None
+
+    dataset: Annotated[str | None, Key("Launch", kinds.text(4096),
+        "A data file or a hub id, for the exports. A file on disk is measured, and a well-known set has its published "
+        "size.")] = None
+    learning_rate: Annotated[float | None, Key("Launch", number(1e-12, 10),
+        "The peak learning rate, for the exports.", "a starting point for the objective and the method")] = None
 
     partition: Annotated[str | None, Key("Nodes", kinds.text(200),
         "A Slurm partition. It fills in gpu, gpus_per_node and job_limit where they are not set.")] = None

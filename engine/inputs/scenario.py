@@ -86,7 +86,7 @@ class Scenario(Keys):
         """None unless the run is counted in examples, as a fine-tune of no given length is."""
         if self.has(*LENGTH_KEYS):
             return self.examples and max(1, self.examples - self.held_out_examples)
-        if self.has("epochs"):
+        if self.has("epochs", "dataset"):
             return STAND_IN_EXAMPLES
         if self.generates:
             return STAND_IN_EXAMPLES if not self.objective_kind.trains and not self.prompts_per_step else None

@@ -33,7 +33,7 @@ def fastest_first(scenario: Scenario, catalog: Catalog, model: Model) -> list[Fr
 def _builds(framework: Framework, scenario: Scenario, catalog: Catalog, model: Model) -> bool:
     """Without code that the user would have to write."""
     has_blocks = all(map(framework.models.can_run, architecture_of(model.shape).kinds))
-    if not has_blocks or not framework.models.has_kernels_for(model.family):
+    if not has_blocks:
         return False
     return not catalog.limits_of(framework).in_model(framework, model, scenario)
 

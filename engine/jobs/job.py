@@ -156,7 +156,7 @@ def _under(framework: Framework, scenario: Scenario, catalog: Catalog, model: Mo
     partition = chosen_partition(scenario, catalog)
     gpu = catalog.gpu(((partition and partition.gpu) or DEFAULT_GPU) if scenario.gpu is None else scenario.gpu)
     counts = count_params(model.shape)
-    recipe = recipe_of(scenario, framework, gpu)
+    recipe = recipe_of(scenario, framework, gpu, model)
     media = media_of(scenario, catalog, model, recipe.framework.vision)
     objective = objective_of(scenario, catalog, model, recipe, media.tokens)
     data = _data(scenario, objective, recipe, model.shape, media, scenario.gpus)

@@ -41,8 +41,8 @@ def _about_blocks(job: Job) -> Iterator[str]:
             f"{framework.name} can't run this model: it lacks {_titles(lacking)}. It is estimated as if it could; "
             "unset framework for one that can."
         )
-    if not framework.models.has_kernels_for(job.model.family):
-        yield f"{framework.name} has no kernels for {job.model.family} models, though this plan counts on them."
+    if job.scenario.fused_kernels and not framework.models.can_fuse(job.model.family):
+        yield f"{framework.name} has no fused kernels for {job.model.family} models, though this plan counts on them."
     if job.scenario.is_pretraining and not job.scenario.framework:
         yield from _why_not_the_fastest(job)
     if slow := [kind for kind in kinds if kind in framework.models.slow_blocks]:

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.hardware import Gpu
-from llmplan.engine.frameworks import Framework
+from llmplan.engine.frameworks import Change, Framework
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.model.shape import Model
 from llmplan.engine.operations.recomputation import Policy
 from llmplan.engine.operations.setting import FP32_BYTES, Adapters, Base, Kernels
 
@@ -121,7 +122,30 @@ def _precision(asked: str | None, gpu: Gpu) -> str:
 def _with_attention(framework: Framework, scenario: Scenario) -> Framework:
     sdpa = "vendor" if scenario.software_year >= _FIRST_YEAR_OF_CUDNN_SDPA else "flash2"
     kernel = {"sdpa": sdpa, "flash2": "flash2", "flash3": "vendor"}.get(scenario.attention_kernel or "")
+    if not scenario.attention_kernel and _drops_padding(scenario):
+        kernel = framework.kernels.unpadded_attention
     return framework.changed([("kernels", "attention", kernel)]) if kernel else framework
+
+
+def _drops_padding(scenario: Scenario) -> bool:
+    packs = (
+        scenario.packing and scenario.objective_kind.can_pack and (scenario.has("packing") or not scenario.generates)
+    )
+    return packs or scenario.padding == "none"
+
+
+def _set_up_well(framework: Framework, scenario: Scenario, model: Model) -> Framework:
+    """A framework that was chosen, and not named, gets the options that its experts would turn on."""
+    changes: list[Change] = []
+    if (
+        framework.models.fused_model_types
+        and framework.models.can_fuse(model.family)
+        and scenario.objective_kind.is_plain
+    ):
+        changes.append(("kernels", "fused_kernels", True))
+    if framework.layouts.moe_axes and model.shape.experts:
+        changes.append(("layouts", "axes", framework.layouts.moe_axes))
+    return framework.changed(changes)
 
 
 def _usual_base(scenario: Scenario, framework: Framework) -> str:
@@ -135,8 +159,12 @@ def _fuses_loss(scenario: Scenario, framework: Framework) -> bool:
     return framework.kernels.fuses_loss and (framework.post_training.fuses_distillation_on_text or not distils_text)
 
 
-def recipe_of(scenario: Scenario, framework: Framework, gpu: Gpu) -> Recipe:
-    framework = _with_attention(framework.in_year(scenario.software_year).sharded_by(scenario.sharding), scenario)
+def recipe_of(scenario: Scenario, framework: Framework, gpu: Gpu, model: Model) -> Recipe:
+    if not scenario.framework:
+        framework = _set_up_well(framework, scenario, model)
+    needs_other_backend = scenario.offload != "none" or scenario.zero == 1
+    library = scenario.sharding or (framework.states.offload_backend if needs_other_backend else None)
+    framework = _with_attention(framework.in_year(scenario.software_year).sharded_by(library), scenario)
     left_alone = {
         "compiled": framework.kernels.compiles,
         "fused_loss": _fuses_loss(scenario, framework),

@@ -7,6 +7,7 @@ from llmplan.engine.jobs.data import assumes_example_length
 from llmplan.engine.jobs.job import Job
 
 Changes = dict[str, object]
+_SET_UP_WELL = ("base_precision", "fused_kernels")
 
 
 def has_same_work(job: Job, other: Job) -> bool:
@@ -56,3 +57,29 @@ def keeping_work(job: Job, changes: Mapping[str, object]) -> tuple[Changes, Job]
             held |= holds
             other = job.changed(**held)
     return held, other
+
+
+def under_framework(job: Job, name: str) -> Job:
+    """A framework that is named is taken as it is when left alone, so what was set up well is then said outright."""
+    scenario, recipe, responses = job.scenario, job.recipe, job.objective.responses
+    other = job.changed(framework=name, sharding=scenario.sharding if job.catalog.frameworks[name].shardings else None)
+    wanted: Changes = {}
+    if recipe.method == "lora":
+        wanted["base_precision"] = recipe.base_precision
+    if responses and job.objective.trains:
+        wanted["rollout_engine"] = responses.rollout_engine
+    if other.recipe.framework.models.fused_model_types and job.objective.kind.is_plain and not scenario.framework:
+        wanted |= {"fused_kernels": recipe.fused_kernels, "fused_loss": other.recipe.fused_loss or recipe.fused_kernels}
+    kept = {key: value for key, value in wanted.items() if not scenario.has(key)}
+    return keeping_work(job, {"framework": name, "sharding": other.scenario.sharding, **kept})[1]
+
+
+def set_up_keys(job: Job) -> Changes:
+    """The job's framework by name, with whatever it then no longer gets by default."""
+    named = job.changed(framework=job.recipe.framework.name)
+    keys: Changes = {"framework": job.recipe.framework.name}
+    keys |= {
+        key: getattr(job.recipe, key) for key in _SET_UP_WELL if getattr(job.recipe, key) != getattr(named.recipe, key)
+    }
+    ours, theirs = job.objective.responses, named.objective.responses
+    return keys | ({"rollout_engine": ours.rollout_engine} if ours and theirs and ours != theirs else {})

@@ -35,6 +35,7 @@ class ObjectiveKind(NamedTuple):
     rows_per_example: int = 1
     can_pack: bool = True
     samples_per_prompt: int = 1  # by default
+    learning_rates: tuple[float, float] = (1e-5, 2e-4)  # full, and with adapters: medians of the trainers' examples
     has_critic: bool = False  # and so, by default, the framework's reward model and passes over a round
 
     @property

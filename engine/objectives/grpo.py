@@ -16,5 +16,6 @@ OBJECTIVE = ObjectiveKind(
     notes=lambda traits: [rule_note("generation and scoring")],
     keys=("reference", "response_tokens", "reward_model", "update_epochs", "score_micro_batch"),
     generates="always",
+    learning_rates=(1e-6, 1e-5),
     samples_per_prompt=8,  # TRL's and ms-swift's
 )

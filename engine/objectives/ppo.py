@@ -28,5 +28,6 @@ OBJECTIVE = ObjectiveKind(
     notes=_notes,
     keys=("reference", "response_tokens", "reward_model", "update_epochs", "score_micro_batch"),
     generates="always",
+    learning_rates=(1e-6, 1e-5),
     has_critic=True,
 )

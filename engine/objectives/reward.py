@@ -8,6 +8,7 @@ OBJECTIVE = ObjectiveKind(
     about="a reward model, on pairs",
     passes=lambda traits: [Pass("update", has_language_head=False)],
     notes=lambda traits: [],
+    learning_rates=(1e-5, 1e-4),
     example_name="pairs",
     rows_per_example=2,
     can_pack=False,  # each example is pooled by itself

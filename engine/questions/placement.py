@@ -35,7 +35,8 @@ def placements_side_by_side(planned: Plan) -> list[Placement]:
     job = planned.job
     if not job.objective.responses or not job.objective.trains:
         return []
-    counts = [count for count in rollout_gpu_counts(job.changed(rollout_gpus=None)) if count]
+    overlapping = job.changed(rollout_gpus=None, asynchronous=job.objective.responses.has_engine)
+    counts = [count for count in rollout_gpu_counts(overlapping) if count]
     in_turn = filter(None, (_placement(planned, count, asynchronous=False) for count in counts))
     overlapped = (_placement(planned, count, asynchronous=True) for count in counts)
     found = (_placement(planned, 0, asynchronous=False), min(in_turn, key=_seconds, default=None), *overlapped)

@@ -33,6 +33,8 @@ def rollout_gpu_counts(job: Workload) -> list[int]:
         return [pinned] if pinned < gpus else []
     if not job.recipe.framework.post_training.offers_rollout_gpus or not _has_engine(job):
         return [0]
+    if job.recipe.framework.launcher and not (job.objective.responses and job.objective.responses.asynchronous):
+        return [0]  # engines on GPUs of their own are started only where they overlap with training
     unit = node if gpus > 2 * node else 1
     counts = {unit * round(gpus * eighths / _SHARES / unit) for eighths in range(_SHARES)}
     return sorted(count for count in counts if count < gpus)

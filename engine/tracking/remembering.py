@@ -4,11 +4,12 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.jobs.data import assumes_example_length
 from llmplan.engine.jobs.layout import SEARCHED_KEYS
+from llmplan.engine.jobs.same_work import set_up_keys
 from llmplan.engine.planning import pinned_to
 from llmplan.engine.tracking.progress import Progress, trusted_pace
 
 # Nothing in these changes the time or the memory of a step.
-_OTHER_PANELS = ("Data", "Money", "Failures", "Scaling", "Peak", "About", "Schedule")
+_OTHER_PANELS = ("Data", "Money", "Failures", "Scaling", "Peak", "About", "Schedule", "Launch")
 _OTHER_KEYS = ("mfu", "steps", "examples", "epochs", "accumulation", "partition", "job_limit")
 
 
@@ -26,7 +27,7 @@ def _keys_of(progress: Progress) -> dict[str, object]:
         "gpus_per_node": job.cluster.gpus_per_node,
         "seq_len": job.data.seq_len,
         "global_batch": job.data.global_batch,
-        "framework": job.recipe.framework.name,
+        **set_up_keys(job),
         "software_year": job.scenario.software_year,
         "precision": job.recipe.precision,
     }

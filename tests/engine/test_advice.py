@@ -7,6 +7,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from llmplan.engine import InputError
+from llmplan.engine.jobs.same_work import set_up_keys
 from llmplan.engine.planning import plan_job
 from llmplan.engine.questions.changes import Effect
 from llmplan.engine.questions.placement import placements_side_by_side
@@ -67,10 +68,7 @@ def test_a_speed_up_shortens_the_whole_run_on_no_less_data(keys):
 @example(ASYNCHRONOUS | {"steps": 100})
 def test_pinning_what_was_chosen_changes_nothing(keys):
     plan = planned(**keys)
-    chosen = {"framework": plan.job.recipe.framework.name, "seq_len": plan.job.data.seq_len}
-    chosen["base_precision"] = plan.job.recipe.base_precision
-    if responses := plan.job.objective.responses:
-        chosen["rollout_engine"] = responses.rollout_engine
+    chosen = set_up_keys(plan.job) | {"seq_len": plan.job.data.seq_len}
     for pins in (plan.prediction.layout.pins(), chosen, chosen | plan.prediction.layout.pins()):
         assume("accumulation" not in keys or not pins.get("rollout_gpus"))  # its batch is defined by the pins
         pinned = planned(**keys | pins)

@@ -153,7 +153,7 @@ def test_the_search_keeps_to_a_blocks_rules():
         ({"model": "deepseek-v3.2", "framework": "hf"}, "hf has no fast kernel for sparse attention"),
         ({"model": "qwen3.5-4b", "framework": "hf"}, "Install flash-linear-attention and causal-conv1d"),
         (
-            {"model": "kimi-linear-48b-a3b", "gpus": 64},
+            {"model": "minimax-m3", "gpus": 512},
             "so it is for a stack of your own",
         ),
         ({"model": "gemma-4-31b", "method": "lora"}, "FlashAttention can't take heads of 512"),

@@ -47,10 +47,10 @@ def test_gpus_that_would_starve_are_told_a_smaller_count_that_costs_less():
     [
         ({}, "megatron"),
         ({"precision": "pure-bf16"}, "torchtitan"),
-        ({"model": "gemma-3-27b"}, "hf-liger"),
+        ({"model": "gemma-3-27b"}, "trl"),
         ({"model": "lfm2-1.2b"}, "trl"),
         ({"model": "deepseek-v4-flash"}, "generic"),
-        ({"method": "lora"}, "hf-liger"),
+        ({"method": "lora"}, "trl"),
         ({"method": "lora", "model": "gpt2"}, "trl"),
         ({"examples": 9000, "tp": 4}, "megatron"),
         ({"objective": "dpo"}, "trl"),

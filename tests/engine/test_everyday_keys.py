@@ -62,7 +62,7 @@ def test_trained_embeddings_are_untied_copies():
 @pytest.mark.parametrize("framework", ["trl", "llamafactory", "axolotl", "ms-swift"])
 def test_sharding_names_the_back_end(framework):
     keys = {"model": "qwen3-8b", "zero": 3, "micro_batch": 1, "recompute": "full", "fused_loss": False}
-    keys |= {"expandable_segments": False, "sync_each_batch": True}
+    keys |= {"expandable_segments": False, "sync_each_batch": True, "attention_kernel": "flash2"}
     for library in ("deepspeed", "fsdp"):
         own, plain = predicted(**keys, framework=framework, sharding=library), predicted(**keys, framework=library)
         assert own.memory.parts_gib["optimizer"] == plain.memory.parts_gib["optimizer"]

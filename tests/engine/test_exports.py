@@ -114,8 +114,8 @@ def test_planning_for_another_framework_is_said():
 
 def test_a_job_script_is_for_the_trainer_where_the_default_framework_lacks_an_option():
     result = export(job(optimizer="adamw-8bit", tokens="1B"), "sbatch")
-    assert "--optim adamw_bnb_8bit" in result.text
-    assert "accelerate launch" in result.text
+    assert "optim: adamw_bnb_8bit" in result.text
+    assert "-m trl.scripts.sft" in result.text
 
 
 def options(kind, **keys):

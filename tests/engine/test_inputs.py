@@ -105,7 +105,7 @@ def test_the_defaults():
     assert {key: getattr(default.recipe, key) for key in recipe} == recipe
     assert job(model="gpt2").data.seq_len == 1024
     assert job(gpu="v100").recipe.precision == "fp16"
-    assert (job(method="lora").recipe.framework.name, job(method="lora").data.seq_len) == ("hf-liger", 2048)
+    assert (job(method="lora").recipe.framework.name, job(method="lora").data.seq_len) == ("trl", 2048)
 
 
 def test_examples_become_tokens_and_steps():

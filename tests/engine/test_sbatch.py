@@ -159,7 +159,7 @@ def test_the_trainer_resumes_from_its_last_whole_checkpoint(run_script):
         Path(f"saved/checkpoint-{step}/trainer_state.json").write_text("" if step == 30 else "{}")
     Path("saved/checkpoint-20/checkpoint-is-incomplete.txt").touch()
     assert run_script("true", framework="hf") == (0, "")
-    assert Path("arguments").read_text().endswith("--resume_from_checkpoint\nsaved/checkpoint-10\n")
+    assert Path("arguments").read_text().endswith(f"--resume_from_checkpoint\n{Path.cwd()}/saved/checkpoint-10\n")
     assert sorted(path.name for path in Path("saved").glob("incomplete-*/*")) == ["checkpoint-20", "checkpoint-30"]
 
 

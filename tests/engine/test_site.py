@@ -172,7 +172,7 @@ def test_remembering_keeps_every_cell_of_an_edited_table(llmplan):
 
 
 def test_processes_that_remember_at_once_lose_no_row():
-    command = [sys.executable, "-m", "llmplan.tui.main", "track", "--remember", "--speed"]
+    command = [sys.executable, "-m", "llmplan.tui.main", "track", "--gpus", "8", "--remember", "--speed"]
     processes = [subprocess.Popen([*command, str(8000 + at)], stdout=subprocess.DEVNULL) for at in range(4)]
     assert [process.wait() for process in processes] == [0] * 4
     assert sorted(float(each["tokens_per_s_per_gpu"]) for each in remembered()) == [8000, 8001, 8002, 8003]

@@ -56,3 +56,80 @@ def unpinned_plans(framework, count, seed=0):
         if not resolved.limits.in_job(resolved) and (planned := plan_job(resolved)).prediction:
             found += 1
             yield keys, planned
+
+
+OBJECTIVES_OF = {
+    "trl": ("train", "train", "dpo", "grpo", "reward", "distill"),
+    "llamafactory": ("train", "train", "dpo", "reward"),
+    "axolotl": ("train", "train", "dpo", "grpo", "reward"),
+    "ms-swift": ("train", "train", "dpo", "grpo", "ppo", "reward", "distill", "classify", "embed"),
+    "unsloth": ("train", "train", "dpo", "grpo"),
+    "verl": ("train", "grpo", "grpo", "ppo"),
+}
+FINE_TUNING_CHOICES = {
+    "lora_rank": (8, 64),
+    "lora_targets": ("q v", "q k v o"),
+    "base_precision": ("bf16",),
+    "train_embeddings": (True,),
+    "optimizer": ("adamw-8bit", "paged-adamw-8bit"),
+    "precision": ("pure-bf16", "fp16"),
+    "fused_kernels": (True,),
+    "attention_kernel": ("flash2", "sdpa"),
+    "recompute": ("full", "none"),
+    "micro_batch": (1, 2),
+    "zero": (3,),
+    "sharding": ("fsdp", "deepspeed"),
+    "offload": ("all",),
+    "offload_activations": (True,),
+    "expandable_segments": (True,),
+    "seq_len": (1024, 4096),
+    "learning_rate": (3e-5,),
+}
+FOR_TEXT = {"packing": (False,), "tokens_per_example": (300, 900), "eval_examples": (0.1, 200), "global_batch": (64,)}
+FOR_ROLLOUTS = {
+    "samples_per_prompt": (4,),
+    "prompts_per_step": (32, 256),
+    "max_response_tokens": (512,),
+    "reference": (True, False),
+    "update_epochs": (2,),
+    "rollout_engine": ("vllm", "vllm"),
+    "rollout_sleeps": (True,),
+}
+
+
+def _fine_tune(trainer, rng):
+    objective = rng.choice(OBJECTIVES_OF[trainer])
+    generates = objective in ("grpo", "ppo")
+    choices = FINE_TUNING_CHOICES | (FOR_ROLLOUTS if generates else FOR_TEXT)
+    keys = {
+        "framework": trainer,
+        "model": rng.choice(("qwen3-4b", "llama-3.2-1b", "qwen2.5-7b", "qwen3.5-9b", "gemma-3-1b", "qwen3-30b-a3b")),
+        "objective": objective,
+        "method": rng.choice(("full", "lora", "qlora")),
+        "gpu": rng.choice(("h100", "a100-40gb", "l40s", "b200", "t4")),
+        "gpus": 1 if trainer == "unsloth" else rng.choice((1, 2, 4, 8, 16)),
+        **rng.choice(({"examples": 20_000, "epochs": rng.choice((1, 3))}, {"steps": 200})),
+        **{key: rng.choice(values) for key, values in choices.items() if rng.random() < 1 / 8},
+    }
+    if objective == "distill":
+        keys |= {
+            "teacher": keys["model"],
+            **({"response_tokens": 200} if trainer == "trl" or rng.random() < 0.5 else {}),
+        }
+    if objective == "ppo" and trainer == "ms-swift":
+        keys["reward_model"] = keys["model"]
+    return keys
+
+
+def seeded_fine_tunes(trainer, count):
+    """The keys of those that have a layout, and that the plan itself says the trainer can run."""
+    rng, found = random.Random(trainer), 0
+    while found < count:
+        keys = _fine_tune(trainer, rng)
+        try:
+            resolved = job(**keys)
+        except InputError:
+            continue
+        if not resolved.limits.in_job(resolved) and plan_job(resolved).prediction:
+            found += 1
+            yield keys

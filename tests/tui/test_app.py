@@ -115,7 +115,7 @@ def test_a_layout_is_pinned_with_one_key_and_exported():
         assert {"tp", "pp", "micro_batch", "recompute"} <= set(keys.app.document.texts)
         await keys.press("ctrl+x", *"megatron", "enter", "c")
         assert "--tensor-model-parallel-size 8" in keys.app.clipboard
-        await keys.press("ctrl+x", "enter", "s", *"job.sh", "enter")
+        await keys.press("ctrl+x", *"sbatch", "enter", "s", *"job.sh", "enter")
         assert "#SBATCH --nodes=64" in Path("job.sh").read_text()
 
     drive(app_with(model="llama-3.1-70b", gpus=512, seq_len="32k", tp=8), script)

@@ -32,13 +32,13 @@ def test_saving_changes_only_what_was_measured(llmplan):
     text = Path("run.toml").read_text()
     assert "# Mine." in text
     saved = {"format": 1, "seq_len": 256, "examples": 4, "tokens_per_example": 500, "longest_example": 1400}
-    assert tomllib.loads(text) == saved
+    assert tomllib.loads(text) == saved | {"dataset": "train.jsonl"}
 
 
 def test_a_new_scenario_gets_the_flags_and_steps_stand(llmplan):
     assert llmplan("data train.jsonl --save new.toml --model gpt2 --steps 10").status == 0
     assert set(tomllib.loads(Path("new.toml").read_text())) == {
-        "format", "model", "steps", "tokens_per_example", "longest_example"
+        "format", "model", "steps", "dataset", "tokens_per_example", "longest_example"
     }  # fmt: skip
 
 
@@ -72,4 +72,4 @@ def test_the_app_asks_for_the_columns_of_an_unknown_shape():
 def test_a_run_that_generates_takes_only_the_lengths_of_prompts(llmplan, row, keys):
     Path("rl.jsonl").write_text(json.dumps(row))
     assert llmplan("data rl.jsonl --objective grpo --save rl.toml").status == 0
-    assert set(tomllib.loads(Path("rl.toml").read_text())) == {"format", "objective", "examples", *keys}
+    assert set(tomllib.loads(Path("rl.toml").read_text())) == {"format", "objective", "examples", "dataset", *keys}

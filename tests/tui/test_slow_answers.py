@@ -87,7 +87,9 @@ def test_wrong_text_marks_the_page_too():
     drive(app_with(), script)
 
 
-@pytest.mark.parametrize("command", [("ctrl+x", "enter"), ("ctrl+l",), ("ctrl+x", *"report", "enter", "enter")])
+@pytest.mark.parametrize(
+    "command", [("ctrl+x", "enter", "enter"), ("ctrl+l",), ("ctrl+x", *"report", "enter", "enter")]
+)
 def test_a_command_that_searches_shows_progress_and_esc_stops_it(gate, command):
     async def script(keys):
         await change_while_held(keys, gate)
@@ -104,7 +106,7 @@ def test_a_command_that_searches_shows_progress_and_esc_stops_it(gate, command):
 def test_keys_typed_ahead_of_a_search_keep_their_order(gate):
     async def script(keys):
         await change_while_held(keys, gate)
-        await keys.pilot.press("ctrl+l", "8", "ctrl+x", "enter", "c")
+        await keys.pilot.press("ctrl+l", "8", "ctrl+x", "down", "enter", "c")
         gate.set()
         await wait_for(keys, "Sent to the clipboard")
         assert keys.app.extras.pinned.job.cluster.gpus == 4

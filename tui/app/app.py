@@ -20,9 +20,9 @@ from llmplan.tui.app.commands.stages import StageCommands
 from llmplan.tui.app.commands.tools import Tools
 from llmplan.tui.app.dialogs import Dialog
 from llmplan.tui.app.document import Document
-from llmplan.tui.app.hub import HubLookups
 from llmplan.tui.app.internals import KeysInOrder
 from llmplan.tui.app.keymap import COMMAND_OF_KEY, TABS
+from llmplan.tui.app.lookups import Lookups
 from llmplan.tui.app.pages import Extras
 from llmplan.tui.app.totals import Totals
 from llmplan.tui.app.widgets import bars
@@ -55,10 +55,11 @@ class Planner(KeysInOrder, inherit_bindings=False):
         self.extras = Extras()
         self.tab = TABS[0]
         self.totals = Totals(self)
-        self._hub = HubLookups(self)
+        self._lookups = Lookups(self)
         self.dialog: Dialog | None = None
         self.is_in_results = False
         self.message = Span("")
+        self.farewell: list[str] = []  # left in the scrollback at the end
         self.form, self.page, self._overlay = Form(), Page(), Overlay()
         self._top, self._bottom = Lines("top"), Lines("bottom")
         self.editing = Editing(self)
@@ -155,7 +156,7 @@ class Planner(KeysInOrder, inherit_bindings=False):
             self.call_later(self._redraw)
 
     def _status(self) -> list[Span]:
-        lookup = self._hub.status()
+        lookup = self._lookups.status()
         if self.message.text:
             return [self.message]
         if lookup:
@@ -196,7 +197,7 @@ class Planner(KeysInOrder, inherit_bindings=False):
 
     def _headline(self, waiting: str, width: int) -> list[list[Span]]:
         if not self.document.has_answer:
-            return [[Span(f"No answer yet. {self._hub.status() or self.document.problem}", "bad")], [], [], []]
+            return [[Span(f"No answer yet. {self._lookups.status() or self.document.problem}", "bad")], [], [], []]
         planned, is_working = self.answers.plan, self.answers.is_working
         return bars.headline_lines(self.document, planned, self.extras.pinned, waiting, width, is_working=is_working)
 
@@ -225,7 +226,7 @@ class Planner(KeysInOrder, inherit_bindings=False):
             return
         document, answers = self.document, self.answers
         width, height = self.size
-        waiting = self.tools.read_cluster_if_needed(document)
+        waiting = self.tools.read_cluster_if_needed(document) or "Measuring the data" * bool(document.unmeasured_file)
         self._ask()
         is_wide = width >= WIDE_COLUMNS
         top = [bars.title_line(document, self.tab, width), *self._stage_lines(width)]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmplan.catalogs.readers.huggingface.hub import may_fetch
+from llmplan.catalogs.scenarios.datasets import unmeasured_file
 from llmplan.catalogs.scenarios.files import ScenarioFile
 from llmplan.catalogs.scenarios.programmes import ProgrammeSource, Resolver
 from llmplan.engine.errors import InputError
@@ -89,6 +90,10 @@ class Document:
         return name if name and may_fetch(name, self.catalog, self.folder) else None
 
     @property
+    def unmeasured_file(self) -> Path | None:
+        return None if self.problem else unmeasured_file(self.job, self.folder)
+
+    @property
     def is_modified(self) -> bool:
         if self.file and self.file.imported and self.sheets == self.untouched:
             return False
@@ -133,7 +138,7 @@ class Document:
             self.scenario = programme.scenario(self.stage)
             programme.check()
             if self.imported and self.stage is None:
-                programme = Programme(self.imported.settled(programme.shared))
+                programme = Programme(self.imported.settled(self._less_old_data(programme.shared)))
             self.job = self.resolver.job(programme, self.stage)
         except InputError as error:
             self.problem = self._placed(error)
@@ -141,6 +146,14 @@ class Document:
         self.has_answer, self.source_stage = True, self.stage
         if not self.source or self.source.programme != programme or self.source.resolver is not self.resolver:
             self.source = ProgrammeSource(programme, self.resolver)
+
+    def _less_old_data(self, scenario: Scenario) -> Scenario:
+        """Another data set replaces what was found of the config's own."""
+        if not scenario.dataset:
+            return scenario
+        of_data = ("examples", "tokens_per_example", "longest_example")
+        found = (key for key in of_data if self.sheets.shared.get(key) == self.untouched.shared.get(key))
+        return scenario.changed(**dict.fromkeys(found))
 
     def _placed(self, error: InputError) -> InputError:
         """A fault points at a field only if the fields hold the table that it is in."""

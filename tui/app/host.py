@@ -41,6 +41,7 @@ class Host(Protocol):
     tab: Tab
     dialog: Dialog | None
     is_in_results: bool
+    farewell: list[str]
     form: Form
     page: Page
 

@@ -13,7 +13,7 @@ from llmplan.catalogs import load_catalog
 from llmplan.catalogs.scenarios.files import ScenarioFile, moved_model_path, read_scenario
 from llmplan.catalogs.text import in_file
 from llmplan.engine.errors import InputError
-from llmplan.engine.inputs.keys import KEYS, MODEL_KEYS
+from llmplan.engine.inputs.keys import KEYS, PATH_KEYS
 from llmplan.engine.inputs.kinds import FLAG
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme, StageError
@@ -42,7 +42,7 @@ def _open(files: Sequence[str], flags: Mapping[str, object], stage: str | None) 
     document = Document(catalog, file)
     paths = {
         key: moved_model_path(changes[key], Path(), document.folder)
-        for key in MODEL_KEYS
+        for key in PATH_KEYS
         if key in changes and not catalog.has_model(changes[key])
     }
     changes |= paths
@@ -150,4 +150,5 @@ def run_app(
     finally:
         is_drafted = app.files.keep_draft()
     print_spans(_summary(app.document, app.answers.plan, app.totals.schedule, is_drafted))
+    print_spans([Span(line)] for line in app.farewell)
     return app.return_code or 0

@@ -170,6 +170,7 @@ def _run(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
         Heading("Before the run"),
         say("Measure a data file", "accent", Do("measure_data")),
         say("Choose a Slurm partition", "accent", Do("choose_partition")),
+        say("Write the job: a folder that trains", "accent", Do("write_job")),
         say("Export a job script or a framework's settings", "accent", Do("export")),
         say("Plan a programme of stages (F12)", "accent", Do("stages")),
         say("Write an allocation request", "accent", Do("allocation_request")),

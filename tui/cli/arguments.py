@@ -47,6 +47,7 @@ class Subcommand(NamedTuple):
 _ABOUT_FILES = "a scenario or a trainer's config; flags override it"
 _ABOUT_STAGE = "in a file of stages: this one, by name or number; flags then change it alone"
 _ALL_GPUS = switch("--all", "every GPU in the catalog, not only the usual ones")
+_FORCE = switch("--force", "overwrite files in DIR")
 # fmt: off
 COMMANDS = {
     "plan": Subcommand("time, memory, layout and cost, for each file", (
@@ -95,10 +96,14 @@ COMMANDS = {
         value("--column", "NAME", "a column that holds text, for an unusual shape; may repeat", action="append"),
         switch("--all", "measure every example, however large the file"))),
     "cluster": Subcommand("the partitions that Slurm offers", ("cluster",), files=None),
-    "export": Subcommand("a job script or a framework's settings", (
-        "export sbatch 70b.toml --partition gpu > job.sbatch", "export megatron 70b.toml",
-        "export sbatch programme.toml --stage sft", "export sbatch programme.toml | bash"),
-        (value("kind", "KIND", "%(choices)s", choices=_export_kinds),), has_formats=False),
+    "export": Subcommand("a job that starts: its folder, its Slurm script, or your own config with the changes", (
+        "export job --model qwen3-8b --method lora --gpus 1 --dataset train.jsonl --out job",
+        "export config train.yaml --method qlora --diff", "export sbatch 70b.toml --partition gpu > job.sbatch",
+        "export sbatch programme.toml --stage sft", "export sbatch programme.toml | bash"), (
+        value("kind", "KIND", "%(choices)s", choices=_export_kinds),
+        value("--out", "DIR", "write the whole job there, with a run.sh that starts it"), _FORCE,
+        switch("--diff", "with config: show only what changes")),
+        has_formats=False, listed_keys=("dataset", "learning_rate")),
     "track": Subcommand("a run under way, from its log", (
         "track 70b.toml --log slurm-1234.out", "track 70b.toml --log logs/ --follow",
         "track 70b.toml --step-time 8.1s --save", "track 70b.toml --log slurm-1234.out --remember"), (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from llmplan.catalogs.readers.datasets.measuring import UnknownShapeError
 from llmplan.catalogs.readers.datasets.tokens import counter_of
-from llmplan.catalogs.scenarios.files import read_scenario, with_model_moved
+from llmplan.catalogs.scenarios.files import moved_model_path, read_scenario, with_model_moved
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme
@@ -22,14 +22,15 @@ from llmplan.tui.views.data_set import data_record, data_view, data_warnings
 from llmplan.tui.views.fields import changes_text
 
 
-def _save(path: Path, data: DataSet, planned: Scenario, inputs: Inputs, file: str | None) -> None:
+def _save(path: Path, data: DataSet, source: str, planned: Scenario, inputs: Inputs, file: str | None) -> None:
     """A file that exists gets only what was measured. A new one gets the whole scenario."""
     old = read_scenario(path) if os.path.lexists(path) else None
     programme = old.programme if old else Programme(with_model_moved(planned, inputs.model_folder(file), path.parent))
     index = inputs.index(str(path)) if programme.stages else None
     keys = data.keys_for(programme.scenario(index), inputs.max_examples(file))
+    keys["dataset"] = moved_model_path(source, Path(), path.parent)
     save_programme(path, programme.changed(index, keys), old)
-    tell(f"Saved {changes_text(keys) or 'no new keys'} in {path}.")
+    tell(f"Saved {changes_text(keys)} in {path}.")
 
 
 def run_data(arguments: Namespace) -> None:
@@ -54,6 +55,6 @@ def run_data(arguments: Namespace) -> None:
             tell(f"Note: {warning}")
     if save:
         with locked(Path(save)):
-            _save(Path(save), data, job.scenario, inputs, file)
+            _save(Path(save), data, arguments.data, job.scenario, inputs, file)
     elif keys and not arguments.format:
         tell(f"Add --save SCENARIO to keep {changes_text(keys)}.")

@@ -30,5 +30,8 @@ def run_import(arguments: Namespace) -> None:
     comments = [f"From {imported.path}, a config for {imported.label}.", *imported.data_notes, *reading_notes(imported)]
     if missing := still_missing(imported, scenario):
         comments.append(f"Still to set: {listed(missing, 'and')}.")
-    from_here = with_model_moved(imported.scenario, imported.folder, Path()).overridden_by(flagged)
+    from_here = with_model_moved(imported.scenario, imported.folder, Path())
+    if len(imported.datasets) == 1 and not imported.columns:
+        from_here = from_here.changed(dataset=imported.datasets[0])
+    from_here = from_here.overridden_by(flagged)
     write("".join(f"# {printable(comment)}\n" for comment in comments) + scenario_text(from_here))

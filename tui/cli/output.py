@@ -24,6 +24,12 @@ def write(text: str) -> None:
     sys.stdout.write(_encodable(text, sys.stdout))
 
 
+def write_as_it_is(text: str) -> None:
+    """For a file's text, which must not lose a character to the terminal's encoding."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+
+
 def tell(message: str) -> None:
     print(_encodable(printable(message), sys.stderr), file=sys.stderr)
 

@@ -12,6 +12,7 @@ from llmplan.engine.inputs.keys import KEYS, SHAPE_KEYS
 from llmplan.engine.jobs.evaluation import eval_examples_of, eval_micro_batch_of
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.learning_rate import learning_rate_of
 from llmplan.engine.jobs.media import USUAL_FRAME_SIZE, USUAL_IMAGE_SIZE, VISION
 from llmplan.engine.jobs.model_advice import optional_packages
 from llmplan.engine.jobs.objective import NO_REWARD_MODEL
@@ -53,6 +54,7 @@ def _resolved(job: Job, key: str) -> object:
         "framework": job.recipe.framework.name,
         "teacher": job.objective.teacher and job.objective.teacher.name,
         "reference": job.objective.reference,
+        "learning_rate": learning_rate_of(job),
         "job_limit": job.job_limit_s,
         "tflops": job.cluster.rule_tflops,
         "usd_per_gpu_hour": gpu.usd_per_hour,

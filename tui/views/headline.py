@@ -104,6 +104,11 @@ def _speed_source(job: Job, prediction: Prediction) -> list[Span]:
     return [_DOT, Span("no evidence", "warn")] if prediction.speed.evidence.level == "none" else []
 
 
+def trainer_text(job: Job) -> str:
+    recipe = job.recipe
+    return recipe.framework.name + "+liger" * bool(recipe.fused_kernels and recipe.framework.models.fused_model_types)
+
+
 def memory_line(planned: Plan, *, is_brief: bool = False) -> list[Span]:
     """In brief, a fine-tune goes without its MFU, and any other run without its accumulation."""
     job, prediction = planned.job, planned.prediction
@@ -116,7 +121,7 @@ def memory_line(planned: Plan, *, is_brief: bool = False) -> list[Span]:
         line.append(Span("; fits in pure-bf16", "good"))
     if not (is_brief and is_fine_tune):
         line += [_DOT, Span(f"{fmt.percent(prediction.speed.mfu)} MFU")]
-    line += [_DOT, Span(f"{job.recipe.framework.name}: {layout.label}")]
+    line += [_DOT, Span(f"{trainer_text(job)}: {layout.label}")]
     if job.objective.trains and (is_fine_tune or not is_brief):
         line.append(Span(f", accumulation {layout.accumulation:,}"))
     return line

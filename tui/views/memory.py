@@ -184,7 +184,7 @@ def methods_view(planned: Plan, plans: Methods) -> list[Block]:
                 fmt.figure(other.least_gib or 0),
                 headline.memory_cell(other.prediction.memory),
                 fmt.duration(other.prediction.time.seconds),
-                f"{other.job.recipe.framework.name}: {other.prediction.layout.label}",
+                f"{headline.trainer_text(other.job)}: {other.prediction.layout.label}",
             ],
             Apply(changes),
             is_marked=method == planned.job.recipe.method,

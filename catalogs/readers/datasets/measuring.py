@@ -237,3 +237,13 @@ def measure_files(
         tally.folder = path.parent
         _add_file(tally, path, partial(show_progress, at))
     return tally.result()
+
+
+def first_shape(path: Path, roles: Mapping[str, str]) -> str | None:
+    """The name of its first row's."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file")
+    with path.open("rb") as file:
+        batch = next(batches_of(file, path, (), tuple(roles)), None)
+        shape = shape_of(tuple(with_roles(_filled(batch.parse(0)), roles)), ()) if batch and batch.sizes else None
+    return shape.name if shape else None

@@ -83,10 +83,13 @@ _RIVALS = {
 }
 
 
+def usual_names(roles: Mapping[str, str]) -> dict[str, str]:
+    return {column: _ROLES[role] for column, role in roles.items() if role in _ROLES}
+
+
 def with_roles(row: dict[str, object], roles: Mapping[str, str]) -> dict[str, object]:
     """Each column that a config names takes its role's name, and its rivals are set aside under a star."""
-    named = {column_name(column): _ROLES[role] for column, role in roles.items() if role in _ROLES}
-    named = {column: role for column, role in named.items() if column in row}
+    named = {column_name(column): role for column, role in usual_names(roles).items() if column_name(column) in row}
     rivals = {rival for role in named.values() for rival in _RIVALS.get(role, (role,))}
     if "input" in row and "input" in rivals and "text" not in named.values():  # Alpaca's second part of a prompt
         named.setdefault("input", "context")

@@ -21,6 +21,11 @@ MAX_DEPTH = 16  # of functions and scripts within each other
 MAX_CHARS = 2**21  # of a script and those that it starts, counted each time
 _SUCCEED = ("true", ":", "echo", "printf", "cp", "mv", "mkdir", "pip", "trap", "tee", "module", "conda", "sleep")
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
+# They may name a script, and never start it.
+_FILE_TOOLS = (
+    *("cat", "chmod", "curl", "diff", "git", "grep", "head", "ln", "ls", "md5sum", "rm", "rsync", "scp", "sed"),
+    *("sha256sum", "shellcheck", "tail", "tar", "touch", "wc", "wget"),
+)
 _SHELLS = ("bash", "sh", "sbatch", "srun")
 _ASSIGNED = re.compile(r"(?:^|[\s;(])([A-Za-z_]\w*)\+?=")
 # Files and commands that only set up the software.
@@ -319,7 +324,7 @@ class Script(Flow):
     def _launch(self, words: list[str]) -> Status:
         outer = self._is_under_srun
         self._is_under_srun = outer or "srun" in words[:2]
-        if not self._follow(words):
+        if words[0] not in _FILE_TOOLS and not self._follow(words):
             environment = self.variables.environment
             environment |= without_secrets(dict(word.split("=", 1) for word in words if re.match(r"[A-Z_]+=", word)))
             self.commands.append(ShellCommand(words, environment, self._is_under_srun, self._folder, self._submitted))

@@ -57,6 +57,7 @@ TABLE = OptionTable(
         DirectOption("steps", "max_steps"),
         DirectOption("epochs", "num_epochs"),
         DirectOption("checkpoints_kept", "save_total_limit"),
+        DirectOption("learning_rate", "learning_rate"),
         OptionMapping({"objective": "dpo", "reference": False}, {"rl": Pattern("orpo|simpo")}),
         *choices("objective", "rl", {"dpo": Pattern("^(dpo|ipo)$", "dpo"), "grpo": Pattern("^(grpo|gdpo)$", "grpo")}),
         DirectOption("samples_per_prompt", "trl.num_generations"),

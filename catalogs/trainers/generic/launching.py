@@ -1,7 +1,8 @@
 """How any framework that llmplan has no flags for is started: by the user's own script."""
 
-from llmplan.catalogs.trainers.launching import Launch
+from llmplan.catalogs.trainers.launching import Launch, Setup
 from llmplan.catalogs.trainers.megatron.writing import megatron_environment
+from llmplan.catalogs.trainers.values import FILL_IN
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 
@@ -9,7 +10,7 @@ _NEWEST_FILE = """\
   find "$CHECKPOINTS" -type f ! -name '.*' -printf '%T@\\n' | sort -n | tail -n 1"""
 
 
-def launch(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
+def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
     framework, layout = job.recipe.framework, prediction.layout
     settings = layout._asdict() | {
         "global_batch": job.data.global_batch,
@@ -29,8 +30,9 @@ def launch(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
         notes.append(
             f"It must carry out objective = {job.objective.kind.name} itself, and start any engines that generate."
         )
-    if is_chain:
+    if setup.is_chain:
         notes.append("It must resume from $CHECKPOINTS, and on SIGTERM save there and exit 0.")
     environment = {f"PLAN_{name.upper()}": str(value).lower() for name, value in settings.items()}
     environment |= megatron_environment(job, layout)
-    return Launch('"${TRAIN_SCRIPT:-train.py}"', [], "", environment, tuple(notes), _NEWEST_FILE)
+    variables = (("TRAIN_SCRIPT", FILL_IN, "your own script"),) if setup.is_in_folder else ()
+    return Launch('"${TRAIN_SCRIPT:-train.py}"', [], "", environment, tuple(notes), _NEWEST_FILE, variables=variables)

@@ -241,7 +241,8 @@ READERS = (
     ConfigReader("LLaMA-Factory", _recognises, _read, rank=2),
     CommandReader(
         "LLaMA-Factory",
-        rf"{PATH}(llamafactory-cli|lmf) (train|sft|rm|dpo)\b|{SCRIPT_WITH}(finetuning_type|cutoff_len)\b",
+        rf"{PATH}(llamafactory-cli|lmf) (train|sft|rm|dpo)\b|llamafactory\.launcher\b"
+        rf"|{SCRIPT_WITH}(finetuning_type|cutoff_len)\b",
         _read_command,
         own_words=r"(^|/)(lmf|llamafactory-cli)$",
         starts_own_processes=True,

@@ -162,7 +162,7 @@ def _read_file(reading: ConfigReading, config: ConfigFile) -> None:
     notebook = read_notebook(config.text) if is_notebook(reading.path) else None
     cells = notebook.cells if notebook else {"": config.text}
     if notebook:
-        reading.written_files = notebook.files
+        reading.written_files = {**reading.written_files, **notebook.files}
         _read_gpu(reading, notebook)
     reading.values["gpus"] = 1
     followed = _followed(reading, cells, [str(reading.path.absolute())])

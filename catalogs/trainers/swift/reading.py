@@ -201,8 +201,18 @@ def _finish(reading: ConfigReading, source: OptionSource) -> None:
     _read_data(reading, source)
 
 
+def _with_fsdp_file(reading: ConfigReading, config: ConfigFile) -> ConfigFile:
+    """`fsdp` may name a JSON file, which holds the Trainer's own two options."""
+    named = str(config.settings.get("fsdp"))
+    if not named.endswith(".json") or (text := reading.text_at(named)) is None:
+        return config
+    with naming_file(named):
+        options = {name: value for name, value in from_json(text).items() if name.startswith("fsdp")}
+    return config._replace(settings={**config.settings, **options})
+
+
 def _read(reading: ConfigReading, config: ConfigFile) -> None:
-    source = _take(reading, TABLE, config)
+    source = _take(reading, TABLE, _with_fsdp_file(reading, config))
     values = reading.values
     trainer.read_sharding(reading, source)
     reading.default("zero", 0, "the command names no DeepSpeed or FSDP settings")

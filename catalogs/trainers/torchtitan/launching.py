@@ -1,23 +1,21 @@
 """How torchtitan is started, from a recipe that the job script writes."""
 
-from llmplan.catalogs.trainers.launching import Launch
+from llmplan.catalogs.trainers.launching import Launch, Setup
 from llmplan.catalogs.trainers.torchtitan.writing import FUNCTION, MODULE, recipe_notes, torchtitan_recipe
+from llmplan.catalogs.trainers.values import FILL_IN
 from llmplan.catalogs.trainers.writing import torch_environment
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 
 _CHECKPOINT = """\
   find "$CHECKPOINTS" -maxdepth 3 -path '*/step-*/.metadata' | sort -V | tail -n 1"""
-_WRITE_RECIPE = f"""\
-cat >"$CHECKPOINTS/{MODULE}.py" <<'RECIPE'
-{{recipe}}RECIPE
-export PYTHONPATH=$CHECKPOINTS${{{{PYTHONPATH:+:$PYTHONPATH}}}}
-"""
+_FIND_RECIPE = "export PYTHONPATH=$JOB${PYTHONPATH:+:$PYTHONPATH}\n"
+_ASSETS = ("HF_ASSETS_PATH", FILL_IN, "a folder with your tokenizer, as scripts/download_hf_assets.py writes it")
 
 
-def launch(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
+def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
     notes = recipe_notes(job)
-    if is_chain:
+    if setup.is_chain:
         notes += ("It can't save on a signal, so each job resumes from the last checkpoint.",)
     return Launch(
         "-m torchtitan.train",
@@ -26,6 +24,9 @@ def launch(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
         torch_environment(job),
         notes,
         _CHECKPOINT,
-        _WRITE_RECIPE.format(recipe=torchtitan_recipe(job, prediction)),
+        {f"{MODULE}.py": torchtitan_recipe(job, prediction)},
+        ("torchtitan>=0.4,<0.5",),
+        (_ASSETS,) if setup.is_in_folder else (),
+        _FIND_RECIPE + "export HF_ASSETS_PATH\n" * setup.is_in_folder,
         saves_on_signal=False,
     )

@@ -27,6 +27,7 @@ from llmplan.catalogs.trainers.writing import (
 )
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.jobs.learning_rate import learning_rate_of
 from llmplan.engine.jobs.legality import END_SLOTS
 from llmplan.engine.prediction import Prediction
 
@@ -76,12 +77,12 @@ def {function}() -> Trainer.Config:
         activation_remat={remat},
         loss={loss},
         checkpointer=CheckpointManager.Config(interval={interval}, keep_latest_k={kept}),
-{debug}        # Put your own tokenizer's folder, data and learning rate here.
+{debug}        # Put your own data here. The learning rate is a starting point.
         hf_assets_path=os.environ.get("HF_ASSETS_PATH", "./assets/hf"),
         dataloader=GrainDataLoader.Config(
             dataset=ConcatThenSplitPackingConfig(dataset=DATASETS["c4"]), max_num_documents={documents}
         ),
-        optim=Optim.Config(optimizer=OptimizersContainer.Config(optimizers=[AdamW.Config(pattern=".*", lr=3e-4)])),
+        optim=Optim.Config(optimizer=OptimizersContainer.Config(optimizers=[AdamW.Config(pattern=".*", lr={rate})])),
     )
 """
 
@@ -196,6 +197,7 @@ def torchtitan_recipe(job: Job, prediction: Prediction) -> str:
         loss=f"{settings['loss']}(loss_fn={loss})" if job.recipe.fused_loss else loss,
         interval=checkpoint_steps(job, prediction),
         kept=settings["checkpointer.keep_latest_k"],
+        rate=learning_rate_of(job),
         debug=seeds * (job.recipe.offload == "all"),
         documents=max(_LEAST_DOCUMENTS, layout.micro_batch * job.data.seq_len // _TOKENS_PER_DOCUMENT),
     )

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from llmplan.catalogs.trainers.options import Settings, Values, nested
 from llmplan.catalogs.trainers.transformers.arguments import package_notes, script_notes, trainer_flags
-from llmplan.catalogs.trainers.transformers.limits import LIMITS
 from llmplan.catalogs.trainers.transformers.sharding_options import ACCELERATE, ACCELERATE_DEEPSPEED, ACCELERATE_FSDP
 from llmplan.catalogs.trainers.values import plan_values
-from llmplan.catalogs.trainers.writing import Export, quoted_flags, refuse_obstacles
+from llmplan.catalogs.trainers.writing import Export, quoted_flags
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 
@@ -44,7 +43,6 @@ def _lines(values: Mapping[str, object], indent: str = "") -> Iterator[str]:
 
 def accelerate_yaml(job: Job, prediction: Prediction) -> str:
     layout, cluster = prediction.layout, job.cluster
-    refuse_obstacles(LIMITS._replace(label="accelerate"), job, layout)
     settings = {
         "compute_environment": "LOCAL_MACHINE",
         "mixed_precision": "no",

@@ -100,7 +100,7 @@ def script_notes(job: Job) -> tuple[str, ...]:
     duties = [filling[job.data.filling], *_loading(job), *_other_duties(job)]
     notes = [f"Your script must {'; '.join(duties[:-1])}; and {duties[-1]}."]
     uses_liger = _fuses_loss_with_liger(job) or job.recipe.fused_kernels
-    if uses_liger and not job.catalog.frameworks["hf-liger"].models.has_kernels_for(job.model.family):
+    if uses_liger and not job.catalog.frameworks["hf"].models.can_fuse(job.model.family):
         notes.append(f"Liger has no kernels for {job.model.family} models, so its flag won't give what was planned.")
     notes += environment_notes(allocator_environment(job))
     if job.recipe.optimizer == "sgd":
@@ -110,16 +110,20 @@ def script_notes(job: Job) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def package_notes(job: Job, layout: Layout) -> tuple[str, ...]:
+def needed_packages(job: Job, layout: Layout) -> list[str]:
     recipe = job.recipe
     backend = backend_of(job, layout)
     is_fsdp = backend == "fsdp"
     needed = {
         "deepspeed": backend == "deepspeed",
-        "trl 1.21 or later": recipe.framework.kernels.chunks_own_loss,
+        "trl>=1.21": recipe.framework.kernels.chunks_own_loss,
         "liger-kernel": _fuses_loss_with_liger(job) or recipe.fused_kernels,
         "bitsandbytes": recipe.method == "qlora" or (recipe.optimizer.endswith("8bit") and not is_fsdp),
         "torchao": recipe.optimizer.endswith("8bit") and is_fsdp,
     }
-    packages = [name for name, is_needed in needed.items() if is_needed]
+    return [name for name, is_needed in needed.items() if is_needed]
+
+
+def package_notes(job: Job, layout: Layout) -> tuple[str, ...]:
+    packages = needed_packages(job, layout)
     return (f"It needs {fmt.listed(packages, 'and')} installed.",) if packages else ()

@@ -168,7 +168,8 @@ def is_unsharded(reading: ConfigReading) -> bool:
 def keeps_bf16_weights(reading: ConfigReading, reason: str) -> None:
     """A full fine-tune trains the weights in the type that they are loaded in, unless sharding raises them."""
     values = reading.values
-    if values.get("method") == "full" and values.get("precision", "bf16") == "bf16" and is_unsharded(reading):
+    is_bf16 = values.get("precision", "bf16") == "bf16" and reading.gpu().has_bf16
+    if values.get("method") == "full" and is_bf16 and is_unsharded(reading):
         reading.assume("precision", "pure-bf16", reason)
 
 

@@ -21,7 +21,6 @@ def deepspeed_config(job: Job, prediction: Prediction) -> dict[str, object]:
             (getattr(layout, axis) > 1, f"{axis} = {getattr(layout, axis)}; set {axis} = 1")
             for axis in ("tp", "pp", "ep")
         ),
-        (job.scenario.generates, f"the generation of text for objective = {job.objective.kind.name}"),
         (recipe.precision == "fp8", "fp8"),
         (recipe.precision == "pure-bf16", "pure-bf16, as it keeps FP32 master weights"),
         (recipe.offload != "none" and not layout.zero, "offload with zero = 0"),
@@ -45,6 +44,8 @@ def deepspeed_config(job: Job, prediction: Prediction) -> dict[str, object]:
 
 
 def export_deepspeed(job: Job, prediction: Prediction) -> Export:
+    generation = f"the generation of text for objective = {job.objective.kind.name}"
+    refuse_any("DeepSpeed's configuration", [(job.scenario.generates, generation)])
     text = json.dumps(deepspeed_config(job, prediction), indent=2) + "\n"
     notes = [*script_notes(job), *package_notes(job, prediction.layout)]
     try:

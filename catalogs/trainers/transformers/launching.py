@@ -1,13 +1,15 @@
-"""How a script that uses the Trainer is started, through accelerate."""
+"""How a script of the user's that uses the Trainer is started, through accelerate."""
 
-from llmplan.catalogs.trainers.launching import Launch
+from llmplan.catalogs.trainers.launching import Launch, Setup
 from llmplan.catalogs.trainers.transformers.accelerate import accelerate_yaml
-from llmplan.catalogs.trainers.transformers.arguments import package_notes, script_notes, trainer_flags
+from llmplan.catalogs.trainers.transformers.arguments import needed_packages, package_notes, script_notes, trainer_flags
+from llmplan.catalogs.trainers.values import FILL_IN
 from llmplan.catalogs.trainers.writing import allocator_environment, flags_if
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 
-_CHECKPOINT = """\
+ACCELERATE_FILE = "accelerate.yaml"
+LAST_CHECKPOINT = """\
   for folder in "$CHECKPOINTS"/checkpoint-*; do
     if is_whole "$folder"; then echo "$folder"; fi
   done | sort -V | tail -n 1"""
@@ -17,33 +19,28 @@ for folder in "$CHECKPOINTS"/checkpoint-*; do  # the Trainer would count a broke
   if [[ -d $folder ]] && ! is_whole "$folder"; then mv "$folder" "$(mktemp -d "$CHECKPOINTS/incomplete-XXXXXX")"; fi
 done
 latest=$(last_checkpoint)
-if [[ -n $latest ]]; then arguments+=(--resume_from_checkpoint "$latest"); fi
+if [[ -n $latest ]]; then arguments+=(OPTION"$latest"); fi
 """
-# accelerate starts its workers with torchrun, and needs each node's rank, which only srun's task knows.
-_ACCELERATE = """\
-bash -c 'exec accelerate launch --machine_rank "$SLURM_NODEID" "$@"' accelerate \\
-    --config_file "$CHECKPOINTS/accelerate.yaml" --main_process_ip "$MASTER_ADDR" --main_process_port "$MASTER_PORT\""""
+_ABOUT_SCRIPT = "your own script, which reads transformers' TrainingArguments"
 
 
-def launch(job: Job, prediction: Prediction, is_chain: bool) -> Launch:
-    flags = trainer_flags(job, prediction, "The Trainer") + flags_if(is_chain, ("--enable_jit_checkpoint",))
-    config = f"cat >\"$CHECKPOINTS/accelerate.yaml\" <<'YAML'\n{accelerate_yaml(job, prediction)}YAML\n"
-    notes = (
-        "TRAIN_SCRIPT is your own script, which reads transformers' TrainingArguments.",
-        *script_notes(job),
-        *package_notes(job, prediction.layout),
-    )
-    entry, output = '"${TRAIN_SCRIPT:-train.py}"', '--output_dir "$CHECKPOINTS"'
-    environment = allocator_environment(job)
+def resuming(option: str = "--resume_from_checkpoint ") -> str:
+    return _RESUME.replace("OPTION", option)
+
+
+def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
+    layout = prediction.layout
     return Launch(
-        entry,
-        flags,
-        output,
-        environment,
-        notes,
-        _CHECKPOINT,
-        config,
-        _RESUME,
-        _ACCELERATE,
-        takes_seed=True,
+        '"${TRAIN_SCRIPT:-train.py}"',
+        trainer_flags(job, prediction, "The Trainer") + flags_if(setup.is_chain, ("--enable_jit_checkpoint",)),
+        '--output_dir "$CHECKPOINTS"',
+        allocator_environment(job),
+        (f"TRAIN_SCRIPT is {_ABOUT_SCRIPT}.", *script_notes(job), *package_notes(job, layout)),
+        LAST_CHECKPOINT,
+        {ACCELERATE_FILE: accelerate_yaml(job, prediction)},
+        ("transformers", "accelerate", *needed_packages(job, layout)),
+        (("TRAIN_SCRIPT", FILL_IN, _ABOUT_SCRIPT),) if setup.is_in_folder else (),
+        resume=resuming(),
+        starter="accelerate",
+        seed_option="--seed ",
     )

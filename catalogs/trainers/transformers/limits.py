@@ -1,7 +1,8 @@
 """What the Trainer can't run, under DDP, FSDP or DeepSpeed, and what a plan for it must say."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
+from llmplan.catalogs.trainers.limits import beyond_colocated_vllm, beyond_objectives
 from llmplan.engine.frameworks import Framework
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job
@@ -33,10 +34,14 @@ def _notes(job: Job) -> Iterator[str]:
         )
 
 
-def _in_job(job: Workload) -> Iterator[Obstacle]:
-    recipe, has_deepspeed = job.recipe, job.recipe.backend_name(3) == "deepspeed"
+def _in_own_script(job: Workload) -> Iterator[Obstacle]:
     if job.objective.responses:
         yield Obstacle(f"the generation of text for objective = {job.objective.kind.name}")
+    yield from _in_recipe(job)
+
+
+def _in_recipe(job: Workload) -> Iterator[Obstacle]:
+    recipe, has_deepspeed = job.recipe, job.recipe.backend_name(3) == "deepspeed"
     if recipe.precision == "fp8":
         yield Obstacle("fp8", fix="set framework to megatron or torchtitan")
     if recipe.optimizer == "muon":
@@ -84,4 +89,18 @@ def _in_model(framework: Framework, model: Model, scenario: Scenario) -> str | N
     return None
 
 
-LIMITS = Limits("the Trainer", _in_job, _in_division, _in_sharding, in_model=_in_model, notes=_notes)
+LIMITS = Limits("the Trainer", _in_own_script, _in_division, _in_sharding, in_model=_in_model, notes=_notes)
+
+
+def limits_of_tool(
+    label: str, objectives: Collection[str], own: Callable[[Workload], Iterable[Obstacle]] = lambda job: ()
+) -> Limits:
+    """For a tool that is built on the Trainer."""
+
+    def in_job(job: Workload) -> Iterator[Obstacle]:
+        yield from beyond_objectives(job, objectives)
+        yield from beyond_colocated_vllm(job)
+        yield from _in_recipe(job)
+        yield from own(job)
+
+    return LIMITS._replace(label=label, job_obstacles=in_job)

@@ -35,6 +35,7 @@ BATCH_ROWS: tuple[Row, ...] = (
     DirectOption("steps", "max_steps"),
     DirectOption("epochs", "num_train_epochs"),
     DirectOption("checkpoints_kept", "save_total_limit"),
+    DirectOption("learning_rate", "learning_rate"),
 )
 PRECISION_ROWS: tuple[Row, ...] = (
     OptionMapping({"precision": "bf16"}, {"bf16": True}),

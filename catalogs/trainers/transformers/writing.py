@@ -4,7 +4,7 @@ from llmplan.catalogs.trainers.transformers.accelerate import export_accelerate
 from llmplan.catalogs.trainers.transformers.deepspeed import export_deepspeed
 from llmplan.catalogs.trainers.writing import ExportKind
 
-_OWN = ("hf-liger", "trl", "hf", "llamafactory", "axolotl", "ms-swift")
+_OWN = ("trl", "hf", "llamafactory", "axolotl", "ms-swift")
 EXPORTS = (
     ExportKind("deepspeed", "DeepSpeed's JSON", export_deepspeed, ("deepspeed", *_OWN)),
     ExportKind(

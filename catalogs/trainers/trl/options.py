@@ -23,7 +23,7 @@ TABLE = OptionTable(
         DirectOption("update_epochs", "num_iterations"),
         DirectOption("update_epochs", "num_ppo_epochs"),
         DirectOption("reward_model", "reward_model_name_or_path"),
-        *evaluation_rows(),
+        *evaluation_rows(held_out="test_split_size"),
         OptionMapping({"base_precision": "int8"}, {"load_in_8bit": True}),
         OptionMapping({"base_precision": "bf16"}, {"dtype": Pattern("float16|auto", "bfloat16")}),
         OptionMapping({"base_precision": "fp32"}, {"dtype": "float32"}),

@@ -152,6 +152,7 @@ READERS = (
     CommandReader(
         "TRL", rf"{PATH}trl (sft|dpo|grpo|kto|rloo|reward|distillation)\b", _read_command, own_words="(^|/)trl$"
     ),
+    CommandReader("TRL", r"trl\.scripts\.\w+", _read_command, own_words=r"^trl\.scripts\."),
     CommandReader("TRL", rf"{SCRIPT_WITH}({'|'.join(_ANY_TRAINERS)})\b", _read_command, rank=3),
     # Whichever tool's keys the file has.
     CommandReader("TRL", r"\S+\.py (.* )?\S+\.ya?ml\b", read_yaml_command, rank=4, starts_own_processes=True),

@@ -104,6 +104,7 @@ TABLE = OptionTable(
         *(OptionMapping({"reference": True}, {name: True}) for name in _KL),
         *switch("offload", f"{ACTOR}fsdp_config.offload_policy", "all", "none"),
         DirectOption("checkpoints_kept", "trainer.max_actor_ckpt_to_keep"),
+        DirectOption("learning_rate", f"{ACTOR}optim.lr"),
     ),
     {
         **_DEFAULTS,
@@ -127,6 +128,10 @@ SFT = OptionTable(
     (
         *_model_rows("model.", "engine."),
         DirectOption("seq_len", "data.max_length"),
+        DirectOption("learning_rate", "optim.lr"),
+        DirectOption("checkpoints_kept", "trainer.max_ckpt_to_keep"),
+        OptionMapping({"base_precision": "bf16"}, {"engine.model_dtype": Pattern("16", "bf16")}),
+        OptionMapping({"base_precision": "fp32"}, {"engine.model_dtype": Pattern("32", "fp32")}),
         DirectOption("global_batch", "data.train_batch_size"),
         DirectOption("micro_batch_tokens", "data.max_token_len_per_gpu"),
         DirectOption("micro_batch", "data.micro_batch_size_per_gpu"),

@@ -6,7 +6,7 @@ from llmplan.catalogs.readers.settings import from_flags, from_overrides, from_y
 from llmplan.catalogs.text import naming_file
 from llmplan.catalogs.trainers.megatron.recomputing import read_partial_recompute
 from llmplan.catalogs.trainers.models import known_model
-from llmplan.catalogs.trainers.options import is_on, matches, whole
+from llmplan.catalogs.trainers.options import Settings, is_on, matches, whole
 from llmplan.catalogs.trainers.readers import CommandReader, ConfigFile, ConfigReader
 from llmplan.catalogs.trainers.reading import ConfigReading, OptionSource
 from llmplan.catalogs.trainers.transformers import common as trainer
@@ -24,6 +24,10 @@ from llmplan.catalogs.trainers.verl.options import (
 
 _OWN_CONFIGS = re.compile(r"(_generated_)?(ppo(_megatron|_veomni)?_trainer|sft_trainer\w*)(\.yaml)?")
 _REFERENCE, _TURNS = "actor_rollout_ref.ref.model.path", f"{ROLLOUT}multi_turn.max_assistant_turns"
+_OF_CRITIC = {  # each with the actor's, by which the critic is planned
+    "critic.ppo_micro_batch_size_per_gpu": f"{ACTOR}ppo_micro_batch_size_per_gpu",
+    **{f"critic.model.{name}": f"{MODEL}{name}" for name in ("lora_rank", "enable_gradient_checkpointing")},
+}
 _TEACHER = re.compile(r"distillation\.teacher_models?(\.\w+)?\.model_path")
 
 
@@ -58,8 +62,7 @@ def _read_engine(reading: ConfigReading, source: OptionSource, program: str) -> 
     settings, values = source.settings, reading.values
     choices = (settings.get(name) for name in ("engine", "model_engine", f"{ACTOR}strategy"))
     is_megatron = "megatron" in program or any(matches(choice, "megatron") for choice in choices)
-    sft_framework = "megatron" if is_megatron else "fsdp"
-    values["framework"] = "verl" if source.table is TABLE else sft_framework
+    values["framework"] = "megatron" if is_megatron and source.table is SFT else "verl"
     if is_megatron or any(".megatron." in name for name in settings):
         prefix = (f"{ACTOR}megatron." if source.table is TABLE else "engine.") + "override_transformer_config."
         if f"{prefix}recompute_granularity" not in settings:
@@ -105,6 +108,9 @@ def _read_other_models(reading: ConfigReading, source: OptionSource) -> None:
         reading.assume("reward_model", settings[_REFERENCE], "it stands for the reference, which is another model")
     if values.get("objective") == "ppo" and differs("critic.model.path"):
         reading.ignore(source, "critic.model.path", "is planned at the policy's size")
+    reading.understood.update(
+        own for own, actors in _OF_CRITIC.items() if own in settings and settings[own] == settings.get(actors)
+    )
     if is_on(settings.get("distillation.enabled")):
         teacher = next((name for name in settings if _TEACHER.fullmatch(name)), "distillation.enabled")
         if teacher != "distillation.enabled" and "reward_model" not in values:
@@ -132,6 +138,7 @@ def _read_data(reading: ConfigReading, source: OptionSource) -> None:
 def _read(reading: ConfigReading, config: ConfigFile) -> None:
     reading.tool = "verl"
     source = reading.take(SFT if "sft" in config.program else TABLE, config.settings, config.syntax)
+    reading.understood.update(name for name in source.settings if name.startswith(("hydra", "defaults")))
     settings, values = source.settings, reading.values
     _read_engine(reading, source, config.program)
     is_new_sft = source.table is SFT and "fsdp_sft" not in config.program  # which verl 0.6 brought
@@ -146,6 +153,11 @@ def _read(reading: ConfigReading, config: ConfigFile) -> None:
     _read_data(reading, source)
 
 
+def _defaults_in(settings: Settings) -> str:
+    """The files of verl's own that Hydra builds on."""
+    return " ".join(str(value) for name, value in settings.items() if name.startswith("defaults"))
+
+
 def _read_command(reading: ConfigReading, words: list[str]) -> None:
     """Overrides come on top of the YAML that --config-name gives."""
     flags, settings = from_flags(words)[0], {}
@@ -157,7 +169,7 @@ def _read_command(reading: ConfigReading, words: list[str]) -> None:
             reading.ignored.append(f"{file} can't be opened from here, and may set any option that the script doesn't.")
         with naming_file(file):
             settings = from_yaml(text) if text else {}
-    program = f"{words[0]} {name} {settings.get('defaults', '')}"
+    program = f"{words[0]} {name} {_defaults_in(settings)}"
     _read(reading, ConfigFile(settings | from_overrides(words), "overrides", program=program))
 
 
@@ -165,8 +177,8 @@ _COMMAND = r"verl\.\S*(main_\w+|sft_trainer\w*)|\S+ .*actor_rollout_ref\."
 READERS = (
     ConfigReader(
         "verl",
-        lambda config: config.has("actor_rollout_ref"),
-        lambda reading, config: _read(reading, config._replace(program=str(config.settings.get("defaults", "")))),
+        lambda config: config.has("actor_rollout_ref") or "sft_trainer" in _defaults_in(config.settings),
+        lambda reading, config: _read(reading, config._replace(program=_defaults_in(config.settings))),
     ),
     CommandReader("verl", _COMMAND, _read_command, own_words=r"^(verl|recipe)\."),
 )

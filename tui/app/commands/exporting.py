@@ -2,10 +2,11 @@
 
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from llmplan.catalogs.scenarios.files import read_scenario
 from llmplan.catalogs.scenarios.programmes import ProgrammeSource, Resolver
@@ -22,6 +23,9 @@ from llmplan.tui.files.scenarios import save_programme
 from llmplan.tui.render.documents import as_csv, as_markdown
 from llmplan.tui.views.blocks import Block, Heading, aside, notes, say
 
+if TYPE_CHECKING:
+    from llmplan.catalogs.trainers.writing import Export
+
 
 class Exporting(Group):
     _item_files: tuple[Path, ...] = ()
@@ -33,7 +37,10 @@ class Exporting(Group):
             self.app.tell(f"Saved {path}. {afterword}".strip())
 
         def accept(name: str) -> None:
-            if os.path.exists(path := user_path(name)):  # noqa: PTH110 (never raises)
+            path, imported = user_path(name), self.document.imported
+            if imported and os.path.realpath(path) == os.path.realpath(imported.path):
+                raise InputError(f"{path} is your own file, which llmplan never writes to; choose another name")
+            if os.path.exists(path):  # noqa: PTH110 (never raises)
                 again = partial(self._save_as, write, filename, afterword)
                 self.app.files.confirm_overwrite(f"{path} already exists.", partial(save, path), again)
             else:
@@ -48,43 +55,73 @@ class Exporting(Group):
         }
         self.app.dialog = Viewer(filename, blocks, actions)
 
-    def _export(self, kind: str, *, is_whole: bool = False) -> None:
-        from llmplan.catalogs.exports.kinds import export
+    def _exporter(self, kind: str, *, is_whole: bool = False, **more: Any) -> Callable[[], "Export"]:
+        """What it returns is for a thread."""
+        from llmplan.catalogs.exports.kinds import SBATCH, THE_JOB
+        from llmplan.catalogs.exports.requests import exported
+        from llmplan.catalogs.exports.sources import Origin
         from llmplan.catalogs.exports.stages import export_stages
-
-        def preview(exported: tuple[str, str, Sequence[str]]) -> None:
-            text, filename, remarks = exported
-            self._preview([*notes(remarks), Heading(filename), *map(say, text.splitlines())], text, filename)
+        from llmplan.catalogs.readers.cluster.discovery import with_cluster
 
         source, file, stage = self.source, self.document.file, self.document.stage
         title = source.programme.shared.name or (file.path.stem if file else "")
+        origin = Origin(self.document.folder, self.document.imported)
 
-        def work() -> tuple[str, str, Sequence[str]]:
+        def work() -> "Export":
             programme, resolver = source
-            if kind == "sbatch" and resolver.catalog.partitions is None:
-                from llmplan.catalogs.readers.cluster.discovery import with_cluster
-
-                resolver = Resolver(with_cluster(resolver.catalog), resolver.folder)
+            asks_slurm = kind in (SBATCH, THE_JOB) and resolver.catalog.partitions is None
+            resolver = Resolver(
+                with_cluster(resolver.catalog) if asks_slurm else resolver.catalog, resolver.folder, True
+            )
             if is_whole:
-                return export_stages(programme, resolver.jobs(programme), kind, title)
+                return export_stages(programme, resolver.jobs(programme), kind, title, origin)
             stage_name = "" if stage is None else programme.names[stage]
-            return export(resolver.job(programme, stage), kind, title, stage=stage_name)
+            return exported(resolver.job(programme, stage), kind, origin, title=title, stage=stage_name, **more)
 
-        in_background(self.app, f"Export: {kind}", work, preview)
+        return work
+
+    def _export(self, kind: str, **more: Any) -> None:
+        def preview(result: "Export") -> None:
+            blocks = [*notes(result.notes), Heading(result.filename), *map(say, result.text.splitlines())]
+            self._preview(blocks, result.text, result.filename)
+
+        in_background(self.app, f"Export: {kind}", self._exporter(kind, **more), preview)
+
+    def do_write_job(self, kind: str = "job") -> None:
+        def accept(name: str) -> None:
+            folder = user_path(name)
+
+            def write(result: "Export") -> None:
+                self.write_folder(folder, result.files, notes(result.notes), partial(self.do_write_job, kind))
+
+            in_background(self.app, "Writing the job", self._exporter(kind, folder=folder), write)
+
+        about = f"A folder for the {self.job.recipe.framework.name if kind == 'job' else kind} job and its run.sh."
+        self.app.dialog = Prompt("Write the job", about, accept, "job", is_path=True)
 
     def do_export(self) -> None:
-        from llmplan.catalogs.exports.kinds import EXPORTS
+        from llmplan.catalogs.exports.kinds import EXPORTS, OWN_CONFIG, THE_JOB, WRITTEN
 
-        options = [Option(name, kind.about, partial(self._export, name)) for name, kind in EXPORTS.items()]
+        imported, of_folders = self.document.imported, (THE_JOB, *WRITTEN)
+        kinds = {name: kind for name, kind in EXPORTS.items() if name != OWN_CONFIG}
+        options = [
+            Option(name, kind.about, partial(self.do_write_job if name in of_folders else self._export, name))
+            for name, kind in kinds.items()
+        ]
         if self.document.stage is not None:
             options += [
                 Option(f"{name}, all stages", "a script that writes each", partial(self._export, name, is_whole=True))
-                for name in EXPORTS
+                for name in kinds
+                if name not in of_folders
             ]
         options.append(Option("report", "an allocation request", self.do_allocation_request))
-        if imported := self.document.imported:
-            about = f"the lines to change in {imported.path.name}, and what was assumed"
-            options.insert(0, Option("changes", about, partial(self.app.run_command, "show_config")))
+        if imported:
+            name = imported.path.name
+            options[1:1] = [
+                Option("changes", f"the lines to change in {name}", partial(self.app.run_command, "show_config")),
+                Option(OWN_CONFIG, f"a copy of {name}, changed", partial(self._export, OWN_CONFIG)),
+                Option("diff", f"a patch for {name}", partial(self._export, OWN_CONFIG, as_diff=True)),
+            ]
         self.app.dialog = Picker("Export", lambda: options)
 
     def _other_files(self) -> list[Path]:

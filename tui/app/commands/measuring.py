@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from llmplan.catalogs.scenarios.files import DATA_KEYS, less_flagged
+from llmplan.catalogs.scenarios.files import DATA_KEYS, less_flagged, moved_model_path
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.progress import heartbeat
@@ -61,7 +61,10 @@ class Measuring(Group):
         except UnknownShapeError as error:
             about = f"{error}. Type those that hold the text, with commas between them."
             return Prompt("Which columns?", about, lambda text: self._measure(paths, tuple(text.split(","))))
-        use = partial(self._apply, keys)
+        imported = self.document.imported
+        is_whole = len(paths) == 1 and not columns and not (imported and tuple(paths) == imported.data_files)
+        named = {"dataset": moved_model_path(str(paths[0]), Path(), self.document.folder)} if is_whole else {}
+        use = partial(self._apply, keys | named)
         return Viewer(_names(paths), blocks, {"enter": ("use these lengths", use)} if keys else None)
 
     def _measure(self, paths: Sequence[Path], columns: tuple[str, ...] = ()) -> None:
@@ -72,7 +75,7 @@ class Measuring(Group):
         """As in the shell, the data that a config names is measured before any answer is given for it."""
         document = self.document
         paths = document.imported.data_files if document.imported else ()
-        if not paths or document.problem or document.job.scenario.has(*DATA_KEYS):
+        if not paths or document.problem or document.job.scenario.has("dataset", *DATA_KEYS):
             self.app.run_command("show_config")
             return
         job, flagged = document.job, dict(document.sheets.shared.items() - document.opened.shared.items())

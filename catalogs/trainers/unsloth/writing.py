@@ -1,0 +1,5 @@
+"""The export for Unsloth, whose files launching.py makes."""
+
+from llmplan.catalogs.trainers.writing import ExportKind
+
+EXPORTS = (ExportKind("unsloth", "a job for Unsloth", frameworks=("unsloth",)),)
