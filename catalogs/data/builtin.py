@@ -6,6 +6,7 @@ from typing import Any
 
 from llmplan.catalogs.data.calibration import builtin_calibration
 from llmplan.catalogs.data.frameworks import builtin_frameworks, limits_of
+from llmplan.catalogs.data.prices import market_of, median_price
 from llmplan.catalogs.data.sections import Sections
 from llmplan.catalogs.text import data_text
 from llmplan.engine.facts.catalog import Catalog
@@ -54,11 +55,17 @@ def _image_rule(family: str) -> ImageRule | None:
 @cache
 def builtin_catalog() -> Catalog:
     gpus = Sections(data_text("gpus.toml"), "gpus.")
+
+    def gpu(name: str) -> Gpu:
+        fields = gpus[name]
+        return validated(Gpu, fields | ({} if "usd_per_hour" in fields else median_price(name)) | {"id": name})
+
     return Catalog(
-        gpus=Lazy(gpus, lambda name: validated(Gpu, gpus[name] | {"id": name})),
+        gpus=Lazy(gpus, gpu),
         models=_builtin_models(),
         frameworks=builtin_frameworks(),
         limits_of=limits_of,
         calibration=builtin_calibration(),
         image_rule=_image_rule,
+        market_of=market_of,
     )

@@ -28,6 +28,7 @@ from llmplan.engine.inputs.names import (
 from llmplan.engine.model.shape import Model
 
 if TYPE_CHECKING:
+    from llmplan.engine.facts.market import Market
     from llmplan.engine.jobs.limits import Limits
     from llmplan.engine.model.image_rules import ImageRule
 
@@ -95,6 +96,7 @@ class Catalog:
     limits_of: Callable[[Framework], "Limits"]
     calibration: Calibration
     image_rule: Callable[[str], "ImageRule | None"]  # of a family of models
+    market_of: Callable[[str], "Market | None"]  # of a GPU, by its id
     site: Site = field(default_factory=Site)
     site_priced: frozenset[str] = frozenset()  # GPUs whose price the user or the site gave
     gpu_of_gres: Mapping[str, str] = field(default_factory=dict)

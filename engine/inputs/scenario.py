@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from pydantic import ConfigDict, ValidationError, model_validator
 
@@ -15,6 +15,8 @@ from llmplan.engine.objectives import OBJECTIVES
 from llmplan.engine.objectives.base import ObjectiveKind
 
 STAND_IN_EXAMPLES = 1000  # of a data set whose size is not known: a time for these is easy to scale
+
+_ORDER = {name: place for place, name in enumerate(KEYS)}
 
 
 def known_key(typed: str) -> str:
@@ -60,7 +62,7 @@ class Scenario(Keys):
 
     def given(self) -> dict[str, Any]:
         """The keys that were set, in their declared order."""
-        return {name: getattr(self, name) for name in KEYS if name in self.model_fields_set}
+        return {name: getattr(self, name) for name in sorted(self.model_fields_set, key=_ORDER.__getitem__)}
 
     def has(self, *names: str) -> bool:
         """Whether any of these keys was set."""
@@ -109,4 +111,7 @@ class Scenario(Keys):
         """Values that have been read are not read again: a share of 1.0, say, would be questioned."""
         cleared = {*unset, *values, *(rival for name in values for rival in rivals_of(name))}
         kept = {name: value for name, value in self.given().items() if name not in cleared}
-        return self.model_construct(**kept, **values)
+        return cast(Self, _BLANK.model_copy(update={**kept, **values}))
+
+
+_BLANK = Scenario()

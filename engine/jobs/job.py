@@ -8,6 +8,7 @@ from typing import NamedTuple
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import DEFAULT_GPU, Catalog
 from llmplan.engine.facts.hardware import Cluster, Gpu, Partition
+from llmplan.engine.facts.market import Market
 from llmplan.engine.frameworks import Framework
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.data import Data, data_of
@@ -65,6 +66,13 @@ class Job(Workload):
         if self.scenario.usd_per_gpu_hour is not None:
             return Price(self.scenario.usd_per_gpu_hour, "your price", "")
         return None if gpu.usd_per_hour is None else Price(gpu.usd_per_hour, gpu.price_seller, gpu.price_date)
+
+    @property
+    def market(self) -> Market | None:
+        """None where the user or the site has said what it costs them."""
+        gpu = self.cluster.gpu.id
+        has_own_price = self.scenario.has("usd_per_gpu_hour") or gpu in self.catalog.site_priced
+        return None if has_own_price else self.catalog.market_of(gpu)
 
     def rent_usd(self, gpu_hours: float) -> float | None:
         return None if (price := self.price) is None else gpu_hours * price.usd_per_gpu_hour

@@ -47,9 +47,11 @@ def _memory_binds(counts: GpuCounts, planned: Plan) -> bool:
     return gpus == min(counts.plans) and gpus == planned.min_gpus
 
 
-def gpus_answer(counts: GpuCounts, start: Plan, limits: Constraints, *, is_rough: bool = False) -> Answer | None:
+def gpus_answer(
+    counts: GpuCounts, start: Plan, limits: Constraints, *, is_rough: bool = False, is_fixed: bool = False
+) -> Answer | None:
     """From a plan that fits. A rough answer takes a round count, and doesn't ask whether it is memory that binds."""
-    is_fixed = counts.job.scenario.has("gpus")
+    is_fixed = is_fixed or counts.job.scenario.has("gpus")
     if (training := after_serving(counts.job, limits)) is None:
         return None
     limits, search = training.limits, roughly_fewest if is_rough else fewest_in_time

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.batch_sizes import packed_batch_rows
@@ -15,6 +16,7 @@ from llmplan.engine.rules import rule_of
 from llmplan.engine.search.counts import round_counts
 from llmplan.engine.search.placements import NEAR_TIE
 from llmplan.engine.search.searcher import Candidate, Searcher, simplest_near_tie
+from llmplan.engine.speed.site import most_speed_factor
 
 
 def _fastest_within(searcher: Searcher, job: Job, step_s: float) -> list[Candidate]:
@@ -42,6 +44,13 @@ def _kept_busy(job: Job) -> Job:
     return job.changed(global_batch=rows) if rows > data.global_batch else job
 
 
+def least_gpu_s(job: Job, searcher: Searcher) -> float:
+    """At the best speed that a layer reaches in any layout, with nothing lost between layers."""
+    if measured := job.scenario.measured_tokens_per_s_per_gpu:
+        return job.data.steps * job.data.processed_per_step(job.scenario.micro_batch or 1) / measured
+    return job.data.tokens / (searcher.top_speed(job) * most_speed_factor(job))
+
+
 class GpuCounts:
     def __init__(self, job: Job, searcher: Searcher | None = None) -> None:
         self.job, self.searcher = job, searcher or Searcher(job)
@@ -49,6 +58,10 @@ class GpuCounts:
         self.plans: dict[int, Plan] = {}
         self._refused_at_s: dict[int, float] = {}
         self._jobs: dict[int, Job | None] = {}
+
+    @cached_property
+    def least_gpu_s(self) -> float:
+        return least_gpu_s(self.job, self.searcher)
 
     def _round_counts(self, start: float, stop: float, per_doubling: int) -> Iterator[int]:
         node, pins = self.job.cluster.gpus_per_node, self.job.scenario
@@ -92,9 +105,9 @@ class GpuCounts:
             if longest_step_s == math.inf
             else _fastest_within(searcher, job, longest_step_s)
         )
-        if not fastest:
-            return None
-        chosen = simplest_near_tie(fastest, job.recipe.framework)
+        return self._planned(job, simplest_near_tie(fastest, job.recipe.framework), searcher) if fastest else None
+
+    def _planned(self, job: Job, chosen: Candidate, searcher: Searcher) -> Plan:
         return Plan(job, rule_of(job), predict(job, chosen.layout, searcher), searcher)
 
     def plan_on(self, gpus: int, longest_step_s: float = math.inf) -> Plan | None:

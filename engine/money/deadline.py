@@ -10,12 +10,11 @@ from itertools import islice
 from llmplan.engine.calendar import reliability_of
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.ceiling import MOST_GPUS
-from llmplan.engine.money.counts import GpuCounts
+from llmplan.engine.money.counts import GpuCounts, least_gpu_s
 from llmplan.engine.money.limits import Constraints
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.search.counts import fewest_for_states
-from llmplan.engine.search.searcher import Searcher
 from llmplan.engine.speed.evidence import evidence_for, log_widths
 from llmplan.engine.speed.site import most_speed_factor
 
@@ -29,22 +28,15 @@ _CLIMB_POWER = 1.3  # twice the GPUs seldom halve the time, so the climb adds mo
 _MOST_MISFITS = 8  # round counts in a row, before the climb goes by doublings
 
 
-def _least_gpu_s(job: Job, searcher: Searcher) -> float:
-    """At the best speed that a layer reaches in any layout, with nothing lost between layers."""
-    if measured := job.scenario.measured_tokens_per_s_per_gpu:
-        return job.data.steps * job.data.processed_per_step(job.scenario.micro_batch or 1) / measured
-    return job.data.tokens / (searcher.top_speed(job) * most_speed_factor(job))
-
-
 def _seconds(planned: Plan, limits: Constraints) -> float:
     return limits.seconds_of(planned.prediction) if planned.prediction else math.inf
 
 
 def _least_gpus(counts: GpuCounts, limits: Constraints, like: Plan | None = None) -> float:
     """To hold the states, and to be in time. With `like` it is a guess: that as much is lost as in that plan."""
-    gpu_s = _least_gpu_s(counts.job, counts.searcher)
+    gpu_s = counts.least_gpu_s
     if like:
-        gpu_s *= like.job.cluster.gpus * _seconds(like, limits) / _least_gpu_s(like.job, like.searcher)
+        gpu_s *= like.job.cluster.gpus * _seconds(like, limits) / least_gpu_s(like.job, like.searcher)
     return max(1, fewest_for_states(counts.searcher), min(gpu_s / limits.seconds, counts.most_gpus / 2))
 
 

@@ -54,6 +54,8 @@ def why(job: Job, limits: Constraints, answer: Answer, *, has_model: bool) -> st
     if not answer.meets_limits:
         hint = " Unset gpus to let solve choose." if job.scenario.has("gpus") else at_ceiling
         return f"No answer within {limit}. The nearest is {took}, on {label}.{hint or ' More GPUs would mostly wait.'}"
+    if not limit and limits.usd == math.inf:
+        return f"With no deadline, this is the cheapest. It takes {took}."
     if answer.binding == "memory" and answer.plan.job.cluster.gpus == 1:
         return f"One GPU is enough: it takes {took}.{serving}"
     if answer.binding == "memory":

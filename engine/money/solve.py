@@ -18,6 +18,7 @@ from llmplan.engine.money.counts import GpuCounts
 from llmplan.engine.money.deadline import first_that_fits
 from llmplan.engine.money.limits import Constraints, limits_of
 from llmplan.engine.money.losses import expected_loss
+from llmplan.engine.money.recipes import best_recipes, chooses_recipe
 from llmplan.engine.money.sizing import Sizes
 from llmplan.engine.money.sparse_law import FAR_BEYOND, beyond_the_fit
 from llmplan.engine.money.spending import LEAST_TOKENS
@@ -44,6 +45,8 @@ class Solution(NamedTuple):
     reason: str  # which limit binds, or why there is no answer
     binding: str
     too_dear: Sequence[str] = ()  # the labels of GPU types that were left out
+    recipes: Sequence[Answer] = ()  # for a fine-tune: the best of each method
+    is_gpu_open: bool = False
     beside: Answer | None = None  # on the best type: the hopeful answer or, with safe = false, the safe one
     designs: Sequence[Answer] = ()  # the best model at each sparsity, scored by the joint law
 
@@ -60,6 +63,8 @@ def _is_model_open(scenario: Scenario) -> bool:
 
 def question_of(job: Job) -> str:
     scenario = job.scenario
+    if chooses_recipe(job) and not scenario.has("budget", "deadline", "duration"):
+        return "gpus"
     if not scenario.has("budget", "deadline", "duration"):
         raise InputError("solve needs a limit: set budget, deadline or duration")
     if scenario.has("active_params") and not scenario.has(*_MODEL_KEYS):
@@ -93,13 +98,18 @@ def _same_work(job: Job) -> dict[str, object]:
     return {"global_batch": job.data.global_batch}
 
 
+def _is_tied_to_gpu(job: Job) -> bool:
+    scenario = job.scenario
+    is_tied = scenario.has("gpu", "partition", "tflops", "usd_per_gpu_hour", "measured_tokens_per_s_per_gpu")
+    if is_tied and scenario.budget and job.price is None:
+        raise InputError(f"a budget needs a price, and the {job.cluster.gpu.label} has none", "usd_per_gpu_hour")
+    return is_tied
+
+
 def _jobs(job: Job, question: str, everything: bool) -> list[Job]:
     """The GPU type is varied only where money can decide between types, and nothing ties the job to one."""
     scenario = job.scenario
-    is_tied = scenario.has("gpu", "partition", "tflops", "usd_per_gpu_hour", "measured_tokens_per_s_per_gpu")
-    if is_tied or (question == "tokens" and not scenario.budget):
-        if scenario.budget and job.price is None:
-            raise InputError(f"a budget needs a price, and the {job.cluster.gpu.label} has none", "usd_per_gpu_hour")
+    if _is_tied_to_gpu(job) or (question == "tokens" and not scenario.budget):
         return [job]
     jobs = []
     for name in dict.fromkeys((job.cluster.gpu.id, *comparable_gpus(job, everything=everything))):
@@ -184,6 +194,21 @@ def _designs(job: Job, limits: Constraints, dense: Answer | None) -> Iterator[An
             yield answer._replace(score=expected_loss(designed, designed.data.tokens, is_joint=True).value)
 
 
+def _found(
+    job: Job, question: str, limits: Constraints, everything: bool
+) -> tuple[list[tuple[Answer, Solver]], list[str], list[Answer]]:
+    """The answer on each type of GPU, the types that were too dear, and the best recipe of each method."""
+    if question != "gpus":
+        return _spending_on_each(_jobs(job, question, everything), limits, question), [], []
+    is_measured = job.scenario.has("measured_tokens_per_s_per_gpu")  # which holds for one recipe only
+    if chooses_recipe(job) and not is_measured:
+        by_method = best_recipes(job, limits, is_gpu_open=not _is_tied_to_gpu(job), everything=everything)
+        if by_method:
+            return [(each.answer, each.within) for each in by_method[0]], [], [each[0].answer for each in by_method]
+    most_times_dearer = math.inf if everything else FAR_DEARER
+    return *_fewest_of_each(_jobs(job, question, everything), limits, most_times_dearer), []
+
+
 def solve_in_steps(job: Job, *, everything: bool = False) -> Iterator[Solution]:
     """First the answers; then with the other end beside them; then with the designs, if the model is left open."""
     question, limits, scenario = question_of(job), limits_of(job), job.scenario
@@ -191,17 +216,17 @@ def solve_in_steps(job: Job, *, everything: bool = False) -> Iterator[Solution]:
         yield Solution(question, limits, [], reason, "deadline")
         return
     held = _same_work(job) if question == "gpus" else {}
-    jobs, too_dear = _jobs(job.changed(**held), question, everything), list[str]()
-    if question == "gpus":
-        found, too_dear = _fewest_of_each(jobs, limits, math.inf if everything else FAR_DEARER)
-    else:
-        found = _spending_on_each(jobs, limits, question)
-    found.sort(key=_rank)
+    found, too_dear, recipes = _found(job.changed(**held), question, limits, everything)
+    recipes = [recipe._replace(changes=recipe.changes | held) for recipe in recipes]
+    found = found if recipes else sorted(found, key=_rank)
+    is_gpu_open = not _is_tied_to_gpu(job)
     answers, has_model = [answer._replace(changes=answer.changes | held) for answer, _ in found], question != "model"
     if answers:
         reason = reasons.why(job, limits, answers[0], has_model=has_model)
-        yield (solution := Solution(question, limits, answers, reason, answers[0].binding, too_dear))
-        if answers[0].meets_limits or limits.is_safe:
+        yield (
+            solution := Solution(question, limits, answers, reason, answers[0].binding, too_dear, recipes, is_gpu_open)
+        )
+        if (answers[0].meets_limits or limits.is_safe) and scenario.has("budget", "deadline", "duration"):
             yield (solution := _with_other_end(solution, found[0][1], held))
     else:
         yield (solution := Solution(question, limits, [], reasons.why_none(job, limits, has_model=has_model), "memory"))

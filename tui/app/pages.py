@@ -147,12 +147,13 @@ def _sized(planned: Plan, source: ProgrammeSource, stage: int) -> list[Block]:
 
 
 def _solve(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
+    from llmplan.engine.money.recipes import chooses_recipe
     from llmplan.engine.money.solve import solve_in_steps
     from llmplan.tui.views.money.solve import how_to_ask, solve_view
 
     if extras.source and extras.stage is not None:
         yield _sized(planned, extras.source, extras.stage)
-    elif planned.job.scenario.has("budget", "deadline", "duration"):
+    elif planned.job.scenario.has("budget", "deadline", "duration") or chooses_recipe(planned.job):
         for solution in solve_in_steps(planned.job):
             yield [*solve_view(solution), *how_to_ask()]
     else:

@@ -15,6 +15,7 @@ from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.rules import ChinchillaRow, GpuRow
 from llmplan.engine.units import GB
+from llmplan.tui.views.money.prices import market_record
 
 Record = dict[str, object]
 
@@ -208,6 +209,7 @@ def cost_record(planned: Plan) -> Record:
         "tokens_high": rental and rental.tokens_high,
         "usd_per_billion_tokens": rental and rental.usd_per_billion_tokens,
         "usd_per_gpu_hour": job.rent_usd(1),
+        "market": market_record(job.market),
         "own_usd_per_gpu_hour": owning.usd_per_useful_hour if owning else None,
         "provision_kw": power and power.provision_kw,
         "kwh": power and power.kwh,
@@ -231,6 +233,12 @@ def _answer_record(answer: Answer) -> Record:
         "serving_usd": answer.serving and answer.serving.usd,
         "meets_limits": answer.meets_limits,
     }
+
+
+def _recipe_record(answer: Answer) -> Record:
+    job = answer.plan.job
+    recipe = {"method": job.recipe.method, "framework": job.recipe.framework.name}
+    return {**recipe, **_answer_record(answer), "changes": answer.changes, "market": market_record(job.market)}
 
 
 def _design_record(design: Answer) -> Record:
@@ -258,6 +266,7 @@ def solve_record(solution: Solution) -> Record:
         "reason": solution.reason,
         "expected": expected and _answer_record(expected),
         "safe": safe and _answer_record(safe),
+        "recipes": [_recipe_record(each) for each in solution.recipes],
         "designs": [_design_record(each) | {"is_best": each is solution.best_design} for each in solution.designs],
     }
     if best is None:

@@ -31,6 +31,7 @@ from llmplan.tui.views.blocks import (
     facts,
     say,
 )
+from llmplan.tui.views.money.prices import market_lines, price_range
 from llmplan.tui.views.money.request import request_view
 
 _GRID_USE = (0.25, 0.5, 0.75, 1)
@@ -53,7 +54,7 @@ def _rent_view(planned: Plan, rental: Rental) -> list[Block]:
     lines = [
         ("Rent", rent),
         ("Tokens bought", tokens),
-        ("Price", headline.price_of(job) + (", an example" if job.price and job.price.date else "")),
+        *market_lines(job),
     ]
     if power := power_of(job, rental.seconds):
         lines += [
@@ -172,11 +173,9 @@ def _offer_rows(planned: Plan, offers: Sequence[Offer]) -> tuple[list[Row], list
         price, action = offer.plan.job.price, Apply(planned.job.changes_for_gpu(offer.gpu_id))
         tie = "" if offer.tie_usd_per_gpu_hour is None else fmt.usd(offer.tie_usd_per_gpu_hour)
         seller = f"{fmt.usd(price.usd_per_gpu_hour)} {price.seller} {price.date or 'undated'}" if price else ""
-        by_cost.append(
-            Row(
-                [label, headline.cost_range(fitting), "≈" if offer.ties_on_cost else "", tie, seller], action, is_chosen
-            )
-        )
+        sellers = price_range(market.on_demand_usd) if (market := offer.plan.job.market) else ""
+        cells = [label, headline.cost_range(fitting), "≈" if offer.ties_on_cost else "", tie, seller, sellers]
+        by_cost.append(Row(cells, action, is_chosen))
         cells = [label, headline.time_range(fitting), "≈" if offer.ties_on_time else "", fitting.speed.evidence.level]
         by_time.append((fitting.time.seconds, Row(cells, action, is_chosen)))
     return by_cost, [row for _, row in sorted(by_time, key=lambda pair: pair[0])], misfits
@@ -188,7 +187,7 @@ def offers_view(planned: Plan, offers: Sequence[Offer]) -> list[Block]:
     work = f"{fmt.compact(job.data.tokens)} tokens on {job.cluster.gpus:,} of each"
     return [
         Heading(f"GPUs by cost: {work}"),
-        Table(columns("<GPU", "Cost", "", "Ties at", "<Price per GPU-hour"), by_cost),
+        Table(columns("<GPU", "Cost", "", "Ties at", "<Price per GPU-hour", "<Over sellers?"), by_cost),
         aside(
             f"≈ marks a tie with the {job.cluster.gpu.label}, within the ranges. "
             "Ties at is the price that would cost the same."

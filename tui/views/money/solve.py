@@ -25,8 +25,10 @@ from llmplan.tui.views.blocks import (
     say,
 )
 from llmplan.tui.views.money.designs import designs_view
+from llmplan.tui.views.money.recipes import recipes_view
 from llmplan.tui.views.money.scaling import flatness_view
 
+_MOST_OTHER_CARDS = 5
 _REMARKS = {
     "model": " Sizes differ, as each cluster runs some better than others; losses within 0.01 are near-ties.",
     "gpus": " Rows below the first have round counts; set gpu to find the fewest of another type.",
@@ -41,6 +43,7 @@ def how_to_ask() -> list[Block]:
         say("Set a duration", "accent", GoTo("duration")),
         Heading("Solve varies only what you have not set"),
         facts(
+            ("Model and examples", "the cheapest method, trainer and GPUs"),
             ("Model, tokens and a deadline", "the fewest GPUs, and the cheapest type"),
             ("Model, and a budget or duration", "the tokens it buys"),
             ("Budget and deadline, no model", "the best size, tokens and cluster"),
@@ -183,11 +186,29 @@ def _first_view(solution: Solution) -> list[Block]:
     return blocks
 
 
+def _fine_tune_view(solution: Solution) -> list[Block]:
+    best, others = solution.answers[0], solution.answers[1:_MOST_OTHER_CARDS]
+    rows = [_row(solution, each, each.plan.predicted()) for each in others]
+    other_cards: list[Block] = [
+        Heading(f"{best.plan.job.recipe.method} on other GPUs"),
+        Table(columns(*_names(solution, others), "$/GPU-h?"), rows),
+    ]
+    is_late = not best.meets_limits
+    return [
+        *recipes_view(solution),
+        *(_beside_view(solution) if is_late else []),
+        *(other_cards if rows else []),
+        *_first_view(solution),
+    ]
+
+
 def solve_view(solution: Solution) -> list[Block]:
     """With a cluster and a time but no model, the designs lead: the answer below them is only the default model's."""
     designs = designs_view(solution.designs, solution.best_design)
     if not solution.answers:
         return [*designs, Heading(QUESTIONS[solution.question]), say(solution.reason, "warn")]
+    if solution.recipes:
+        return _fine_tune_view(solution)
     if designs and solution.question != "model":
         return [*designs, *_answers_view(solution)]
     return [*_answers_view(solution), *designs, *_first_view(solution)]
