@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 RELEASES := megatron-core==0.20.1 megatron-core==0.21.0 torchtitan==0.4.0
+TRAINERS := trl llamafactory axolotl ms-swift unsloth verl
 
-.PHONY: run dev test lint check-install check-slurm check-launchers check-trl bench fit snapshots docs
+.PHONY: run dev test lint check-install check-slurm check-launchers check-trl check-trainers bench fit snapshots docs
 
 run: $(VENV)/.run
 	@$(BIN)/llmplan $(ARGS)
@@ -31,6 +32,9 @@ check-launchers: $(VENV)-launchers/.ready
 
 check-trl: $(VENV)-trl/.ready
 	PYTHONPATH=scripts $(VENV)-trl/bin/pytest checks/test_trl.py $(ARGS)
+
+check-trainers: $(VENV)/.dev $(VENV)-launchers/.ready $(TRAINERS:%=$(VENV)-%/.ready)
+	$(BIN)/pytest -n 2 checks/trainers $(ARGS)
 
 bench: $(VENV)/.dev
 	$(BIN)/pip install -q --no-deps llm-analysis==0.2.2 fire termcolor
@@ -76,4 +80,8 @@ $(VENV)-launchers/.ready: pyproject.toml checks/launchers.txt Makefile
 $(VENV)-trl/.ready: pyproject.toml checks/trl.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q -e . -r checks/trl.txt
+	@touch $@
+
+$(VENV)-%/.ready: checks/trainers/environment.py
+	$(PYTHON) checks/trainers/environment.py $* $(@D)
 	@touch $@

@@ -86,7 +86,8 @@ def _checked(planned: Plan, origin: Origin, setup: Setup, *, may_adapt: bool = T
 
 
 def _able_trainers(job: Job, origin: Origin, setup: Setup) -> Iterator[str]:
-    for name in (name for name in WRITTEN if name != job.recipe.framework.name):
+    usual_first = sorted(WRITTEN, key=lambda name: -len(job.catalog.frameworks[name].default_for))
+    for name in (name for name in usual_first if name != job.recipe.framework.name):
         with suppress(InputError):
             other = under_framework(job, name)
             if not other.limits.in_job(other):

@@ -14,14 +14,13 @@ from pathlib import Path
 
 TORCH = "torch==2.13.0"
 PACKAGES = {
-    "trl": ["trl"],
     "llamafactory": ["llamafactory"],
     "axolotl": ["axolotl"],
     "ms-swift": ["ms-swift"],
     "unsloth": ["unsloth", "unsloth_zoo"],
     "verl": ["verl"],
 }
-ALSO = {"trl": ["peft", "pillow"], "ms-swift": ["msgspec"], "verl": ["cachetools", "fastapi", "uvicorn", "pillow"]}
+ALSO = {"ms-swift": ["msgspec"], "verl": ["cachetools", "fastapi", "uvicorn", "pillow"]}
 # These need a GPU or another build of PyTorch, or serve only a web page, cloud storage or evaluation.
 LEFT_OUT = re.compile(
     r"(torch|torchvision|torchaudio|xformers|gradio|trackio|lm_eval|openenv-core|[a-z0-9]+fs|optimum|unsloth.zoo"
@@ -46,6 +45,8 @@ def build(trainer: str, folder: Path) -> None:
         if "extra ==" not in requirement and not LEFT_OUT.match(requirement)
     ]
     install(TORCH, *required, *ALSO.get(trainer, ()))
+    if trainer == "llamafactory":  # it imports this for audio, and no build of it suits this PyTorch
+        (next(folder.glob("lib/*/site-packages")) / "torchaudio.py").touch()
 
 
 if __name__ == "__main__":

@@ -136,4 +136,4 @@ def data_of(
         )
     if tokens is None:
         tokens = math.floor((scenario.steps or 1) * batch * tokens_per_sequence)
-    return replace(one_row, tokens=max(1, round(tokens)), global_batch=batch, usual_batch=usual)
+    return replace(one_row, tokens=max(1, math.floor(round(tokens, 6))), global_batch=batch, usual_batch=usual)

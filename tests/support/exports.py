@@ -1,9 +1,12 @@
 """Seeded scenarios with no layout pinned, for the sweeps of the exports."""
 
 import random
+from pathlib import Path
 
+from llmplan.catalogs.trainers.files import read_texts
 from llmplan.catalogs.trainers.torchtitan.flavors import FLAVORS
 from llmplan.engine import InputError
+from llmplan.engine.jobs.job import resolve
 from llmplan.engine.planning import plan_job
 from support.plans import CATALOG, job
 
@@ -133,3 +136,8 @@ def seeded_fine_tunes(trainer, count):
         if not resolved.limits.in_job(resolved) and plan_job(resolved).prediction:
             found += 1
             yield keys
+
+
+def read_back(files):
+    imported = read_texts(files, Path(), CATALOG)
+    return plan_job(resolve(imported.settled(imported.scenario), CATALOG))

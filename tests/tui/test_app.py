@@ -288,3 +288,16 @@ def test_a_file_that_changed_behind_a_draft_still_asks_after_a_second_recovery()
 
     drive(app_with(), recover_and_die)
     drive(app_with(), recover_and_save)
+
+
+def test_the_job_is_written_from_the_answer_and_overwrites_only_when_told():
+    async def script(keys):
+        await keys.press("ctrl+x", "enter", "enter")
+        assert "bash job/run.sh" in keys.screen
+        Path("job/train.yaml").write_text("mine")
+        await keys.press("enter", "ctrl+x", "enter", "enter")
+        assert Path("job/train.yaml").read_text() == "mine"
+        await keys.press("y")
+        assert "lora_r: 16" in Path("job/train.yaml").read_text()
+
+    drive(app_with(method="lora", gpus=1, examples=1000), script)

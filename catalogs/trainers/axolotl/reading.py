@@ -154,6 +154,8 @@ def _read(reading: ConfigReading, config: ConfigFile) -> None:
     reading.tool = "axolotl"
     source = reading.take(TABLE, config.settings, config.syntax, config.file)
     settings, values = source.settings, reading.values
+    if {"batch_size", "micro_batch_size"} <= settings.keys() and "gradient_accumulation_steps" not in config.text:
+        reading.assume("accumulation", 1, "axolotl's loader fills that in before it looks at `batch_size`")
     if is_on(settings.get("rl")) and "objective" not in values:
         trainer.planned_as(reading, source, "rl", "dpo" if settings["rl"] == "kto" else "grpo")
     if matches(settings.get("plugins"), Pattern("^(?!.*(liger|cutcrossentropy|lm_eval|swanlab))")):

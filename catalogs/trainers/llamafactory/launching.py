@@ -34,7 +34,7 @@ def _planned(job: Job, layout: Layout, setup: Setup) -> Settings:
     values["fused_loss"] = values["fused_loss"] or None
     settings = TABLE.write(values) | tools.evaluation_switch(values)
     if _is_on_text(job, setup):
-        settings["stage"] = "pt"
+        settings |= {"stage": "pt", "neat_packing": None, "packing": job.data.filling == "packed"}
     refuse_any(TABLE.label, [(layout.cp > 1, f"cp = {layout.cp}")])
     return settings | {"do_train": True}
 

@@ -42,6 +42,8 @@ def _planned(job: Job, layout: Layout, setup: Setup) -> Settings:
     values, recipe, responses = tools.tool_values(job, layout, setup), job.recipe, job.objective.responses
     values["fused_loss"] = values["fused_loss"] or None
     if job.data.filling in ("packed", "unpadded"):
+        needs_flash = "rows without padding under attention_kernel = sdpa; set packing = false"
+        refuse_any(TABLE.label, [(values["attention_kernel"] == "sdpa", needs_flash)])
         values["attention_kernel"] = values["attention_kernel"] or "flash2"
         values |= {"packing": True} if job.data.filling == "packed" else {}
     if (values["eval_examples"] or 0) >= 1:  # it takes only a share
@@ -55,8 +57,8 @@ def _planned(job: Job, layout: Layout, setup: Setup) -> Settings:
     is_master = recipe.method == "full" and recipe.precision == "bf16" and backend_of(job, layout) == "hf"
     values["precision"] = "bf16" if recipe.precision == "pure-bf16" else recipe.precision
     settings = TABLE.write(values) | tools.evaluation_switch(values) | tools.round_settings(job, layout)
-    if is_master:
-        settings["torch_dtype"] = "float32"
+    if values["precision"] == "bf16":  # left alone, it turns fp16 on too for weights of any other type
+        settings |= {"torch_dtype": "float32" if is_master else "bfloat16", "fp16": False}
     if job.objective.kind.has_critic:
         settings["num_ppo_epochs"] = settings.pop("num_iterations", 1)
         refuse_any(TABLE.label, [(not job.objective.reward_model, "ppo without a reward_model")])

@@ -94,9 +94,11 @@ def _adapters(job: Job, layout: Layout) -> str:
 
 def _planned(job: Job, layout: Layout, setup: Setup) -> str:
     values = tools.tool_values(job, layout, setup)
+    values["precision"] = "bf16" if values["precision"] == "pure-bf16" else values["precision"]
     settings = TABLE.write({key: values[key] for key in _OF_ARGUMENTS}) | tools.round_settings(job, layout)
     if job.objective.kind.is_plain:
-        settings["padding_free"] = None if values["packing"] else job.data.filling == "unpadded"
+        # Unsloth leaves the padding out by itself, and TRL refuses to be asked for that beside max_length.
+        settings["padding_free"] = None if job.data.filling in ("packed", "unpadded") else False
     length = None if job.objective.responses else job.data.seq_len
     return _keywords(settings | {"max_length": length, "beta": tools.kl_weight(job)})
 

@@ -1,0 +1,95 @@
+"""The real trainers train a tiny model on the CPU, from our own folders."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from llmplan.catalogs import open_scenario
+from llmplan.engine import plan
+from llmplan.tui.main import main
+
+EXAMPLES, BATCH = 24, 8
+ON_CPU = {
+    "trl": "--use_cpu true --log_level info",
+    "llamafactory": "use_cpu=true log_level=info",
+    "ms-swift": "--use_cpu true --log_level info --dataloader_num_workers 0",
+    "axolotl": "--bf16=false " + " ".join(f"--lora-{part}-kernel=false" for part in ("mlp", "qkv", "o", "embedding")),
+    "unsloth": "--use_cpu true --log_level info",
+}
+FOR_ROLLOUTS = "--rollout-engine transformers --samples-per-prompt 4 --prompts-per-step 2 --max-response-tokens 16"
+RUNS = [
+    ("trl", "train", "full"),
+    ("trl", "train", "lora"),
+    ("trl", "dpo", "lora"),
+    ("trl", "grpo", "lora"),
+    ("trl", "reward", "full"),
+    ("trl", "distill", "full"),
+    ("llamafactory", "train", "lora"),
+    ("llamafactory", "dpo", "full"),
+    ("llamafactory", "reward", "lora"),
+    ("ms-swift", "train", "lora"),
+    ("ms-swift", "dpo", "full"),
+    ("ms-swift", "grpo", "lora"),
+    ("ms-swift", "reward", "full"),
+    ("axolotl", "train", "lora"),
+    ("axolotl", "dpo", "lora"),
+    ("axolotl", "reward", "full"),
+    ("axolotl", "grpo", "lora"),
+    ("ms-swift", "distill", "lora"),
+    ("unsloth", "dpo", "lora"),
+    ("unsloth", "train", "lora"),
+]
+
+
+def write_data(objective):
+    """In shapes that none of the trainers reads as they are."""
+    rows = [{"Question": f"What is {n} + {n}?", "answer": f"It is {2 * n}."} for n in range(EXAMPLES)]
+    if objective in ("dpo", "reward"):
+        rows = [{"question": row["Question"], "chosen": row["answer"], "rejected": "Who knows?"} for row in rows]
+    Path("my data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def flags_for(trainer, objective, method, model):
+    flags = f"--framework {trainer} --objective {objective} --method {method} --model {model} --gpus 1 --epochs 2"
+    flags += " --micro-batch 4 --no-packing --attention-kernel sdpa" * (trainer != "unsloth")
+    flags += " --micro-batch 4 --no-packing --padding none" * (trainer == "unsloth")
+    if objective == "distill":
+        flags += f" --teacher {model} --response-tokens 8 --max-response-tokens 16 --rollout-engine transformers"
+        return f"{flags} --global-batch {BATCH}"
+    return f"{flags} {FOR_ROLLOUTS}" if objective == "grpo" else f"{flags} --global-batch {BATCH} --seq-len 128"
+
+
+def reported(name, log):
+    return int(re.findall(rf"(?:{name})[^=\n]*= ([\d,]+)", log)[-1].replace(",", ""))
+
+
+@pytest.mark.parametrize(("trainer", "objective", "method"), RUNS)
+def test_it_trains_as_planned(environments, tiny_model, tmp_path, monkeypatch, trainer, objective, method):
+    monkeypatch.chdir(tmp_path)
+    write_data(objective)
+    flags = flags_for(trainer, objective, method, tiny_model).split()
+    assert main(["export", trainer, *flags, "--dataset", "my data.jsonl", "--out", "the job"]) == 0
+    if (reward := Path("the job/reward.py")).exists():
+        reward.write_text(re.sub("raise .*", "return [len(str(each)) for each in completions]", reward.read_text()))
+    job = plan(*open_scenario("the job/run.sh")[:2]).job
+
+    arguments = ON_CPU[trainer].split()
+    log = environments.run(
+        trainer,
+        "bash",
+        tmp_path / "the job/run.sh",
+        *arguments,
+        env={"TRANSFORMERS_VERBOSITY": "info", "LOG_LEVEL": "INFO"},
+    )
+    Path("log").write_text(log)
+    steps = EXAMPLES * 2 // (2 if objective == "grpo" else BATCH)
+    assert reported("Total optimization steps|Total steps", log) == job.data.steps == steps
+    assert reported("Total train batch size|Total batch size", log) == job.data.global_batch == BATCH
+    score_head = job.shape.hidden + 1 if objective == "reward" else 0  # which the plan leaves out
+    assert (
+        0 <= reported("Number of trainable parameters|Trainable parameters", log) - job.trainable_params <= score_head
+    )
+    assert "train_loss" in log
+    assert list(Path("the job/checkpoints").rglob("*.safetensors"))
