@@ -48,6 +48,7 @@ fit: $(VENV)/.dev
 	$(BIN)/pip install -q -e '.[fit]'
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python scripts/fit.py
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python scripts/fit_site.py
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python scripts/fit_twins.py
 	$(BIN)/python scripts/fit_campaigns.py
 
 snapshots: $(VENV)/.dev

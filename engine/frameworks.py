@@ -11,7 +11,7 @@ Change = tuple[str, str, Any]  # a subject, one of its traits, and the value
 class LayoutTraits(NamedTuple):
     axes: tuple[str, ...] = ()  # the parallelism that is searched, besides dp
     pinned_axes: tuple[str, ...] = ()  # that it has too, but that people turn on only when they must
-    moe_axes: tuple[str, ...] = ()  # those that are searched for an MoE, where the framework was chosen for it
+    moe_axes: tuple[str, ...] = ()  # those that are searched for an MoE, if they differ
     zero_stages: tuple[int, ...] = (0,)
     hybrid_sharding: bool = True
     sequence_parallel: bool = True

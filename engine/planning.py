@@ -1,7 +1,8 @@
 """The whole answer for a job: the rule, and the prediction beside it."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from llmplan.engine.prediction import Prediction, predict
 from llmplan.engine.rules import Rule, rule_of
 from llmplan.engine.search.counts import fewest_gpus
 from llmplan.engine.search.placements import NEAR_TIE
-from llmplan.engine.search.searcher import Searcher
+from llmplan.engine.search.searcher import Searcher, one_of_each_kind, simplest_near_tie
+from llmplan.engine.speed.site import timed_pins
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,26 @@ class Plan:
         return self.prediction if self.prediction and self.prediction.is_within_capacity else None
 
 
+def _timed_here(job: Job, searcher: Searcher) -> Iterator[Prediction]:
+    """The best layout that fits, for each work on a GPU that has been timed on this cluster."""
+    for pins in timed_pins(job):
+        if all(getattr(job.pins, key) in (None, value) for key, value in pins.items()):
+            pinned = replace(job, pins=job.pins._replace(**pins))  # type: ignore[arg-type]  # they are a layout's
+            if fastest := searcher.fitting_ranking(pinned).fastest:
+                yield predict(job, simplest_near_tie(fastest, job.recipe.framework).layout, searcher)
+
+
+def _slow_end_s(prediction: Prediction) -> float:
+    """By this, a layout that was timed beats one that only may be as fast."""
+    return prediction.speed.step_s * prediction.speed.tokens_per_s_per_gpu / prediction.speed.low
+
+
 def plan_job(job: Job, searcher: Searcher | None = None) -> Plan:
     searcher = searcher or Searcher(job)
-    chosen = searcher.choose(job)
-    return Plan(job, rule_of(job), predict(job, chosen.layout, searcher) if chosen else None, searcher)
+    if (chosen := searcher.choose(job)) is None:
+        return Plan(job, rule_of(job), None, searcher)
+    best = min([predict(job, chosen.layout, searcher), *_timed_here(job, searcher)], key=_slow_end_s)
+    return Plan(job, rule_of(job), best, searcher)
 
 
 def plan(scenario: Scenario, catalog: Catalog) -> Plan:
@@ -120,9 +138,10 @@ class Layouts(NamedTuple):
     considered: int
 
 
-def rank_layouts(planned: Plan, top: int) -> Layouts:
+def rank_layouts(planned: Plan, top: int, *, distinct: bool = False) -> Layouts:
+    """With `distinct`, only the fastest of each kind."""
     job, searcher = planned.job, planned.searcher
-    ranking = searcher.best_ranking(job, top=top)
+    ranking = searcher.best_ranking(job, top=top, distinct=distinct)
 
     def faster_within(most_share: float, than_s: float) -> Prediction | None:
         faster = searcher.rank(job, most_share=most_share, slowest_s=than_s / (1 + NEAR_TIE)).fastest
@@ -134,7 +153,10 @@ def rank_layouts(planned: Plan, top: int) -> Layouts:
         too_big = faster_within(
             math.inf, tight.speed.step_s * tight.speed.factor if tight else ranking.fastest[0].step_s
         )
-    fastest = [predict(job, candidate.layout, searcher) for candidate in ranking.fastest[:top]]
+    listed = one_of_each_kind(ranking.fastest) if distinct else ranking.fastest
+    fastest = [predict(job, candidate.layout, searcher) for candidate in listed[:top]]
+    if timed := list(_timed_here(job, searcher)):
+        fastest = sorted({each.layout: each for each in (*fastest, *timed)}.values(), key=_slow_end_s)[:top]
     rejected = ranking.rejected.copy()
     rejected["slower"] += len(ranking.fastest) - len(fastest)
     return Layouts(fastest, tight, too_big, dict((+rejected).most_common()), ranking.considered)

@@ -56,7 +56,7 @@ def site_notes(job: Job, speed: Speed) -> Iterator[str]:
         network = math.exp(-site.log_network_ratio)
         cause = f" ({network:.2f}× from the network)" if abs(network - 1) >= _LEAST_NETWORK_CHANGE else ""
         names = fmt.listed(fmt.first_of(list(dict.fromkeys(site.runs)), _MOST_NAMED), "and")
-        runs = fmt.counted(len(site.runs), "run")
+        runs = fmt.counted(len(site.runs), "run") + " of the same work" * speed.has_twin
         yield f"Speed is {speed.factor:.2f}× the built-in model's{cause}, from {runs} measured here: {names}."
     factor, count = memory_factor(job)
     if count:

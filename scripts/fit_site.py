@@ -27,6 +27,7 @@ from llmplan.catalogs.data.runs import shipped_runs
 from llmplan.engine.facts.constants import Constants
 from llmplan.engine.facts.site_runs import Residual, SitePriors, SiteRun
 from llmplan.engine.jobs.job import resolve
+from llmplan.engine.questions.runs import Run
 from llmplan.engine.questions.site_runs import residual_of
 from llmplan.engine.questions.validation import Trial
 from llmplan.engine.speed.site import CASES, Fit, alike, covariance, log_memory_ratio
@@ -57,10 +58,10 @@ def case_of(trial: Trial) -> Case:
     return Case(trial, residual, SiteRun(trial.run.id, residual.point.platform, lambda: residual))
 
 
-def held_out_cases() -> list[Case]:
+def held_out_cases(runs: Sequence[Run]) -> list[Case]:
     with HELD_OUT_CONSTANTS.open() as file:
         without = {row["lab"]: np.log([float(row[name]) for name in Constants._fields]) for row in csv.DictReader(file)}
-    return [case_of(trial) for trial in with_unseen_ranges(held_out_trials(shipped_runs(), without))]
+    return [case_of(trial) for trial in with_unseen_ranges(held_out_trials(runs, without))]
 
 
 def grouped(cases: Sequence[Case], key: Callable[[Case], object]) -> list[list[Case]]:
@@ -114,7 +115,7 @@ def scores(given: Sequence[Case], others: Sequence[Case], priors: SitePriors) ->
         shift, narrowing, speed = 0.0, 1.0, case.trial.speed
         if runs := tuple(alike(case.run.platform, list(timed))):
             fits[runs] = fits.get(runs) or Fit([timed[run] for run in runs], priors)
-            _, shift, _, narrowing = fits[runs].at(case.residual.point)
+            _, shift, _, narrowing, _ = fits[runs].at(case.residual.point)
         shortfall = (case.residual.log_step_ratio or 0) - shift
         low, high = ((end / speed.tokens_per_s_per_gpu) ** narrowing for end in (speed.low, speed.high))
         yield Score(abs(math.expm1(shortfall)), low <= math.exp(-shortfall) <= high, (high - low) / 2)
@@ -180,7 +181,7 @@ def report(cases: Sequence[Case], labs: Sequence[Sequence[Case]], priors: dict[s
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    cases = held_out_cases()
+    cases = held_out_cases(shipped_runs())
     labs = grouped([case for case in cases if case.trial.run.is_timed], lambda case: case.trial.run.lab)
     triples = [triples_of(lab) for lab in labs]
     weights = [float(lab_weights([0] * len(lab)).sum()) for lab in labs]

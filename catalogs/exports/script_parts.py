@@ -8,8 +8,7 @@ from pathlib import Path
 
 import tomli_w
 
-from llmplan.catalogs.trainers.launching import Launch
-from llmplan.catalogs.trainers.transformers.launching import ACCELERATE_FILE
+from llmplan.catalogs.trainers.launching import ACCELERATE_FILE, Launch
 from llmplan.catalogs.trainers.values import FILL_IN, PLANNED_KEYS_MARK
 from llmplan.catalogs.trainers.writing import quoted_flags
 from llmplan.engine import formatting as fmt

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # What starts the workers. With `variables`, the program does so itself, from NPROC_PER_NODE and its kin.
 Starter = Literal["python", "torchrun", "accelerate", "variables", "ray"]
+ACCELERATE_FILE = "accelerate.yaml"
 
 
 class Sources(NamedTuple):

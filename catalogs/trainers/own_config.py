@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import cast
 
 from llmplan.catalogs.secrets import with_secrets_replaced
-from llmplan.catalogs.text import is_notebook
 from llmplan.catalogs.trainers import editing
 from llmplan.catalogs.trainers.job_files import CONFIG
 from llmplan.catalogs.trainers.launching import Launch, Setup
 from llmplan.catalogs.trainers.options import Settings
-from llmplan.catalogs.trainers.python.options import ScriptOptions
 from llmplan.catalogs.trainers.reading import Imported, OptionSource
 from llmplan.catalogs.trainers.values import FILL_IN
 from llmplan.catalogs.trainers.what_if import changed_options
@@ -27,11 +25,7 @@ def _as_spelt(source: OptionSource, changes: Settings) -> Settings:
 
 def _edited(text: str, name: str, source: OptionSource, changes: Settings) -> str:
     if source.code:
-        edits = [cast(ScriptOptions, source.code).edit(option, value) for option, value in changes.items()]
-        if is_notebook(Path(name)):
-            return editing.edited_notebook(text, edits)
-        own = (edit for edit in edits if edit.keyword.place.file in ("", name))
-        return editing.edited_python(text, own) if name.endswith(".py") else text
+        return source.code.edited(text, name, changes)
     if source.syntax in _EDITORS:
         return _EDITORS[source.syntax](text, _as_spelt(source, changes))
     return text if source.syntax == "python" else editing.edited_script(text, source, changes)

@@ -19,6 +19,20 @@ class Platform(NamedTuple):
     workload: tuple[object, ...]  # the model and its sequence length
 
 
+class GpuWork(NamedTuple):
+    """What one GPU does in a step. Runs that agree in `job` and `pins` are twins, whatever their number of GPUs."""
+
+    job: tuple[object, ...]  # the GPU, the software, the shape of a layer and the rows
+    pins: tuple[tuple[str, object], ...]  # of the layout
+    example_tokens: float
+    gpus: int
+    layers: int
+    stage_layers: float
+    experts: int
+    rollouts: float  # for each GPU
+    step_s: float  # by the built-in model
+
+
 class Point(NamedTuple):
     """A run as the built-in model sees it."""
 
@@ -28,6 +42,7 @@ class Point(NamedTuple):
     is_multi_node: bool
     sizes: tuple[float, ...]  # logarithms, scaled so that runs 1 apart are unlike
     width: float  # half of the built-in range, in log speed
+    work: GpuWork
 
 
 class Residual(NamedTuple):
@@ -52,6 +67,14 @@ class SitePriors(NamedTuple):
     own: float  # by no other run
 
 
+class TwinWidths(NamedTuple):
+    """Half of the range, in log speed, that is left once a twin has been timed. scripts/fit_twins.py sets two."""
+
+    near: float
+    far: float  # from eight times fewer GPUs
+    cut: float  # from fewer layers, experts or rollouts
+
+
 @dataclass(frozen=True, eq=False)
 class SiteRun:
     name: str
@@ -71,6 +94,7 @@ class SiteRuns:
     runs: Sequence[SiteRun] = ()  # the latest last
     priors: SitePriors | None = None
     notes: Sequence[str] = ()  # on rows that were skipped
+    twin_widths: TwinWidths | None = None
     fits: dict[tuple[SiteRun, ...], object] = field(default_factory=dict, repr=False)  # kept by speed/site.py
 
     def skipped(self, among: Sequence[SiteRun]) -> list[str]:

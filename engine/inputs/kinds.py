@@ -162,8 +162,8 @@ def duration_or_date(low_s: float, high_s: float) -> Kind:
     span = duration(low_s, high_s)
 
     def read(value: object) -> object:
-        if str(value).strip().lower() == "tomorrow":  # as a date would be: a day from whenever it is planned
-            return DAY_S
+        if isinstance(value, str) and value.strip().lower() == "tomorrow":
+            return DAY_S  # from whenever it is planned
         with suppress(ValueError):
             if re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text := numbers.tidy(value)):
                 return date.fromisoformat(text)

@@ -48,6 +48,13 @@ class Layout(NamedTuple):
         return self.zero > 0 and self.shard_size < self.replicas
 
     @property
+    def kind(self) -> tuple[object, ...]:
+        """Layouts of one kind differ only in details. Where nothing is split, the micro-batch is no detail."""
+        degrees = self.tp, self.pp, self.cp, self.ep
+        details = (self.zero, self.recompute, self.micro_batch, self.rollout_tp) if max(degrees) == 1 else ()
+        return *degrees, self.rollout_gpus, self.zero == 3, *details
+
+    @property
     def label(self) -> str:
         return self.split_label if self.recompute == "none" else f"{self.split_label} {self.recompute}-recompute"
 

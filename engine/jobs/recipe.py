@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.hardware import Gpu
-from llmplan.engine.frameworks import Change, Framework
+from llmplan.engine.frameworks import Framework
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.model.shape import Model
 from llmplan.engine.operations.recomputation import Policy
@@ -136,16 +136,10 @@ def _drops_padding(scenario: Scenario) -> bool:
 
 def _set_up_well(framework: Framework, scenario: Scenario, model: Model) -> Framework:
     """A framework that was chosen, and not named, gets the options that its experts would turn on."""
-    changes: list[Change] = []
-    if (
-        framework.models.fused_model_types
-        and framework.models.can_fuse(model.family)
-        and scenario.objective_kind.is_plain
-    ):
-        changes.append(("kernels", "fused_kernels", True))
-    if framework.layouts.moe_axes and model.shape.experts:
-        changes.append(("layouts", "axes", framework.layouts.moe_axes))
-    return framework.changed(changes)
+    can_fuse = framework.models.fused_model_types and framework.models.can_fuse(model.family)
+    if can_fuse and scenario.objective_kind.is_plain:
+        return framework.changed([("kernels", "fused_kernels", True)])
+    return framework
 
 
 def _usual_base(scenario: Scenario, framework: Framework) -> str:
@@ -162,6 +156,8 @@ def _fuses_loss(scenario: Scenario, framework: Framework) -> bool:
 def recipe_of(scenario: Scenario, framework: Framework, gpu: Gpu, model: Model) -> Recipe:
     if not scenario.framework:
         framework = _set_up_well(framework, scenario, model)
+    if framework.layouts.moe_axes and model.shape.experts:
+        framework = framework.changed([("layouts", "axes", framework.layouts.moe_axes)])
     needs_other_backend = scenario.offload != "none" or scenario.zero == 1
     library = scenario.sharding or (framework.states.offload_backend if needs_other_backend else None)
     framework = _with_attention(framework.in_year(scenario.software_year).sharded_by(library), scenario)

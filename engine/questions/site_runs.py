@@ -23,7 +23,7 @@ def residual_of(trial: Trial, job: Job) -> Residual:
     speed = trial.speed
     widths = math.log(speed.tokens_per_s_per_gpu / speed.low), math.log(speed.high / speed.tokens_per_s_per_gpu)
     return Residual(
-        point_of(job, speed.causes_s, widths),
+        point_of(job, trial.layout, speed.causes_s, widths),
         log_step_ratio=None if trial.speed_error is None else math.log1p(trial.speed_error),
         log_memory_ratio=None if trial.memory_error is None else -math.log1p(trial.memory_error),
     )

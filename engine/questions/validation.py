@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.memory.peak import Memory
 from llmplan.engine.questions.runs import Run
 from llmplan.engine.search.searcher import Searcher
@@ -19,6 +20,7 @@ class Trial(NamedTuple):
     kind: str
     speed: Speed
     memory: Memory
+    layout: Layout
 
     @property
     def measured_speed(self) -> float | None:
@@ -50,7 +52,7 @@ def try_run(run: Run, job: Job) -> Trial:
     if (chosen := searcher.choose(job)) is None:
         raise InputError("no layout is legal for this run")
     speed = predict_speed(job, chosen.layout, searcher.steps(job))
-    return Trial(run, kind_of(job), speed, searcher.memory.estimate(chosen.layout))
+    return Trial(run, kind_of(job), speed, searcher.memory.estimate(chosen.layout), chosen.layout)
 
 
 def grouped(trials: Iterable[Trial], name_of: Callable[[Trial], str]) -> dict[str, list[Trial]]:

@@ -55,6 +55,13 @@ def simplest_near_tie(fastest: list[Candidate], framework: Framework) -> Candida
     return min(ties, key=lambda candidate: (complexity(candidate.layout, framework), candidate))
 
 
+def one_of_each_kind(fastest: list[Candidate]) -> list[Candidate]:
+    firsts: dict[tuple[object, ...], Candidate] = {}
+    for candidate in fastest:
+        firsts.setdefault(candidate.layout.kind, candidate)
+    return list(firsts.values())
+
+
 class Searcher:
     """Searches one job's layouts, on its own GPU count or others, reusing its partial results."""
 
@@ -189,8 +196,10 @@ class Searcher:
         rejected = Counter({"too little memory": len(tried) - len(fitting), "slower": len(fitting) - len(found)})
         return Ranking(found, +rejected, len(tried))
 
-    def rank(self, job: Workload, *, most_share: float, top: int = 1, slowest_s: float = math.inf) -> Ranking:
-        """The `top` fastest layouts that need at most this share of the card."""
+    def rank(
+        self, job: Workload, *, most_share: float, top: int = 1, slowest_s: float = math.inf, distinct: bool = False
+    ) -> Ranking:
+        """The `top` fastest layouts that need at most this share of the card. With `distinct`, of so many kinds."""
         if not self._placed:
             return self._rank_engines(job, most_share, slowest_s)
         spaces, steps = self._spaces(job), self.steps(job)
@@ -218,8 +227,8 @@ class Searcher:
                     may_fit -= 1
                     continue
                 insort(found, Candidate(step_s, layout, share))
-                if len(found) >= top:
-                    slowest_s = min(slowest_s, max(found[top - 1].step_s, self._near_tie_s(steps, found[0])))
+                if len(counted := one_of_each_kind(found) if distinct else found) >= top:
+                    slowest_s = min(slowest_s, max(counted[top - 1].step_s, self._near_tie_s(steps, found[0])))
         found = [candidate for candidate in found if candidate.step_s <= slowest_s]
         may_fit += sum([node.size() for _, _, node in queue])
         rejected = Counter({"too little memory": considered - may_fit, "slower": may_fit - len(found)})
@@ -258,14 +267,14 @@ class Searcher:
         sequences_per_s = max(part.micro_batch / steps.micro_batch_s(part) for part in slices)
         return sequences_per_s * job.data.updates_per_step * job.data.tokens_per_sequence / (tp * cp)
 
-    def fitting_ranking(self, job: Workload, *, top: int = 1) -> Ranking:
+    def fitting_ranking(self, job: Workload, *, top: int = 1, distinct: bool = False) -> Ranking:
         """Layouts that plainly fit; failing those, the tight ones."""
-        ranking = self.rank(job, most_share=FITS_BELOW, top=top)
-        return ranking if ranking.fastest else self.rank(job, most_share=1, top=top)
+        ranking = self.rank(job, most_share=FITS_BELOW, top=top, distinct=distinct)
+        return ranking if ranking.fastest else self.rank(job, most_share=1, top=top, distinct=distinct)
 
-    def best_ranking(self, job: Workload, *, top: int = 1) -> Ranking:
+    def best_ranking(self, job: Workload, *, top: int = 1, distinct: bool = False) -> Ranking:
         """Those that fit; failing those, the smallest, which takes a long look."""
-        if (ranking := self.fitting_ranking(job, top=top)).fastest:
+        if (ranking := self.fitting_ranking(job, top=top, distinct=distinct)).fastest:
             return ranking
         smallest = self.smallest(job)
         return ranking._replace(fastest=[smallest] if smallest else [])

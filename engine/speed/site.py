@@ -13,8 +13,10 @@ from typing import NamedTuple, cast
 
 from llmplan.engine.facts.site_runs import Platform, Point, Residual, SitePriors, SiteRun
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.workload import Workload
 from llmplan.engine.speed.regression import Regression, dot
+from llmplan.engine.speed.twins import Timed, from_twins, half_width, job_work, work_of
 
 MOST_RUNS = 24  # the likest and latest; the work grows with the cube of this
 TRAFFIC_CAUSES = ("tp_traffic", "cp_traffic", "ep_traffic", "pp_traffic", "dp_traffic")
@@ -53,6 +55,12 @@ class Correction(NamedTuple):
     log_step_ratio: float
     log_network_ratio: float  # the part of that which is the network's
     narrowing: float  # of the built-in range; above 1 where the runs disagree
+    twin_width: float | None = None  # half of the range, in log speed, if the runs have the same work on each GPU
+
+    def widths(self, below: float, above: float) -> tuple[float, float]:
+        if self.twin_width is None:
+            return below * self.narrowing, above * self.narrowing
+        return min(below, self.twin_width), min(above, self.twin_width)
 
     def applied_to(self, causes_s: Mapping[str, float]) -> dict[str, float]:
         """What the network adds goes to traffic, and the rest of the correction to every cause alike."""
@@ -73,7 +81,7 @@ def platform_of(job: Workload) -> Platform:
     return Platform(architecture, gpu.id, software, (*software, *recipe[1:]), recipe.method, workload)
 
 
-def point_of(job: Job, causes_s: Mapping[str, float], widths: tuple[float, float]) -> Point:
+def point_of(job: Job, layout: Layout, causes_s: Mapping[str, float], widths: tuple[float, float]) -> Point:
     step_s, is_multi_node = sum(causes_s.values()), job.cluster.nodes > 1
     sizes = (job.active_params, job.data.seq_len, job.cluster.gpus, job.data.positions_per_step / job.cluster.gpus)
     return Point(
@@ -83,6 +91,7 @@ def point_of(job: Job, causes_s: Mapping[str, float], widths: tuple[float, float
         is_multi_node=is_multi_node,
         sizes=tuple(math.log2(size) / unlike for size, unlike in zip(sizes, _UNLIKE_DOUBLINGS, strict=True)),
         width=sum(widths) / 2,
+        work=work_of(job, layout, step_s),
     )
 
 
@@ -162,14 +171,28 @@ def _residuals(job: Workload) -> Iterator[tuple[SiteRun, Residual]]:
             yield run, run.outcome
 
 
-def site_correction(job: Job, causes_s: Mapping[str, float], widths: tuple[float, float]) -> Correction | None:
+def site_correction(
+    job: Job, layout: Layout, causes_s: Mapping[str, float], widths: tuple[float, float]
+) -> Correction | None:
     site = job.site_runs
     timed = {run: (each.point, each.log_step_ratio) for run, each in _residuals(job) if each.log_step_ratio is not None}
     if not timed or site.priors is None:
         return None
+    point = point_of(job, layout, causes_s, widths)
+    twins = from_twins(point, [Timed(run.name, *timed[run]) for run in site.runs if run in timed])
+    if twins and site.twin_widths:
+        return Correction(twins.names, twins.log_step_ratio, 0, 1, half_width(site.twin_widths, twins.reach))
     if (key := tuple(timed)) not in site.fits:
         site.fits[key] = Fit(list(timed.values()), site.priors)
-    return cast(Fit, site.fits[key]).at(point_of(job, causes_s, widths), tuple(run.name for run in reversed(key)))
+    return cast(Fit, site.fits[key]).at(point, tuple(run.name for run in reversed(key)))
+
+
+def timed_pins(job: Job) -> list[dict[str, object]]:
+    """The layouts in which this job's work has been timed here, as the keys that make a twin."""
+    if not job.site_runs.runs:
+        return []
+    ours, works = job_work(job), (each.point.work for _, each in _residuals(job) if each.log_step_ratio is not None)
+    return [dict(pins) for pins in dict.fromkeys(work.pins for work in works if work.job == ours)]
 
 
 def most_speed_factor(job: Job) -> float:

@@ -55,6 +55,10 @@ class Speed(NamedTuple):
         return len(self.site.runs) if self.site else 0
 
     @property
+    def has_twin(self) -> bool:
+        return self.site is not None and self.site.twin_width is not None
+
+    @property
     def bottleneck(self) -> str:
         """The largest cause, unless that is useful arithmetic and something else takes a tenth."""
         lost = {cause: s for cause, s in self.causes_s.items() if cause not in ("products", "attention")}
@@ -77,9 +81,9 @@ def predict_speed(job: Job, layout: Layout, steps: StepModel) -> Speed:
         (0, 0) if measured else log_widths(job.catalog.calibration.spread, evidence, overhead_share(causes_s))
     )
     # What the user measured for this very job wins, and already holds whatever the site's runs would add.
-    site = None if measured or scenario.speed_factor else site_correction(job, causes_s, (below, above))
+    site = None if measured or scenario.speed_factor else site_correction(job, layout, causes_s, (below, above))
     if site:
-        causes_s, below, above = site.applied_to(causes_s), below * site.narrowing, above * site.narrowing
+        causes_s, (below, above) = site.applied_to(causes_s), site.widths(below, above)
     predicted = per_gpu / sum(causes_s.values())
     speed = measured or predicted * (scenario.speed_factor or 1)
     share_of_peak = speed / (job.cluster.training_tflops * TERA)

@@ -69,7 +69,7 @@ def _layouts(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
     from llmplan.tui.views.speedups import speedups_view
     from llmplan.tui.views.timeline import placements_view
 
-    blocks = speed.layouts_view(planned, rank_layouts(planned, top=6))
+    blocks = speed.layouts_view(planned, rank_layouts(planned, top=6, distinct=True))
     if planned.prediction:
         step = speed.step_view(planned.job, planned.prediction)
         yield [*blocks, *step]

@@ -149,7 +149,7 @@ def run_scaling(arguments: Namespace) -> None:
 def run_layouts(arguments: Namespace) -> None:
     top = kinds.count(1, 10**6).parse(arguments.top, "--top")
     planned = plan_job(only_job(arguments))
-    layouts = rank_layouts(planned, top)
+    layouts = rank_layouts(planned, top, distinct=arguments.format not in RECORD_FORMS)
     if arguments.format in RECORD_FORMS and not layouts.fastest:
         tell(str(planned.no_layout))
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from llmplan.catalogs.readers.python.calls import called, named
 from llmplan.catalogs.readers.python.values import OTHERS, Cell, truth, unknown_at
-from llmplan.catalogs.trainers.python.options import Keyword, ScriptOptions, as_setting
+from llmplan.catalogs.trainers.python.editing import Keyword
+from llmplan.catalogs.trainers.python.options import ScriptOptions, as_setting
 
 _LORA_NAMES = {name: f"lora_{name}" for name in ("r", "target_modules", "modules_to_save", "target_parameters")}
 _UNSLOTH_GROUPS = {

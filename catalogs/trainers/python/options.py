@@ -2,32 +2,20 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 from llmplan.catalogs.readers.python.inputs import COMMAND_LINE
 from llmplan.catalogs.readers.python.values import Cell, CodePlace, Named, NotKnownError, Unknown, plain, unknown_at
 from llmplan.catalogs.readers.settings import flattened, is_unresolved
+from llmplan.catalogs.text import is_notebook
+from llmplan.catalogs.trainers.options import Settings
+from llmplan.catalogs.trainers.python.editing import CodeEdit, Keyword, edited_notebook, edited_python
 from llmplan.engine import formatting as fmt
 from llmplan.engine.inputs.keys import LORA_TARGETS
 
 _FOUR_BITS = "BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_compute_dtype=torch.bfloat16)"
 _ALL_TARGETS = [f"{name}_proj" for name in LORA_TARGETS]
-
-
-class Keyword(NamedTuple):
-    """Where an option is given, or would be."""
-
-    call: Cell
-    name: str
-
-    @property
-    def place(self) -> CodePlace:
-        return self.call.places.get(self.name, self.call.place)
-
-
-class CodeEdit(NamedTuple):
-    keyword: Keyword
-    code: str | None  # None removes it
 
 
 def as_setting(value: Any, place: CodePlace) -> Any:
@@ -93,6 +81,13 @@ class ScriptOptions:
         elif isinstance(value, str) and value.startswith("{"):  # a flag's JSON
             code = re.sub(r"\b(true|false)\b", lambda word: word[0].title(), value)
         return CodeEdit(keyword, code)
+
+    def edited(self, text: str, file_name: str, changes: Settings) -> str:
+        edits = [self.edit(option, value) for option, value in changes.items()]
+        if is_notebook(Path(file_name)):
+            return edited_notebook(text, edits)
+        own = (edit for edit in edits if edit.keyword.place.file in ("", file_name))
+        return edited_python(text, own) if file_name.endswith(".py") else text
 
     def advice(self, name: str, value: object) -> str:
         keyword, code = self.edit(name, value)

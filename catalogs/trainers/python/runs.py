@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, cast
 from llmplan.catalogs.readers.python.calls import fields_of, named
 from llmplan.catalogs.readers.python.values import OTHERS, Cell, NotKnownError, truth, unknown_at
 from llmplan.catalogs.trainers.python.data import ScriptData, data_of
+from llmplan.catalogs.trainers.python.editing import Keyword
 from llmplan.catalogs.trainers.python.models import is_loader, name_of, read_adapters, read_model
-from llmplan.catalogs.trainers.python.options import Keyword, ScriptOptions
+from llmplan.catalogs.trainers.python.options import ScriptOptions
 from llmplan.catalogs.trainers.transformers.options import TRAINER
 
 # Where it is not (model, args, data_collator, train_dataset), each trainer's second parameter (TRL 1.21).

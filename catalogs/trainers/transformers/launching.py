@@ -1,6 +1,6 @@
 """How a script of the user's that uses the Trainer is started, through accelerate."""
 
-from llmplan.catalogs.trainers.launching import Launch, Setup
+from llmplan.catalogs.trainers.launching import ACCELERATE_FILE, Launch, Setup
 from llmplan.catalogs.trainers.transformers.accelerate import accelerate_yaml
 from llmplan.catalogs.trainers.transformers.arguments import needed_packages, package_notes, script_notes, trainer_flags
 from llmplan.catalogs.trainers.values import FILL_IN
@@ -8,7 +8,6 @@ from llmplan.catalogs.trainers.writing import allocator_environment, flags_if
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.prediction import Prediction
 
-ACCELERATE_FILE = "accelerate.yaml"
 LAST_CHECKPOINT = """\
   for folder in "$CHECKPOINTS"/checkpoint-*; do
     if is_whole "$folder"; then echo "$folder"; fi

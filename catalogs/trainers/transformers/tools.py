@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from llmplan.catalogs.trainers import job_files
 from llmplan.catalogs.trainers.job_files import CONFIG, PLANNED, STARTING_POINTS
-from llmplan.catalogs.trainers.launching import Launch, Setup, Starter
+from llmplan.catalogs.trainers.launching import ACCELERATE_FILE, Launch, Setup, Starter
 from llmplan.catalogs.trainers.options import Settings
 from llmplan.catalogs.trainers.own_config import own_files
 from llmplan.catalogs.trainers.reading import Imported
 from llmplan.catalogs.trainers.transformers.accelerate import accelerate_yaml
 from llmplan.catalogs.trainers.transformers.deepspeed import deepspeed_config
-from llmplan.catalogs.trainers.transformers.launching import ACCELERATE_FILE, LAST_CHECKPOINT, resuming
+from llmplan.catalogs.trainers.transformers.launching import LAST_CHECKPOINT, resuming
 from llmplan.catalogs.trainers.values import backend_of, plan_values
 from llmplan.catalogs.trainers.writing import allocator_environment, checkpoint_steps, refuse_any, refuse_obstacles
 from llmplan.engine.inputs.keys import ADAPTER_KEYS
