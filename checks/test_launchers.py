@@ -10,8 +10,11 @@ from pathlib import Path
 import pytest
 
 from llmplan.catalogs.exports.kinds import export
+from llmplan.catalogs.exports.probe import probing_of
+from llmplan.catalogs.exports.sources import Origin
 from llmplan.catalogs.trainers.megatron.models import has_rotary, is_hybrid, megatron_lacks
 from llmplan.catalogs.trainers.megatron.writing import megatron_environment
+from llmplan.catalogs.trainers.writing import quoted_flags
 from support.exports import unpinned_plans
 from support.plans import CATALOG, planned
 
@@ -226,3 +229,33 @@ def test_tracking_a_real_trainer_run(tmp_path):
     tracked = json.loads(llmplan("track", "--json", "--log", str(log), *flags))
     assert tracked["measured_tokens_per_s_per_gpu"] == pytest.approx(8 * 16 / 0.5, rel=0.05)
     assert (tracked["step"], tracked["remaining_seconds"]) == (100, 0)
+
+
+def trials_of(framework):
+    large = {"llama-3.1-8b": 64, "llama-3.1-70b": 1024, "llama-3.1-405b": 8192, "qwen3-235b-a22b": 1024}
+    for model, gpus in (large | {"deepseek-v3": 2048, "qwen3-30b-a3b": 256}).items():
+        keys = {"framework": framework, "model": model, "gpus": gpus}
+        probing = probing_of(planned(**keys).job, Origin())
+        for probe, launch in zip(probing.probes, probing.launches, strict=True):
+            yield (keys, probe.planned), launch
+
+
+@pytest.mark.parametrize("release", MEGATRON_RELEASES)
+def test_megatrons_trials(release):
+    plans, launches = zip(*trials_of("megatron"), strict=True)
+    cases = [
+        megatron_case(plan) | {"words": shlex.split(" ".join(quoted_flags(launch.flags))), "is_whole": True}
+        for (_, plan), launch in zip(plans, launches, strict=True)
+    ]
+    results = parsed_by("megatron_lm.py", release, cases)
+    assert_all_agree(plans, results, lambda plan: as_megatron_has_it(plan) | {"save": None, "mock_data": True})
+
+
+def test_torchtitans_trials():
+    plans, launches = zip(*trials_of("torchtitan"), strict=True)
+    cases = [
+        {"text": each.files["planned_recipe.py"], "gpus": plan.job.cluster.gpus, "rows": each.files["rows.jsonl"]}
+        for (_, plan), each in zip(plans, launches, strict=True)
+    ]
+    results = parsed_by("torchtitan_recipe.py", "torchtitan==0.4.0", cases)
+    assert_all_agree(plans, results, lambda plan: as_torchtitan_has_it(plan) | {"kept": None, "made_up_tokens": 4096})

@@ -1,7 +1,8 @@
 """Against a real Slurm with EnforcePartLimits=ALL, and two nodes that run jobs. Run by `make check-slurm`.
 
 With TRAINING_BIN set to the bin folder of an environment that has transformers and accelerate, a chain also trains
-a tiny model.
+a tiny model. With TRL_BIN set to that of `make check-trainers`, and TINY_MODEL to a folder from
+trainers/inside/tiny_model.py, a trial is held to a real run.
 """
 
 import json
@@ -12,6 +13,8 @@ import time
 from pathlib import Path
 
 import pytest
+
+from support.tiny_jobs import ON_CPU, train_runtime_s, write_long_data
 
 
 def run(*command, stdin=None):
@@ -89,6 +92,11 @@ worker() {
 }
 worker &
 wait $!
+"""
+TRIAL_STAND_IN = """#!/bin/bash
+steps=$(sed -E 's/.*--train-iters ([0-9]+).*/\\1/' <<<"$*")
+((SLURM_NODEID)) || exit 0
+for step in $(seq "$steps"); do echo " iteration $step/ $steps | elapsed time per iteration (ms): 1000.0 |"; done
 """
 SITE = """
 [site]
@@ -215,3 +223,51 @@ def test_a_chain_trains_a_tiny_model(submit, monkeypatch):
     assert {world_size for _, _, world_size in steps()} == {"2"}
     assert Path("checkpoints/tiny/checkpoint-400/trainer_state.json").exists()
     assert len(list(Path("checkpoints/tiny").glob("checkpoint-*"))) == 3
+
+
+def _outputs():
+    return "".join(path.read_text(errors="replace") for path in Path().glob("*.out"))
+
+
+def _ran(script, *arguments):
+    submitted = run("sbatch", "--wait", "--parsable", script, *arguments)
+    assert submitted.returncode == 0, submitted.stderr + _outputs()
+
+
+@pytest.mark.usefixtures("submit")
+def test_trials_run_in_turn_and_are_read(monkeypatch, tmp_path):
+    """A stand-in logs as Megatron does, at one step a second."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    Path("site.toml").write_text(SITE.format(bin=tmp_path))
+    Path("torchrun").write_text(TRIAL_STAND_IN)
+    flags = ["--model", "gpt2", "--gpu", "a100-80gb", "--gpus", "64", "--gpus-per-node", "1", "--partition", "real"]
+    flags += ["--tp", "1", "--pp", "1"]  # or its trials would want more nodes than run jobs here
+    written = json.loads(llmplan("probe", *flags, "--out", "trials", "--json"))
+    assert run("sbatch", "--wait", "trials/job.sbatch").returncode == 2  # Megatron's folder is still to be named
+    Path("trials/job.sbatch").write_text(Path("trials/job.sbatch").read_text().replace("=FILL_IN", "=megatron"))
+    checked = run("shellcheck", *map(str, [*Path("trials").rglob("*.sbatch"), *Path("trials").rglob("*.sh")]))
+    assert checked.returncode == 0, checked.stdout
+    _ran("trials/job.sbatch")
+    read = json.loads(llmplan("probe", *flags, "--read", "trials", "--json"))
+    assert {each["nodes"] for each in written["probes"]} == {2}
+    assert [each["measured_step_s"] for each in read["probes"]] == pytest.approx([1] * len(written["probes"]), rel=0.01)
+
+
+@pytest.mark.skipif("TRL_BIN" not in os.environ, reason="set TRL_BIN and TINY_MODEL to run a real trial")
+@pytest.mark.usefixtures("submit")
+def test_a_trial_on_two_nodes_predicts_a_run_ten_times_as_long(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    Path("site.toml").write_text(SITE.format(bin=os.environ["TRL_BIN"]))
+    flags = f"--model {os.environ['TINY_MODEL']} --gpu a100-80gb --tflops 0.1 --gpus 2 --gpus-per-node 1 --zero 0"
+    flags += " --partition real --framework trl --method lora --seq-len 256 --tokens-per-example 100 --no-packing"
+    sizes = f"{flags} --attention-kernel sdpa --micro-batch 4 --global-batch 16".split()
+    trial = json.loads(llmplan("probe", *sizes, "--examples", "1M", "--out", "trials", "--minutes", "0.25", "--json"))
+    examples, on_cpu = 160 * trial["probes"][0]["steps"], [*ON_CPU["trl"].split(), "--ddp_backend", "gloo"]
+    _ran("trials/job.sbatch", *on_cpu)
+    read = json.loads(llmplan("probe", *sizes, "--examples", str(examples), "--read", "trials", "--json"))
+    write_long_data(examples, mean=100, longest=256)
+    llmplan("export", "job", *sizes, "--examples", str(examples), "--dataset", "my data.jsonl", "--out", "job")
+    _ran("job/job.sbatch", *on_cpu)
+    taken_s = train_runtime_s(_outputs())
+    print(f"before {read['before']['time']['training_s']:.0f} s, after {read['time']['training_s']:.0f}, ran {taken_s}")
+    assert read["time"]["training_s"] == pytest.approx(taken_s, rel=0.1)

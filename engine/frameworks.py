@@ -129,6 +129,7 @@ class Framework(NamedTuple):
     name: str
     based_on: str = ""  # the framework that it is a variant of
     launcher: str = ""  # the trainer whose limits and launching it has. With none, a script of the user's starts it
+    has_trials: bool = False  # its launching needs no script or data of the user's, so probe can write one
     is_for_fine_tuning: bool = False  # its users seldom tune it, so its range leans slow
     default_for: tuple[tuple[str, int], ...] = ()  # kinds of job, each with its place in the order of choice
     suggested_for: tuple[str, ...] = ()  # kinds of job for which people move to it; see jobs/framework_choice.py

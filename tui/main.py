@@ -13,6 +13,7 @@ _MODULES = {
     "export": "exporting",
     **dict.fromkeys(("schedule", "report", "compare", "solve"), "stages"),
     "track": "track",
+    "probe": "probe",
     "data": "data",
     "import": "importing",
     **dict.fromkeys(("models", "validate", "completion"), "catalog"),

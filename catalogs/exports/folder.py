@@ -1,5 +1,6 @@
 """A job as a folder: the trainer's files, the packages that it needs, and a run.sh that starts it."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from llmplan.catalogs.exports import script_parts as parts
@@ -23,6 +24,8 @@ def _devices(job: Job) -> Iterator[str]:
 
 def run_script(job: Job, prediction: Prediction, launch: Launch, planned_keys: Mapping[str, object]) -> str:
     folder = parts.work_folder(launch)
+    if job.cluster.nodes > 1:  # the others wait for it, at the rendezvous
+        launch = launch._replace(set_up=re.sub("(?m)^python ", "[[ $NODE_RANK != 0 ]] || python ", launch.set_up))
     lines = [
         "#!/bin/bash",
         *(f"# {fmt.printable(comment)}" for comment in parts.about_plan(job, prediction, launch)),

@@ -43,6 +43,7 @@ class Launched(NamedTuple):
     planned: Plan
     launch: Launch
     planned_keys: dict[str, object]
+    is_from_own_config: bool
     notes: tuple[str, ...] = ()
 
     @property
@@ -62,7 +63,7 @@ def launched(planned: Plan, origin: Origin, setup: Setup) -> Launched:
     )
     setup = setup._replace(own_config=own)
     launch = part_of(job.recipe.framework.launcher or "generic", "launching", "launch")(job, prediction, setup)
-    return Launched(planned, launch, checking.keys_beyond_options(job, setup.sources, origin))
+    return Launched(planned, launch, checking.keys_beyond_options(job, setup.sources, origin), own is not None)
 
 
 def _checked(planned: Plan, origin: Origin, setup: Setup, *, may_adapt: bool = True) -> Launched:

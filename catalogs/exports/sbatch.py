@@ -74,25 +74,30 @@ def _node_resources(job: Job, prediction: Prediction, gpus: int) -> Iterator[str
     yield "mem=0" if share == 1 else f"mem={max(1, int(needed_gib))}G"
 
 
-def _directives(job: Job, prediction: Prediction, is_chain: bool) -> Iterator[str]:
-    cluster, limit_s, is_array = job.cluster, job.job_limit_s or math.inf, job.scenario.repeat > 1
+def booking_lines(job: Job, prediction: Prediction, seconds: float) -> list[str]:
+    cluster, is_array, account = job.cluster, job.scenario.repeat > 1, job.catalog.site.account
+    directives = [
+        f"job-name={parts.job_name(job)}",
+        *([f"account={_word(account, 'site.account')}"] if account else []),
+        f"nodes={cluster.nodes}",
+        "ntasks-per-node=1",
+        *_node_resources(job, prediction, cluster.gpus // cluster.nodes),
+        f"time={slurm_time(seconds)}",
+        *([_array(job), "output=%x-%A_%a.out"] if is_array else ["output=%x-%j.out"]),
+    ]
+    return [f"#SBATCH --{directive}" for directive in directives]
+
+
+def _directive_lines(job: Job, prediction: Prediction, is_chain: bool) -> Iterator[str]:
+    limit_s = job.job_limit_s or math.inf
     # Time to end a step and save; Slurm may also send its signal a minute early.
     lead_s = 2 * prediction.speed.step_s + _saving_s(job, prediction) + 2 * MINUTE_S
     wanted_s = prediction.time.high * TIME_MARGIN + job.scenario.restart_time + _saving_s(job, prediction)
-    yield f"job-name={parts.job_name(job)}"
-    if account := job.catalog.site.account:
-        yield f"account={_word(account, 'site.account')}"
-    yield f"nodes={cluster.nodes}"
-    yield "ntasks-per-node=1"
-    yield from _node_resources(job, prediction, cluster.gpus // cluster.nodes)
-    yield f"time={slurm_time(min(limit_s, MINUTE_S * math.ceil(wanted_s / MINUTE_S)))}"
-    if is_array:
-        yield _array(job)
-    yield "output=%x-%A_%a.out" if is_array else "output=%x-%j.out"
-    yield "requeue"
-    yield "open-mode=append"  # a requeued job would empty its log
+    yield from booking_lines(job, prediction, min(limit_s, MINUTE_S * math.ceil(wanted_s / MINUTE_S)))
+    yield "#SBATCH --requeue"
+    yield "#SBATCH --open-mode=append"  # a requeued job would empty its log
     if is_chain:
-        yield f"signal=B:USR1@{int(min(lead_s, limit_s / 2, _MOST_SIGNAL_LEAD_S))}"
+        yield f"#SBATCH --signal=B:USR1@{int(min(lead_s, limit_s / 2, _MOST_SIGNAL_LEAD_S))}"
 
 
 def _run(job: Job, prediction: Prediction, launch: Launch, is_chain: bool) -> str:
@@ -162,10 +167,11 @@ def sbatch_script(
     job: Job, prediction: Prediction, launch: Launch, planned_keys: Mapping[str, object], folder: Path | None
 ) -> str:
     """`folder` holds the job's files. Without one, the script writes them beside the checkpoints."""
-    _check(job, prediction)
+    if not launch.is_trial:
+        _check(job, prediction)
     if job.partition and job.partition.name != LOCAL_PARTITION:
         _check_cards(job.partition, job.cluster.gpu, job.catalog)
-    is_chain, is_array = needs_chain(job, prediction), job.scenario.repeat > 1
+    is_chain, is_array = needs_chain(job, prediction) and not launch.is_trial, job.scenario.repeat > 1
     launch, home = _in_container(launch, job.catalog.site), "$JOB" if folder else "$PWD"
     environment = {
         "GPUS_PER_NODE": job.cluster.gpus // job.cluster.nodes,
@@ -178,7 +184,7 @@ def sbatch_script(
     seed = f'{launch.seed_option}"$SLURM_ARRAY_TASK_ID"' if is_array and launch.seed_option else ""
     lines = [
         "#!/bin/bash",
-        *(f"#SBATCH --{directive}" for directive in _directives(job, prediction, is_chain)),
+        *(() if launch.is_trial else _directive_lines(job, prediction, is_chain)),
         "# shellcheck disable=SC2016  # single-quoted commands are expanded on each node",
         "set -euo pipefail\n",
         *(f"# {fmt.printable(comment)}" for comment in parts.about_plan(job, prediction, launch)),

@@ -43,6 +43,9 @@ def about_plan(job: Job, prediction: Prediction, launch: Launch) -> Iterator[str
     for label, text in (("Name", job.scenario.name), ("Notes", job.scenario.notes), ("Model", job.model.name)):
         yield from (f"{label}: {line}" for line in (text or "").splitlines())
     yield f"Plan: {job.cluster.label}, {layout.label}, accumulation {layout.accumulation}"
+    if launch.is_trial:
+        yield "One trial. The script in the folder above starts it, and keeps its log."
+        return
     yield f"Predicted: {fmt.duration_range(time.seconds, time.low, time.high)}"
     yield from (f"Note: {note}" for note in launch.notes)
     yield "To go on from the checkpoints of another plan, set CHECKPOINTS to its folder."
@@ -51,7 +54,8 @@ def about_plan(job: Job, prediction: Prediction, launch: Launch) -> Iterator[str
 
 def planned_keys_lines(keys: Mapping[str, object]) -> list[str]:
     lines = [tomli_w.dumps({key: KEYS[key].kind.write(value)}).strip() for key, value in keys.items()]
-    return ["# What llmplan plan needs to know, beside the options:", *(PLANNED_KEYS_MARK + each for each in lines)]
+    title = ["# What llmplan plan needs to know, beside the options:"] if keys else []
+    return [*title, *(PLANNED_KEYS_MARK + each for each in lines)]
 
 
 def variable_lines(launch: Launch) -> list[str]:
@@ -69,8 +73,8 @@ def file_lines(launch: Launch) -> Iterator[str]:
         yield f"cat >\"$JOB/{name}\" <<'{marker}'\n{text}{marker}"
 
 
-def guard_lines(launch: Launch, *, is_in_folder: bool) -> list[str]:
-    marked = [f'"$JOB/{name}"' for name, text in launch.files.items() if FILL_IN in text] if is_in_folder else []
+def guard_lines(launch: Launch, *, is_in_folder: bool, folder: str = "$JOB") -> list[str]:
+    marked = [f'"{folder}/{name}"' for name, text in launch.files.items() if FILL_IN in text] if is_in_folder else []
     if not any(FILL_IN in text for text in (*launch.files.values(), *variable_lines(launch))):
         return []
     searched = " ".join(['"$0"', *marked])

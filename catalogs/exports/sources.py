@@ -25,12 +25,13 @@ class Origin(NamedTuple):
     imported: Imported | None = None
 
 
-def _model_source(text: str | None, job: Job, folder: Path) -> str:
+def model_source(text: str | None, job: Job, folder: Path, needed: tuple[str, ...] = _WEIGHTS) -> str:
+    """A folder counts if it holds one of the `needed` files."""
     if text is None:
         return FILL_IN
     if (found := find_config(text, folder)) and not found.hub_id:
         home = found.config.parent.absolute()
-        return str(home) if any(next(home.glob(pattern), None) for pattern in _WEIGHTS) else FILL_IN
+        return str(home) if any(next(home.glob(pattern), None) for pattern in needed) else FILL_IN
     return text if "/" in text else hub_id_of(text, named_model(text, job.catalog)) or FILL_IN
 
 
@@ -50,11 +51,11 @@ def sources_of(job: Job, origin: Origin) -> Sources:
     with suppress(InputError, OSError):  # it is not on disk
         is_text = first_shape(Path(dataset), roles) == "text"
     is_published = not scenario.has("params", *SHAPE_KEYS)
-    model = _model_source(scenario.model or job.model.id, job, origin.folder) if is_published else FILL_IN
+    model = model_source(scenario.model or job.model.id, job, origin.folder) if is_published else FILL_IN
     return Sources(
         model,
-        _model_source(scenario.teacher, job, origin.folder),
-        _model_source(scenario.reward_model, job, origin.folder) if job.objective.reward_model else FILL_IN,
+        model_source(scenario.teacher, job, origin.folder),
+        model_source(scenario.reward_model, job, origin.folder) if job.objective.reward_model else FILL_IN,
         dataset,
         is_text,
         usual_names(roles),

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from importlib.resources import files
+from typing import NamedTuple
 
 import yaml
 
 from llmplan.catalogs.trainers.launching import Launch, Setup
 from llmplan.catalogs.trainers.options import Settings, nested
+from llmplan.catalogs.trainers.trial_files import ROWS, shipped_text, with_made_up_inputs
 from llmplan.catalogs.trainers.values import FILL_IN, is_on_the_trainer
 from llmplan.engine.jobs.job import Job
+from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.model_advice import optional_packages
 
 CONFIG, REWARD, PREPARE = "train.yaml", "reward.py", "prepare_data.py"
@@ -23,7 +25,7 @@ _REWARD = '''\
 {before}
 def {signature}:
     """{about}"""
-    raise NotImplementedError("{fill_in}: return {returned}, in place of this line")
+    {body}
 {after}'''
 
 
@@ -43,14 +45,26 @@ def in_sections(sections: Mapping[str, Settings]) -> str:
     return "\n".join(f"# {title}\n{text}" for title, text in texts.items() if text)
 
 
-def reward_file(signature: str, about: str, returned: str, *, before: str = "", after: str = "") -> dict[str, str]:
-    parts = {"signature": signature, "about": about, "returned": returned, "before": before, "after": after}
-    return {REWARD: _REWARD.format(fill_in=FILL_IN, **parts)}
+class RewardForm(NamedTuple):
+    signature: str
+    about: str
+    returned: str
+    stand_in: str  # for a trial. Equal rewards would give no gradient
+    before: str = ""
+    after: str = ""
 
 
-def trl_reward_file() -> dict[str, str]:
-    about = "Each completion is a list of messages, or text from a base model. `solution` is the data's answer to each."
-    return reward_file("reward(completions, solution, **columns)", about, "a list with a number for each completion")
+TRL_REWARD = RewardForm(
+    "reward(completions, solution, **columns)",
+    "Each completion is a list of messages, or text from a base model. `solution` is the data's answer to each.",
+    "a list with a number for each completion",
+    "[len(str(each)) % 7 for each in completions]",
+)
+
+
+def reward_file(form: RewardForm, setup: Setup) -> dict[str, str]:
+    to_fill = f'raise NotImplementedError("{FILL_IN}: return {form.returned}, in place of this line")'
+    return {REWARD: _REWARD.format(body=f"return {form.stand_in}" if setup.trial_steps else to_fill, **form._asdict())}
 
 
 def needs_reward_function(job: Job) -> bool:
@@ -58,22 +72,24 @@ def needs_reward_function(job: Job) -> bool:
 
 
 def with_data(
-    launch: Launch, job: Job, setup: Setup, form: str, *, target: str = PREPARED, checks: bool = False
+    launch: Launch, job: Job, layout: Layout, setup: Setup, form: str, *, target: str = PREPARED, checks: bool = False
 ) -> Launch:
     """With `checks`, a model that has no chat template gets plain text."""
     sources, planned = setup.sources, job.scenario.examples
-    variables = [("DATASET", sources.dataset, "your data: a JSONL, JSON, CSV or Parquet file, or a hub id")]
-    words = [f'python "$JOB/{PREPARE}" "$DATASET" "$JOB/{target}" --form {form}']
-    words += [f"--planned {planned}"] if planned and not setup.trial_steps else []
-    if checks:
-        variables.append(("TOKENIZER", sources.model, "the model, whose chat template is used"))
-        words.append('--tokenizer "$TOKENIZER"')
+    variables, source, model = [], '"$DATASET"', '"$TOKENIZER"'
+    if setup.trial_steps:
+        launch, source, model = with_made_up_inputs(launch, job, layout, setup), f'"$JOB/{ROWS}"', '"$MODEL_SOURCE"'
+    else:
+        variables.append(("DATASET", sources.dataset, "your data: a JSONL, JSON, CSV or Parquet file, or a hub id"))
+        variables += [("TOKENIZER", sources.model, "the model, whose chat template is used")] * checks
+    words = [f'python "$JOB/{PREPARE}" {source} "$JOB/{target}" --form {form}']
+    words += [f"--planned {planned}"] if planned else []
+    words += [f"--tokenizer {model}"] if checks else []
     for number, (column, name) in enumerate(sources.columns.items(), 1):
         variables.append((f"COLUMN_{number}", column, f"the column that holds the {name}"))
         words.append(f'--column "$COLUMN_{number}" {name}')
-    script = files("llmplan.catalogs.trainers").joinpath(PREPARE).read_text("utf-8")
     return launch._replace(
-        files={**launch.files, PREPARE: script},
+        files={**launch.files, PREPARE: shipped_text(PREPARE)},
         variables=(*launch.variables, *variables),
         set_up=launch.set_up + " ".join(words) + "\n",
     )

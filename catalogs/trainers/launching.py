@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from llmplan.catalogs.trainers.values import FILL_IN
 from llmplan.catalogs.trainers.writing import Flag
+from llmplan.engine.model.shape import Model
 
 if TYPE_CHECKING:
     from llmplan.catalogs.trainers.reading import Imported
@@ -33,6 +34,8 @@ class Setup(NamedTuple):
     is_in_folder: bool = False  # otherwise the job is one script, to which the user adds arguments
     own_config: "Imported | None" = None  # to start from, in place of a new one
     trial_steps: int = 0  # of a trial, which has made-up rows, and saves and reports nothing
+    model_source: str = FILL_IN  # in a trial: where the config and the tokenizer are, as its weights may be random
+    uncut_model: Model | None = None  # in a trial that has fewer layers or experts
 
 
 class Launch(NamedTuple):
@@ -55,4 +58,5 @@ class Launch(NamedTuple):
     starter: Starter = "torchrun"
     work_folder: Path | Literal["$JOB"] | None = None  # None is wherever the script is started
     saves_on_signal: bool = True
+    is_trial: bool = False
     seed_option: str = ""  # with what parts it from its value

@@ -38,7 +38,8 @@ def stand_ins(architecture):
 
 
 def read(case):
-    words = [*case["words"], *USERS_OWN, "--no-rope-fusion"]  # fused rotary needs Transformer Engine's kernels
+    words = [*case["words"], "--no-rope-fusion"]  # fused rotary needs Transformer Engine's kernels
+    words += [] if case.get("is_whole") else USERS_OWN
     environment = case["environment"] | {"WORLD_SIZE": str(case["gpus"]), "RANK": "0"}
     with contextlib.ExitStack() as stack:
         for patch in (*stand_ins(case["architecture"]), mock.patch.dict(os.environ, environment)):

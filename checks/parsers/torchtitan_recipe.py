@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy
 import torch.distributed.pipelining as pipelining
 
 # 0.4 asks for a nightly PyTorch. Only its training loop uses these.
@@ -20,6 +21,13 @@ from torchtitan.distributed import ParallelismContext  # noqa: E402
 from torchtitan.distributed.pipeline_parallel import _get_pipeline_metadata  # noqa: E402
 
 UNCONVERTED = SimpleNamespace(convert=lambda model: model)
+
+
+def made_up_tokens(config, rows, folder):
+    """Of a trial's first row."""
+    (folder / "rows.jsonl").write_text(rows)
+    made_up = config.dataloader.dataset.dataset
+    return len(made_up.processor.build(context=None)(made_up.source.build()[0], numpy.random.default_rng(0)).input_ids)
 
 
 def read(case, module, folder):
@@ -44,7 +52,8 @@ def read(case, module, folder):
         "vpp": chunks // dims.pp,
         "tokens": training.num_tokens_per_train_step,
         "steps": training.steps,
-        "kept": config.checkpointer.keep_latest_k,
+        "kept": config.checkpointer and config.checkpointer.keep_latest_k,
+        "made_up_tokens": made_up_tokens(config, case["rows"], folder) if "rows" in case else None,
         "layers": len(config.model.layers),
     }
 

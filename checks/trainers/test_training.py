@@ -1,6 +1,5 @@
 """The real trainers train a tiny model on the CPU, from our own folders."""
 
-import json
 import re
 from pathlib import Path
 
@@ -9,16 +8,8 @@ import pytest
 from llmplan.catalogs import open_scenario
 from llmplan.engine import plan
 from llmplan.tui.main import main
+from support.tiny_jobs import BATCH, EXAMPLES, ON_CPU, flags_for, write_data
 
-EXAMPLES, BATCH = 24, 8
-ON_CPU = {
-    "trl": "--use_cpu true --log_level info",
-    "llamafactory": "use_cpu=true log_level=info",
-    "ms-swift": "--use_cpu true --log_level info --dataloader_num_workers 0",
-    "axolotl": "--bf16=false " + " ".join(f"--lora-{part}-kernel=false" for part in ("mlp", "qkv", "o", "embedding")),
-    "unsloth": "--use_cpu true --log_level info",
-}
-FOR_ROLLOUTS = "--rollout-engine transformers --samples-per-prompt 4 --prompts-per-step 2 --max-response-tokens 16"
 RUNS = [
     ("trl", "train", "full"),
     ("trl", "train", "lora"),
@@ -41,24 +32,6 @@ RUNS = [
     ("unsloth", "dpo", "lora"),
     ("unsloth", "train", "lora"),
 ]
-
-
-def write_data(objective):
-    """In shapes that none of the trainers reads as they are."""
-    rows = [{"Question": f"What is {n} + {n}?", "answer": f"It is {2 * n}."} for n in range(EXAMPLES)]
-    if objective in ("dpo", "reward"):
-        rows = [{"question": row["Question"], "chosen": row["answer"], "rejected": "Who knows?"} for row in rows]
-    Path("my data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-
-
-def flags_for(trainer, objective, method, model):
-    flags = f"--framework {trainer} --objective {objective} --method {method} --model {model} --gpus 1 --epochs 2"
-    flags += " --micro-batch 4 --no-packing --attention-kernel sdpa" * (trainer != "unsloth")
-    flags += " --micro-batch 4 --no-packing --padding none" * (trainer == "unsloth")
-    if objective == "distill":
-        flags += f" --teacher {model} --response-tokens 8 --max-response-tokens 16 --rollout-engine transformers"
-        return f"{flags} --global-batch {BATCH}"
-    return f"{flags} {FOR_ROLLOUTS}" if objective == "grpo" else f"{flags} --global-batch {BATCH} --seq-len 128"
 
 
 def reported(name, log):

@@ -25,6 +25,7 @@ class GpuWork(NamedTuple):
     job: tuple[object, ...]  # the GPU, the software, the shape of a layer and the rows
     pins: tuple[tuple[str, object], ...]  # of the layout
     example_tokens: float
+    response_cap: int
     gpus: int
     layers: int
     stage_layers: float
@@ -72,7 +73,7 @@ class TwinWidths(NamedTuple):
 
     near: float
     far: float  # from eight times fewer GPUs
-    cut: float  # from fewer layers, experts or rollouts
+    cut: float  # from fewer layers, experts or rollouts, or responses of one length
 
 
 @dataclass(frozen=True, eq=False)

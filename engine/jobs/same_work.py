@@ -83,3 +83,23 @@ def set_up_keys(job: Job) -> Changes:
     }
     ours, theirs = job.objective.responses, named.objective.responses
     return keys | ({"rollout_engine": ours.rollout_engine} if ours and theirs and ours != theirs else {})
+
+
+def settled_keys(job: Job) -> Changes:
+    """The defaults that decide a step, and that a later release or another length of run could change."""
+    settled: Changes = {} if job.scenario.has("model", "params", "layers", "hidden") else {"model": job.model.id}
+    settled |= {
+        "gpu": job.cluster.gpu.id,
+        "gpus": job.cluster.gpus,
+        "gpus_per_node": job.cluster.gpus_per_node,
+        "seq_len": job.data.seq_len,
+        "global_batch": job.data.global_batch,
+        **set_up_keys(job),
+        "software_year": job.scenario.software_year,
+        "precision": job.recipe.precision,
+    }
+    if responses := job.objective.responses:
+        settled["prompts_per_step"] = max(1, round(job.data.sequences_per_step / responses.samples_per_prompt))
+    elif assumes_example_length(job.scenario) or not job.scenario.is_pretraining:
+        settled["tokens_per_example"] = job.scenario.tokens_per_example or job.data.mean_example
+    return settled

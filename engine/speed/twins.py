@@ -31,16 +31,21 @@ def job_work(job: Workload) -> tuple[object, ...]:
     recipe, objective, data, responses = job.recipe, job.objective, job.data, job.objective.responses
     software = recipe.framework.name, recipe.framework.kernels.attention, *recipe[1:]
     aim = objective.kind.name, objective.reference, objective.teacher and objective.teacher.shape
-    rows = (responses.rollout_engine, responses.asynchronous) if responses else data.seq_len
+    rows = (responses.rollout_engine, responses.asynchronous, responses.turns) if responses else data.seq_len
     layer = tuple(getattr(job.shape, name) for name in _OF_A_LAYER)
     return job.cluster.gpu.id, job.cluster.network_gbit_per_gpu, software, aim, layer, rows, data.filling
+
+
+def same_work_pins(layout: Layout) -> tuple[tuple[str, object], ...]:
+    return tuple((key, getattr(layout, key)) for key in SAME_WORK_KEYS)
 
 
 def work_of(job: Workload, layout: Layout, step_s: float) -> GpuWork:
     return GpuWork(
         job_work(job),
-        tuple((key, getattr(layout, key)) for key in SAME_WORK_KEYS),
+        same_work_pins(layout),
         example_tokens=job.data.mean_example,
+        response_cap=job.objective.responses.max_response_tokens if job.objective.responses else 0,
         gpus=job.cluster.gpus,
         layers=job.shape.layers,
         stage_layers=job.shape.layers / layout.pp,
@@ -57,7 +62,8 @@ def are_twins(ours: GpuWork, theirs: GpuWork) -> bool:
 
 def reach_of(ours: GpuWork, theirs: GpuWork) -> str:
     has_same_round = math.isclose(ours.rollouts, theirs.rollouts, rel_tol=_SAME_ROLLOUTS)
-    if (ours.layers, ours.experts) != (theirs.layers, theirs.experts) or not has_same_round:
+    has_same_tail = math.isclose(ours.response_cap, theirs.response_cap, rel_tol=_SAME_LENGTH)
+    if (ours.layers, ours.experts) != (theirs.layers, theirs.experts) or not (has_same_round and has_same_tail):
         return "cut"
     return "far" if max(ours.gpus / theirs.gpus, theirs.gpus / ours.gpus) >= FAR_TIMES else "near"
 

@@ -2,9 +2,8 @@
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
-from llmplan.engine.jobs.data import assumes_example_length
 from llmplan.engine.jobs.layout import SEARCHED_KEYS
-from llmplan.engine.jobs.same_work import set_up_keys
+from llmplan.engine.jobs.same_work import settled_keys
 from llmplan.engine.planning import pinned_to
 from llmplan.engine.tracking.progress import Progress, trusted_pace
 
@@ -14,30 +13,14 @@ _OTHER_KEYS = ("mfu", "steps", "examples", "epochs", "accumulation", "partition"
 
 
 def _keys_of(progress: Progress) -> dict[str, object]:
-    """With the defaults that a later release, or the keys that are left out, could change."""
     job = progress.job
     given = {
         key: value
         for key, value in job.scenario.given().items()
         if KEYS[key].panel not in _OTHER_PANELS and key not in _OTHER_KEYS
     }
-    settled: dict[str, object] = {
-        "gpu": job.cluster.gpu.id,
-        "gpus": job.cluster.gpus,
-        "gpus_per_node": job.cluster.gpus_per_node,
-        "seq_len": job.data.seq_len,
-        "global_batch": job.data.global_batch,
-        **set_up_keys(job),
-        "software_year": job.scenario.software_year,
-        "precision": job.recipe.precision,
-    }
-    if assumes_example_length(job.scenario) and not job.data.is_generated:
-        settled["tokens_per_example"] = job.data.mean_example
-    if responses := job.objective.responses:
-        settled["prompts_per_step"] = max(1, round(job.data.sequences_per_step / responses.samples_per_prompt))
-    model = {} if job.scenario.has("model", "params", "layers", "hidden") else {"model": job.model.id}
     pins = pinned_to(job, progress.prediction.layout)
-    return {key: value for key, value in (model | given | settled | pins).items() if value is not None}
+    return {key: value for key, value in (given | settled_keys(job) | pins).items() if value is not None}
 
 
 def _figure(value: float) -> str:

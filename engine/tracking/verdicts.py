@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import log
+from typing import NamedTuple
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.inputs.keys import PLAIN_GENERATION
@@ -14,7 +15,12 @@ from llmplan.engine.tracking.measurement import Slowdown
 from llmplan.engine.tracking.readings import IN_EVALUATION, Event
 from llmplan.engine.tracking.stretches import Stretch, save_stall_s, stall_share
 
-Suspect = tuple[str, dict[str, object]]  # in words, and as changes to the job
+
+class Suspect(NamedTuple):
+    cause: str
+    changes: dict[str, object]  # to the job, that would have it so
+    fix: str
+
 
 _COSTLY_STALL_SHARE = 0.05
 EVENT_NAMES = {
@@ -77,42 +83,50 @@ def _missing_kernels(job: Job) -> Iterator[Suspect]:
     """Those that the plan counts on, and that a trainer does without in silence."""
     recipe, responses = job.recipe, job.objective.responses
     if recipe.linear_attention_kernels and (packages := optional_packages(job)):
-        missing = f"{fmt.listed(packages, 'and')} not being installed"
-        yield f"{missing} (linear_attention_kernels = false)", {"linear_attention_kernels": False}
+        names = fmt.listed(packages, "and")
+        cause = f"{names} not being installed (linear_attention_kernels = false)"
+        yield Suspect(cause, {"linear_attention_kernels": False}, f"pip install {' '.join(packages)}")
     if recipe.flash_attention and recipe.framework.kernels.attention == "vendor":
-        yield "FlashAttention-2 running in place of cuDNN or FlashAttention-3", {"attention_kernel": "flash2"}
+        cause = "FlashAttention-2 running in place of cuDNN or FlashAttention-3"
+        yield Suspect(cause, {"attention_kernel": "flash2"}, "use a PyTorch or Transformer Engine with cuDNN attention")
     if recipe.fused_kernels:
-        yield "the fused kernels being off (is Liger installed?)", {"fused_kernels": False}
+        package = "liger-kernel" if recipe.framework.models.fused_model_types else "the trainer's fused kernels"
+        yield Suspect("the fused kernels being off", {"fused_kernels": False}, f"install and turn on {package}")
     if responses and responses.has_engine:
-        plain = {"rollout_engine": PLAIN_GENERATION, "rollout_tp": None}
-        yield f"model.generate running in place of vLLM (rollout_engine = {PLAIN_GENERATION})", dict(plain)
+        cause = f"model.generate running in place of vLLM (rollout_engine = {PLAIN_GENERATION})"
+        yield Suspect(cause, {"rollout_engine": PLAIN_GENERATION, "rollout_tp": None}, "install and turn on vllm")
+
+
+def _suspects(job: Job) -> Iterator[Suspect]:
+    yield from _missing_kernels(job)
+    yield Suspect("flash attention being off", {"flash_attention": False}, "install flash-attn, or use sdpa")
+    yield Suspect("full recomputation being on", {"recompute": "full"}, "turn activation checkpointing off")
+    yield Suspect("compilation being off", {"compiled": False}, "turn torch.compile on")
+    yield Suspect("a micro-batch of 1", {"micro_batch": 1}, "raise the micro-batch")
+    yield Suspect("training in FP32", {"precision": "fp32"}, "turn BF16 on")
+    if job.data.is_ragged:
+        yield Suspect("padding every example to seq_len", {"padding": "max"}, "pad only to the longest, or pack")
+    for times in (4, 8, 16, 32, 64):
+        gbit = job.cluster.network_gbit_per_gpu / times
+        fix = "run with NCCL_DEBUG=INFO; if it says NET/Socket, ask for the cluster's NCCL plugin and settings"
+        yield Suspect(f"a network of {gbit:g} Gbit/s a GPU (is NCCL on TCP?)", {"network_gbit_per_gpu": gbit}, fix)
 
 
 def _likely_cause(job: Job, prediction: Prediction, ratio: float) -> str:
     """The change of one assumption that best explains the shortfall, if any does."""
     pins = pinned_to(job, prediction.layout) | {"global_batch": job.data.global_batch}
-    suspects: list[Suspect] = [
-        *_missing_kernels(job),
-        ("flash attention being off", {"flash_attention": False}),
-        ("full recomputation being on", {"recompute": "full"}),
-        ("compilation being off", {"compiled": False}),
-        ("a micro-batch of 1", {"micro_batch": 1}),
-        ("training in FP32", {"precision": "fp32"}),
-    ]
-    if job.data.is_ragged:
-        suspects.append(("padding every example to seq_len", {"padding": "max"}))
-    for times in (4, 8, 16, 32, 64):
-        gbit = job.cluster.network_gbit_per_gpu / times
-        suspects.append((f"a network of {gbit:g} Gbit/s a GPU (is NCCL on TCP?)", {"network_gbit_per_gpu": gbit}))
     matches = []
-    for cause, changes in suspects:
+    for cause, changes, fix in _suspects(job):
         if (other := plan_changed(job, **pins | changes)) and other.prediction:
             miss = abs(log(prediction.speed.step_s / other.prediction.speed.step_s / ratio))
             # Releases differ twofold in how slow the fallback of linear attention is.
             if miss < abs(log(ratio)) / (1.5 if "linear_attention_kernels" in changes else 3):
-                matches.append((miss, cause))
+                matches.append((miss, cause, fix))
     if matches:
-        return f"It would be explained by {fmt.listed(dict.fromkeys(cause for _, cause in sorted(matches)[:2]))}."
+        causes: dict[str, str] = {}  # by their fix, which the networks share
+        for _, cause, fix in sorted(matches)[:2]:
+            causes.setdefault(fix, cause)
+        return f"It would be explained by {fmt.listed(causes.values())}. To fix it: {'; or '.join(causes)}."
     return f"Check the data loader, one slow GPU or node, and {CAUSES[prediction.speed.bottleneck]}."
 
 

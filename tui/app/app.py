@@ -16,6 +16,7 @@ from llmplan.tui.app.commands.files import Files
 from llmplan.tui.app.commands.importing import Importing
 from llmplan.tui.app.commands.measuring import Measuring
 from llmplan.tui.app.commands.navigation import Navigation
+from llmplan.tui.app.commands.probing import Trials
 from llmplan.tui.app.commands.stages import StageCommands
 from llmplan.tui.app.commands.tools import Tools
 from llmplan.tui.app.dialogs import Dialog
@@ -66,7 +67,7 @@ class Planner(KeysInOrder, inherit_bindings=False):
         self.files = Files(self)
         self.navigation = Navigation(self)
         self.tools = Tools(self)
-        others = (Exporting(self), Importing(self), Measuring(self), StageCommands(self))
+        others = (Exporting(self), Importing(self), Measuring(self), StageCommands(self), Trials(self))
         self._groups = (self.editing, self.files, self.navigation, self.tools, *others)
         self._first_logs = logs
         self._is_redraw_due = False

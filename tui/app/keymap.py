@@ -23,7 +23,7 @@ TABS = (
     Tab("Scaling", "f6", "scaling laws"),
     Tab("Compare", "f7", "pinned scenarios, files and sweeps"),
     Tab("Solve", "f8", "from a budget or a deadline to a run"),
-    Tab("Run", "f9", "partitions, job scripts and logs"),
+    Tab("Run", "f9", "trials, job scripts and logs"),
     Tab("Peak", "f10", "the peak-FLOPS calculator"),
 )
 
@@ -56,6 +56,8 @@ COMMANDS = (
     Command("choose_partition", (), "Choose a Slurm partition"),
     Command("export", ("ctrl+x",), "Export a folder that trains, a job script, flags or an allocation request"),
     Command("write_job", (), "Write the job: a folder with the config and a run.sh"),
+    Command("write_trials", (), "Probe: write short trials that measure the job before you spend"),
+    Command("read_trials", (), "Probe: read the trials' logs, and plan again"),
     Command("allocation_request", (), "Allocation request: several runs and ablations, in node-hours or a site's unit"),
     Command("track_log", (), "Track a run from its log"),
     Command("track_step_time", (), "Track a run from a step time"),

@@ -11,6 +11,7 @@ from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
 from llmplan.engine.programme.searches import Searches
 from llmplan.tui.views import tables
 from llmplan.tui.views.blocks import Block, Do, Heading, marked_old, notes, say
+from llmplan.tui.views.headline import trial_offer
 from llmplan.tui.views.timeline import timeline_view
 
 if TYPE_CHECKING:
@@ -171,6 +172,8 @@ def _run(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
         Heading("Before the run"),
         say("Measure a data file", "accent", Do("measure_data")),
         say("Choose a Slurm partition", "accent", Do("choose_partition")),
+        say(trial_offer(planned) or "Write short trials, to measure it before you spend", "accent", Do("write_trials")),
+        say("Read the trials' logs, and plan again", "accent", Do("read_trials")),
         say("Write the job: a folder that trains", "accent", Do("write_job")),
         say("Export a job script or a framework's settings", "accent", Do("export")),
         say("Plan a programme of stages (F12)", "accent", Do("stages")),

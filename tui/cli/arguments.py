@@ -104,6 +104,11 @@ COMMANDS = {
         value("--out", "DIR", "write the whole job there, with a run.sh that starts it"), _FORCE,
         switch("--diff", "with config: show only what changes")),
         has_formats=False, listed_keys=("dataset", "learning_rate")),
+    "probe": Subcommand("short trials that measure the job before you spend: write them, then read their logs", (
+        "probe 70b.toml --out trials", "probe 70b.toml --read trials"), (
+        value("--out", "DIR", "write the trials there, with a run.sh that starts them"), _FORCE,
+        value("--read", "DIR", "read their logs, remember them, and plan again"),
+        value("--minutes", "N", "how long each is timed for (default 2)", default="2"))),
     "track": Subcommand("a run under way, from its log", (
         "track 70b.toml --log slurm-1234.out", "track 70b.toml --log logs/ --follow",
         "track 70b.toml --step-time 8.1s --save", "track 70b.toml --log slurm-1234.out --remember"), (
@@ -194,6 +199,15 @@ def only_stage(arguments: argparse.Namespace) -> str | None:
     if len(arguments.stage) > 1:
         raise InputError("give --stage once; only compare takes several")
     return next(iter(arguments.stage), None)
+
+
+def same_scenario_words(arguments: argparse.Namespace, file: str | None = None) -> list[str]:
+    """What gives another command the same scenario."""
+    words = [file] if file else list(arguments.files[:1])
+    words += [word for stage in arguments.stage for word in ("--stage", stage)]
+    for key, given in arguments.flags.items():
+        words += [flag_of(key if given else f"no_{key}")] if isinstance(given, bool) else [flag_of(key), given]
+    return words
 
 
 def _flag_hint(flag: str, parser: Parser) -> str:

@@ -5,6 +5,7 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.memory.peak import Memory
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
+from llmplan.engine.probing.limits import deserves_trial, most_trial_gpu_hours
 from llmplan.engine.rules import rule_of
 from llmplan.tui.views.blocks import Span
 
@@ -152,6 +153,15 @@ def prediction_lines(planned: Plan, *, with_request: bool = True) -> list[list[S
         memory_line(planned),
         cost,
     ]
+
+
+def trial_offer(planned: Plan) -> str:
+    """Empty unless the plan is large enough to deserve one."""
+    if not deserves_trial(planned):
+        return ""
+    gpu_hours = most_trial_gpu_hours(planned.job)
+    price = f"{fmt.amount(gpu_hours)} GPU-hours" if (usd := planned.job.rent_usd(gpu_hours)) is None else fmt.usd(usd)
+    return f"Measure it first: short trials cost at most {price}, and narrow this range"
 
 
 def difference_line(planned: Plan, pinned: Plan) -> list[Span]:

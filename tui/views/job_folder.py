@@ -13,7 +13,7 @@ def command(words: str) -> Text:
 def written_view(folder: Path, names: Iterable[str], to_fill: Sequence[str], commands: Sequence[str]) -> list[Block]:
     return [
         Heading(f"Wrote {folder}"),
-        aside("  ".join(names)),
+        aside("  ".join(dict.fromkeys("".join(name.partition("/")[:2]) for name in names))),
         *([Heading("First, supply what only you can"), *bullets(to_fill)] if to_fill else []),
         Heading("To start it"),
         *map(command, commands),

@@ -21,6 +21,7 @@ from llmplan.tui.views.blocks import (
     Heading,
     Plot,
     Row,
+    Span,
     Table,
     aside,
     bullets,
@@ -121,25 +122,20 @@ def _outlook_facts(progress: Progress, outlook: Outlook, now: datetime) -> Itera
         yield "Will it last", "set allocation_gpu_hours, budget or deadline"
 
 
-def _remedies_view(remedies: Sequence[Remedy]) -> list[Block]:
-    rows = [
-        Row(
-            [
-                changes_text(each.changes),
-                memory_cell(each.prediction.memory),
-                fmt.duration(each.prediction.time.seconds),
-                each.side_effect,
-            ],
-            Apply(each.prediction.layout.pins() | each.changes),  # or the search would spend the saving
-            hotkey=str(number),
-        )
-        for number, each in enumerate(remedies[:9], 1)
-    ]
+def remedies_view(remedies: Sequence[Remedy], *, is_of_trial: bool = False) -> list[Block]:
+    """A trial's own time and layout are not the job's, so they are left out."""
+    rows = []
+    for number, each in enumerate(remedies[:9], 1):
+        time = "" if is_of_trial else fmt.duration(each.prediction.time.seconds)
+        pins = {} if is_of_trial else each.prediction.layout.pins()  # or the search would spend the saving
+        cells: list[str | Span] = [changes_text(each.changes), memory_cell(each.prediction.memory), time]
+        if not (is_of_trial and "gpus" in each.changes):
+            rows.append(Row([*cells, each.side_effect], Apply(pins | each.changes), hotkey=str(number)))
     if not rows:
         return [aside("No single change frees much memory. Check that the scenario has the run's own settings.")]
     return [
         Heading("Changes that would make it fit, best first"),
-        Table(columns("<Change", "GiB", "Time", "<Side effect?"), rows),
+        Table(columns("<Change", "GiB", "" if is_of_trial else "Time", "<Side effect?"), rows),
     ]
 
 
@@ -214,7 +210,7 @@ def details_view(progress: Progress) -> list[Block]:
     if (history := progress.measurement.history) is None:
         return []
     return [
-        *(_remedies_view(ways_to_fit(progress)) if progress.out_of_memory else []),
+        *(remedies_view(ways_to_fit(progress)) if progress.out_of_memory else []),
         *_rollout_view(progress, history),
         *events_view(history.events),
         *(_plots(history, progress.pace) if progress.pace else []),

@@ -221,7 +221,7 @@ class TextReader:
                 self._bars.add(drawn._replace(reading=self._after_save(drawn.reading, bars.MARKER)))
                 self._last_step_place = place
         elif kind in marks.HEADERS:
-            self._stated |= marks.settings_in(str(kind), line)
+            self._stated |= marks.settings_in(str(kind), line, self._stated)
         elif kind in marks.SAVES:
             self._unseen_saves = {bars.MARKER, *self._steps}
         elif failure := marks.failure_in(str(kind), line):

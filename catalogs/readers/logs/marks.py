@@ -65,6 +65,8 @@ HEADERS = {
     "tokens per iteration will be": r"will be: <step_tokens>",
     "Trainer is initialized with": r"global batch size <batch>,.*sequence length <seq_len>, total steps <total_steps>",
     "Total training steps: ": r"Total training steps: <total_steps>",
+    # Megatron's, from each stage. After one step, the peak lacks the optimizer's state.
+    " iterations) memory (MB)": r"after (?!1 )\d+ iterations.*max allocated: <allocated_mib>",
     "'n_gpus_per_node': ": r"'n_gpus_per_node': <gpus_per_node>",
     "'nnodes': ": r"'nnodes': <nodes>",
 }
@@ -80,8 +82,11 @@ def failure_in(marker: str, line: str) -> str | None:
     return _SLURM_REASONS.get(match[1], kind) if match else None
 
 
-def settings_in(marker: str, line: str) -> Values:
-    return {name: value for name, value in (found_in(line, HEADERS[marker]) or {}).items() if 1 <= value < 1e12}
+def settings_in(marker: str, line: str, before: Values) -> Values:
+    found = {name: value for name, value in (found_in(line, HEADERS[marker]) or {}).items() if 1 <= value < 1e12}
+    if "allocated_mib" in found:
+        return {"allocated_gib": max(found["allocated_mib"] / 1024, before.get("allocated_gib", 0))}
+    return found
 
 
 def phase_of(traceback: str) -> str:

@@ -4,6 +4,7 @@ from functools import partial
 
 from llmplan.catalogs.trainers import job_files
 from llmplan.catalogs.trainers.axolotl.reading import TABLE
+from llmplan.catalogs.trainers.job_files import TRL_REWARD, reward_file
 from llmplan.catalogs.trainers.launching import Setup
 from llmplan.catalogs.trainers.options import Settings
 from llmplan.catalogs.trainers.transformers import tools
@@ -26,7 +27,8 @@ def _planned(job: Job, layout: Layout, setup: Setup) -> Settings:
     values["precision"] = "bf16" if values["precision"] == "pure-bf16" else values["precision"]
     if objective.responses:  # its limit is on the prompt
         values["seq_len"] = round(objective.responses.max_prompt_tokens)
-    settings = TABLE.write(values) | tools.round_settings(job, layout, "trl.") | {"trl.beta": tools.kl_weight(job)}
+    settings = TABLE.write(values) | tools.round_settings(job, layout, "trl.")
+    settings |= {"trl.beta": tools.kl_weight(job), "trl.generation_kwargs": tools.fixed_responses(job, setup)}
     if objective.reward_model:
         settings["trl.reward_funcs"] = [setup.sources.reward_model]
     if objective.kind.name == "reward":
@@ -66,9 +68,11 @@ TOOL = tools.Tool(
     _data,
     "(test_)?datasets|pretraining_dataset|dataset_prepared_path|val_set_size|(eval|save)s?_(steps|per_epoch)|hub_.*"
     "|(use_)?(wandb|mlflow|comet|trackio|tensorboard).*|(auto_)?resume_from_checkpoints?|early_stopping_patience",
-    lambda: tools.ConfigPart({"trl.reward_funcs": ["reward.reward"]}, job_files.trl_reward_file()),
+    lambda setup: tools.ConfigPart({"trl.reward_funcs": ["reward.reward"]}, reward_file(TRL_REWARD, setup)),
     _fsdp,
     always={"report_to": None},  # it reports only where it is told to
+    in_a_trial={"shuffle_merged_datasets": False},
+    model_option="base_model",
     option="--{}=",
 )
 launch = partial(tools.launch_of, TOOL)

@@ -17,6 +17,8 @@ def _litgpt(values: Values, memo: Values) -> None:
 
 
 FORMATS = (
+    Format("trial", ("Trial step ",), fields_in(  # trial_hook.py prints these
+        r"Trial step <step>/<total_steps>: <step_s> s", r"<allocated_gib> GiB allocated, <reserved_gib> GiB"), rank=0),
     Format("OLMo-core", ("[step=",), fields_in(
         r"\[step=<step>/(?:<total_steps>)?",
         r"throughput/device/BPS=<steps_per_s>", r"throughput/device/BPS \(actual avg\)=<mean_steps_per_s>",

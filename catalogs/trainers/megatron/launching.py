@@ -17,7 +17,7 @@ from llmplan.engine.prediction import Prediction
 _CHECKPOINT = '  cat "$CHECKPOINTS/latest_checkpointed_iteration.txt" 2>/dev/null || true'
 
 
-_DATA = '--data-path "$DATA_PATH" --split 100,0,0 --tokenizer-type HuggingFaceTokenizer --tokenizer-model "$TOKENIZER"'
+_DATA = '--data-path "$DATA_PATH" --split 100 --tokenizer-type HuggingFaceTokenizer --tokenizer-model "$TOKENIZER"'
 _MOST_WARMUP_STEPS = 2000
 _LAST_RATE_SHARE = 0.1
 
@@ -30,11 +30,11 @@ def _starting_points(job: Job) -> list[Flag]:
     return flags_of({**schedule, "lr_warmup_iters": warmup_steps, **adam, "log_interval": 10}, "-")
 
 
-def _as_trial(flags: list[Flag], job: Job, steps: int) -> list[Flag]:
+def _as_trial(flags: list[Flag], steps: int) -> list[Flag]:
     """It makes up its own tokens, and needs no tokenizer."""
     kept = [flag for flag in flags if not str(flag[0]).startswith(("--save", "--train-iters", "--lr-warmup", "--log"))]
-    own = {"train_iters": steps, "log_interval": 1, "mock_data": True, "split": "100,0,0"}
-    return kept + flags_of(own | {"tokenizer_type": "NullTokenizer", "vocab_size": job.shape.vocab - 1}, "-")
+    own = {"train_iters": steps, "log_interval": 1, "mock_data": True, "split": 100, "tokenizer_type": "NullTokenizer"}
+    return kept + flags_of(own, "-")
 
 
 def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
@@ -57,7 +57,7 @@ def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
         variables=(("MEGATRON_LM", FILL_IN, "the folder of your Megatron-LM checkout"),),
     )
     if setup.trial_steps:
-        return started._replace(flags=_as_trial(started.flags, job, setup.trial_steps), extra_arguments="")
+        return started._replace(flags=_as_trial(started.flags, setup.trial_steps), extra_arguments="")
     data = (
         ("DATA_PATH", FILL_IN, "your data as tools/preprocess_data.py wrote it, without .bin"),
         ("TOKENIZER", setup.sources.model, "the tokenizer that it was given"),

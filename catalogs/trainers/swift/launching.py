@@ -11,6 +11,7 @@ from llmplan.catalogs.trainers.launching import Setup
 from llmplan.catalogs.trainers.options import Settings
 from llmplan.catalogs.trainers.swift.reading import TABLE
 from llmplan.catalogs.trainers.transformers import tools
+from llmplan.catalogs.trainers.trial_files import RANDOM_WEIGHTS
 from llmplan.catalogs.trainers.values import FILL_IN, backend_of
 from llmplan.catalogs.trainers.writing import refuse_any
 from llmplan.engine.jobs.job import Job
@@ -29,12 +30,12 @@ def _entry(job: Job, setup: Setup) -> str:
     return "swift sft" if job.objective.kind.name in _UNDER_SFT else "swift rlhf"
 
 
-def _of_objective(job: Job) -> Settings:
+def _of_objective(job: Job, setup: Setup) -> Settings:
     objective = job.objective
     if objective.teacher:
         return {"lmbda": 1.0 if objective.responses else 0.0}
     if objective.kind.name == "classify":
-        return {"num_labels": FILL_IN}
+        return {"num_labels": 2 if setup.trial_steps else FILL_IN}
     return {"loss_type": "infonce"} if objective.kind.name == "embed" else {"beta": tools.kl_weight(job)}
 
 
@@ -62,7 +63,7 @@ def _planned(job: Job, layout: Layout, setup: Setup) -> Settings:
     if job.objective.kind.has_critic:
         settings["num_ppo_epochs"] = settings.pop("num_iterations", 1)
         refuse_any(TABLE.label, [(not job.objective.reward_model, "ppo without a reward_model")])
-    return {**settings, **_of_objective(job), "truncation_strategy": "left" if responses else "right"}
+    return {**settings, **_of_objective(job, setup), "truncation_strategy": "left" if responses else "right"}
 
 
 def _fsdp(job: Job, prediction: Prediction) -> tools.ConfigPart:
@@ -82,7 +83,8 @@ def _fsdp(job: Job, prediction: Prediction) -> tools.ConfigPart:
 def _starting_points(job: Job, setup: Setup) -> Settings:
     """It knows a model on the hub by its id, and takes that model's chat template."""
     text = files("llmplan.catalogs.trainers.swift").joinpath("model_types.toml").read_text("utf-8")
-    known = tomllib.loads(text).get(job.model.family, ()) if Path(setup.sources.model).is_absolute() else ()
+    is_on_disk = Path(setup.sources.model).is_absolute() or setup.sources.model == RANDOM_WEIGHTS
+    known = tomllib.loads(text).get(job.model.family, ()) if is_on_disk else ()
     settings = {
         **tools.schedule(job),
         **tools.lora_alpha(job),
@@ -97,12 +99,10 @@ def _data(job: Job, setup: Setup) -> tools.DataPart:
     return tools.DataPart("text" if _entry(job, setup).endswith("pt") else form, {"dataset": [job_files.PREPARED]})
 
 
-def _reward() -> tools.ConfigPart:
+def _reward(setup: Setup) -> tools.ConfigPart:
     about = "Each completion is text. `solution` is the data's answer to each."
-    returned, before = "a list with a number for each completion", "from swift.rewards import ORM, orms\n\n"
-    file = job_files.reward_file(
-        "reward(completions, solution, **columns)", about, returned, before=before, after=_REGISTER
-    )
+    form = job_files.TRL_REWARD._replace(about=about, before="from swift.rewards import ORM, orms\n\n", after=_REGISTER)
+    file = job_files.reward_file(form, setup)
     return tools.ConfigPart({"external_plugins": [job_files.REWARD], "reward_funcs": ["own"]}, file)
 
 
@@ -116,6 +116,8 @@ TOOL = tools.Tool(
     _reward,
     _fsdp,
     always={"use_hf": True, "add_version": False},  # or it asks ModelScope, and each job has a folder of its own
+    in_a_trial={"dataset_shuffle": False, "train_dataloader_shuffle": False},
+    model_option="model",
     starter="variables",
 )
 launch = partial(tools.launch_of, TOOL)

@@ -2,6 +2,7 @@
 
 from llmplan.catalogs.trainers.launching import Launch, Setup
 from llmplan.catalogs.trainers.torchtitan.writing import FUNCTION, MODULE, recipe_notes, torchtitan_recipe
+from llmplan.catalogs.trainers.trial_files import ROWS, row_lengths
 from llmplan.catalogs.trainers.values import FILL_IN
 from llmplan.catalogs.trainers.writing import torch_environment
 from llmplan.engine.jobs.job import Job
@@ -14,7 +15,9 @@ _ASSETS = ("HF_ASSETS_PATH", FILL_IN, "a folder with your tokenizer, as scripts/
 
 
 def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
-    notes = recipe_notes(job)
+    notes, files = recipe_notes(job), {f"{MODULE}.py": torchtitan_recipe(job, prediction, setup)}
+    if setup.trial_steps:
+        notes, files[ROWS] = (), "".join(f'{{"tokens": {tokens}}}\n' for tokens in row_lengths(job))
     if setup.is_chain:
         notes += ("It can't save on a signal, so each job resumes from the last checkpoint.",)
     return Launch(
@@ -24,7 +27,7 @@ def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
         torch_environment(job),
         notes,
         _CHECKPOINT,
-        {f"{MODULE}.py": torchtitan_recipe(job, prediction)},
+        files,
         ("torchtitan>=0.4,<0.5",),
         (_ASSETS,) if setup.is_in_folder else (),
         _FIND_RECIPE + "export HF_ASSETS_PATH\n" * setup.is_in_folder,

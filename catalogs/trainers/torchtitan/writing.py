@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from llmplan.catalogs.trainers.launching import Setup
 from llmplan.catalogs.trainers.options import Settings
 from llmplan.catalogs.trainers.torchtitan.flavors import LONGEST_SEQ_LEN, OWN_FAMILY, Flavor, flavor_of
 from llmplan.catalogs.trainers.torchtitan.limits import LIMITS
@@ -15,6 +16,7 @@ from llmplan.catalogs.trainers.torchtitan.options import (
     STAGE_LAYERS,
     TORCHTITAN_RECIPE,
 )
+from llmplan.catalogs.trainers.trial_files import ROWS
 from llmplan.catalogs.trainers.values import plan_values, without_idle_keys
 from llmplan.catalogs.trainers.writing import (
     Export,
@@ -29,6 +31,7 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.learning_rate import learning_rate_of
 from llmplan.engine.jobs.legality import END_SLOTS
+from llmplan.engine.model.shape import Model
 from llmplan.engine.prediction import Prediction
 
 MODULE, FUNCTION = "planned_recipe", "planned"
@@ -38,7 +41,10 @@ _LEAST_KEPT = 2  # it refuses to keep one checkpoint, as that may be half writte
 # Where each name that a recipe may use comes from, under torchtitan.
 _HOMES = {
     "components.checkpointer": ("CheckpointManager",),
-    "components.data": ("ConcatThenSplitPackingConfig", "GrainDataLoader"),
+    "components.data": (
+        *("ConcatThenSplitPackingConfig", "GrainDataLoader", "IndexedJsonlSource", "SampleProcessor"),
+        *("SingleDatasetConfig", "TextSequence"),
+    ),
     "components.data.text_datasets": ("DATASETS",),
     "components.loss": ("ChunkedLossWrapper", "CrossEntropyLoss"),
     "components.optim": ("AdamW", "Optim", "OptimizersContainer"),
@@ -58,6 +64,7 @@ _HOMES = {
     "models.common.attention.cp_mla": ("AllGatherKVMLAFlexAttention",),
     "models.common.config_utils": ("decoder_vocab_size",),
     "models.common.moe.token_dispatcher": ("DeepEPTokenDispatcher",),
+    "observability.metrics": ("MetricsProcessor",),
     "trainer": ("Trainer",),
 }
 _RECIPE = """\
@@ -76,14 +83,33 @@ def {function}() -> Trainer.Config:
         ),
         activation_remat={remat},
         loss={loss},
-        checkpointer=CheckpointManager.Config(interval={interval}, keep_latest_k={kept}),
+        {running},
 {debug}        # Put your own data here. The learning rate is a starting point.
         hf_assets_path=os.environ.get("HF_ASSETS_PATH", "./assets/hf"),
         dataloader=GrainDataLoader.Config(
-            dataset=ConcatThenSplitPackingConfig(dataset=DATASETS["c4"]), max_num_documents={documents}
+            dataset=ConcatThenSplitPackingConfig(dataset={dataset}), max_num_documents={documents}
         ),
         optim=Optim.Config(optimizer=OptimizersContainer.Config(optimizers=[AdamW.Config(pattern=".*", lr={rate})])),
     )
+"""
+_MADE_UP = """\
+class RandomTokens(SampleProcessor):
+    @dataclasses.dataclass(kw_only=True, slots=True)
+    class Config(SampleProcessor.Config):
+        pass
+
+    def __init__(self, config, *, context):
+        pass
+
+    def __call__(self, sample, rng):
+        tokens = rng.integers({vocab}, size=sample["tokens"] + 1)
+        return TextSequence(input_ids=tokens[:-1], labels=tokens[1:])
+
+
+LENGTHS = IndexedJsonlSource.Config(patterns=(os.path.join(os.path.dirname(__file__), "{rows}"),))
+MADE_UP = SingleDatasetConfig(source=LENGTHS, processor=RandomTokens.Config())
+
+
 """
 
 
@@ -144,7 +170,10 @@ def _model_arguments(job: Job, layout: Layout, flavor: Flavor, settings: Setting
         yield f'converters=[MXFP8LinearConverter.Config(fqns=["attention", "feed_forward"]){experts}],'
 
 
-def _changes_to_model(job: Job, layout: Layout) -> Iterator[str]:
+def _changes_to_model(job: Job, layout: Layout, uncut: Model | None) -> Iterator[str]:
+    if uncut:
+        refuse_any(LIMITS.label, [(uncut.shape.experts != job.shape.experts, "fewer experts than a flavor has")])
+        yield f"model.layers = model.layers[:{job.shape.layers}]"
     if not job.recipe.compiled:
         yield "model.local_compile_regions = []"
     if layout.cp > 1:
@@ -169,7 +198,7 @@ def _longer_context(job: Job, flavor: Flavor) -> Iterator[str]:
 
 
 def _imports(body: str, flavor: Flavor) -> Iterator[str]:
-    yield "import os\n"
+    yield "import dataclasses\n" * ("dataclasses" in body) + "import os\n"
     for module, names in _HOMES.items():
         if used := [name for name in names if name in body]:
             yield f"from torchtitan.{module} import {', '.join(used)}"
@@ -178,8 +207,14 @@ def _imports(body: str, flavor: Flavor) -> Iterator[str]:
         yield f"from torchtitan.models.{flavor.family}.flavors import MODEL_FLAVORS"
 
 
-def torchtitan_recipe(job: Job, prediction: Prediction) -> str:
-    layout, flavor = prediction.layout, flavor_of(job.model)
+def _running(job: Job, prediction: Prediction, setup: Setup, kept: object) -> str:
+    if setup.trial_steps:
+        return "metrics=MetricsProcessor.Config(log_freq=1)"
+    return f"checkpointer=CheckpointManager.Config(interval={checkpoint_steps(job, prediction)}, keep_latest_k={kept})"
+
+
+def torchtitan_recipe(job: Job, prediction: Prediction, setup: Setup) -> str:
+    layout, flavor = prediction.layout, flavor_of(setup.uncut_model or job.model)
     _check(job, layout)
     values = _values(job, layout) | {"sequence_parallel": layout.sequence_parallel or layout.tp == 1}
     settings = {**TORCHTITAN_RECIPE.write(values), **_pipeline_options(job, layout)}
@@ -191,16 +226,18 @@ def torchtitan_recipe(job: Job, prediction: Prediction) -> str:
         parallelism="\n".join(_arguments(settings, "parallelism", 8)),
         before="".join(f"    {line}\n" for line in _longer_context(job, flavor)),
         model="\n".join(f"        {line}" for line in _model_arguments(job, layout, flavor, settings)),
-        after="".join(f"    {line}\n" for line in _changes_to_model(job, layout)),
+        after="".join(f"    {line}\n" for line in _changes_to_model(job, layout, setup.uncut_model)),
         training="\n".join(_arguments(settings, "training", 12)),
         remat=settings["activation_remat"] + ("" if layout.recompute == "none" else "()"),
         loss=f"{settings['loss']}(loss_fn={loss})" if job.recipe.fused_loss else loss,
-        interval=checkpoint_steps(job, prediction),
-        kept=settings["checkpointer.keep_latest_k"],
+        running=_running(job, prediction, setup, settings["checkpointer.keep_latest_k"]),
+        dataset="MADE_UP" if setup.trial_steps else 'DATASETS["c4"]',
         rate=learning_rate_of(job),
         debug=seeds * (job.recipe.offload == "all"),
         documents=max(_LEAST_DOCUMENTS, layout.micro_batch * job.data.seq_len // _TOKENS_PER_DOCUMENT),
     )
+    if setup.trial_steps:
+        body = _MADE_UP.format(vocab=job.shape.vocab, rows=ROWS) + body
     start = f'"""Start it with: torchrun ... -m torchtitan.train --module {MODULE} --config {FUNCTION}"""\n'
     return "\n".join((start, *_imports(body, flavor), "\n", body))
 
@@ -217,7 +254,7 @@ def recipe_notes(job: Job) -> tuple[str, ...]:
 
 
 def _export(job: Job, prediction: Prediction) -> Export:
-    return Export(torchtitan_recipe(job, prediction), f"{MODULE}.py", recipe_notes(job))
+    return Export(torchtitan_recipe(job, prediction, Setup()), f"{MODULE}.py", recipe_notes(job))
 
 
 EXPORTS = (

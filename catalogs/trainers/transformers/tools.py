@@ -15,6 +15,7 @@ from llmplan.catalogs.trainers.reading import Imported
 from llmplan.catalogs.trainers.transformers.accelerate import accelerate_yaml
 from llmplan.catalogs.trainers.transformers.deepspeed import deepspeed_config
 from llmplan.catalogs.trainers.transformers.launching import LAST_CHECKPOINT, resuming
+from llmplan.catalogs.trainers.trial_files import RANDOM_WEIGHTS
 from llmplan.catalogs.trainers.values import backend_of, plan_values
 from llmplan.catalogs.trainers.writing import allocator_environment, checkpoint_steps, refuse_any, refuse_obstacles
 from llmplan.engine.inputs.keys import ADAPTER_KEYS
@@ -31,6 +32,7 @@ _SAID_ONLY_IF_ON = (
     *("compiled", "cuda_graphs", "offload_activations", "lora_experts", "train_embeddings", "sync_each_batch"),
     *("asynchronous", "fused_kernels"),
 )
+_FROM_WEIGHTS = "It goes on from the model's weights. To train from scratch, name a folder of random weights as model."
 _OF_SHARDING = "deepspeed|fsdp.*|dp_shard_size|dp_replicate_size|accelerate_config"
 
 
@@ -53,16 +55,17 @@ def through_accelerate(job: Job, prediction: Prediction) -> ConfigPart:
 
 
 class Tool(NamedTuple):
-    package: str
+    package: str  # with any others that it must be held to
     entry: Callable[[Job, Setup], str]  # the program, up to its config
     planned: Callable[[Job, Layout, Setup], Settings]
     starting_points: Callable[[Job, Setup], Settings]
     data: Callable[[Job, Setup], DataPart]
     data_options: str  # a pattern of all that say what it trains and evaluates on
-    reward: Callable[[], ConfigPart] = lambda: ConfigPart({})
+    reward: Callable[[Setup], ConfigPart] = lambda setup: ConfigPart({})
     fsdp: Callable[[Job, Prediction], ConfigPart] = through_accelerate
     always: Settings = MappingProxyType({})
     in_a_trial: Settings = MappingProxyType({})
+    model_option: str = "model_name_or_path"
     option: str = "--{} "  # on the command line, up to its value
     starter: Starter | None = None
     saves_on_signal: bool = False
@@ -143,6 +146,13 @@ def round_settings(job: Job, layout: Layout, prefix: str = "") -> dict[str, Any]
     }
 
 
+def fixed_responses(job: Job, setup: Setup) -> dict[str, object] | None:
+    """TRL's generation_kwargs, for a trial."""
+    if not setup.trial_steps or (responses := job.objective.responses) is None:
+        return None
+    return {"ignore_eos": True} if responses.has_engine else {"min_new_tokens": responses.max_response_tokens}
+
+
 def kl_weight(job: Job) -> float | None:
     """It also decides whether there is a reference model."""
     if not job.objective.kind.is_reinforcement:
@@ -202,6 +212,8 @@ def _from_own_config(tool: Tool, launch: Launch, job: Job, prediction: Predictio
     if setup.trial_steps:
         length = {"max_steps": _lengths(job, setup)["steps"]}
         replaced[tool.data_options] = {**tool.data(job, setup).settings, **length, **running}
+        if setup.sources.model == RANDOM_WEIGHTS:
+            replaced[tool.model_option] = {tool.model_option: RANDOM_WEIGHTS}
     elif "enable_jit_checkpoint" in running:
         replaced["enable_jit_checkpoint"] = {"enable_jit_checkpoint": True}
     launch = own_files(launch, job, prediction, setup, replaced)
@@ -223,7 +235,7 @@ def launch_of(tool: Tool, job: Job, prediction: Prediction, setup: Setup) -> Lau
         [],
         tool.option.format("output_dir") + '"$CHECKPOINTS"',
         allocator_environment(job),
-        (),
+        () if setup.own_config or setup.trial_steps or not job.scenario.is_pretraining else (_FROM_WEIGHTS,),
         LAST_CHECKPOINT,
         resume="" if setup.trial_steps else resuming(tool.option.format("resume_from_checkpoint")),
         starter=tool.starter or sharding.starter or "torchrun",
@@ -234,7 +246,7 @@ def launch_of(tool: Tool, job: Job, prediction: Prediction, setup: Setup) -> Lau
     if setup.own_config:
         launch = _from_own_config(tool, launch, job, prediction, setup)
     else:
-        reward = tool.reward() if job_files.needs_reward_function(job) else ConfigPart({})
+        reward = tool.reward(setup) if job_files.needs_reward_function(job) else ConfigPart({})
         sections = {
             PLANNED: {**planned, **sharding.settings},
             "The data, as run.sh prepares it.": {**data.settings, **reward.settings},
@@ -242,9 +254,12 @@ def launch_of(tool: Tool, job: Job, prediction: Prediction, setup: Setup) -> Lau
             "Saving and logging.": _running(tool, job, prediction, setup),
         }
         launch = launch._replace(files={CONFIG: job_files.in_sections(sections), **sharding.files, **reward.files})
-    packages = (tool.package, *job_files.kernel_packages(job, " ".join([launch.files[CONFIG], *sharding.files])))
+    packages = (
+        *tool.package.split(),
+        *job_files.kernel_packages(job, " ".join([launch.files[CONFIG], *sharding.files])),
+    )
     launch = launch._replace(packages=packages)
     if setup.own_config and not setup.trial_steps:
         return launch
     launch = launch._replace(files={**launch.files, **data.files})
-    return job_files.with_data(launch, job, setup, data.form, checks=tool.needs_chat_template)
+    return job_files.with_data(launch, job, layout, setup, data.form, checks=tool.needs_chat_template)

@@ -3,6 +3,7 @@
 from functools import partial
 
 from llmplan.catalogs.trainers import job_files
+from llmplan.catalogs.trainers.job_files import TRL_REWARD, reward_file
 from llmplan.catalogs.trainers.launching import Setup
 from llmplan.catalogs.trainers.options import Settings
 from llmplan.catalogs.trainers.transformers import tools
@@ -34,14 +35,14 @@ def planned(job: Job, layout: Layout, setup: Setup) -> Settings:
         values["samples_per_prompt"] = None
     settings = TABLE.write(values) | tools.evaluation_switch(values) | tools.round_settings(job, layout)
     is_sharded_in_4_bits = job.recipe.method == "qlora" and layout.zero > 0
-    settings |= {
+    return settings | {
         "dtype": _dtype(job, layout),
         "beta": tools.kl_weight(job),
+        "generation_kwargs": tools.fixed_responses(job, setup),
         "bnb_4bit_quant_storage": _dtype(job, layout) if is_sharded_in_4_bits else None,
         "lora_task_type": "SEQ_CLS" if job.recipe.is_lora and objective.kind.name == "reward" else None,
         "pad_to_multiple_of": 2 * layout.cp if layout.cp > 1 else None,
     }
-    return {name.replace("gradient_checkpointing", "activation_checkpointing"): each for name, each in settings.items()}
 
 
 def _data(job: Job, setup: Setup) -> tools.DataPart:
@@ -50,13 +51,13 @@ def _data(job: Job, setup: Setup) -> tools.DataPart:
 
 
 TOOL = tools.Tool(
-    "trl>=1.21,<2",
+    "trl>=1.21,<2 transformers<6",  # which drops gradient_checkpointing; before 5.23, its new name is ignored
     lambda job, setup: f"-m trl.scripts.{SCRIPTS[job.objective.kind.name]} --config",
     planned,
     lambda job, setup: {**tools.schedule(job), **tools.lora_alpha(job)},
     _data,
     "dataset.*|test_split_size",
-    lambda: tools.ConfigPart({"reward_funcs": ["reward.reward"]}, job_files.trl_reward_file()),
+    lambda setup: tools.ConfigPart({"reward_funcs": ["reward.reward"]}, reward_file(TRL_REWARD, setup)),
     in_a_trial={"push_to_hub": False},
     saves_on_signal=True,
     needs_chat_template=True,

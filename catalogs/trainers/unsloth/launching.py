@@ -100,7 +100,8 @@ def _planned(job: Job, layout: Layout, setup: Setup) -> str:
         # Unsloth leaves the padding out by itself, and TRL refuses to be asked for that beside max_length.
         settings["padding_free"] = None if job.data.filling in ("packed", "unpadded") else False
     length = None if job.objective.responses else job.data.seq_len
-    return _keywords(settings | {"max_length": length, "beta": tools.kl_weight(job)})
+    settings |= {"max_length": length, "beta": tools.kl_weight(job)}
+    return _keywords(settings | {"generation_kwargs": tools.fixed_responses(job, setup)})
 
 
 def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
@@ -132,7 +133,7 @@ def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
         allocator_environment(job),
         (),
         LAST_CHECKPOINT,
-        {SCRIPT: script, **(job_files.trl_reward_file() if has_reward else {})},
+        {SCRIPT: script, **(job_files.reward_file(job_files.TRL_REWARD, setup) if has_reward else {})},
         ("unsloth>=2026.10", *job_files.kernel_packages(job, script)),
         resume="" if setup.trial_steps else resuming(),
         starter="torchrun" if job.cluster.gpus > 1 else "python",
@@ -141,4 +142,4 @@ def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
         seed_option="--seed ",
     )
     form = "text" if setup.sources.is_text and job.objective.kind.is_plain else FORMS[name]
-    return job_files.with_data(started, job, setup, form, checks=True)
+    return job_files.with_data(started, job, layout, setup, form, checks=True)

@@ -19,6 +19,12 @@ _DATA = "data/train.parquet"
 _MANY_EPOCHS = 1000  # it stops at its steps or its epochs, whichever come first
 _LAST_CHECKPOINT = '  cat "$CHECKPOINTS/latest_checkpointed_iteration.txt" 2>/dev/null || true'
 _OF_MEGATRON = ("tp", "pp", "vpp", "ep")
+_REWARD = job_files.RewardForm(
+    "compute_score(data_source, solution_str, ground_truth, extra_info=None, **more)",
+    "`solution_str` is one response.",
+    "a number",
+    "len(solution_str) % 7",
+)
 _HEADING = "hydra:\n  searchpath: [pkg://verl.trainer.config]\ndefaults: [{}, _self_]\n\n"
 
 
@@ -155,6 +161,7 @@ def _config(job: Job, prediction: Prediction, setup: Setup) -> str:
     if responses:  # it needs a set to validate on, even when it never does
         settings |= {"data.val_files": _DATA, "data.val_max_samples": 8, "trainer.val_before_train": False}
         settings["data.filter_overlong_prompts"] = True
+        settings |= {f"{ROLLOUT}ignore_eos": True, "data.shuffle": False} if setup.trial_steps else {}
     if job_files.needs_reward_function(job):
         settings["reward.custom_reward_function.path"] = job_files.REWARD
     title = f"# {job_files.PLANNED}\n# The learning rate, its warm-up and lora_alpha are starting points, to tune.\n"
@@ -173,8 +180,7 @@ def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
     refuse_any(TABLE.label, [(job.data.eval_every, "evaluation on a part of the training set")])
     files = {job_files.CONFIG: _config(job, prediction, setup)}
     if job_files.needs_reward_function(job):
-        signature = "compute_score(data_source, solution_str, ground_truth, extra_info=None, **more)"
-        files |= job_files.reward_file(signature, "`solution_str` is one response.", "a number")
+        files |= job_files.reward_file(_REWARD, setup)
     started = Launch(
         f'-m verl.trainer.{"main_ppo" if responses else "sft_trainer"} --config-path "$JOB" --config-name train',
         [],
@@ -189,4 +195,4 @@ def launch(job: Job, prediction: Prediction, setup: Setup) -> Launch:
         saves_on_signal=False,
         seed_option="data.seed=" if responses else "trainer.seed=",
     )
-    return job_files.with_data(started, job, setup, "ground_truth" if responses else "messages", target=_DATA)
+    return job_files.with_data(started, job, layout, setup, "ground_truth" if responses else "messages", target=_DATA)

@@ -1,0 +1,72 @@
+"""What a trial's log shows."""
+
+from typing import Literal, NamedTuple
+
+from llmplan.engine import formatting as fmt
+from llmplan.engine.errors import InputError
+from llmplan.engine.probing.probes import Probe, steps_of
+from llmplan.engine.tracking.measurement import Measurement
+from llmplan.engine.tracking.progress import Progress, progress_of, trusted_pace
+
+TIMED_OUT = 124  # the status with which timeout(1) ends
+_SUSPECT_MEMORY_SHARE = 0.5
+
+
+class Tried(NamedTuple):
+    probe: Probe
+    outcome: Literal["measured", "failed", "unread"]  # only what was measured is remembered
+    text: str
+    progress: Progress | None = None
+
+    @property
+    def measured_step_s(self) -> float | None:
+        """With its stalls. Of a whole round, where text is generated."""
+        if self.outcome != "measured" or self.progress is None:
+            return None
+        expected = self.progress.prediction.speed
+        return expected.step_s * expected.tokens_per_s_per_gpu / trusted_pace(self.progress).tokens_per_s_per_gpu
+
+
+def _ending(status: int) -> str:
+    if status == TIMED_OUT:
+        return "It was stopped at its time limit, with too few steps timed: it hung, or is far slower than predicted."
+    return f"It ended with status {status} before its last step. Read the end of its log."
+
+
+def _has_enough_steps(probe: Probe, done: int) -> bool:
+    steps = steps_of(probe.planned.job)
+    return done >= steps.warm_up + steps.least_timed // 2
+
+
+def _about_memory(progress: Progress) -> str:
+    if (peak := progress.peak_memory) is None:
+        return ""
+    predicted_gib = getattr(progress.prediction.memory, f"{peak.kind}_gib")
+    text = f" Its peak was {fmt.figure(peak.gib)} GiB {peak.kind}, for {fmt.figure(predicted_gib)} predicted."
+    if peak.gib < _SUSPECT_MEMORY_SHARE * predicted_gib and progress.prediction.layout.recompute == "none":
+        return f"{text} Activation checkpointing seems to be on, though the plan has it off."
+    return text
+
+
+def tried(probe: Probe, measurement: Measurement | None, status: int | None) -> Tried:
+    """`status` is None unless the log says how the trial ended."""
+    job, history = probe.planned.job, measurement.history if measurement else None
+    progress = progress_of(job, measurement) if measurement else None
+    per_step = 1 if history and history.rollout else round(job.data.updates_per_step * job.objective.update_epochs)
+    done = history.last.step // per_step if history and history.last else 0
+    was_slow = status == TIMED_OUT and _has_enough_steps(probe, done)
+    if progress and progress.verdict == "died" and not (was_slow and progress.out_of_memory is None):
+        return Tried(probe, "failed", progress.findings[0].text, progress)
+    if status is None and done < job.data.steps:
+        reached = f"at step {done:,} of {job.data.steps:,}" if done else "before its first step"
+        return Tried(probe, "unread", f"Its log stops {reached}. It may still be running, or was cut off.")
+    if status and done < job.data.steps and not was_slow:
+        return Tried(probe, "failed", _ending(status))
+    if progress is None or not _has_enough_steps(probe, done):
+        return Tried(probe, "unread", f"Its log has {fmt.counted(done, 'timed step')}, which is too few.")
+    try:
+        trusted_pace(progress)
+    except InputError as error:
+        return Tried(probe, "unread", f"{progress.findings[0].text} So {error}.", progress)
+    of_speed = progress.findings[bool(history and history.ending)].text
+    return Tried(probe, "measured", of_speed + _about_memory(progress), progress)
