@@ -28,6 +28,7 @@ class Pair(NamedTuple):
     reach: str
     before: float  # each is the log of measured over predicted step time
     after: float
+    doublings: float
 
 
 def pairs_in(cases: Sequence[Case]) -> Iterator[Pair]:
@@ -43,7 +44,19 @@ def pairs_in(cases: Sequence[Case]) -> Iterator[Pair]:
         fewest = min(each.point.work.gpus for each in whole)
         given = [each for each in whole if each.point.work.gpus == fewest < ours.gpus]
         if found := from_twins(run.point, given):
-            yield Pair(lab, found.reach, run.log_step_ratio, run.log_step_ratio - found.log_step_ratio)
+            yield Pair(lab, found.reach, run.log_step_ratio, run.log_step_ratio - found.log_step_ratio, found.doublings)
+
+
+def slowing_per_doubling(pairs: Sequence[Pair]) -> float:
+    """The slope with the least absolute error."""
+    slopes, weights = [pair.after / pair.doublings for pair in pairs], [pair.doublings for pair in pairs]
+    return round(float(np.quantile(slopes, 0.5, weights=weights, method="inverted_cdf")), 4)
+
+
+def with_unseen_slowing(pairs: Sequence[Pair]) -> Iterator[Pair]:
+    for pair in pairs:
+        slowing = slowing_per_doubling([other for other in pairs if other.lab != pair.lab])
+        yield pair._replace(after=pair.after - slowing * pair.doublings)
 
 
 def width_for(reach: str, pairs: Sequence[Pair]) -> float:
@@ -62,10 +75,13 @@ def row(title: str, chosen: Sequence[Pair], pairs: Sequence[Pair]) -> str:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    pairs = list(pairs_in(held_out_cases(all_shipped_runs())))
+    plain = list(pairs_in(held_out_cases(all_shipped_runs())))
+    pairs = list(with_unseen_slowing(plain))
     widths = {reach: width_for(reach, pairs) for reach in ("near", "far")} | {"cut": CUT_WIDTH}
     heading = "# Written by scripts/fit_twins.py; engine/facts/site_runs.py says what each is.\n\n"
-    (DATA / "twin_fit.toml").write_text(heading + tomlkit.dumps({"half_widths": widths}))
+    (DATA / "twin_fit.toml").write_text(
+        heading + tomlkit.dumps({"slowing_per_doubling": slowing_per_doubling(plain), **widths})
+    )
     lines = [
         "| the job has | runs, labs | error before: median / p90 | after | the range holds | half-width |",
         "|---|--:|--:|--:|--:|--:|",

@@ -10,7 +10,7 @@ from llmplan.catalogs.readers.huggingface.outside import with_model_of
 from llmplan.catalogs.text import data_text
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.facts.site_runs import SitePriors, SiteRun, SiteRuns, TwinWidths
+from llmplan.engine.facts.site_runs import SitePriors, SiteRun, SiteRuns, TwinFit
 from llmplan.engine.jobs.job import resolve
 from llmplan.engine.questions.site_runs import site_run
 
@@ -49,5 +49,5 @@ def with_site_runs(catalog: Catalog, paths: Iterable[Path]) -> Catalog:
     found = [each for path in dict.fromkeys(path.resolve() for path in paths) for each in _runs_in(path, plain)]
     runs = [each for each in found if isinstance(each, SiteRun)]
     notes = [each for each in found if isinstance(each, str)]
-    widths = TwinWidths(**tomllib.loads(data_text("twin_fit.toml"))["half_widths"])
-    return replace(catalog, site_runs=SiteRuns(runs, site_priors(), notes, widths))
+    twin_fit = TwinFit(**tomllib.loads(data_text("twin_fit.toml")))
+    return replace(catalog, site_runs=SiteRuns(runs, site_priors(), notes, twin_fit))

@@ -53,14 +53,13 @@ def with_made_up_inputs(launch: Launch, job: Job, layout: Layout, setup: Setup) 
         inputs |= {"layers": job.shape.layers, "experts": job.shape.experts}
     made = {f"{_INPUTS}.py": shipped_text(f"{_INPUTS}.py"), f"{_INPUTS}.json": json.dumps(inputs) + "\n"}
     model = ("MODEL_SOURCE", setup.model_source, "a folder or a hub id with the model's config.json and tokenizer")
-    updates = round(job.data.updates_per_step * job.objective.update_epochs)
     return launch._replace(
         files={**launch.files, **made, _HOOK: shipped_text("trial_hook.py")},
         variables=(*launch.variables, model),
         environment={
             **launch.environment,
             "PYTHONPATH": '"$JOB/hook${PYTHONPATH:+:$PYTHONPATH}"',
-            "TRIAL_UPDATES_PER_STEP": str(updates),
+            "TRIAL_UPDATES_PER_STEP": str(job.updates_per_round),
         },
         set_up=f'{launch.set_up}python "$JOB/{_INPUTS}.py" "$MODEL_SOURCE"\n',
     )

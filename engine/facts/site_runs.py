@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
 
+TRIAL = "trial"  # the source of a run that probe wrote
+
 
 class Platform(NamedTuple):
     """What a run is made on, whatever its size and layout."""
@@ -68,9 +70,10 @@ class SitePriors(NamedTuple):
     own: float  # by no other run
 
 
-class TwinWidths(NamedTuple):
-    """Half of the range, in log speed, that is left once a twin has been timed. scripts/fit_twins.py sets two."""
+class TwinFit(NamedTuple):
+    """From scripts/fit_twins.py. But for the first, each is half of the range that a twin leaves, in log speed."""
 
+    slowing_per_doubling: float  # of the GPUs, beyond the built-in model's: a step waits for the slowest of more
     near: float
     far: float  # from eight times fewer GPUs
     cut: float  # from fewer layers, experts or rollouts, or responses of one length
@@ -81,6 +84,7 @@ class SiteRun:
     name: str
     platform: Platform
     predict: Callable[[], Residual]  # called when a plan first needs the run, as it may take a search
+    is_trial: bool = False
 
     @cached_property
     def outcome(self) -> Residual | InputError:
@@ -95,7 +99,7 @@ class SiteRuns:
     runs: Sequence[SiteRun] = ()  # the latest last
     priors: SitePriors | None = None
     notes: Sequence[str] = ()  # on rows that were skipped
-    twin_widths: TwinWidths | None = None
+    twin_fit: TwinFit | None = None
     fits: dict[tuple[SiteRun, ...], object] = field(default_factory=dict, repr=False)  # kept by speed/site.py
 
     def skipped(self, among: Sequence[SiteRun]) -> list[str]:

@@ -68,6 +68,11 @@ class Workload:
         """The phases that run on the trainer's layout."""
         return tuple(phase for phase in self.phases if phase.name != "generate")
 
+    @property
+    def updates_per_round(self) -> int:
+        """Optimizer steps in one of the plan's steps."""
+        return round(self.data.updates_per_step * self.objective.update_epochs)
+
     def seen_by(self, phase: Phase) -> Self:
         """With that phase's model in the place of the policy."""
         if phase.shape is None:

@@ -1,12 +1,14 @@
 """What a trial's log shows."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.probing.probes import Probe, steps_of
-from llmplan.engine.tracking.measurement import Measurement
+from llmplan.engine.tracking.measurement import measure
 from llmplan.engine.tracking.progress import Progress, progress_of, trusted_pace
+from llmplan.engine.tracking.readings import Log
 
 TIMED_OUT = 124  # the status with which timeout(1) ends
 _SUSPECT_MEMORY_SHARE = 0.5
@@ -48,11 +50,23 @@ def _about_memory(progress: Progress) -> str:
     return text
 
 
-def tried(probe: Probe, measurement: Measurement | None, status: int | None) -> Tried:
+def _past_warm_up(log: Log, last_dropped: int) -> Log:
+    """The first steps compile, and hold the longest rows. They stay in a log that has little else."""
+    series = []
+    for each in log.series:
+        later = [reading for reading in each.readings if reading.step > last_dropped]
+        series.append(each._replace(readings=later) if len(later) > 1 else each)
+    return log._replace(series=series)
+
+
+def tried(probe: Probe, logs: Sequence[Log], status: int | None) -> Tried:
     """`status` is None unless the log says how the trial ended."""
-    job, history = probe.planned.job, measurement.history if measurement else None
+    job = probe.planned.job
+    has_rounds = any(reading.rollout for log in logs for each in log.series for reading in each.readings[-1:])
+    per_step = 1 if has_rounds else job.updates_per_round
+    measurement = measure(job, [_past_warm_up(log, per_step * steps_of(job).warm_up) for log in logs])
+    history = measurement.history if measurement else None
     progress = progress_of(job, measurement) if measurement else None
-    per_step = 1 if history and history.rollout else round(job.data.updates_per_step * job.objective.update_epochs)
     done = history.last.step // per_step if history and history.last else 0
     was_slow = status == TIMED_OUT and _has_enough_steps(probe, done)
     if progress and progress.verdict == "died" and not (was_slow and progress.out_of_memory is None):

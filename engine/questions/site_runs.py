@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
-from llmplan.engine.facts.site_runs import Point, Residual, SitePriors, SiteRun, SiteRuns
+from llmplan.engine.facts.site_runs import TRIAL, Point, Residual, SitePriors, SiteRun, SiteRuns
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.questions.runs import Run
 from llmplan.engine.questions.validation import Trial, try_run
@@ -50,7 +50,7 @@ def _predicted(run: Run, job: Job, where: str) -> Residual:
 def site_run(run: Run, job: Job, file: str) -> SiteRun:
     """`job` is resolved against a catalog with no runs of the site's."""
     name = run.label or f"{job.model.name} on {job.cluster.label}"
-    return SiteRun(name, platform_of(job), partial(_predicted, run, job, f"{file}: {run.id}"))
+    return SiteRun(name, platform_of(job), partial(_predicted, run, job, f"{file}: {run.id}"), run.source == TRIAL)
 
 
 class HeldOut(NamedTuple):

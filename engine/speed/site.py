@@ -180,11 +180,21 @@ def site_correction(
         return None
     point = point_of(job, layout, causes_s, widths)
     twins = from_twins(point, [Timed(run.name, *timed[run]) for run in site.runs if run in timed])
-    if twins and site.twin_widths:
-        return Correction(twins.names, twins.log_step_ratio, 0, 1, half_width(site.twin_widths, twins.reach))
-    if (key := tuple(timed)) not in site.fits:
-        site.fits[key] = Fit(list(timed.values()), site.priors)
-    return cast(Fit, site.fits[key]).at(point, tuple(run.name for run in reversed(key)))
+    if twins and site.twin_fit:
+        log_step_ratio = twins.slowed(site.twin_fit.slowing_per_doubling)
+        return Correction(twins.names, log_step_ratio, 0, 1, half_width(site.twin_fit, twins.reach))
+
+    def fitted_to(runs: tuple[SiteRun, ...], priors: SitePriors) -> Correction:
+        if runs not in site.fits:
+            site.fits[runs] = Fit([timed[run] for run in runs], priors)
+        return cast(Fit, site.fits[runs]).at(point, tuple(run.name for run in reversed(runs)))
+
+    correction, real = fitted_to(tuple(timed), site.priors), tuple(run for run in timed if not run.is_trial)
+    if len(real) == len(timed):
+        return correction
+    # A trial is short and has made-up data, so it narrows the range of its twins alone.
+    least_narrowing = fitted_to(real, site.priors).narrowing if real else 1
+    return correction._replace(narrowing=max(correction.narrowing, least_narrowing))
 
 
 def timed_pins(job: Job) -> list[dict[str, object]]:

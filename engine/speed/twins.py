@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmplan.engine.facts.site_runs import GpuWork, Point, TwinWidths
+from llmplan.engine.facts.site_runs import GpuWork, Point, TwinFit
 from llmplan.engine.jobs.layout import Layout
 from llmplan.engine.jobs.workload import Workload
 
@@ -24,7 +24,11 @@ class Timed(NamedTuple):
 class FromTwins(NamedTuple):
     names: tuple[str, ...]
     log_step_ratio: float
-    reach: str  # a field of TwinWidths
+    reach: str  # a field of TwinFit
+    doublings: float  # from their GPUs to the job's
+
+    def slowed(self, per_doubling: float) -> float:
+        return self.log_step_ratio + per_doubling * self.doublings
 
 
 def job_work(job: Workload) -> tuple[object, ...]:
@@ -100,8 +104,9 @@ def from_twins(point: Point, timed: Sequence[Timed]) -> FromTwins | None:
     ratio = _over_depth(math.exp(sum(each.log_step_ratio for each in nearest) / len(nearest)), point, twin, twins)
     unseen = max(0.0, point.network_share - twin.network_share)  # traffic that the twin lacked stays as predicted
     names = tuple(each.name for each in reversed(nearest))
-    return FromTwins(names, math.log((1 - unseen) * ratio + unseen), reach_of(point.work, twin.work))
+    doublings = math.log2(point.work.gpus / twin.work.gpus)
+    return FromTwins(names, math.log((1 - unseen) * ratio + unseen), reach_of(point.work, twin.work), doublings)
 
 
-def half_width(widths: TwinWidths, reach: str) -> float:
-    return float(getattr(widths, reach))
+def half_width(fit: TwinFit, reach: str) -> float:
+    return float(getattr(fit, reach))

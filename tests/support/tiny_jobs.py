@@ -36,10 +36,13 @@ def flags_for(trainer, objective, method, model):
 
 
 def write_long_data(count, *, mean, longest):
-    """For the tiny model, whose tokens are bytes and whose chat template adds 21."""
+    """Log-normal lengths, as a plan takes them to be. The tiny model's tokens are bytes, and its template adds 21."""
     chance = random.Random(1)
-    lengths = [min(longest, chance.lognormvariate(math.log(mean) - 0.6**2 / 2 + 0.02, 0.6)) for _ in range(count)]
-    answers = ("".join(chance.choices("abcdefg hij", k=max(1, round(length) - 25))) for length in lengths)
+    lengths = [chance.lognormvariate(math.log(mean), 0.7) for _ in range(count)]
+    for _ in range(20):
+        scale = mean * count / sum(min(longest, length) for length in lengths)
+        lengths = [scale * length for length in lengths]
+    answers = ("".join(chance.choices("abcdefg hij", k=max(1, round(min(longest, length)) - 25))) for length in lengths)
     Path("my data.jsonl").write_text("".join(json.dumps({"question": "Why?", "answer": a}) + "\n" for a in answers))
 
 

@@ -18,7 +18,6 @@ from llmplan.engine.jobs.job import Job, resolve
 from llmplan.engine.planning import Plan, plan_job
 from llmplan.engine.probing.findings import Tried, tried
 from llmplan.engine.probing.probes import Probe
-from llmplan.engine.tracking.measurement import measure
 from llmplan.tui.files.logs import Measured
 from llmplan.tui.files.remembered import remember
 from llmplan.tui.files.writing import fresh_text
@@ -82,8 +81,8 @@ def _read(probe: Probe, folder: Path) -> Tried:
     statuses = [ending[1] for ending in endings if ending]
     job = probe.planned.job.changed(name=_run_name(probe))
     try:
-        measurement = measure(job, LogFiles(paths).read(lambda *_: None))
-        return tried(probe._replace(planned=plan_job(job)), measurement, max(statuses, default=None))
+        logs = LogFiles(paths).read(lambda *_: None)
+        return tried(probe._replace(planned=plan_job(job)), logs, max(statuses, default=None))
     except InputError as error:
         return Tried(probe, "unread", f"{error}.")
 
@@ -96,6 +95,6 @@ def read_trials(job: Job, folder: Path) -> TrialsRead:
         if trial.outcome == "measured" and trial.progress:
             logs = folder / trial.probe.name
             measured = Measured(trial.progress.measurement, str(logs), origin=os.path.realpath(logs))
-            table = remember(trial.progress, measured, folder)
+            table = remember(trial.progress, measured, folder, is_trial=True)
     after = resolve(job.scenario, with_runs_read(job.catalog)) if table else job
     return TrialsRead(trials, plan_job(_without(job, set(map(_run_name, probes)))), plan_job(after), table)

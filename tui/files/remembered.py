@@ -13,6 +13,7 @@ from llmplan.catalogs.data.loading import user_folder
 from llmplan.catalogs.data.runs import MAX_RUNS_BYTES
 from llmplan.catalogs.text import decode, naming_file, read_bytes, reason_of
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.site_runs import TRIAL
 from llmplan.engine.formatting import printable
 from llmplan.engine.inputs.keys import MODEL_KEYS
 from llmplan.engine.tracking.progress import Progress
@@ -68,7 +69,7 @@ def remembered_text(progress: Progress, path: Path) -> str:
     return f"Remembered in {path}.{which} It now corrects plans for like hardware and software."
 
 
-def remember(progress: Progress, measured: Measured, folder: Path) -> Path:
+def remember(progress: Progress, measured: Measured, folder: Path, *, is_trial: bool = False) -> Path:
     """`folder` is what the scenario's model is relative to. Remembering a log again updates its row."""
     row, job = row_of(progress), progress.job
     for key in row.keys() & MODEL_KEYS:
@@ -80,6 +81,7 @@ def remember(progress: Progress, measured: Measured, folder: Path) -> Path:
         "label": _plain(job.scenario.name or f"{job.model.name} on {job.cluster.label}"),
         "source_ref": _plain(f"{date.today()}, from {measured.source}"),
     }
+    about |= {"source": TRIAL} if is_trial else {}
     path = user_folder() / FILE_NAME
     with _locked(path.parent):
         with naming_file(path):

@@ -77,7 +77,7 @@ def _lengths(job: Job, setup: Setup) -> dict[str, Any]:
     scenario, data = job.scenario, job.data
     if scenario.example_count and not setup.trial_steps:
         return {"steps": None, "epochs": int(scenario.epochs) if scenario.epochs % 1 == 0 else scenario.epochs}
-    updates = 1 if job.objective.kind.has_critic else round(data.updates_per_step * job.objective.update_epochs)
+    updates = 1 if job.objective.kind.has_critic else job.updates_per_round
     return {"steps": (setup.trial_steps or data.steps) * updates, "epochs": None}
 
 
