@@ -48,6 +48,7 @@ def _without_effect(job: Job) -> Iterator[str]:
     has_lengths = scenario.has("tokens_per_example", "longest_example")
     ignores_max = scenario.padding == "max" and job.data.filling in ("longest", "unpadded")
     has_full_rows = job.data.mean_example >= job.data.seq_len and not job.data.is_generated
+    unsaid = {*idle_keys(job), *job.site_keys}  # the first have a note of their own
     for keys, is_idle, reason in (
         (ADAPTER_KEYS, not recipe.is_lora, "unless method is lora or qlora"),
         (("epochs",), scenario.example_count is None, "without examples"),
@@ -70,7 +71,7 @@ def _without_effect(job: Job) -> Iterator[str]:
         (("compiled",), recipe.compiled and is_already_fused, "on this framework's fused kernels"),
         (("network_gbit_per_gpu",), job.cluster.nodes == 1, "on one node"),
     ):  # fmt: skip
-        if is_idle and (given := [key for key in keys if scenario.has(key) and key not in idle_keys(job)]):
+        if is_idle and (given := [key for key in keys if scenario.has(key) and key not in unsaid]):
             yield f"{fmt.listed(given, 'and')} {'has' if len(given) == 1 else 'have'} no effect {reason}."
 
 
@@ -111,8 +112,10 @@ def _about_data(job: Job) -> Iterator[str]:
 def _about_partition(job: Job) -> Iterator[str]:
     cluster, partition = job.cluster, job.partition
     if partition is None:
-        if job.scenario.partition:
-            yield "The partition could not be read from Slurm here, so it fills in nothing."
+        if job.scenario.partition and ("partition" not in job.site_keys or job.catalog.cluster_problem):
+            why = f" ({job.catalog.cluster_problem})" if job.catalog.cluster_problem else ""
+            rest = "only the site's catalog describes it" if job.site_keys else "it fills in nothing"
+            yield f"The partition could not be read from Slurm here{why}, so {rest}."
         return
     if cluster.nodes > (most := min(partition.nodes, partition.max_nodes or partition.nodes)):
         yield f"This needs {cluster.nodes:,} nodes, but a job in {partition.name} can have only {most:,}."
@@ -140,7 +143,7 @@ def _about_hardware(job: Job) -> Iterator[str]:
         )
     if cluster.nodes > 1 and cluster.gpus % cluster.gpus_per_node:
         yield f"{cluster.gpus:,} GPUs is not a whole number of {cluster.gpus_per_node}-GPU nodes."
-    if gpu.trains_at_half_rate and not job.scenario.tflops:
+    if gpu.trains_at_half_rate and job.scenario.is_pretraining and not job.scenario.tflops:
         yield f"The {gpu.label} trains at {gpu.training_tflops:g} TFLOPS, half of the figure that the rule uses."
     if job.recipe.precision == "fp8" and job.objective.trains:
         yield "FP8 speeds up only the matmuls, and keeps the high-precision states, so it saves little memory."
@@ -183,18 +186,20 @@ def why_no_layout(job: Job) -> NoLayout:
 
 
 def _about_limits(job: Job, prediction: Prediction) -> Iterator[str]:
-    time, budget, deadline_s = prediction.time, job.scenario.budget, job.deadline_s
+    time, budget, deadline_s = prediction.time, job.budget, job.deadline_s
     if deadline_s and time.finish_s > deadline_s:
         yield f"This misses the deadline of {KEYS['deadline'].kind.echo(job.scenario.deadline)}."
     elif deadline_s and time.finish_high_s > deadline_s:
         yield f"The slow end of the range, {fmt.duration(time.finish_high_s)}, misses the deadline."
-    if budget and (prediction.usd or 0) > budget:
-        yield f"This is over the budget of {fmt.usd(budget)}."
-    elif budget and (prediction.request_usd or 0) > budget:
-        yield f"What to ask for, {fmt.usd(prediction.request_usd)}, is over the budget."
+    if budget and (tariff := job.budget_tariff):
+        request = tariff.of(time.request_gpu_hours, job.cluster)
+        if tariff.of(time.gpu_hours, job.cluster) > budget:
+            yield f"This is over the budget of {tariff.text(budget)}."
+        elif request > budget:
+            yield f"What to ask for, {tariff.text(request)}, is over the budget."
     if job.job_limit_s and time.jobs > 1:
         queue = "queue time is not counted until you set queue_wait"
-        if job.scenario.queue_wait:
+        if job.queue_wait_s:
             queue = f"with the waits in the queue, it ends after {fmt.duration(time.finish_s)}"
         yield f"This is a chain of {time.jobs:,} jobs of {fmt.duration(job.job_limit_s)}; {queue}."
         if time.reliability.handover_s >= job.job_limit_s:

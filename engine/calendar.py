@@ -83,7 +83,7 @@ def reliability_of(job: Job, checkpoint_bytes: float) -> Reliability:
         checkpoint_bytes * scenario.checkpoints_kept,
         job.job_limit_s,
         write_s + scenario.restart_time,
-        scenario.queue_wait,
+        job.queue_wait_s,
     )
 
 

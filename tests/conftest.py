@@ -29,7 +29,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the real home, the site's catalog or the working folder."""
-    for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "HF_HUB_CACHE"):
+    for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "HF_HUB_CACHE"):
         monkeypatch.setenv(name, str(tmp_path / name.lower()))
     monkeypatch.delenv("LLMPLAN_CATALOG", raising=False)
     monkeypatch.setattr(loading, "SITE_FOLDER", tmp_path / "etc")

@@ -9,6 +9,7 @@ from importlib import import_module
 
 # Commands are imported when they run, so that each pays only for its own.
 _MODULES = {
+    "plan": "plan",
     "cluster": "cluster",
     "export": "exporting",
     **dict.fromkeys(("schedule", "report", "compare", "solve"), "stages"),

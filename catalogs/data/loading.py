@@ -16,11 +16,12 @@ from llmplan.engine.facts.models import as_models
 from llmplan.engine.facts.site import Site
 from llmplan.engine.inputs.entries import validated
 from llmplan.engine.inputs.names import folded, key_name
+from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.model.shape import Model
 
 SITE_FOLDER = Path("/etc/llmplan")
 _SUFFIXES = (".toml", ".csv")  # a CSV holds measured runs
-_SECTIONS = ("gpus", "models", "site", "gres", "partitions")
+_SECTIONS = ("gpus", "models", "site", "gres", "partitions", "defaults")
 # The names that a scenario uses for the same things.
 _SYNONYMS = {
     "usd_per_gpu_hour": "usd_per_hour",
@@ -106,16 +107,36 @@ def _with_document(catalog: Catalog, document: Table) -> Catalog:
         name = _existing(name, (catalog.models[key] for key in catalog.models_named(name)))
         base = catalog.model(str(fields.pop("base"))) if "base" in fields else catalog.models.get(name)
         catalog = replace(catalog, models=as_models(catalog.models).with_model(model_entry(name, fields, base)))
-    gres, partitions = (
-        {name.lower(): catalog.gpu(str(gpu)).id for name, gpu in sections[section].items()}
-        for section in ("gres", "partitions")
-    )
-    return replace(
+    gres = {name.lower(): catalog.gpu(str(gpu)).id for name, gpu in sections["gres"].items()}
+    catalog = replace(
         catalog,
         site=validated(Site, catalog.site.model_dump() | _fields(sections["site"], "site"), "site"),
         gpu_of_gres={**catalog.gpu_of_gres, **gres},
-        gpu_of_partition={**catalog.gpu_of_partition, **partitions},
+        defaults=catalog.defaults.overridden_by(_scenario(sections["defaults"], "defaults", catalog)),
     )
+    for name, value in sections["partitions"].items():
+        catalog = _with_partition(catalog, name, value)
+    return catalog
+
+
+def _scenario(table: Table, where: str, catalog: Catalog) -> Scenario:
+    try:
+        scenario = Scenario(**table)
+        if scenario.gpu:
+            catalog.gpu(scenario.gpu)
+    except InputError as error:
+        raise InputError(error.reason, ".".join(filter(None, (where, error.key)))) from None
+    return scenario
+
+
+def _with_partition(catalog: Catalog, name: str, value: object) -> Catalog:
+    """A bare name only says which GPU an untyped one is."""
+    key, gpu = name.lower(), str(value)
+    if isinstance(value, dict):
+        own = _scenario(value | {"partition": name}, f"partitions.{name}", catalog)
+        own = catalog.partition_defaults.get(key, own).overridden_by(own)
+        catalog, gpu = replace(catalog, partition_defaults={**catalog.partition_defaults, key: own}), own.gpu or ""
+    return replace(catalog, gpu_of_partition={**catalog.gpu_of_partition, key: catalog.gpu(gpu).id}) if gpu else catalog
 
 
 def _catalogs_in(folder: Path) -> list[Path]:

@@ -45,7 +45,7 @@ def _runs_in(path: Path, catalog: Catalog) -> Iterator[SiteRun | str]:
 
 def with_site_runs(catalog: Catalog, paths: Iterable[Path]) -> Catalog:
     """With these files' runs in place of any that it had."""
-    plain = replace(catalog, site_runs=SiteRuns())
+    plain = catalog.for_measured_runs()
     found = [each for path in dict.fromkeys(path.resolve() for path in paths) for each in _runs_in(path, plain)]
     runs = [each for each in found if isinstance(each, SiteRun)]
     notes = [each for each in found if isinstance(each, str)]

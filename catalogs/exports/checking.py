@@ -17,7 +17,18 @@ from llmplan.engine.planning import Plan, plan_job
 
 # No option says these, though they are of how it is trained.
 _OF_THE_SET_UP = ("linear_attention_kernels", "routing", *SHAPE_KEYS)
-_NOT_OF_THE_JOB = ("name", "notes", "dataset", "partition", "tokens", "tokens_per_param", "sharding", "after", "start")
+_NOT_OF_THE_JOB = (
+    "name",
+    "notes",
+    "dataset",
+    "partition",
+    "qos",
+    "tokens",
+    "tokens_per_param",
+    "sharding",
+    "after",
+    "start",
+)
 _TOLERANCE = 0.01
 
 

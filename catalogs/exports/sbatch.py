@@ -79,6 +79,7 @@ def booking_lines(job: Job, prediction: Prediction, seconds: float) -> list[str]
     directives = [
         f"job-name={parts.job_name(job)}",
         *([f"account={_word(account, 'site.account')}"] if account else []),
+        *([f"qos={_word(qos, 'qos')}"] if (qos := job.scenario.qos) else []),
         f"nodes={cluster.nodes}",
         "ntasks-per-node=1",
         *_node_resources(job, prediction, cluster.gpus // cluster.nodes),

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,6 +24,7 @@ from llmplan.engine.inputs.keys import LENGTH_KEYS, PATH_KEYS
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job, resolve
+from llmplan.engine.jobs.site_defaults import site_keys_for
 
 if TYPE_CHECKING:
     from llmplan.catalogs.trainers.reading import Imported
@@ -52,20 +52,25 @@ class Opener:
         self.flags = self.flagged.given()
         self.catalog = catalog or load_catalog()
         self.data_file = data
+        self._with_cluster: Catalog | None = None
         self._files: dict[str, ScenarioFile] = {}
         self._programmes: dict[str, Programme] = {}
         self._jobs: dict[str | None, Job] = {}
         self._measured: dict[str | None, dict[str, object]] = {}
 
-    @cached_property
-    def _catalog_with_cluster(self) -> Catalog:
-        from llmplan.catalogs.readers.cluster.discovery import with_cluster
-
-        return with_cluster(self.catalog)
-
     def _catalog_for(self, *scenarios: Scenario) -> Catalog:
-        needs_cluster = self._reads_cluster or any(scenario.partition for scenario in scenarios)
-        return self._catalog_with_cluster if needs_cluster else self.catalog
+        """Where the site's catalog names the GPU, the answer doesn't wait long for Slurm."""
+        filled = [site_keys_for(each, self.catalog) | each.given() for each in scenarios]
+        if not self._reads_cluster and not any("partition" in keys for keys in filled):
+            return self.catalog
+        if self._with_cluster is None:
+            from llmplan.catalogs.readers.cluster.discovery import with_cluster
+            from llmplan.catalogs.readers.cluster.programs import BRIEF_TIMEOUT_S, TIMEOUT_S
+
+            described = self.catalog.partition_defaults or self.catalog.defaults.gpu
+            is_optional = described and not self._reads_cluster and all("gpu" in keys for keys in filled)
+            self._with_cluster = with_cluster(self.catalog, BRIEF_TIMEOUT_S if is_optional else TIMEOUT_S)
+        return self._with_cluster
 
     def _read(self, file: str) -> ScenarioFile:
         if file not in self._files:

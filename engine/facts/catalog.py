@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -25,6 +25,7 @@ from llmplan.engine.inputs.names import (
     sizes_in,
     unplannable_kind,
 )
+from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.model.shape import Model
 
 if TYPE_CHECKING:
@@ -101,8 +102,11 @@ class Catalog:
     site_priced: frozenset[str] = frozenset()  # GPUs whose price the user or the site gave
     gpu_of_gres: Mapping[str, str] = field(default_factory=dict)
     gpu_of_partition: Mapping[str, str] = field(default_factory=dict)
+    defaults: Scenario = field(default_factory=Scenario)  # the site's
+    partition_defaults: Mapping[str, Scenario] = field(default_factory=dict)  # by its name in lower case
     outside_models: Mapping[str, Model] = field(default_factory=dict)  # by the text that named them
     partitions: tuple[Partition, ...] | None = None  # None: the cluster has not been read
+    cluster_problem: str = ""  # why it could not be
     today: date | None = None
     site_runs: SiteRuns = field(default_factory=SiteRuns)
 
@@ -113,6 +117,10 @@ class Catalog:
     @cached_property
     def _model_index(self) -> _Index:
         return _Index(self.models, as_models(self.models).names)
+
+    def for_measured_runs(self) -> "Catalog":
+        """A run that was made is as its row says, and is held against the built-in model."""
+        return replace(self, site_runs=SiteRuns(), defaults=Scenario(), partition_defaults={})
 
     def framework(self, text: str) -> Framework:
         return self.frameworks[choice(*self.frameworks).parse(text, "framework")]

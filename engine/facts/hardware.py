@@ -1,5 +1,6 @@
 """A GPU type, and a cluster of them. Rates are dense and per GPU."""
 
+from statistics import median
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import model_validator
@@ -20,6 +21,7 @@ NVIDIA_DRIVER_GIB = 0.5
 _PCIE4_COPY_GB_S = 21
 _PCIE_COPY_GB_S = {"volta": 10, "turing": 10, "hopper": 48, "blackwell": 48}
 LARGEST_BOARD_GPUS = 16  # a larger NVLink domain spans nodes
+_LEAST_WAITS = 5
 LOCAL_PARTITION = "local"  # this machine's own GPUs, where there is no Slurm
 
 
@@ -145,3 +147,12 @@ class Partition(NamedTuple):
     max_nodes: int | None = None
     is_mig: bool = False  # slices of a GPU
     constraint: str = ""  # a feature that picks these nodes out, when their GPUs are untyped
+    waits: tuple[tuple[int, float], ...] = ()  # of its recent jobs: their nodes, and their seconds in the queue
+
+    def usual_wait_s(self, nodes: int = 1) -> float | None:
+        """The median, over jobs at least as large or else over the largest. None if too few have run."""
+        largest_first = sorted(self.waits, key=lambda job: -job[0])
+        if len(largest_first) < _LEAST_WAITS:
+            return None
+        least_nodes = min(nodes, largest_first[_LEAST_WAITS - 1][0])
+        return median(wait_s for its_nodes, wait_s in largest_first if its_nodes >= least_nodes)

@@ -11,6 +11,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict
 
 from llmplan.engine.inputs import kinds
+from llmplan.engine.inputs.budgets import BUDGET, Grant
 from llmplan.engine.inputs.kinds import FLAG, BatchTokens, Kind, Pixels, choice, count, number, share, usd
 from llmplan.engine.inputs.schedule_kinds import DATE, STAGE_NAMES
 from llmplan.engine.objectives import OBJECTIVES
@@ -287,6 +288,7 @@ class Keys(BaseModel):
 
     partition: Annotated[str | None, Key("Nodes", kinds.text(200),
         "A Slurm partition. It fills in gpu, gpus_per_node and job_limit where they are not set.")] = None
+    qos: Annotated[str | None, Key("Nodes", kinds.text(200), "The Slurm QOS that a job script asks for.")] = None
     gpus_per_node: Annotated[int | None, Key("Nodes", count(1, 1024), "GPUs in a node.", _OF_GPU)] = None
     network_gbit_per_gpu: Annotated[float | None, Key("Nodes", number(0.01, 100_000),
         "Gbit/s between nodes: a node's total, divided by its GPUs.", _OF_GPU, "network Gbit/GPU")] = None
@@ -299,7 +301,8 @@ class Keys(BaseModel):
 
     usd_per_gpu_hour: Annotated[float | None, Key("Money", usd(0.001, 1000),
         "The rent for one GPU. The catalog's prices are dated examples.", _OF_GPU)] = None
-    budget: Annotated[float | None, Key("Money", usd(0.01, 1e13), "The most to spend, such as $250k.")] = None
+    budget: Annotated[float | Grant | None, Key("Money", BUDGET,
+        "The most to spend: $250k, 100k GPU-hours, 25k node-hours, or an amount of the site's unit.")] = None
     deadline: Annotated[float | date | None, Key("Money", kinds.duration_or_date(1, 100 * YEAR_S),
         "The longest the run may take, or the date by which it must have ended.")] = None
     safe: Annotated[bool, Key("Money", FLAG,
@@ -333,8 +336,9 @@ class Keys(BaseModel):
         "The stages that this one waits for, by name. With [], it starts at once.", "the stage before")] = None
     max_gpus: Annotated[int | None, Key("Schedule", count(1, MAX_GPUS),
         "The most GPUs in use at once: by all the stages, by repeats, or in an answer of solve.", "no limit")] = None
-    queue_wait: Annotated[float, Key("Schedule", kinds.duration(0, YEAR_S),
-        "The wait before each job of a run. It counts against a deadline, and is not billed.")] = 0.0
+    queue_wait: Annotated[float | None, Key("Schedule", kinds.duration(0, YEAR_S),
+        "The wait before each job of a run. It counts against a deadline, and is not billed.",
+        "the usual wait in the partition, or none")] = None
     start: Annotated[date | None, Key("Schedule", DATE,
         "The schedule's first day. In a stage, the day before which it can't start.", "today")] = None
 

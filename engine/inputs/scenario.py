@@ -9,7 +9,7 @@ from pydantic import ConfigDict, ValidationError, model_validator
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.aliases import keys_meant_by
-from llmplan.engine.inputs.keys import KEYS, LENGTH_KEYS, RIVALS, Keys, rivals_of
+from llmplan.engine.inputs.keys import KEYS, LENGTH_KEYS, RIVALS, SHAPE_KEYS, Keys, rivals_of
 from llmplan.engine.inputs.names import key_name
 from llmplan.engine.objectives import OBJECTIVES
 from llmplan.engine.objectives.base import ObjectiveKind
@@ -98,9 +98,25 @@ class Scenario(Keys):
     def is_pretraining(self) -> bool:
         return self.objective_kind.is_plain and self.method == "full" and self.example_count is None
 
+    @property
+    def names_a_model(self) -> bool:
+        return self.has("model", "params", *SHAPE_KEYS)
+
+    @property
+    def is_model_open(self) -> bool:
+        """For solve to choose."""
+        return self.is_pretraining and not self.names_a_model and not self.has("steps")
+
     def overridden_by(self, other: "Scenario") -> Self:
         """A copy with the other's keys set and their rivals cleared."""
         return self._with(other.given(), unset=())
+
+    def without(self, *names: str) -> Self:
+        return self._with({}, unset=names)
+
+    def with_read_values(self, values: Mapping[str, Any]) -> Self:
+        """As `changed`, for values from another scenario's `given`."""
+        return self._with(values, unset=())
 
     def changed(self, /, **changes: object) -> Self:
         """A copy with these keys set and their rivals cleared. None unsets a key."""

@@ -9,7 +9,9 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import DEFAULT_GPU, Catalog
 from llmplan.engine.facts.hardware import Cluster, Gpu, Partition
 from llmplan.engine.facts.market import Market
+from llmplan.engine.facts.tariffs import DOLLARS, Tariff, site_tariff, tariff_in
 from llmplan.engine.frameworks import Framework
+from llmplan.engine.inputs.budgets import GPU_HOURS, Grant
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.data import Data, data_of
 from llmplan.engine.jobs.evaluation import with_evaluation
@@ -24,6 +26,7 @@ from llmplan.engine.jobs.passes import phases_of
 from llmplan.engine.jobs.recipe import Recipe, recipe_of
 from llmplan.engine.jobs.rollout_pins import check_rollout_pins, trainers_pins
 from llmplan.engine.jobs.rounds import round_data
+from llmplan.engine.jobs.site_defaults import site_keys_for
 from llmplan.engine.jobs.workload import Pins, Workload
 from llmplan.engine.model.counts import count_params
 from llmplan.engine.model.shape import Model, Shape
@@ -55,6 +58,7 @@ class Job(Workload):
     catalog: Catalog
     partition: Partition | None
     deadline_s: float | None
+    site_keys: tuple[str, ...] = ()  # those of `scenario` that the site's catalog gave
 
     @property
     def active_params(self) -> int:
@@ -78,12 +82,41 @@ class Job(Workload):
         return None if (price := self.price) is None else gpu_hours * price.usd_per_gpu_hour
 
     @property
+    def budget(self) -> float | None:
+        """In the unit of `budget_tariff`."""
+        given = self.scenario.budget
+        return given.amount if isinstance(given, Grant) else given
+
+    @property
+    def budget_tariff(self) -> Tariff | None:
+        """None for dollars, on a GPU that has no price."""
+        if isinstance(grant := self.scenario.budget, Grant):
+            return tariff_in(grant.unit, self.catalog.site, self.cluster.gpu)
+        return self.price and Tariff(DOLLARS, self.price.usd_per_gpu_hour)
+
+    @property
+    def tariff(self) -> Tariff:
+        """The one to show: the budget's, the site's, the rent or, with none of these, GPU-hours."""
+        of_site = None if self.budget else site_tariff(self.catalog.site, self.cluster.gpu)
+        return of_site or self.budget_tariff or Tariff(GPU_HOURS, 1)
+
+    def charge_text(self, gpu_hours: float) -> str:
+        return self.tariff.text(self.tariff.of(gpu_hours, self.cluster))
+
+    @property
+    def queue_wait_s(self) -> float:
+        if self.scenario.queue_wait is not None:
+            return self.scenario.queue_wait
+        return (self.partition and self.partition.usual_wait_s(self.cluster.nodes)) or 0
+
+    @property
     def job_limit_s(self) -> float | None:
         limits = (self.scenario.job_limit, self.partition and self.partition.limit_s)
         return min((limit for limit in limits if limit), default=None)
 
     def changed(self, /, **changes: object) -> "Job":
-        return resolve(self.scenario.changed(**changes), self.catalog)
+        own = self.scenario.without(*self.site_keys) if self.site_keys else self.scenario
+        return resolve(own.changed(**changes), self.catalog)
 
     def changes_for_gpu(self, gpu_id: str) -> dict[str, object]:
         """To move the work to another GPU type, dropping the keys that described this one."""
@@ -136,13 +169,17 @@ def _deadline_s(scenario: Scenario, catalog: Catalog) -> float | None:
 
 def resolve(scenario: Scenario, catalog: Catalog) -> Job:
     """Looks up the names, fills in the defaults and checks the pins. Closed-form, so quick."""
-    scenario = with_size_as_params(scenario, catalog)
+    of_site = site_keys_for(scenario, catalog)
+    scenario = with_size_as_params(scenario.with_read_values(of_site) if of_site else scenario, catalog)
     try:
-        return _resolved(scenario, catalog)
+        job = _resolved(scenario, catalog)
     except InputError:
         if (roomier := on_fewest_for_pins(scenario)) is None:
             raise
-        return _resolved(roomier, catalog)
+        job = _resolved(roomier, catalog)
+    if isinstance(scenario.budget, Grant):
+        tariff_in(scenario.budget.unit, catalog.site, job.cluster.gpu)  # so that an unknown unit is refused now
+    return replace(job, site_keys=tuple(of_site)) if of_site else job
 
 
 def _resolved(scenario: Scenario, catalog: Catalog) -> Job:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.tariffs import tariff_in
+from llmplan.engine.inputs.budgets import GPU_HOURS, NODE_HOURS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
@@ -69,14 +71,9 @@ def tokenised_bytes(job: Job) -> float:
 
 
 def amount_of(planned: Plan, prediction: Prediction, unit: str) -> float:
-    site, gpu, time = planned.job.catalog.site, planned.job.cluster.gpu, prediction.time
-    if unit != "site":
-        return time.gpu_hours if unit == "gpu-hours" else time.node_hours
-    if rate := gpu.units_per_gpu_hour or site.units_per_gpu_hour:
-        return time.gpu_hours * rate
-    if site.units_per_node_hour:
-        return time.node_hours * site.units_per_node_hour
-    raise InputError(f"the site's catalog gives no units_per_gpu_hour or units_per_node_hour for the {gpu.label}")
+    job = planned.job
+    name = {"gpu-hours": GPU_HOURS, "node-hours": NODE_HOURS}.get(unit, job.catalog.site.billing_unit)
+    return tariff_in(name, job.catalog.site, job.cluster.gpu).of(prediction.time.gpu_hours, job.cluster)
 
 
 def _item(name: str, planned: Plan, unit: str) -> Item:

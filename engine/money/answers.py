@@ -31,11 +31,11 @@ def _within_budget(counts: GpuCounts, limits: Constraints, fewest: Plan) -> Plan
 
     def usd(planned: Plan | None) -> float:
         fitting = planned and planned.fitting
-        return (limits.usd_of(fitting) or 0) if fitting and limits.is_in_time(fitting) else math.inf
+        return (limits.charge_of(fitting) or 0) if fitting and limits.is_in_time(fitting) else math.inf
 
     cheapest = fewest
     for gpus in roomier_counts(counts, fewest.job.cluster.gpus):
-        if usd(cheapest) <= limits.usd:
+        if usd(cheapest) <= limits.budget:
             break
         if (other := counts.plan_on(gpus)) and usd(other) < usd(cheapest):
             cheapest = other

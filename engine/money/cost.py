@@ -28,6 +28,10 @@ class Rental(NamedTuple):
     tokens_low: int | None
     tokens_high: int | None
 
+    def while_busy(self, share: float) -> "Rental":
+        """Rented GPUs are given back when they are idle."""
+        return Rental._make(each and type(each)(each * share) for each in self)
+
     @property
     def usd_per_billion_tokens(self) -> float | None:
         return self.usd / self.tokens * 1e9 if self.usd is not None and self.tokens else None

@@ -3,6 +3,9 @@
 import math
 from typing import NamedTuple
 
+from llmplan.engine import formatting as fmt
+from llmplan.engine.facts.tariffs import Tariff
+from llmplan.engine.inputs.budgets import Grant
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.serving import Serving
 from llmplan.engine.prediction import Prediction
@@ -12,10 +15,11 @@ _ROUNDING = 1 - 1e-12  # keeps a cost that equals the budget on paper within it
 
 
 class Constraints(NamedTuple):
-    seconds: float  # this and usd are infinite where there is no limit
+    seconds: float  # this and budget are infinite where there is no limit
     time_key: str  # the key that set the seconds, or budget
-    usd: float
+    budget: float
     is_safe: bool  # the slow end must be in time, and what to ask for within the budget
+    grant: Tariff | None = None  # what the budget is in, if that is not dollars
 
     def seconds_of(self, prediction: Prediction) -> float:
         """A deadline counts the waits in the queue, and a rental's duration has none."""
@@ -24,26 +28,35 @@ class Constraints(NamedTuple):
             return time.finish_high_s if self.is_safe else time.finish_s
         return time.high if self.is_safe else time.seconds
 
-    def usd_of(self, work: Prediction | Serving) -> float | None:
-        if not self.is_safe:
-            return work.usd
-        return work.request_usd if isinstance(work, Prediction) else work.usd_high
+    def charge_of(self, work: Prediction | Serving) -> float | None:
+        """What it takes of the budget. None for dollars, on a GPU that has no price."""
+        if isinstance(work, Serving):
+            gpu_hours, node_hours = work.gpu_hours, work.node_hours
+            margin = work.slow_end_factor
+        else:
+            gpu_hours, node_hours = work.time.gpu_hours, work.time.node_hours
+            margin = work.time.request_gpu_hours / gpu_hours
+        charge = gpu_hours * self.grant.per_gpu_hour + node_hours * self.grant.per_node_hour if self.grant else work.usd
+        return charge and charge * (margin if self.is_safe else 1)
+
+    def text(self, amount: float | None) -> str:
+        return self.grant.text(amount or 0) if self.grant else fmt.usd(amount)
 
     def is_in_time(self, prediction: Prediction) -> bool:
         return self.seconds_of(prediction) <= self.seconds
 
     def is_affordable(self, prediction: Prediction) -> bool:
-        return (self.usd_of(prediction) or 0) <= self.usd
+        return (self.charge_of(prediction) or 0) <= self.budget
 
     def less(self, spent: Serving | None) -> "Constraints":
         """With what is left of the budget."""
-        return self._replace(usd=self.usd - (self.usd_of(spent) or 0)) if spent else self
+        return self._replace(budget=self.budget - (self.charge_of(spent) or 0)) if spent else self
 
     def affordable_s(self, job: Job) -> float:
         """How long the budget rents this cluster for, once any margin for lost work is set aside."""
-        hourly_usd = job.rent_usd(job.cluster.gpus)
+        hourly = (tariff := job.budget_tariff) and tariff.of(job.cluster.gpus, job.cluster)
         margin = job.catalog.calibration.overrun.factor if self.is_safe else 1
-        return max(0, self.usd) / margin / hourly_usd * HOUR_S * _ROUNDING if hourly_usd else math.inf
+        return max(0, self.budget) / margin / hourly * HOUR_S * _ROUNDING if hourly else math.inf
 
     def tokens_bought(self, job: Job, prediction: Prediction) -> int:
         speed, reliability = prediction.speed, prediction.time.reliability
@@ -57,4 +70,5 @@ class Constraints(NamedTuple):
 def limits_of(job: Job) -> Constraints:
     times = ((job.deadline_s, "deadline"), (job.scenario.duration, "duration"))
     seconds, key = min(((seconds, key) for seconds, key in times if seconds), default=(math.inf, "budget"))
-    return Constraints(seconds, key, job.scenario.budget or math.inf, job.scenario.safe)
+    grant = job.budget_tariff if isinstance(job.scenario.budget, Grant) else None
+    return Constraints(seconds, key, job.budget or math.inf, job.scenario.safe, grant)

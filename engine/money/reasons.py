@@ -28,11 +28,11 @@ def why_none(job: Job, limits: Constraints, *, has_model: bool) -> str:
         fewest = f" It fits on {planned.min_gpus:,}." if planned.min_gpus else ""
         misfit = f"{job.model.name} doesn't fit on {job.cluster.label}."
         return f"No answer: {misfit}{fewest} Unset gpus to let solve choose."
-    if has_model and (training := after_serving(job, limits)) and training.serving and training.limits.usd <= 0:
-        usd = fmt.usd(limits.usd_of(training.serving))
+    if has_model and (training := after_serving(job, limits)) and training.serving and training.limits.budget <= 0:
+        usd = limits.text(limits.charge_of(training.serving))
         return f"No answer: serving inference_tokens on the {job.cluster.gpu.label} costs {usd}, before any training."
     if not has_model and (served := job.scenario.inference_tokens):
-        per_million = fmt.usd(limits.usd / served * 1e6)
+        per_million = limits.text(limits.budget / served * 1e6)
         return f"No answer: no size can be trained and then serve inference_tokens, at {per_million} a million in all."
     if has_model and (ceiling := ceiling_of(job)).gpus < (plan_job(job).min_gpus or 0):
         return f"No answer: {job.model.name} needs more GPUs to fit. {ceiling.reason}"
@@ -44,9 +44,11 @@ def why(job: Job, limits: Constraints, answer: Answer, *, has_model: bool) -> st
         return why_none(job, limits, has_model=has_model)
     end = " at the slow end" if limits.is_safe else ""
     label, took = answer.plan.job.cluster.label, fmt.duration(limits.seconds_of(fitting)) + end
-    usd = fmt.usd(limits.usd_of(fitting)) + (" with its margins" if limits.is_safe else "")
+    usd = limits.text(limits.charge_of(fitting)) + (" with its margins" if limits.is_safe else "")
     limit = fmt.duration(limits.seconds) if limits.seconds < math.inf else ""
-    serving = f" Serving takes {fmt.usd(limits.usd_of(answer.serving))} more." if answer.serving and job.price else ""
+    serving = (
+        f" Serving takes {limits.text(limits.charge_of(answer.serving))} more." if answer.serving and job.price else ""
+    )
     ceiling = ceiling_of(answer.plan.job)
     at_ceiling = f" {ceiling.reason}" if 2 * answer.plan.job.cluster.gpus > ceiling.gpus else ""
     if not answer.meets_limits and answer.binding == "budget":
@@ -54,7 +56,7 @@ def why(job: Job, limits: Constraints, answer: Answer, *, has_model: bool) -> st
     if not answer.meets_limits:
         hint = " Unset gpus to let solve choose." if job.scenario.has("gpus") else at_ceiling
         return f"No answer within {limit}. The nearest is {took}, on {label}.{hint or ' More GPUs would mostly wait.'}"
-    if not limit and limits.usd == math.inf:
+    if not limit and limits.budget == math.inf:
         return f"With no deadline, this is the cheapest. It takes {took}."
     if answer.binding == "memory" and answer.plan.job.cluster.gpus == 1:
         return f"One GPU is enough: it takes {took}.{serving}"

@@ -23,6 +23,8 @@ class Serving(NamedTuple):
     usd_low: float | None
     usd_high: float | None
     tp: int  # the GPUs that share a copy of the model
+    node_hours: float
+    slow_end_factor: float
 
 
 def _server(job: Job, gpus: int) -> Job:
@@ -38,7 +40,9 @@ def _serving_on(server: Job, tokens: int) -> Serving | None:
     written_share = responses.response_tokens / server.data.mean_example if responses else 1
     gpu_hours = time.gpu_hours * tokens * written_share / server.data.tokens
     usd_low, usd_high = (server.rent_usd(gpu_hours * end_s / time.seconds) for end_s in (time.low, time.high))
-    return Serving(gpu_hours, server.rent_usd(gpu_hours), usd_low, usd_high, fitting.layout.tp)
+    node_hours, slow_end_factor = gpu_hours / server.cluster.gpus_per_node, time.high / time.seconds
+    usd = server.rent_usd(gpu_hours)
+    return Serving(gpu_hours, usd, usd_low, usd_high, fitting.layout.tp, node_hours, slow_end_factor)
 
 
 def serving_of(job: Job, tokens: int) -> Serving | None:

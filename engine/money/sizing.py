@@ -51,7 +51,7 @@ class Sizes:
     def _bought(self, params: int, limits: Constraints) -> Purchase | None:
         if (counts := self._counts_of(params)) is None or (training := after_serving(counts.job, limits)) is None:
             return None
-        if training.limits.usd <= 0:
+        if training.limits.budget <= 0:
             return None
         # The count that suited one size is tried first for the next, and usually spares the others their searches.
         sizes = tuple(cluster_sizes(counts, training.limits))

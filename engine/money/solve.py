@@ -7,8 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from llmplan.engine.errors import InputError
-from llmplan.engine.inputs.keys import LENGTH_KEYS, SHAPE_KEYS
-from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.inputs.budgets import Grant
+from llmplan.engine.inputs.keys import LENGTH_KEYS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money import reasons
 from llmplan.engine.money.answers import Answer, gpus_answer, model_answer, tokens_answer
@@ -33,7 +33,6 @@ QUESTIONS = {
 }
 SPARSITIES = (1, 4, 8, 16, 32)  # experts for each one that a token visits
 FAR_DEARER = 2  # times the best answer's cost: a type of GPU that starts so far behind is not searched further
-_MODEL_KEYS = ("model", "params", *SHAPE_KEYS)
 
 Solver = Callable[[Constraints], Answer | None]  # for one type of GPU; it keeps its searches between calls
 
@@ -56,9 +55,11 @@ class Solution(NamedTuple):
         best = min(self.designs, key=lambda design: design.score, default=None)
         return best if best and beyond_the_fit(best.plan.job) <= FAR_BEYOND else None
 
-
-def _is_model_open(scenario: Scenario) -> bool:
-    return scenario.is_pretraining and not scenario.has(*_MODEL_KEYS, "steps")
+    @property
+    def chosen_model(self) -> Answer | None:
+        """The answer that leads, where the model was left open."""
+        leading = self.answers if self.question == "model" else filter(None, (self.best_design, *self.designs))
+        return next(iter(leading), None)
 
 
 def question_of(job: Job) -> str:
@@ -67,9 +68,9 @@ def question_of(job: Job) -> str:
         return "gpus"
     if not scenario.has("budget", "deadline", "duration"):
         raise InputError("solve needs a limit: set budget, deadline or duration")
-    if scenario.has("active_params") and not scenario.has(*_MODEL_KEYS):
+    if scenario.has("active_params") and not scenario.names_a_model:
         raise InputError("needs params; or unset it, and solve compares several sparsities", "active_params")
-    if scenario.budget and _is_model_open(scenario):
+    if scenario.budget and scenario.is_model_open:
         if scenario.measured_tokens_per_s_per_gpu:
             reason = "holds for one model only; set that model, or use speed_factor"
             raise InputError(reason, "measured_tokens_per_s_per_gpu")
@@ -101,7 +102,8 @@ def _same_work(job: Job) -> dict[str, object]:
 def _is_tied_to_gpu(job: Job) -> bool:
     scenario = job.scenario
     is_tied = scenario.has("gpu", "partition", "tflops", "usd_per_gpu_hour", "measured_tokens_per_s_per_gpu")
-    if is_tied and scenario.budget and job.price is None:
+    is_tied |= isinstance(scenario.budget, Grant)  # which is for one machine
+    if is_tied and scenario.budget and job.budget_tariff is None:
         raise InputError(f"a budget needs a price, and the {job.cluster.gpu.label} has none", "usd_per_gpu_hour")
     return is_tied
 
@@ -231,7 +233,7 @@ def solve_in_steps(job: Job, *, everything: bool = False) -> Iterator[Solution]:
     else:
         yield (solution := Solution(question, limits, [], reasons.why_none(job, limits, has_model=has_model), "memory"))
     has_cluster = scenario.has("budget", "gpus") and not scenario.measured_tokens_per_s_per_gpu
-    if _is_model_open(scenario) and has_cluster:
+    if scenario.is_model_open and has_cluster:
         chosen = job.on_gpu(answers[0].plan.job.cluster.gpu.id) if answers else job
         dense = answers[0] if answers and question == "model" else None
         yield solution._replace(designs=list(_designs(chosen, limits, dense)))

@@ -45,7 +45,7 @@ def cluster_sizes(counts: GpuCounts, limits: Constraints) -> list[int]:
     job = counts.job
     if job.scenario.has("gpus"):
         return [job.cluster.gpus]
-    if limits.usd == math.inf or job.price is None:
+    if limits.budget == math.inf or job.budget_tariff is None:
         return [min(job.cluster.gpus, counts.most_gpus)]
     run_s = USUAL_RUN_S if limits.seconds == math.inf else limits.seconds
     even = min(counts.most_gpus, limits.affordable_s(job) * job.cluster.gpus / run_s)

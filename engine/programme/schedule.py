@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from llmplan.engine import formatting as fmt
+from llmplan.engine.facts.tariffs import tariff_in
+from llmplan.engine.inputs.budgets import Grant
 from llmplan.engine.inputs.stages import Programme, check_gpus
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan
@@ -37,7 +39,7 @@ class PlannedStage(NamedTuple):
 
     @property
     def queue_wait_s(self) -> float:
-        return self.plan.job.scenario.queue_wait
+        return self.plan.job.queue_wait_s
 
     def _running_s(self, pace: Pace) -> float:
         time = self.prediction.time
@@ -144,6 +146,24 @@ class Schedule:
     def usd(self, pace: Pace) -> float | None:
         return _sum_if_known([stage.usd(pace) for stage in self.stages])
 
+    @property
+    def budget(self) -> float | None:
+        given = self.programme.shared.budget
+        return given.amount if isinstance(given, Grant) else given
+
+    def charge(self, pace: Pace) -> float | None:
+        """In the budget's unit."""
+        if not isinstance(grant := self.programme.shared.budget, Grant):
+            return self.usd(pace)
+        jobs = ((stage.plan.job, stage.gpu_hours(pace)) for stage in self.stages)
+        return sum(
+            tariff_in(grant.unit, job.catalog.site, job.cluster.gpu).of(hours, job.cluster) for job, hours in jobs
+        )
+
+    def charge_text(self, amount: float | None) -> str:
+        grant = self.programme.shared.budget
+        return str(grant._replace(amount=amount or 0)) if isinstance(grant, Grant) else fmt.usd(amount)
+
     @cached_property
     def total(self) -> Total:
         """Stages share a cluster and a stack, so they are all slow or all fast together: their ranges add."""
@@ -193,10 +213,10 @@ def _about_limits(schedule: Schedule) -> Iterator[str]:
         yield f"The whole misses its time limit by {fmt.duration(total.seconds - limit_s)}."
     elif limit_s is not None and total.high > limit_s:
         yield f"The slow end of the range, {fmt.duration(total.high)}, misses the time limit."
-    if shared.budget and (total.usd or 0) > shared.budget:
-        yield f"The whole is over the budget of {fmt.usd(shared.budget)}."
-    elif shared.budget and (total.request_usd or 0) > shared.budget:
-        yield f"What to ask for, {fmt.usd(total.request_usd)}, is over the budget."
+    if (budget := schedule.budget) and (schedule.charge("seconds") or 0) > budget:
+        yield f"The whole is over the budget of {schedule.charge_text(budget)}."
+    elif budget and (request := schedule.charge("request") or 0) > budget:
+        yield f"What to ask for, {schedule.charge_text(request)}, is over the budget."
     if (granted := shared.allocation_gpu_hours) and granted < total.request_gpu_hours:
         yield f"The {fmt.amount(granted)} GPU-hours that were granted are fewer than those to ask for."
 

@@ -45,14 +45,14 @@ class StageSizing(NamedTuple):
         return self.missed is None
 
 
-def _usd(schedule: Schedule, pace: Pace) -> float | None:
+def _charge(schedule: Schedule, pace: Pace) -> float | None:
     """A safe answer must afford what it asks for."""
-    return schedule.usd("request" if pace == "high" else pace)
+    return schedule.charge("request" if pace == "high" else pace)
 
 
 def _missed(schedule: Schedule, pace: Pace) -> str | None:
-    budget, limit_s = schedule.programme.shared.budget, schedule.time_limit_s
-    if budget and (_usd(schedule, pace) or 0) > budget:
+    budget, limit_s = schedule.budget, schedule.time_limit_s
+    if budget and (_charge(schedule, pace) or 0) > budget:
         return "budget"
     return "deadline" if limit_s is not None and schedule.end_s(pace) > limit_s else None
 
@@ -128,7 +128,7 @@ def _why_not(schedule: Schedule, index: int, pace: Pace) -> str:
     at = " at the slow end" if pace == "high" else ""
     even = f"No answer: even with {stage.name} cut to one step,"
     if (limit := _missed(least, pace)) == "budget":
-        return f"{even} the whole costs {fmt.usd(_usd(least, pace))}{' with its margins' if at else ''}."
+        return f"{even} the whole costs {least.charge_text(_charge(least, pace))}{' with its margins' if at else ''}."
     if limit and not schedule.time_limit_s:
         return "No answer: the deadline has passed, or is not after the start."
     if limit:
@@ -138,11 +138,12 @@ def _why_not(schedule: Schedule, index: int, pace: Pace) -> str:
 
 def _reason(best: Sized, name: str) -> str:
     total = best.schedule.total
-    seconds, usd = (total.high, total.request_usd) if best.is_safe else (total.seconds, total.usd)
+    seconds = total.high if best.is_safe else total.seconds
+    charge = _charge(best.schedule, "high" if best.is_safe else "seconds")
     slow_end, margins = (" at the slow end", " with its margins") if best.is_safe else ("", "")
     whole = f"the whole takes {fmt.duration(seconds)}{slow_end}"
-    if usd:
-        whole += f" and costs {fmt.usd(usd)}{margins}"
+    if charge:
+        whole += f" and costs {best.schedule.charge_text(charge)}{margins}"
     if best.binding == "memory":
         return f"Memory binds: {name} doesn't fit on fewer GPUs, and {whole}."
     return f"No limit binds: {whole}." if best.binding == "none" else f"The {best.binding} binds: {whole}."
@@ -160,7 +161,7 @@ def size_stage(schedule: Schedule, index: int) -> StageSizing:
     shared, stage = schedule.programme.shared, schedule.stages[index]
     if not shared.has("budget", "deadline", "duration"):
         raise InputError("solve needs a limit for the whole: set budget, deadline or duration among the shared keys")
-    if shared.budget and schedule.total.usd is None:
+    if shared.budget and schedule.charge("seconds") is None:
         raise InputError("a budget needs a price for every stage", "usd_per_gpu_hour")
     searches = Searches([stage.plan])
     lengths = list(filter(None, (_longest(schedule, index, pace, searches) for pace in _PACES)))

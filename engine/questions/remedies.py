@@ -8,7 +8,7 @@ from llmplan.engine.jobs.batch_sharing import divisors
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
 from llmplan.engine.jobs.responses import Responses
-from llmplan.engine.jobs.same_work import Changes, keeping_work
+from llmplan.engine.jobs.same_work import Changes, keeping_work, set_up_keys
 from llmplan.engine.memory.peak import FITS_BELOW
 from llmplan.engine.planning import Plan, plan_changed, plan_job
 from llmplan.engine.prediction import Prediction
@@ -242,14 +242,17 @@ def slowing_without_packing(planned: Plan) -> float | None:
     return other.prediction.time.seconds / now.time.seconds if now and other and other.prediction else None
 
 
-def _with_method(job: Job, method: str) -> tuple[Changes, Plan] | None:
+def _with_method(job: Job, method: str, more: Changes) -> tuple[Changes, Job] | None:
     try:
-        changes, other = keeping_work(job, {"method": method})
+        return keeping_work(job, {"method": method, **more})
     except InputError:
         return None
-    return changes, plan_job(other)
 
 
 def methods_side_by_side(job: Job) -> dict[str, tuple[Changes, Plan]]:
-    """On the same work, each with the changes that give it."""
-    return {method: found for method in ("full", "lora", "qlora") if (found := _with_method(job, method))}
+    """On the same work and, where it can, under the same trainer. Each comes with the changes that give it."""
+    found = {method: each for method in ("full", "lora", "qlora") if (each := _with_method(job, method, {}))}
+    if found.keys() >= {"full", "lora"} and is_another_trainer(found["full"][1], found["lora"][1]):
+        alike = _with_method(job, "full", set_up_keys(found["lora"][1]) | {"base_precision": None})
+        found["full"] = alike if alike and not alike[1].limits.in_job(alike[1]) else found["full"]
+    return {method: (changes, plan_job(other)) for method, (changes, other) in found.items()}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import SOFTWARE_YEAR
@@ -9,15 +10,25 @@ from llmplan.engine.jobs.batch_sizes import LEAST_STEPS, critical_batch_tokens
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import ROLLOUT_KEYS, SEARCHED_KEYS
 from llmplan.engine.jobs.responses import Responses
+from llmplan.engine.jobs.same_work import Changes
 from llmplan.engine.memory.peak import FITS_BELOW
 from llmplan.engine.planning import Plan, plan_job
 from llmplan.engine.prediction import Prediction
-from llmplan.engine.questions.changes import Effect, Variant, other_frameworks, packed, side_effect, variant_of
+from llmplan.engine.questions.changes import (
+    Effect,
+    Variant,
+    is_another_trainer,
+    other_frameworks,
+    packed,
+    side_effect,
+    variant_of,
+)
 from llmplan.engine.search.searcher import Searcher
 
 LEAST_GAIN = 0.03  # less than this is within the model's error between two settings
 _LARGER_ENGINE_SHARE = 0.75
 _BATCH_MULTIPLES = (2, 4, 8, 16)
+_NEEDS_NEW_LAYOUT = {*SEARCHED_KEYS, *ROLLOUT_KEYS, "gpus", "asynchronous", "rollout_engine", "packing", "offload"}
 _WORTH_A_DOUBLING = 0.05
 
 Option = tuple[Effect, dict[str, object]]
@@ -114,10 +125,13 @@ def _on_same_tokens(job: Job, effect: Effect, changes: dict[str, object]) -> Var
     return variant_of(job, effect, changes)
 
 
-def _tried(planned: Plan, now: Prediction, option: Option) -> Speedup | None:
+def _tried(planned: Plan, now: Prediction, option: Option, pins: Changes) -> Speedup | None:
     if (variant := _on_same_tokens(planned.job, *option)) is None:
         return None
-    job, searcher = variant.job, Searcher(variant.job)
+    job = variant.job
+    if pins and not is_another_trainer(planned.job, job) and _NEEDS_NEW_LAYOUT.isdisjoint(variant.changes):
+        job = replace(job, pins=job.pins._replace(**pins))  # type: ignore[arg-type]  # they are a layout's
+    searcher = Searcher(job)
     # Most changes gain too little, and a bound on the step rules those out without a whole search.
     slowest_s = now.time.training_s * now.speed.factor / (1 + LEAST_GAIN) / job.data.steps
     most_share = FITS_BELOW if now.memory.verdict == "fits" else 1
@@ -137,13 +151,13 @@ def _largest_sound_multiple(job: Job) -> float:
     return min(data.steps / LEAST_STEPS, critical_batch_tokens(data.tokens) / data.tokens_per_step)
 
 
-def _larger_batch(planned: Plan, now: Prediction) -> Speedup | None:
+def _larger_batch(planned: Plan, now: Prediction, pins: Changes) -> Speedup | None:
     """Doubled for as long as that clearly pays."""
     job, best = planned.job, None
     if now.layout.gpus == 1 or job.objective.responses:
         return None
     for times in (times for times in _BATCH_MULTIPLES if times <= _largest_sound_multiple(job)):
-        tried = _tried(planned, now, (Effect.OTHER_TRAINING, {"global_batch": times * job.data.global_batch}))
+        tried = _tried(planned, now, (Effect.OTHER_TRAINING, {"global_batch": times * job.data.global_batch}), pins)
         if tried is None or (best and (1 + tried.gain) / (1 + best.gain) < 1 + _WORTH_A_DOUBLING):
             break
         best = tried
@@ -159,11 +173,15 @@ def _without_needless_keys(found: list[Speedup]) -> list[Speedup]:
     return [one for one in found if not any(is_outdone(one, other) for other in found)]
 
 
-def speedups(planned: Plan) -> list[Speedup]:
-    """Those that fit as well as the job does. A measured speed says nothing about another setting, so it has none."""
+def speedups(planned: Plan, *, is_quick: bool = False) -> list[Speedup]:
+    """Those that fit as well as the job does. A measured speed says nothing about another setting, so it has none.
+
+    A quick answer keeps the layout wherever it can, so a new search may gain more than it says.
+    """
     now = planned.fitting
     if now is None or planned.job.scenario.measured_tokens_per_s_per_gpu:
         return []
-    tried = [_tried(planned, now, option) for option in _options(planned.job)]
-    found = list(filter(None, [*tried, _larger_batch(planned, now)]))
+    pins = now.layout.pins() if is_quick else {}
+    tried = [_tried(planned, now, option, pins) for option in _options(planned.job)]
+    found = list(filter(None, [*tried, _larger_batch(planned, now, pins)]))
     return sorted(_without_needless_keys(found), key=lambda speedup: -speedup.gain)

@@ -114,11 +114,12 @@ def _deadline(deadline_s: float, outlook: Outlook) -> Finding:
 def limits(job: Job, outlook: Outlook) -> Iterator[Finding]:
     """Whether each limit that was set will last."""
     scenario, gpu_hours_per_s = job.scenario, job.cluster.gpus / HOUR_S
+    tariff = job.budget_tariff
     if job.deadline_s:
         yield _deadline(job.deadline_s, outlook)
     for name, limit, per_s, show in (
         ("allocation", scenario.allocation_gpu_hours, gpu_hours_per_s, lambda hours: f"{fmt.amount(hours)} GPU-hours"),
-        ("budget", scenario.budget, job.rent_usd(gpu_hours_per_s), fmt.usd),
+        ("budget", job.budget, tariff and tariff.of(gpu_hours_per_s, job.cluster), job.tariff.text),
         ("duration", scenario.duration, 1, fmt.duration),
     ):
         if not limit or not per_s:

@@ -9,7 +9,7 @@ from llmplan.engine.tracking.progress import Progress, trusted_pace
 
 # Nothing in these changes the time or the memory of a step.
 _OTHER_PANELS = ("Data", "Money", "Failures", "Scaling", "Peak", "About", "Schedule", "Launch")
-_OTHER_KEYS = ("mfu", "steps", "examples", "epochs", "accumulation", "partition", "job_limit")
+_OTHER_KEYS = ("mfu", "steps", "examples", "epochs", "accumulation", "partition", "qos", "job_limit")
 
 
 def _keys_of(progress: Progress) -> dict[str, object]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 from threading import Event
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from textual.app import App
 from textual.message import Message
@@ -12,17 +13,21 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_job, replanned
 from llmplan.engine.progress import watching
-from llmplan.engine.rules import per_gpu_table
+from llmplan.engine.questions.beside_the_rule import predicted_gpu_s, predicted_pretraining_s
+from llmplan.engine.rules import chinchilla_table, per_gpu_table
 from llmplan.engine.search.counts import fewest_on
-from llmplan.tui.app.pages import SLOW_PAGES, Extras, instant_page
+from llmplan.tui.app.pages import SLOW_PAGES, Extras, Figures, has_tables, instant_page
 from llmplan.tui.app.watch import UnwantedError, Watch
 from llmplan.tui.views.blocks import Block, say
 
 # Longer than the gap between repeats of a held key, so that no search starts until it is let go.
 SEARCH_DELAY_S = 0.04
-# The per-GPU table's last column waits for a real pause in typing.
+# The tables' searched columns wait for a real pause in typing.
 PAUSE_S = 0.3
 STOPPED = "Stopped. Change a value, or press a tab's key, to start again."
+
+
+_Figure = tuple[dict[str, Any], str, Callable[[], object]]  # where it goes, its key there, and how to work it out
 
 
 class Computed(Message):
@@ -63,13 +68,15 @@ class Answers:
     def __init__(self, app: App[None]) -> None:
         self.app = app
         self.plan: Plan | None = None  # of an earlier job, until the search for this one ends
+        self.solved: Plan | None = None  # by the Solve tab
         self.blocks: list[Block] = []
         self.is_page_current = False
         self.is_working = False
         self.news = ""  # what slow work is doing
         self._asked: _Question | None = None
         self._job_of_page: Job | None = None
-        self._fewest: tuple[Job | None, dict[str, int | None]] = (None, {})
+        self._figures = Figures({}, {})
+        self._job_of_figures: Job | None = None
         self._stale = Event()
 
     def plan_of(self, job: Job) -> Plan | None:
@@ -107,26 +114,35 @@ class Answers:
         # The notes on a plan that doesn't fit take a search, so only one that fits is carried over here.
         if self.plan and self.plan.job is not job and self.plan.fitting:
             self.plan = replanned(self.plan, job) or self.plan
-        if self._fewest[0] is None or not _fit_alike(job, self._fewest[0]):
-            self._fewest = job, {}
+        if (earlier := self._job_of_figures) is not job:
+            self._figures = Figures(self._figures.fewest if earlier and _fit_alike(job, earlier) else {}, {})
+        self._job_of_figures, self.solved = job, None
         is_new_tab = before is None or before.tab != tab
         if is_new_tab:
             self.blocks = []
         self.is_page_current = False
         self._make_instant_page()
-        shown = per_gpu_table(job) if tab == "Overview" else ()
-        missing = [row.gpu.id for row in shown if row.gpu.id not in self._fewest[1]]
+        missing = self._missing_figures(job) if has_tables(job, tab, extras) else []
         if self.plan_of(job) is None or missing or not self.is_page_current:
             self._stale, self.is_working = Event(), True
             delay_s = 0 if is_new_tab else SEARCH_DELAY_S
             work = partial(self._work, self._stale, self._asked, self.plan, missing, delay_s)
             self.app.run_worker(work, thread=True, description="answers")
 
+    def _missing_figures(self, job: Job) -> list[_Figure]:
+        (fewest, predicted), gpus = self._figures, [row.gpu.id for row in per_gpu_table(job)]
+        wanted: list[_Figure] = [(predicted, gpu, partial(predicted_gpu_s, job, gpu)) for gpu in gpus]
+        wanted += [(fewest, gpu, partial(fewest_on, job, gpu)) for gpu in gpus]
+        wanted += [
+            (predicted, row.model.id, partial(predicted_pretraining_s, job, row)) for row in chinchilla_table(job)
+        ]
+        return [(table, key, work_out) for table, key, work_out in wanted if key not in table]
+
     def _make_instant_page(self) -> bool:
         """Whether the tab has one."""
         if self._asked is None:
             return False
-        blocks = instant_page(self._asked.tab, self._asked.job, self.plan, self._fewest[1])
+        blocks = instant_page(self._asked.tab, self._asked.job, self._asked.extras, self.plan, self._figures)
         if blocks is not None:
             self._got_page(blocks)
         return blocks is not None
@@ -135,9 +151,15 @@ class Answers:
         self.plan, self.news = planned, ""
         self._make_instant_page()
 
-    def _got_fewest(self, counts: dict[str, int | None]) -> None:
-        self._fewest[1].update(counts)
+    def _got_figures(self, table: dict[str, Any], figures: dict[str, Any]) -> None:
+        table.update(figures)
         self._make_instant_page()
+
+    def _got_part(self, part: list[Block] | Plan) -> None:
+        if isinstance(part, Plan):
+            self.solved = part
+        else:
+            self._got_page(part)
 
     def _got_page(self, blocks: list[Block]) -> None:
         self.blocks, self.is_page_current = blocks, True
@@ -146,7 +168,9 @@ class Answers:
     def _got_news(self, news: str) -> None:
         self.news = news
 
-    def _work(self, stale: Event, asked: _Question, earlier: Plan | None, missing: list[str], delay_s: float) -> None:
+    def _work(
+        self, stale: Event, asked: _Question, earlier: Plan | None, missing: list[_Figure], delay_s: float
+    ) -> None:
         """Runs in a thread, and touches nothing of the app's but through messages."""
         post = partial(post_computed, self.app, stale)
         job, tab, extras = asked
@@ -159,11 +183,13 @@ class Answers:
                 if (planned := searched(job, earlier)) is not earlier:
                     post(self._got_plan, planned)
                 watch.begin(f"Working out {tab}")
-                for blocks in SLOW_PAGES[tab](planned, extras) if tab in SLOW_PAGES else ():
-                    post(self._got_page, blocks)
+                for part in SLOW_PAGES[tab](planned, extras) if tab in SLOW_PAGES else ():
+                    post(self._got_part, part)
                 watch.begin("")  # the column's dots say that it is coming
                 if missing and not stale.wait(PAUSE_S):
-                    post(self._got_fewest, {gpu: fewest_on(job, gpu) for gpu in missing})
+                    for _, group in groupby(missing, key=lambda figure: id(figure[0])):
+                        column = list(group)
+                        post(self._got_figures, column[0][0], {key: work_out() for _, key, work_out in column})
         except InputError as error:
             post(self._got_plan, planned)
             post(self._got_page, [say(str(error), "bad")])

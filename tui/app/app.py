@@ -24,7 +24,7 @@ from llmplan.tui.app.document import Document
 from llmplan.tui.app.internals import KeysInOrder
 from llmplan.tui.app.keymap import COMMAND_OF_KEY, TABS
 from llmplan.tui.app.lookups import Lookups
-from llmplan.tui.app.pages import Extras
+from llmplan.tui.app.pages import Extras, solves_for_model
 from llmplan.tui.app.totals import Totals
 from llmplan.tui.app.widgets import bars
 from llmplan.tui.app.widgets.form import Form
@@ -198,8 +198,10 @@ class Planner(KeysInOrder, inherit_bindings=False):
 
     def _headline(self, waiting: str, width: int) -> list[list[Span]]:
         if not self.document.has_answer:
-            return [[Span(f"No answer yet. {self._lookups.status() or self.document.problem}", "bad")], [], [], []]
+            return [[Span(f"No answer yet. {self._lookups.status() or self.document.problem}", "bad")], [], []]
         planned, is_working = self.answers.plan, self.answers.is_working
+        if self.tab.name == "Solve" and self.document.stage is None and solves_for_model(self.document.job):
+            return bars.solved_lines(self.answers.solved, is_working=is_working)
         return bars.headline_lines(self.document, planned, self.extras.pinned, waiting, width, is_working=is_working)
 
     def _config_lines(self) -> list[list[Span]]:
@@ -255,5 +257,5 @@ class Planner(KeysInOrder, inherit_bindings=False):
         self.page.lay_out(self._page_blocks(), page_size)
         is_stale = bool(document.problem or waiting) or answers.is_page_old(document.job)
         self.page.draw(is_active=is_free and self.is_in_results, is_stale=is_stale)
-        self._bottom.show([*status_lines, bars.hint_line(self._hints(), width) if is_free else []], width)
+        self._bottom.show([*status_lines, bars.hint_line(document, self._hints(), width) if is_free else []], width)
         self._overlay.draw(self.dialog, len(top), (width, room))

@@ -79,7 +79,9 @@ class Document:
     def awaits_cluster(self) -> bool:
         """Until Slurm has answered, the job is on the default GPU and not the partition's."""
         tables = (self.sheets.shared, *self.sheets.stages)
-        return self.catalog.partitions is None and any("partition" in texts for texts in tables)
+        if self.catalog.partitions is not None or "gpu" in self.job.site_keys:
+            return False
+        return "partition" in self.job.site_keys or any("partition" in texts for texts in tables)
 
     @property
     def unfetched_model(self) -> str | None:
@@ -256,10 +258,11 @@ class Document:
         """Raises InputError and changes nothing if it can't."""
         if self.problem or self.programme is None:
             raise InputError(f"put this right first: {self.problem}")
-        programme = self.resolver.moved(self.source.programme if self.source else self.programme, path.parent)
+        programme = self.resolver.self_contained(self.source.programme if self.source else self.programme)
+        programme = self.resolver.moved(programme, path.parent)
         self.file, self.is_behind_file = save_programme(path, programme, self.file), False
         self.opened = Sheets.of(programme)
-        if programme != self.programme:  # a model's path changed with the folder, or a config's tool added keys
+        if programme != self.programme:  # a model's path changed with the folder, or keys were filled in
             self.sheets, self.before_edit = self.opened, None
         self.end_typing()
         self.evaluate()

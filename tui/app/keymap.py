@@ -16,7 +16,7 @@ class Tab(NamedTuple):
 
 
 TABS = (
-    Tab("Overview", "f2", "the two tables"),
+    Tab("Overview", "f2", "the answer, and what to do next"),
     Tab("Memory", "f3", "does it fit, and what would make it fit"),
     Tab("Layouts", "f4", "the best layouts, and where the time goes"),
     Tab("Cost", "f5", "rent, energy, rent or own, GPUs ranked"),
@@ -37,6 +37,7 @@ COMMANDS = (
     Command("find_field", ("ctrl+f",), "Go to a field"),
     Command("switch", ("ctrl+t",), "Switch between the fields and the results"),
     Command("next_tab", ("ctrl+n",), "Next tab"),
+    Command("tables", (), "Show or hide the per-GPU and Chinchilla tables"),
     Command("stages", ("f12",), "Stages: add, remove, reorder or choose one"),
     Command("next_stage", ("shift+down",), "Next stage"),
     Command("previous_stage", ("shift+up",), "Previous stage, or the shared keys"),
@@ -60,6 +61,7 @@ COMMANDS = (
     Command("read_trials", (), "Probe: read the trials' logs, and plan again"),
     Command("allocation_request", (), "Allocation request: several runs and ablations, in node-hours or a site's unit"),
     Command("track_log", (), "Track a run from its log"),
+    Command("track_job", (), "Track a Slurm job by its number"),
     Command("track_step_time", (), "Track a run from a step time"),
     Command("track_speed", (), "Track a run from tokens/s per GPU"),
     Command("remember_run", ("ctrl+d",), "Remember the tracked run, to correct other plans on this cluster"),

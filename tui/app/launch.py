@@ -88,7 +88,7 @@ def _summary(document: Document, planned: Plan | None, whole: "Schedule | None",
     if not document.problem:
         # Quitting waits for no search.
         predicted = headline.prediction_lines(planned) if planned and planned.job is job else []
-        lines = [[Span(job.model.name, "bold")], *filter(None, predicted), headline.rule_line(job)]
+        lines = [[Span(job.model.name, "bold")], *filter(None, predicted)]
         if document.stage is not None:
             lines[0].insert(0, Span(f"Stage {document.sheets.name(document.stage)}: "))
     if whole and whole.programme == document.programme:

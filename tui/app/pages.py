@@ -1,6 +1,6 @@
 """What each tab shows. Closed-form pages are made at once; the rest come from a worker, in stages."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from llmplan.catalogs.scenarios.programmes import ProgrammeSource
@@ -10,14 +10,15 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
 from llmplan.engine.programme.searches import Searches
 from llmplan.tui.views import tables
-from llmplan.tui.views.blocks import Block, Do, Heading, marked_old, notes, say
-from llmplan.tui.views.headline import trial_offer
+from llmplan.tui.views.blocks import Block, Do, Heading, Text, marked_old, notes, say
+from llmplan.tui.views.headline import rule_line, trial_offer
 from llmplan.tui.views.timeline import timeline_view
 
 if TYPE_CHECKING:
     from llmplan.catalogs.trainers.reading import Imported
     from llmplan.tui.files.logs import Measured
 
+_THEN = "Once a row is chosen, write the job: a folder that trains (^X)"
 Measure = Callable[[Job], "Measured"]
 
 
@@ -32,16 +33,38 @@ class Extras(NamedTuple):
     source: ProgrammeSource | None = None  # the whole of what is open, of which the plan is for this stage
     stage: int | None = None
     imported: "Imported | None" = None  # the trainer's config that is open
+    shows_tables: bool = False  # on the Overview of a job that is no pretraining
+
+
+class Figures(NamedTuple):
+    """For the two tables: what needs a search, as far as it has been worked out."""
+
+    fewest: dict[str, int | None]
+    predicted: dict[str, float | None]
+
+
+def has_tables(job: Job, tab: str, extras: Extras) -> bool:
+    return tab == "Overview" and (job.scenario.is_pretraining or extras.shows_tables)
+
+
+def solves_for_model(job: Job) -> bool:
+    scenario = job.scenario
+    has_limits = scenario.has("budget") or (scenario.has("gpus") and scenario.has("deadline", "duration"))
+    return has_limits and scenario.is_model_open
 
 
 # Views are imported when their tab is first opened, to keep the start quick.
-def instant_page(tab: str, job: Job, planned: Plan | None, fewest: Mapping[str, int | None]) -> list[Block] | None:
-    if tab == "Overview":
+def instant_page(tab: str, job: Job, extras: Extras, planned: Plan | None, figures: Figures) -> list[Block] | None:
+    if has_tables(job, tab, extras):
         marked = marked_old if planned and planned.job is not job else list
+        offer = trial_offer(planned) if planned and planned.job is job else ""
         return [
+            *([] if job.scenario.is_pretraining else [say("Back to this job's overview", "accent", Do("tables"))]),
+            Text(rule_line(job)),
+            *tables.per_gpu_view(job, figures.fewest, predicted=figures.predicted),
+            *tables.chinchilla_view(job, figures.predicted),
             *marked(timeline_view(planned) if planned else ()),
-            *tables.per_gpu_view(job, fewest),
-            *tables.chinchilla_view(job),
+            *([say(offer, "accent", Do("write_trials"))] if offer else []),
             *marked(notes(planned.warnings if planned else ())),
         ]
     if tab == "Scaling":
@@ -53,6 +76,13 @@ def instant_page(tab: str, job: Job, planned: Plan | None, fewest: Mapping[str, 
 
         return peak_view(job)
     return None
+
+
+def _overview(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
+    from llmplan.tui.app.overview import overview_pages
+
+    if not has_tables(planned.job, "Overview", extras):
+        yield from overview_pages(planned, extras.imported)
 
 
 def _memory(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
@@ -147,7 +177,7 @@ def _sized(planned: Plan, source: ProgrammeSource, stage: int) -> list[Block]:
     return [*sizing_view(size_stage(source.schedule(Searches([planned])), stage)), *how_to_size()]
 
 
-def _solve(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
+def _solve(planned: Plan, extras: Extras) -> Iterator[list[Block] | Plan]:
     from llmplan.engine.money.recipes import chooses_recipe
     from llmplan.engine.money.solve import solve_in_steps
     from llmplan.tui.views.money.solve import how_to_ask, solve_view
@@ -156,7 +186,13 @@ def _solve(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
         yield _sized(planned, extras.source, extras.stage)
     elif planned.job.scenario.has("budget", "deadline", "duration") or chooses_recipe(planned.job):
         for solution in solve_in_steps(planned.job):
-            yield [*solve_view(solution), *how_to_ask()]
+            if answer := solution.chosen_model:
+                yield answer.plan
+            yield [
+                *solve_view(solution),
+                *([say(_THEN, "accent", Do("write_job"))] * bool(solution.answers)),
+                *how_to_ask(),
+            ]
     else:
         yield how_to_ask()
 
@@ -180,12 +216,15 @@ def _run(planned: Plan, extras: Extras) -> Iterator[list[Block]]:
         say("Write an allocation request", "accent", Do("allocation_request")),
         Heading("During the run"),
         say("Read a log, or a folder of them", "accent", Do("track_log")),
+        say("Find a Slurm job's logs by its number", "accent", Do("track_job")),
         say("Type a step time", "accent", Do("track_step_time")),
         say("Type a speed", "accent", Do("track_speed")),
     ]
 
 
-SLOW_PAGES = {
+# Each gives the page as it grows. Solve also gives the plan that it has found.
+SLOW_PAGES: dict[str, Callable[[Plan, Extras], Iterator[list[Block] | Plan]]] = {
+    "Overview": _overview,
     "Memory": _memory,
     "Layouts": _layouts,
     "Cost": _cost,

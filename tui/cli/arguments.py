@@ -1,7 +1,7 @@
 """The command line's grammar. Scenario flags come from the keys' declarations."""
 
 import argparse
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -53,7 +53,8 @@ COMMANDS = {
     "plan": Subcommand("time, memory, layout and cost, for each file", (
         "plan --params 8B --tokens 160B --gpu h100 --gpus 1024", "plan 70b.toml --gpu b200", "plan --json *.toml",
         "plan train.yaml --gpu 4090 --gpus 1 --data train.jsonl"),
-        (value("--data", "DATA", "a data file to measure, for the examples and their lengths"),), files="*"),
+        (value("--data", "DATA", "a data file to measure, for the examples and their lengths"),
+         switch("--full", "every part: memory, the step, what to ask for and the evidence")), files="*"),
     "import": Subcommand("a trainer's config or launch script, as a scenario", (
         "import train.yaml --gpu a100-80gb --gpus 4 > fine-tune.toml", "import pretrain.sbatch --json"), files=1),
     "gpus": Subcommand("one card's time for the job, on each GPU", (
@@ -110,10 +111,11 @@ COMMANDS = {
         value("--read", "DIR", "read their logs, remember them, and plan again"),
         value("--minutes", "N", "how long each is timed for (default 2)", default="2"))),
     "track": Subcommand("a run under way, from its log", (
-        "track 70b.toml --log slurm-1234.out", "track 70b.toml --log logs/ --follow",
+        "track --job 1234", "track 70b.toml --log slurm-1234.out", "track 70b.toml --log logs/ --follow",
         "track 70b.toml --step-time 8.1s --save", "track 70b.toml --log slurm-1234.out --remember"), (
         value("--log", "LOG", "logs or folders of them, in any order, or - for standard input",
               action="append", nargs="+"),
+        value("--job", "ID", "a Slurm job, whose logs are found; so is its script, if no FILE is given"),
         value("--step-time", "TIME", "a measured step time, in place of a log"),
         value("--speed", "N", "measured tokens/s per GPU, padding included, in place of a log"),
         switch("--follow", "keep reading as the logs grow, until the last step or Ctrl+C"),
@@ -205,8 +207,16 @@ def same_scenario_words(arguments: argparse.Namespace, file: str | None = None) 
     """What gives another command the same scenario."""
     words = [file] if file else list(arguments.files[:1])
     words += [word for stage in arguments.stage for word in ("--stage", stage)]
-    for key, given in arguments.flags.items():
-        words += [flag_of(key if given else f"no_{key}")] if isinstance(given, bool) else [flag_of(key), given]
+    return words + flag_words(arguments.flags)
+
+
+def flag_words(keys: Mapping[str, object]) -> list[str]:
+    words = []
+    for key, given in keys.items():
+        if isinstance(given, bool):
+            words.append(flag_of(key if given else f"no_{key}"))
+        else:
+            words += [flag_of(key), given if isinstance(given, str) else KEYS[key].kind.text(given)]
     return words
 
 

@@ -4,7 +4,6 @@ import argparse
 import re
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from llmplan.catalogs.data.runs import BENCHMARKS, SHIPPED_TABLES, RunTable, rea
 from llmplan.catalogs.data.site_runs import with_site_runs
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
-from llmplan.engine.facts.site_runs import SiteRuns
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.jobs.job import resolve
 from llmplan.engine.questions.runs import Run
@@ -52,7 +50,7 @@ def run_validate(arguments: Namespace) -> int:
     runs, notes = read_table(path) if path else RunTable(shipped_runs(), [])
     # The site's runs must not correct the predictions that are being scored; they are scored apart.
     site_catalog = load_catalog()
-    catalog = replace(site_catalog, site_runs=SiteRuns()) if path else builtin_catalog()
+    catalog = site_catalog.for_measured_runs() if path else builtin_catalog()
     site = (with_site_runs(catalog, [path]) if path else site_catalog).site_runs
     left_out = leave_one_out(site)
     for note in [f"{path}: {note}" for note in notes] if path else site.skipped(site.runs):

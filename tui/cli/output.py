@@ -48,6 +48,14 @@ def print_spans(lines: Iterable[Sequence[Span]]) -> None:
         console.print(text)
 
 
+def _width() -> int:
+    return min(_WIDEST, shutil.get_terminal_size().columns) if sys.stdout.isatty() else _WIDEST
+
+
+def line_count(blocks: Iterable[Block]) -> int:
+    return len(lines_of(blocks, _width()))
+
+
 def show(form: str | None, records: Callable[[], Iterable[Record]], blocks: Callable[[], Iterable[Block]]) -> None:
     """Both are functions, so that only the form that was asked for is worked out."""
     if form == "json":
@@ -58,8 +66,7 @@ def show(form: str | None, records: Callable[[], Iterable[Record]], blocks: Call
     elif form == "markdown":
         write(as_markdown(blocks()))
     else:
-        width = min(_WIDEST, shutil.get_terminal_size().columns) if sys.stdout.isatty() else _WIDEST
-        print_spans(line.spans for line in lines_of(blocks(), width))
+        print_spans(line.spans for line in lines_of(blocks(), _width()))
 
 
 @contextmanager

@@ -1,8 +1,7 @@
 """The commands that answer a question about scenarios."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs import kinds
@@ -12,119 +11,38 @@ from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.cost import rank_gpus
 from llmplan.engine.money.losses import comparable_losses
 from llmplan.engine.planning import Plan, plan_job, rank_layouts, scaling
-from llmplan.engine.programme.searches import Searches
+from llmplan.engine.questions.beside_the_rule import predicted_gpu_s, predicted_pretraining_s
 from llmplan.engine.rules import chinchilla_table, per_gpu_table
 from llmplan.engine.search.counts import fewest_on
 from llmplan.tui.cli.arguments import only_file, only_stage
 from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import RECORD_FORMS, show, tell
 from llmplan.tui.render.documents import Record
-from llmplan.tui.views import headline, records, speed, tables
-from llmplan.tui.views.blocks import Block, Heading, Text, aside, bullets, notes
+from llmplan.tui.views import records, speed, tables
+from llmplan.tui.views.blocks import Block, notes
 from llmplan.tui.views.money.compare import sweep_view
 from llmplan.tui.views.money.cost import cost_view, offers_view
 from llmplan.tui.views.money.scaling import scaling_laws_view, scaling_record
 from llmplan.tui.views.peak import peak_record, peak_view
-from llmplan.tui.views.plan import plan_view, recipe_text
-
-if TYPE_CHECKING:
-    from llmplan.catalogs.trainers.reading import Imported
-
-_MORE_ON_STAGES = "Add --stage NAME for a stage in full. llmplan schedule gives the calendar and the totals."
 
 
 def only_job(arguments: Namespace) -> Job:
     return Inputs(arguments.flags, only_stage(arguments)).job(only_file(arguments))
 
 
-def _stage_view(name: str, planned: Plan) -> list[Block]:
-    runs = planned.job.scenario.repeat
-    return [
-        Heading(f"{name}: each of {runs:,} runs" if runs > 1 else name),
-        aside(f"{planned.job.model.name}; {recipe_text(planned.job)}"),
-        *(Text(line) for line in headline.prediction_lines(planned) if line),
-        *bullets(planned.warnings),
-    ]
-
-
-def _config_changes(imported: "Imported", planned: Plan) -> tuple[str, ...]:
-    from llmplan.catalogs.trainers.what_if import changes
-
-    return changes(imported, planned)
-
-
-def _config_plan_view(imported: "Imported", planned: Plan, name: str, data_notes: Sequence[str]) -> list[Block]:
-    from llmplan.tui.views.imported import cautions, changes_view, reading_view
-
-    heading, *rest = plan_view(planned, name, imported)
-    return [
-        heading,
-        *bullets([*data_notes, *cautions(imported, planned.job)]),
-        *rest,
-        *reading_view(imported, planned.job, with_gaps=False),
-        *changes_view(imported, _config_changes(imported, planned)),
-    ]
-
-
-def _outcomes(inputs: Inputs, files: Sequence[str | None]) -> Iterator[tuple[str | None, str, Plan | InputError]]:
-    """With several files, a bad one is reported in its place and the rest are still planned."""
-    for file in files:
-        try:
-            searches = Searches()
-            for name, job in inputs.named_jobs(file):
-                yield file, name, searches.plan(job)
-        except InputError as error:
-            if len(files) == 1:
-                raise
-            tell(f"llmplan: {error}")
-            yield file, "", error
-
-
-def run_plan(arguments: Namespace) -> int:
-    data = getattr(arguments, "data", None)  # a bare llmplan, with no terminal, has no --data
-    inputs = Inputs(arguments.flags, only_stage(arguments), data=data)
-    inputs.explains_configs = arguments.format in RECORD_FORMS
-    files, failures = arguments.files or [None], []
-
-    def plan_records() -> Iterator[Record]:
-        for file, name, outcome in _outcomes(inputs, files):
-            record: records.Record = {} if file is None else {"file": file}
-            if isinstance(outcome, InputError):
-                failures.append(file)
-            elif inputs.has_stages(file):
-                record["stage"] = name
-            record |= records.outcome_record(outcome)
-            if isinstance(outcome, Plan) and (imported := inputs.imported(file)):
-                record["warnings"] = [*inputs.data_notes(file), *outcome.warnings]
-                record["config_changes"] = _config_changes(imported, outcome)
-            yield record
-
-    def plan_blocks() -> Iterator[Block]:
-        for file, name, outcome in _outcomes(inputs, files):
-            if isinstance(outcome, InputError):
-                failures.append(file)
-            elif inputs.is_whole(file):
-                yield from _stage_view(name, outcome)
-                if name == inputs.programme(file).names[-1]:
-                    yield from (Heading("More"), aside(_MORE_ON_STAGES))
-            elif imported := inputs.imported(file):
-                yield from _config_plan_view(imported, outcome, name, inputs.data_notes(file))
-            else:
-                yield from plan_view(outcome, name)
-
-    show(arguments.format, plan_records, plan_blocks)
-    return 2 if failures else 0
-
-
 def run_gpus(arguments: Namespace) -> None:
     job = only_job(arguments)
     rows = per_gpu_table(job, everything=arguments.all)
     fewest = {row.gpu.id: fewest_on(job, row.gpu.id) for row in rows}
-    show(
-        arguments.format,
-        lambda: (records.gpu_record(row, fewest[row.gpu.id]) for row in rows),
-        lambda: tables.per_gpu_view(job, fewest, rows) + (tables.gpu_catalog_view(rows) if arguments.all else []),
-    )
+
+    def blocks() -> list[Block]:
+        predicted = {row.gpu.id: predicted_gpu_s(job, row.gpu.id) for row in rows}
+        return [
+            *tables.per_gpu_view(job, fewest, rows, predicted),
+            *(tables.gpu_catalog_view(rows) if arguments.all else ()),
+        ]
+
+    show(arguments.format, lambda: (records.gpu_record(row, fewest[row.gpu.id]) for row in rows), blocks)
 
 
 def run_chinchilla(arguments: Namespace) -> None:
@@ -132,7 +50,9 @@ def run_chinchilla(arguments: Namespace) -> None:
     show(
         arguments.format,
         lambda: map(records.chinchilla_record, chinchilla_table(job)),
-        lambda: tables.chinchilla_view(job),
+        lambda: tables.chinchilla_view(
+            job, {row.model.id: predicted_pretraining_s(job, row) for row in chinchilla_table(job)}
+        ),
     )
 
 

@@ -51,6 +51,23 @@ def _log_names(arguments: Namespace) -> list[str]:
     return [name for group in groups for name in group]
 
 
+def _logs_of_job(arguments: Namespace) -> list[str]:
+    """The job's script stands for the scenario, if none was given and it can be read."""
+    if arguments.job is None:
+        return []
+    from llmplan.catalogs.readers.cluster.jobs import find_job
+
+    script, found = find_job(arguments.job)
+    if script and not arguments.files:
+        try:
+            Inputs(arguments.flags).unmeasured_job(str(script))
+            arguments.files = [str(script)]
+            tell(f"Note: Job {arguments.job} is taken as {script} now is.")
+        except InputError as error:
+            tell(f"Note: The job's script was left aside. {error}")
+    return list(map(str, found))
+
+
 def _reads_as_scenario(name: str) -> bool:
     with suppress(InputError):
         return Path(name).is_file() and read_scenario(Path(name)).programme != Programme(Scenario())
@@ -197,7 +214,7 @@ def _tell_of_whole(inputs: Inputs, file: str | None, index: int, progress: Progr
 def _check(arguments: Namespace, names: list[str]) -> None:
     file, speed = only_file(arguments), arguments.speed or arguments.measured_tokens_per_s_per_gpu
     if sum(source is not None for source in (names or None, arguments.step_time, speed)) != 1:
-        raise InputError("track needs one of --log, --step-time or --speed")
+        raise InputError("track needs one of --job, --log, --step-time or --speed")
     if arguments.follow and (not names or "-" in names):
         raise InputError("--follow needs --log with files or a folder")
     if arguments.follow and arguments.format == "csv":
@@ -221,7 +238,7 @@ def show_logs_alone(form: str | None, names: list[str]) -> None:
 
 
 def run_track(arguments: Namespace) -> None:
-    names = _log_names(arguments)
+    names = _log_names(arguments) + _logs_of_job(arguments)
     _check(arguments, names)
     if names and not (arguments.files or arguments.follow or arguments.flags):
         show_logs_alone(arguments.format, names)

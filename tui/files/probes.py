@@ -15,6 +15,7 @@ from llmplan.catalogs.text import naming_file, reason_of
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.stages import programme_of
 from llmplan.engine.jobs.job import Job, resolve
+from llmplan.engine.jobs.site_defaults import NAMES_OF_THE_SITE
 from llmplan.engine.planning import Plan, plan_job
 from llmplan.engine.probing.findings import Tried, tried
 from llmplan.engine.probing.probes import Probe
@@ -35,7 +36,7 @@ class TrialsRead(NamedTuple):
 
 def files_of(probing: Probing, folder: Path, model_folder: Path) -> dict[str, str]:
     """The list holds each trial as a stage, so that they are read as they were written, whatever is planned since."""
-    scenarios = [(probe.name, probe.planned.job.scenario.changed(partition=None)) for probe in probing.probes]
+    scenarios = [(probe.name, probe.planned.job.scenario.without(*NAMES_OF_THE_SITE)) for probe in probing.probes]
     programme = Resolver(probing.whole.job.catalog, model_folder).moved(programme_of(scenarios), folder)
     return {**probe_files(probing, folder), LIST: fresh_text(programme)}
 

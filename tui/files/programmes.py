@@ -42,7 +42,9 @@ def request_items(
 
 def joined(sources: Sequence[tuple[str, ProgrammeSource]], folder: Path) -> Programme:
     """The files of an allocation request as one file of stages, to be saved in that folder."""
-    titled = [(title, source.resolver.moved(source.programme, folder)) for title, source in sources]
+    titled = [
+        (title, resolver.moved(resolver.self_contained(programme), folder)) for title, (programme, resolver) in sources
+    ]
     if len(titled) == 1 and titled[0][1].stages:
         return titled[0][1]
     staged = [programme for _, programme in titled if programme.stages]

@@ -56,6 +56,7 @@ def _resolved(job: Job, key: str) -> object:
         "reference": job.objective.reference,
         "learning_rate": learning_rate_of(job),
         "job_limit": job.job_limit_s,
+        "queue_wait": round(job.queue_wait_s),
         "tflops": job.cluster.rule_tflops,
         "usd_per_gpu_hour": gpu.usd_per_hour,
         "purchase_usd_per_gpu": gpu.purchase_usd,

@@ -1,6 +1,8 @@
 """The answer in a few lines, and the phrases that other views share with it."""
 
 from llmplan.engine import formatting as fmt
+from llmplan.engine.facts.tariffs import DOLLARS
+from llmplan.engine.inputs.budgets import GPU_HOURS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.memory.peak import Memory
 from llmplan.engine.planning import Plan
@@ -91,7 +93,6 @@ def rule_line(job: Job) -> list[Span]:
         Span("Rule ", "dim"),
         Span(f"{work} ÷ ({rate}) = "),
         Span(fmt.duration(rule.seconds), "bold"),
-        Span(f", {fmt.amount(rule.gpu_hours)} GPU-hours"),
     ]
 
 
@@ -128,40 +129,44 @@ def memory_line(planned: Plan, *, is_brief: bool = False) -> list[Span]:
     return line
 
 
-def prediction_lines(planned: Plan, *, with_request: bool = True) -> list[list[Span]]:
-    """Always three lines."""
+def _work_text(job: Job) -> str:
+    if examples := job.scenario.example_count:
+        return f"{fmt.amount(examples)} examples"
+    return (
+        f"{job.data.steps:,} steps" if job.objective.kind.is_reinforcement else f"{fmt.compact(job.data.tokens)} tokens"
+    )
+
+
+def _budget_line(job: Job, prediction: Prediction) -> list[Span]:
+    gpu_hours, tariff = prediction.time.request_gpu_hours, job.tariff
+    line = [Span("Budget "), Span(job.charge_text(gpu_hours), "bold"), Span(" with margins")]
+    if tariff.unit == DOLLARS:
+        return [*line, Span(f": {fmt.amount(gpu_hours)} GPU-hours at {fmt.usd(tariff.per_gpu_hour)}", "dim")]
+    if tariff.unit != GPU_HOURS:
+        return [*line, Span(f": {fmt.amount(gpu_hours)} GPU-hours", "dim")]
+    return line if job.price or job.budget else [*line, Span(". For a price, set usd_per_gpu_hour", "dim")]
+
+
+def prediction_lines(planned: Plan) -> list[list[Span]]:
+    """Always three lines: one time, whether it fits, and one figure to budget on."""
     job, prediction = planned.job, planned.prediction
     if prediction is None:
         return [[Span(f"No layout is legal on {job.cluster.label}", "bad")], memory_line(planned), []]
-    memory, tokens = prediction.memory, f"{fmt.compact(job.data.tokens)} tokens"
-    if job.scenario.example_count and not job.scenario.examples:
-        tokens = f"{job.scenario.example_count:,} examples"
-    cost = [Span(f"No price for {tokens}: set usd_per_gpu_hour", "dim")]
-    if job.price:
-        rate = fmt.usd(job.price.usd_per_gpu_hour)
-        cost = [Span(cost_range(prediction), "bold"), Span(f" for {tokens} at {rate} per GPU-hour")]
-    request = f" (ask for {fmt.amount(prediction.time.request_gpu_hours)})"
-    return [
-        [
-            Span(time_range(prediction), "accent" if planned.fitting else "dim"),
-            Span(f" on {job.cluster.label}" + (", if it fitted" if memory.verdict == "no" else "")),
-            _DOT,
-            Span(f"{fmt.amount(prediction.time.gpu_hours)} GPU-hours", "bold"),
-            Span(request if with_request and planned.fitting else "", "dim"),
-            *_speed_source(job, prediction),
-        ],
-        memory_line(planned),
-        cost,
-    ]
+    time = Span(time_range(prediction), "accent" if planned.fitting else "dim")
+    where = f" for {_work_text(job)} on {job.cluster.label}" + ", if it fitted" * (prediction.memory.verdict == "no")
+    budget = _budget_line(job, prediction)
+    if job.cluster.nodes > 1:
+        budget += [_DOT, Span(f"network {job.cluster.network_gbit_per_gpu:g} Gbit/s a GPU", "dim")]
+    return [[time, Span(where), *_speed_source(job, prediction)], memory_line(planned), budget]
+
+
+def trial_price(planned: Plan) -> str:
+    """The most that it can be. Empty unless the plan is large enough to deserve a trial."""
+    return planned.job.charge_text(most_trial_gpu_hours(planned.job)) if deserves_trial(planned) else ""
 
 
 def trial_offer(planned: Plan) -> str:
-    """Empty unless the plan is large enough to deserve one."""
-    if not deserves_trial(planned):
-        return ""
-    gpu_hours = most_trial_gpu_hours(planned.job)
-    price = f"{fmt.amount(gpu_hours)} GPU-hours" if (usd := planned.job.rent_usd(gpu_hours)) is None else fmt.usd(usd)
-    return f"Measure it first: short trials cost at most {price}, and narrow this range"
+    return (price := trial_price(planned)) and f"Measure it first: short trials narrow the range, for at most {price}"
 
 
 def difference_line(planned: Plan, pinned: Plan) -> list[Span]:

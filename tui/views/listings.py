@@ -54,6 +54,7 @@ def cluster_view(partitions: Sequence[Partition]) -> list[Block]:
                 gpu_of(row),
                 *map(str, (row.gpus_per_node, row.nodes, row.nodes_up, row.nodes_idle)),
                 limit_of(row),
+                "" if (wait_s := row.usual_wait_s()) is None else fmt.duration(wait_s),
             ],
             style="" if row.gpu else "yellow",
         )
@@ -61,7 +62,7 @@ def cluster_view(partitions: Sequence[Partition]) -> list[Block]:
     ]
     blocks: list[Block] = [
         Heading("Partitions with GPUs"),
-        Table(columns("<Partition", "<GPU", "Per node", "Nodes", "Up", "Idle", "Time limit"), rows),
+        Table(columns("<Partition", "<GPU", "Per node", "Nodes", "Up", "Idle", "Time limit", "Usual wait?"), rows),
     ]
     if not all(row.gpu for row in partitions):
         blocks.append(

@@ -9,6 +9,7 @@ from llmplan.engine.jobs.same_work import Changes
 from llmplan.engine.memory.peak import Memory
 from llmplan.engine.planning import Plan
 from llmplan.engine.prediction import Prediction
+from llmplan.engine.questions.changes import is_another_trainer
 from llmplan.engine.questions.remedies import Remedy, remedies, slowing_without_packing
 from llmplan.engine.units import GIB
 from llmplan.tui.views import headline
@@ -58,31 +59,34 @@ _NAMES = {
 Methods = Mapping[str, tuple[Changes, Plan]]
 
 
-def _parts_view(planned: Plan, prediction: Prediction) -> list[Block]:
-    memory, layout = prediction.memory, prediction.layout
-    formulas = memory_formulas(planned.job, prediction)
+def _shown_parts(planned: Plan, memory: Memory) -> dict[str, float]:
+    return {part: gib for part, gib in memory.parts_gib.items() if gib or planned.job.objective.kind.is_plain}
+
+
+def verdict_view(planned: Plan, prediction: Prediction) -> list[Block]:
+    memory, layout, parts_gib = prediction.memory, prediction.layout, _shown_parts(planned, prediction.memory)
     stage = ""
     if memory.worst and layout.pp > 1 and not memory.is_in_rollout:
         stage = f" on stage {memory.worst.stage.rank + 1} of {layout.pp}"
-    parts_gib = {part: gib for part, gib in memory.parts_gib.items() if gib or planned.job.objective.kind.is_plain}
+    largest = max(parts_gib, key=parts_gib.__getitem__)
+    peak = f": {memory.peak_gib:,.1f} of {memory.capacity_gib:.1f} GiB, at {memory.moment}{stage}."
+    return [
+        Heading("Memory per GPU"),
+        Text([headline.verdict(memory), Span(f"{peak} The largest part is {_NAMES.get(largest, largest)}.")]),
+        Bar([(gib, _GLYPHS[part]) for part, gib in parts_gib.items()], memory.capacity_gib, "the card"),
+    ]
+
+
+def _parts_table(planned: Plan, prediction: Prediction) -> Table:
+    memory, formulas = prediction.memory, memory_formulas(planned.job, prediction)
     rows = [
         Row(
             [_GLYPHS[part], _NAMES.get(part, part), f"{gib:,.1f}", fmt.percent(gib / memory.capacity_gib)],
             Explain(_NAMES.get(part, part).capitalize(), formulas[part]),
         )
-        for part, gib in parts_gib.items()
+        for part, gib in _shown_parts(planned, memory).items()
     ]
-    return [
-        Heading("Memory per GPU"),
-        Text(
-            [
-                headline.verdict(memory),
-                Span(f": {memory.peak_gib:,.1f} of {memory.capacity_gib:.1f} GiB, at {memory.moment}{stage}."),
-            ]
-        ),
-        Bar([(gib, _GLYPHS[part]) for part, gib in parts_gib.items()], memory.capacity_gib, "the card"),
-        Table(columns("", "<", "GiB", "of the card"), rows),
-    ]
+    return Table(columns("", "<", "GiB", "of the card"), rows)
 
 
 def _phases_view(memory: Memory) -> list[Block]:
@@ -187,7 +191,7 @@ def methods_view(planned: Plan, plans: Methods) -> list[Block]:
                 f"{headline.trainer_text(other.job)}: {other.prediction.layout.label}",
             ],
             Apply(changes),
-            is_marked=method == planned.job.recipe.method,
+            is_marked=method == planned.job.recipe.method and not is_another_trainer(planned.job, other.job),
         )
         for method, (changes, other) in plans.items()
         if other.prediction
@@ -199,12 +203,11 @@ def methods_view(planned: Plan, plans: Methods) -> list[Block]:
 def memory_view(planned: Plan, found: Sequence[Remedy], methods: Methods) -> list[Block]:
     if (prediction := planned.prediction) is None:
         return [say(str(planned.no_layout), "warn")]
-    *verdict, parts = _parts_view(planned, prediction)
     cures = remedies_view(planned, found)
     return [
-        *verdict,
+        *verdict_view(planned, prediction),
         *([*cures, Heading("What takes the memory")] if cures else []),
-        parts,
+        _parts_table(planned, prediction),
         *_phases_view(prediction.memory),
         *(methods_view(planned, methods) if methods and planned.job.objective.trains else []),
         *_rule_view(planned, prediction),

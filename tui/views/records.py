@@ -227,6 +227,7 @@ def _answer_record(answer: Answer) -> Record:
         "usd_low": fitting and fitting.usd_low,
         "usd_high": fitting and fitting.usd_high,
         "request_usd": fitting and fitting.request_usd,
+        "request_gpu_hours": fitting and fitting.time.request_gpu_hours,
         "seconds": fitting and fitting.time.seconds,
         "seconds_low": fitting and fitting.time.low,
         "seconds_high": fitting and fitting.time.high,
@@ -303,4 +304,5 @@ def partition_record(partition: Partition) -> Record:
         "limit_s": partition.limit_s,
         "is_default": partition.is_default,
         "is_up": partition.is_up,
+        "queue_wait_s": partition.usual_wait_s(),
     }

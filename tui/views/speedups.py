@@ -26,5 +26,5 @@ def speedups_view(speedups: Sequence[Speedup]) -> list[Block]:
         )
         for hotkey, speedup in zip(_HOTKEYS, speedups, strict=False)
     ]
-    table = Table(columns("<Change", "Speed", "Time", "GiB?", "<Side effect?"), rows)
+    table = Table(columns("<Change", "Speed", "Time", "GiB?", "<Side effect"), rows)
     return [Heading("Single changes that make it faster, most gain first"), table] if rows else []

@@ -75,8 +75,9 @@ class Measuring(Group):
         """As in the shell, the data that a config names is measured before any answer is given for it."""
         document = self.document
         paths = document.imported.data_files if document.imported else ()
-        if not paths or document.problem or document.job.scenario.has("dataset", *DATA_KEYS):
+        if document.problem:
             self.app.run_command("show_config")
+        if not paths or document.problem or document.job.scenario.has("dataset", *DATA_KEYS):
             return
         job, flagged = document.job, dict(document.sheets.shared.items() - document.opened.shared.items())
 
@@ -94,7 +95,6 @@ class Measuring(Group):
             keys, remark = outcome
             self.document.fill_in(keys)
             self.app.form.load(self.document)
-            self.app.run_command("show_config")
             self.app.tell(remark, "good" if keys else "warn")
 
         in_background(self.app, f"Measuring {_names(paths)}", work, show)

@@ -71,6 +71,14 @@ class Navigation(Group):
         app.page.clear()
         app.tab, app.is_in_results = tab, True
 
+    def do_open_tab(self, name: str) -> None:
+        self.open_tab(next(tab for tab in TABS if tab.name == name))
+
+    def do_tables(self) -> None:
+        app = self.app
+        app.extras = app.extras._replace(shows_tables=not app.extras.shows_tables or app.tab != TABS[0])
+        self.open_tab(TABS[0])
+
     def go_to(self, key: str) -> None:
         self.app.form.go_to(self.document, key)
         self.app.is_in_results = False

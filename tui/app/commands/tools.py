@@ -16,7 +16,7 @@ from llmplan.engine.inputs.sweep import read_sweep
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import Plan
 from llmplan.engine.progress import heartbeat
-from llmplan.tui.app.background import with_plan
+from llmplan.tui.app.background import in_background, with_plan
 from llmplan.tui.app.commands.group import Group
 from llmplan.tui.app.dialogs import Option, Picker, Prompt
 from llmplan.tui.app.document import Document
@@ -85,7 +85,7 @@ class Tools(Group):
 
         def deliver(partitions: tuple[Partition, ...], problem: str) -> None:
             self._cluster_problem = f"No cluster to show: {problem}." if problem else "Nothing matches."
-            self.document.catalog = replace(self.document.catalog, partitions=partitions)
+            self.document.catalog = replace(self.document.catalog, partitions=partitions, cluster_problem=problem)
             self.document.evaluate()
 
         def read() -> None:
@@ -97,10 +97,9 @@ class Tools(Group):
 
     def read_cluster_if_needed(self, document: Document) -> str:
         """What the answer is waiting for, if anything."""
-        if not document.awaits_cluster:
-            return ""
-        self._read_cluster()
-        return "Asking Slurm"
+        if document.awaits_cluster or document.job.scenario.partition:
+            self._read_cluster()
+        return "Asking Slurm" if document.awaits_cluster else ""
 
     def _partition_options(self) -> list[Option]:
         from llmplan.tui.views.listings import limit_of
@@ -170,6 +169,21 @@ class Tools(Group):
             other=lambda text: [Option(text, "as a path or a pattern", lambda: self.track_logs(typed_paths(text)))],
             empty=lambda: "No logs here. Type a path, or a pattern such as logs/run-*.out.",
         )
+
+    def do_track_job(self) -> None:
+        from llmplan.catalogs.readers.cluster.jobs import SlurmJob, find_job
+
+        def show(job: SlurmJob) -> None:
+            self.track_logs(job.logs)
+            if job.script and self.document.file is None:
+                self.app.tell(
+                    f"It is held against the scenario on screen. Its own script is {job.script}; ^O opens it."
+                )
+
+        def accept(text: str) -> None:
+            in_background(self.app, "Asking Slurm", partial(find_job, text.strip()), show)
+
+        self.app.dialog = Prompt("Track a Slurm job", "Its number.", accept)
 
     def do_remember_run(self) -> None:
         """In a thread, as it reads the log, plans, and may wait for another process's lock."""

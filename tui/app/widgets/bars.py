@@ -16,54 +16,59 @@ from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import OLD_ANSWER, Action, Apply, Explain, Span
 from llmplan.tui.views.fields import understood
 
+_TITLED_COLUMNS = 110
+
+
+def _file_name(document: Document) -> Span:
+    name = (document.file.path.name if document.file else "untitled")[-24:]
+    return Span(f"{name}* " if document.is_modified else f"{name} ", "bold")
+
+
+def _tabs(current: Tab, *, is_brief: bool) -> list[Span]:
+    """In brief, only the first spells out its F."""
+    spans = []
+    for before, tab in zip((None, *TABS), TABS, strict=False):
+        label = f"{tab.key.upper().removeprefix('F' if is_brief and before else '')} {tab.name}"
+        gap = "" if before in (None, current) else " "
+        spans.append(Span(f"[{label}]", "cursor") if tab == current else Span(gap + label))
+    return spans
+
 
 def title_line(document: Document, current: Tab, width: int) -> list[Span]:
-    """As many tabs around the current one as there is room for."""
-    name = (document.file.path.name if document.file else "untitled")[-24:]
-    left = [Span("llmplan ", "accent"), Span(f"{name}* " if document.is_modified else f"{name} ", "bold")]
-    shown, before, after = list(TABS), "", ""
-
-    def spans() -> list[Span]:
-        tabs = [
-            Span(f"[{tab.key.upper()} {tab.name}]", "cursor")
-            if tab == current
-            else Span(f" {tab.key.upper()} {tab.name}")
-            for tab in shown
-        ]
-        return [Span(before, "dim"), *tabs, Span(after, "dim")]
-
-    while len(shown) > 1 and width_of(left + spans()) > width:
-        if shown.index(current) > len(shown) // 2:
-            shown, before = shown[1:], "‹"
-        else:
-            shown, after = shown[:-1], " ›"
-    return [*left, Span(" " * (width - width_of(left + spans()))), *spans()]
+    """Every tab is named. Where the file then has no room, `hint_line` has it."""
+    if width < _TITLED_COLUMNS:
+        tabs = _tabs(current, is_brief=True)
+        while width_of(tabs[: 1 + [span.style for span in tabs].index("cursor")]) > width and tabs[0].style != "cursor":
+            del tabs[0]
+        return tabs
+    tabs = _tabs(current, is_brief=False)
+    left = clipped([Span("llmplan ", "accent"), _file_name(document)], width - width_of(tabs))
+    return [*left, Span(" " * (width - width_of(left + tabs))), *tabs]
 
 
 def _with_note_count(line: list[Span], count: int, width: int) -> list[Span]:
-    notes = f"! {fmt.counted(count, 'note')}"
-    roomy = [*line, Span("  ·  " if line else "", "dim"), Span(f"{notes} (F2, End)", "warn")]
-    return roomy if width_of(roomy) <= width else [*line, Span(f"  {notes}", "warn")]
+    """The end of the line gives way."""
+    notes = Span(f"  ! {fmt.counted(count, 'note')} (F2, End)", "warn")
+    if width_of([*line, notes]) > width:
+        notes = Span(f"  ! {fmt.counted(count, 'note')}", "warn")
+    while line and width_of([*line, notes]) > width:
+        line = line[:-1]
+    return [*(line[:-1] if line and line[-1].text.strip() == "·" else line), notes]
 
 
 def headline_lines(
     document: Document, planned: Plan | None, pinned: Plan | None, waiting: str, width: int, *, is_working: bool
 ) -> list[list[Span]]:
     """`planned` may be of an earlier job, while the search for this one runs."""
-    job, rule = document.job, headline.rule_line(document.job)
+    job = document.job
     no_plan = Span("Searching for the best layout…", "dim") if is_working else Span(f"No answer. {STOPPED}", "warn")
-    lines = headline.prediction_lines(planned, with_request=False) if planned else [[no_plan], [], []]
+    lines = headline.prediction_lines(planned) if planned else [[no_plan], [], []]
     if width_of(lines[1]) > width and planned:
         lines[1] = headline.memory_line(planned, is_brief=True)
     if planned and planned.job is job and (count := len(planned.warnings)):
         lines[2] = _with_note_count(lines[2], count, width)
     if is_old := planned is not None and planned.job is not job:
         lines = [dimmed(line) for line in lines]
-    while width_of(rule) > width and len(rule) > 3:
-        rule = rule[:-1]
-    lines.append(
-        rule if width_of(rule) <= width else [Span(span.text.replace(" × ", "×"), span.style) for span in rule]
-    )
     if pinned:
         lines.append(headline.difference_line(planned, pinned) if planned and planned.job is job else [])
     if document.problem or waiting:
@@ -71,6 +76,14 @@ def headline_lines(
     if is_old or document.problem or waiting:
         lines[0] = [Span(f"{waiting}. " if waiting else "", "warn"), Span(OLD_ANSWER, "warn"), *lines[0]]
     return lines
+
+
+def solved_lines(solved: Plan | None, *, is_working: bool) -> list[list[Span]]:
+    """On the Solve tab, where the scenario leaves the model to it."""
+    if solved is None:
+        return [[Span("Solving…" if is_working else "No answer yet.", "dim")], [], []]
+    first, *rest = headline.prediction_lines(solved)
+    return [[Span(f"Solved: {fmt.compact(solved.job.params)}, ", "accent"), *first], *rest]
 
 
 def field_status(document: Document, entry: FormRow) -> list[Span]:
@@ -108,15 +121,18 @@ def page_hints(action: Action | None, hotkeys: Sequence[str]) -> list[str]:
     return [*hints, "Tab fields"]
 
 
-def hint_line(hints: list[str], width: int) -> list[Span]:
+def hint_line(document: Document, hints: list[str], width: int) -> list[Span]:
     """The last of the optional hints give way to those that lead everywhere else."""
     optional = ["^S save", "^Z undo", "^T results", "^L pin", "^X export", "^O open"]
     always = ["^P commands", "F1 help", "^Q quit"]
+    is_titled = width >= _TITLED_COLUMNS or not (document.file or document.is_modified)
+    spans = [] if is_titled else [_file_name(document), Span(" ")]
     if "Tab fields" in hints:
         optional.remove("^T results")
-    while optional and len("  ".join(hints + optional + always)) > width:
+    while optional and len("  ".join(hints + optional + always)) > width - width_of(spans):
         optional.pop()
-    spans = []
+    while hints and len("  ".join(hints + always)) > width - width_of(spans):
+        hints = hints[1:]
     for hint in hints + optional + always:
         key, _, what = hint.partition(" ")
         spans += [Span(key, "cyan"), Span(f" {what}  ", "dim")]

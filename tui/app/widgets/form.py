@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import KEYS, PANELS, Keys, keys_in
 from llmplan.engine.inputs.stages import NOT_INHERITED
+from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.editor import Editor
@@ -13,7 +14,11 @@ from llmplan.tui.render.spans import clipped, width_of, wrapped
 from llmplan.tui.views.blocks import Span
 from llmplan.tui.views.fields import applies, value_in_use
 
-ALWAYS_OPEN = PANELS[:3]
+# What matters to each kind of job. They agree in their first rows, so that none moves as it is typed in.
+_OF_PRETRAINING = "model method examples tokens gpu gpus seq_len tokens_per_param objective params mfu"
+_OF_FINE_TUNING = "model method examples tokens_per_example gpu gpus seq_len epochs objective dataset"
+_OF_ROLLOUTS = "model method examples steps gpu gpus response_tokens prompts_per_step objective samples_per_prompt"
+_MOST_SHOWN_WHEN_FOLDED = 6  # of the keys that a file set
 OWN_MARK, SHARED_MARK = "•", "="
 _LABEL_WIDTH = 19
 _KEYS_OF = {panel: keys_in(panel) for panel in PANELS}
@@ -22,6 +27,26 @@ _KEYS_OF = {panel: keys_in(panel) for panel in PANELS}
 class FormRow(NamedTuple):
     panel: str
     key: str | None = None  # None for the panel's own row
+
+
+def _leading_keys(job: Job) -> list[str]:
+    keys = (
+        _OF_PRETRAINING if job.scenario.is_pretraining else _OF_ROLLOUTS if job.scenario.generates else _OF_FINE_TUNING
+    )
+    return keys.split() + ["teacher"] * ("teacher" in job.objective.kind.keys)
+
+
+def _keys_set(document: Document) -> set[str]:
+    return {*document.texts, *filter(document.inherited, document.sheets.shared)}
+
+
+def _shown_when_folded(document: Document, leading: Sequence[str]) -> set[str]:
+    """Whatever was typed since the file was opened, and the file's own keys if they are few."""
+    is_set = _keys_set(document).difference(leading)
+    if document.stage is not None:
+        return is_set
+    typed = {key for key in is_set if document.texts[key] != document.untouched.shared.get(key)}
+    return is_set if len(is_set - typed) <= _MOST_SHOWN_WHEN_FOLDED else typed
 
 
 def _default_text(document: Document, key: str, layout: Layout | None) -> str:
@@ -51,29 +76,23 @@ class Form(Lines):
         super().__init__("form")
         self.cursor = FormRow("Model", "model")
         self.editor = Editor()
-        self._unfolded = set(ALWAYS_OPEN)
+        self._unfolded: set[str] = set()
         self._top = 0
 
     def entries(self, document: Document) -> list[FormRow]:
-        """A folded panel still shows the keys that are set, so no input is ever hidden."""
-        entries = []
+        leading, is_set = _leading_keys(document.job), _keys_set(document)
+        entries = [FormRow(KEYS[key].panel, key) for key in leading]
         at_fault = document.problem.key if document.problem else None
-        unfolded = self._unfolded | ({"Objective"} if not document.job.objective.kind.is_plain else set())
-        is_set = {*document.texts, *filter(document.inherited, document.sheets.shared)}
+        always = {*_shown_when_folded(document, leading), self.cursor.key, at_fault}
         for panel, keys in _KEYS_OF.items():
-            is_wanted = document.stage is not None or self.cursor.panel == panel or not is_set.isdisjoint(keys)
-            if panel == "Schedule" and not is_wanted:
-                continue
-            if panel not in ALWAYS_OPEN:
-                entries.append(FormRow(panel))
-            shown = (
-                key
-                for key in keys
-                if (panel in unfolded and applies(document.job, key))
-                or key in is_set
-                or key in (self.cursor.key, at_fault)
-            )
-            entries += [FormRow(panel, key) for key in shown]
+            others = [key for key in keys if key not in leading]
+            is_open = panel in self._unfolded
+            shown = [
+                key for key in others if key in always or (is_open and (key in is_set or applies(document.job, key)))
+            ]
+            is_wanted = shown or self.cursor == FormRow(panel) or not is_set.isdisjoint(others)
+            if is_wanted or (others and (panel != "Schedule" or document.stage is not None)):
+                entries += [FormRow(panel), *(FormRow(panel, key) for key in shown)]
         return entries
 
     def load(self, document: Document) -> None:
@@ -88,11 +107,20 @@ class Form(Lines):
 
     def go_to(self, document: Document, key: str) -> None:
         self.cursor = FormRow(KEYS[key].panel, key)
-        self._unfolded.add(self.cursor.panel)
+        if key not in _leading_keys(document.job):
+            self._unfolded.add(self.cursor.panel)
         self.load(document)
 
     def toggle_panel(self) -> None:
         self._unfolded ^= {self.cursor.panel}
+
+    def _folded_text(self, entry: FormRow, document: Document) -> str:
+        leading = _leading_keys(document.job)
+        hidden = _keys_set(document).intersection(_KEYS_OF[entry.panel]).difference(leading)
+        if not hidden or entry.panel in self._unfolded:
+            return ""
+        count = len(hidden - _shown_when_folded(document, leading))
+        return f"  {count} set" if count else ""
 
     def _entry_line(
         self, entry: FormRow, document: Document, layout: Layout | None, width: int, is_active: bool
@@ -101,7 +129,7 @@ class Form(Lines):
         mark = Span("▶ " if is_here else "  ", "accent")
         if entry.key is None:
             title = f"{'▾' if entry.panel in self._unfolded else '▸'} {entry.panel}"
-            return [mark, Span(title, "cursor" if is_here else "bold")]
+            return [mark, Span(title, "cursor" if is_here else "bold"), Span(self._folded_text(entry, document), "dim")]
         key = entry.key
         is_wrong = document.problem is not None and document.problem.key == key
         usual_style = "accent" if is_here else ""
@@ -119,12 +147,10 @@ class Form(Lines):
     def _column(
         self, document: Document, layout: Layout | None, width: int, height: int, is_active: bool
     ) -> list[list[Span]]:
-        lines: list[list[Span]] = []
+        lines, leading = [_rule("The job", width)], len(_leading_keys(document.job))
         first = last = 0
-        for entry in self.entries(document):
-            if entry.panel in ALWAYS_OPEN and entry.key == _KEYS_OF[entry.panel][0]:
-                lines.append(_rule(entry.panel, width))
-            elif entry == FormRow(PANELS[len(ALWAYS_OPEN)]):
+        for number, entry in enumerate(self.entries(document)):
+            if number == leading:
                 lines.append(_rule("More", width))
             start = len(lines)
             lines.append(self._entry_line(entry, document, layout, width, is_active))

@@ -34,29 +34,47 @@ from llmplan.tui.views.blocks import (
 from llmplan.tui.views.money.prices import market_lines, price_range
 from llmplan.tui.views.money.request import request_view
 
+_UNLIKELY_RATIO = 20
 _GRID_USE = (0.25, 0.5, 0.75, 1)
 _GRID_PRICE = (0.5, 0.75, 1, 1.5, 2)
 
 
-def _rent_view(planned: Plan, rental: Rental) -> list[Block]:
-    job = planned.job
-    tokens = "none: no layout fits" if rental.tokens is None else fmt.compact(rental.tokens)
+def _is_for_no_model(job: Job) -> bool:
+    return bool(job.scenario.duration) and not job.scenario.names_a_model
+
+
+def _tokens_text(job: Job, rental: Rental) -> str:
+    if rental.tokens is None:
+        return "none: no layout fits"
+    tokens = fmt.compact(rental.tokens)
     if rental.tokens_low != rental.tokens_high:
         tokens += f" ({fmt.compact(rental.tokens_low or 0)} to {fmt.compact(rental.tokens_high or 0)})"
-    if rental.usd_per_billion_tokens is not None:
-        tokens += f", at {fmt.usd(rental.usd_per_billion_tokens)} per billion"
+    price = (
+        "" if rental.usd_per_billion_tokens is None else f", at {fmt.usd(rental.usd_per_billion_tokens)} per billion"
+    )
+    return f"{tokens} of {job.model.name}{price}"
+
+
+def _rent_text(planned: Plan, rental: Rental) -> str:
     rent = f"${rental.usd:,.0f}" if rental.usd and rental.usd >= 100 else fmt.usd(rental.usd)
     if rental.usd_low != rental.usd_high:
         rent += f" ({fmt.usd(rental.usd_low)} to {fmt.usd(rental.usd_high)})"
     rent += f" for {fmt.amount(rental.gpu_hours)} GPU-hours"
-    if not planned.fitting and not job.scenario.duration:
-        rent += ", if it fitted"
+    if not planned.job.scenario.duration:
+        return rent if planned.fitting else f"{rent}, if it fitted"
+    use = planned.job.scenario.utilization
+    return rent if use == 1 else f"{rent}: the {fmt.percent(use)} of the time that they are used"
+
+
+def _rent_view(planned: Plan, rental: Rental) -> list[Block]:
+    job = planned.job
+    used = rental.while_busy(job.scenario.utilization) if job.scenario.duration else rental
     lines = [
-        ("Rent", rent),
-        ("Tokens bought", tokens),
+        ("Rent", _rent_text(planned, used)),
+        *([] if _is_for_no_model(job) else [("Tokens bought", _tokens_text(job, used))]),
         *market_lines(job),
     ]
-    if power := power_of(job, rental.seconds):
+    if power := power_of(job, used.seconds):
         lines += [
             (
                 "Power",
@@ -83,11 +101,14 @@ def calendar_view(prediction: Prediction) -> list[Block]:
     saving = f"every {fmt.duration(reliability.interval_s)}, {fmt.duration(reliability.write_s)} each; {kept} kept"
     if reliability.interval_s > time.seconds and time.jobs == 1:
         saving = f"one at the end is enough, and takes {fmt.duration(reliability.write_s)}; {kept} is set aside"
+    failures = f"one every {fmt.duration(reliability.mtbf_s)}"
+    if time.seconds < reliability.mtbf_s / _UNLIKELY_RATIO:
+        failures = "unlikely in a run this short"
     return [
         Heading("Calendar time"),
         facts(
             ("Useful", useful),
-            ("Failures", f"one every {fmt.duration(reliability.mtbf_s)}"),
+            ("Failures", failures),
             ("Checkpoints", saving if reliability.write_s else "none"),
         ),
     ]
@@ -116,17 +137,12 @@ def _ownership_grid(owning: Ownership, rent: float) -> Table:
     return Table(columns("Rent", *(f"{use:.0%} busy" for use in _GRID_USE)), rows)
 
 
-def _side_by_side(job: Job, rental: Rental, owning: Ownership) -> list[tuple[str, str]]:
-    both, use = rent_or_own(job, rental, owning), fmt.percent(owning.utilization)
+def _owning_text(job: Job, rental: Rental, owning: Ownership) -> str:
     owned = "as this run's share"
     if job.scenario.duration:
         owned = f"for {fmt.counted(job.cluster.gpus, 'GPU')} and {fmt.duration(rental.seconds)}"
-    rate = f"{fmt.usd(owning.usd_per_useful_hour)} per useful GPU-hour at {use} use"
-    lines = [("Owning", f"{fmt.usd(both.own_usd)} {owned}: {rate}")]
-    if both.rent_usd is not None:
-        used = f"the {fmt.amount(both.busy_gpu_hours)} GPU-hours that are used"
-        lines.append(("Renting", f"{fmt.usd(both.rent_usd)} for {used}"))
-    return lines
+    rate = f"{fmt.usd(owning.usd_per_useful_hour)} per useful GPU-hour at {fmt.percent(owning.utilization)} use"
+    return f"{fmt.usd(rent_or_own(job, rental, owning).own_usd)} {owned}: {rate}"
 
 
 def _ownership_view(job: Job, rental: Rental) -> list[Block]:
@@ -148,7 +164,7 @@ def _ownership_view(job: Job, rental: Rental) -> list[Block]:
                 f"{fmt.usd(owning.purchase_usd * gpus)} ({fmt.usd(owning.purchase_usd)} each), "
                 f"and ${owning.overhead_usd_per_hour:g} an hour each",
             ),
-            *_side_by_side(job, rental, owning),
+            ("Owning", _owning_text(job, rental, owning)),
             *([("Break-even", f"{even} at {use} use")] if rent else []),
         ),
     ]
@@ -182,8 +198,9 @@ def _offer_rows(planned: Plan, offers: Sequence[Offer]) -> tuple[list[Row], list
 
 
 def offers_view(planned: Plan, offers: Sequence[Offer]) -> list[Block]:
+    if _is_for_no_model(job := planned.job):
+        return []
     by_cost, by_time, misfits = _offer_rows(planned, offers)
-    job = planned.job
     work = f"{fmt.compact(job.data.tokens)} tokens on {job.cluster.gpus:,} of each"
     return [
         Heading(f"GPUs by cost: {work}"),

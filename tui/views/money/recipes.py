@@ -22,8 +22,8 @@ def _row(answer: Answer, number: int, is_best: bool) -> Row:
         headline.trainer_text(job) + ", offload" * (job.recipe.offload != "none"),
         job.cluster.label,
         headline.time_range(prediction),
-        fmt.usd(prediction.usd) if answer.meets_limits else f"over {answer.binding}",
-        fmt.usd(prediction.request_usd),
+        job.charge_text(prediction.time.gpu_hours) if answer.meets_limits else f"over {answer.binding}",
+        job.charge_text(prediction.time.request_gpu_hours),
         prediction.speed.evidence.level,
     ]
     return Row(cells, Apply(answer.changes), is_best, style="" if answer.meets_limits else "dim", hotkey=str(number))

@@ -9,8 +9,8 @@ from llmplan.engine.programme.schedule import Schedule
 from llmplan.engine.units import GB
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Block, Column, Heading, Row, Span, Table, Text, bullets, columns
+from llmplan.tui.views.brief import recipe_text
 from llmplan.tui.views.money.request import PART_LABELS, coverage_text
-from llmplan.tui.views.plan import recipe_text
 from llmplan.tui.views.records import Record
 from llmplan.tui.views.schedule import calendar_view, month_records, months_view, time_text
 from llmplan.tui.views.speed import scaling_table

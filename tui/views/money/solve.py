@@ -53,8 +53,9 @@ def how_to_ask() -> list[Block]:
 
 
 def _timing_cells(answer: Answer, fitting: Prediction) -> list[str]:
-    serving = [fmt.usd(answer.serving.usd)] if answer.serving else []
-    return [headline.time_range(fitting), fmt.usd(fitting.usd), fmt.usd(fitting.request_usd), *serving]
+    gpu_hours = [fitting.time.gpu_hours, fitting.time.request_gpu_hours]
+    gpu_hours += [answer.serving.gpu_hours] if answer.serving else []
+    return [headline.time_range(fitting), *map(answer.plan.job.charge_text, gpu_hours)]
 
 
 def _amount(job: Job) -> str:
@@ -87,7 +88,7 @@ def _names(solution: Solution, shown: Sequence[Answer]) -> list[str]:
         amount,
         "Time?" if is_model else "Time",
         "Cost",
-        "Ask for",
+        "Budget",
         *(["Serving"] if best.serving else []),
         "Loss" if is_model else evidence,
     ]
