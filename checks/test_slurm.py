@@ -271,3 +271,68 @@ def test_a_trial_on_two_nodes_predicts_a_run_ten_times_as_long(monkeypatch, tmp_
     taken_s = train_runtime_s(_outputs())
     print(f"before {read['before']['time']['training_s']:.0f} s, after {read['time']['training_s']:.0f}, ran {taken_s}")
     assert read["time"]["training_s"] == pytest.approx(taken_s, rel=0.1)
+
+
+CENTRE = """
+[site]
+billing_unit = "SU"
+units_per_gpu_hour = 64
+
+[defaults]
+partition = "gpu"
+
+[partitions.gpu]
+gpu = "h100-sxm"
+network_gbit_per_gpu = 200
+qos = "normal"
+"""
+needs_accounting = pytest.mark.skipif("SLURM_HAS_ACCOUNTING" not in os.environ, reason="it needs mariadb-server")
+
+
+def test_a_grant_becomes_a_job_that_is_accepted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LLMPLAN_CATALOG", "site.toml")
+    Path("site.toml").write_text(CENTRE if "SLURM_HAS_ACCOUNTING" in os.environ else CENTRE.replace("qos", "# qos"))
+    changes = json.loads(llmplan("solve", "--budget", "5M SU", "--json"))["changes"]
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in changes.items()]
+    accepted = submitted_and_cancelled(llmplan("export", "sbatch", *flags))
+    assert accepted.returncode == 0, accepted.stderr
+
+
+def _logging_job():
+    Path("torchrun").write_text(TRIAL_STAND_IN.replace('"$steps"', "30").replace("((SLURM_NODEID)) || exit 0", ""))
+    Path("site.toml").write_text(SITE.format(bin=Path.cwd()))
+    flags = ["--model", "gpt2", "--gpu", "a100-80gb", "--gpus", "1", "--partition", "real", "--steps", "100"]
+    Path("my job.sbatch").write_text(llmplan("export", "sbatch", *flags))
+    return run("sbatch", "--wait", "--parsable", "my job.sbatch").stdout.strip()
+
+
+def assert_is_tracked(job):
+    record = json.loads(llmplan("track", "--job", job, "--json"))
+    assert (record["step_s"], record["remaining_gpu_hours"]) == pytest.approx((1, 70 / 3600), rel=0.01)
+
+
+@pytest.mark.usefixtures("submit")
+def test_a_job_is_found_by_its_number():
+    assert_is_tracked(_logging_job())
+
+
+@needs_accounting
+@pytest.mark.usefixtures("submit")
+def test_a_job_that_the_controller_has_forgotten_is_found():
+    job = _logging_job()
+    until(lambda: run("scontrol", "show", "job", job).returncode)
+    assert_is_tracked(job)
+
+
+@needs_accounting
+@pytest.mark.usefixtures("submit")
+def test_the_usual_wait_comes_from_recent_jobs(tmp_path, monkeypatch):
+    """Each of seven jobs holds both nodes for two seconds or more, so the middle one waits for three others."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for _ in range(7):
+        run("sbatch", "-p", "urgent", "-N2", "--exclusive", "--gres=gpu:1", "--wrap", "sleep 2")
+    until(lambda: not queue())
+    until(lambda: run("sacct", "-nX", "-r", "urgent", "-o", "State").stdout.count("COMPLETED") >= 7)
+    rows = map(json.loads, llmplan("cluster", "--json").splitlines())
+    assert 4 <= next(row["queue_wait_s"] for row in rows if row["partition"] == "urgent") <= 15

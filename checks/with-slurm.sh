@@ -1,13 +1,14 @@
 #!/bin/bash
 # Runs a command against a throwaway slurmctld and two slurmd, in a network namespace that has only loopback.
 # Needs root, iproute2 and apt. Debian's packages are unpacked in a scratch folder, not installed.
+# If mariadb-server is installed, it keeps accounts too, with slurmdbd.
 set -eu
 if [ -z "${INSIDE_SLURM_CHECK:-}" ]; then
   W=$(mktemp -d /tmp/slurm.XXXXXX)  # short, as it holds a socket
   trap 'rm -rf "$W"' EXIT
   chmod 755 "$W"
   (cd "$W" && apt-get -qq download libhwloc15 liblua5.1-0 libmunge2 munge slurm-wlm-basic-plugins \
-    slurm-client slurmctld slurmd 2>apt.log && for deb in ./*.deb; do dpkg -x "$deb" root; done)
+    slurm-client slurmctld slurmd slurmdbd slurm-wlm-mysql-plugin 2>apt.log && for deb in ./*.deb; do dpkg -x "$deb" root; done)
   INSIDE_SLURM_CHECK=1 unshare -n bash "$0" "$W" "$@"
   exit
 fi
@@ -75,7 +76,21 @@ munged -F -f --socket="$S/munge.sock" --key-file="$S/munge.key" \
   --pid-file="$S/munged.pid" --seed-file="$S/munged.seed" >"$S/munged.log" 2>&1 & PIDS=$!
 trap 'kill $PIDS 2>/dev/null; wait' EXIT
 for _ in $(seq 50); do [ -S "$S/munge.sock" ] && break; sleep 0.1; done
-slurmctld-wlm -D -c >"$S/slurmctld.log" 2>&1 & PIDS="$! $PIDS"
+if command -v mariadbd >/dev/null; then
+  mariadb-install-db --no-defaults --datadir="$S/db" --user=root >"$S/db.log" 2>&1
+  mariadbd --no-defaults --datadir="$S/db" --user=root --socket="$S/db.sock" --bind-address=127.0.0.1 \
+    --skip-grant-tables >>"$S/db.log" 2>&1 & PIDS="$! $PIDS"
+  for _ in $(seq 200); do [ -S "$S/db.sock" ] && break; sleep 0.1; done
+  printf '%s\n' DbdHost=localhost SlurmUser=root "PluginDir=$L/slurm-wlm" "AuthInfo=socket=$S/munge.sock" \
+    "PidFile=$S/slurmdbd.pid" StorageType=accounting_storage/mysql StorageHost=127.0.0.1 >"$S/slurmdbd.conf"
+  chmod 600 "$S/slurmdbd.conf"
+  printf '%s\n' AccountingStorageType=accounting_storage/slurmdbd AccountingStorageHost=127.0.0.1 \
+    "AccountingStoragePass=$S/munge.sock" AccountingStorageTRES=gres/gpu MinJobAge=10 >>"$SLURM_CONF"
+  slurmdbd -D >"$S/slurmdbd.log" 2>&1 & PIDS="$! $PIDS"
+  for _ in $(seq 100); do sacctmgr -i add cluster check >/dev/null 2>&1 && break; sleep 0.2; done
+  export SLURM_HAS_ACCOUNTING=1
+fi
+slurmctld-wlm -D >"$S/slurmctld.log" 2>&1 & PIDS="$! $PIDS"
 for _ in $(seq 100); do grep -q 'Running as primary' "$S/slurmctld.log" && break; sleep 0.1; done
 # With no slurmd to report devices, GRES stays (null) until it is set by hand.
 while read -r n g _; do [ -z "$g" ] || scontrol update NodeName="$n" Gres="$g"; done <<<"$NODES"

@@ -25,9 +25,11 @@ class Grant(NamedTuple):
 def _read(value: object) -> float | Grant:
     if isinstance(value, Grant):
         return value
+    if not isinstance(value, str) or len(value) > numbers.MAX_NUMBER_CHARS:
+        return float(_DOLLARS.read(value))
     with suppress(numbers.UnreadableError):
         return float(_DOLLARS.read(value))
-    found = _GRANT.fullmatch(value.strip()[: numbers.MAX_NUMBER_CHARS]) if isinstance(value, str) else None
+    found = _GRANT.fullmatch(value.strip())
     if found is None or len(found[2]) < 2:
         raise numbers.UnreadableError(value)
     unit = next((name for name, spelt in _SPELLINGS.items() if re.fullmatch(spelt, found[2].lower())), found[2])

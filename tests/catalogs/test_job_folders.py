@@ -174,3 +174,13 @@ def test_a_pair_of_whole_conversations_is_split_at_its_prompt():
     row = {"chosen": TURNS, "rejected": [TURNS[0], {"role": "assistant", "content": "B"}]}
     pair = converted(row, "pair", Path())
     assert (pair["prompt"], pair["chosen"], pair["rejected"][0]["content"]) == (TURNS[:1], TURNS[1:], "B")
+
+
+def test_trl_is_told_of_checkpointing_in_the_word_that_all_its_transformers_read(llmplan):
+    """Before 5.23, activation_checkpointing is ignored in silence, and TRL then turns it on."""
+    assert "gradient_checkpointing: false" in llmplan("export trl --method lora --gpus 1 --recompute none").out
+
+
+def test_only_the_first_node_prepares_the_data(llmplan):
+    llmplan("export trl --method lora --gpus 16 --examples 50k --dataset a/b --out job")
+    assert '[[ $NODE_RANK != 0 ]] || python "$JOB/prepare_data.py"' in Path("job/run.sh").read_text()

@@ -19,6 +19,7 @@ from support.plans import DATA, job
 
 # Each is 4 seconds a step. With KEYS, that is 8,192 tokens a second on each GPU.
 LINES = {
+    "trial": "Trial step {step}/1000: 4.0000 s, 6.97 GiB allocated, 7.85 GiB reserved",
     "GPT-NeoX": " samples/sec: 128.000 | iteration {step:8}/    1000 | elapsed time per iteration (ms): 4000.0 | "
     "approx flops per GPU: 151.2TFLOPS | lm_loss: 2.500000E+00 | number of nan iterations:   0 |",
     "Megatron-LM": "12:  iteration {step:8}/    1000 | elapsed time per iteration (s): 4.00 | lm loss: 2.5E+00 |",
@@ -57,7 +58,7 @@ LINES = {
     "torchtune": "Step {step} | loss:2.5 lr:2e-05 tokens_per_second_per_gpu:8192.0 peak_memory_alloc:18.92 ",
     "JSON lines": '{{"step": {step}, "timestamp": "{now:%Y-%m-%dT%H:%M:%S}Z", "metrics": {{"train/loss": 2.5}}}}',
 }
-NO_LOSS = ("verl", "NeMo-RL", "Megatron-Bridge", "DeepSpeed")
+NO_LOSS = ("trial", "verl", "NeMo-RL", "Megatron-Bridge", "DeepSpeed")
 
 
 def written(template, count=40):

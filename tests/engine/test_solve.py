@@ -47,7 +47,7 @@ def test_an_answer_planned_forward_meets_its_limits(keys, budget, deadline, gpu,
     forward = planned(**asked.scenario.changed(**answer.changes).given()).fitting
     time = forward.time
     seconds, usd = (time.finish_high_s, forward.request_usd) if safe else (time.finish_s, forward.usd)
-    assert time.finish_s == time.seconds + time.jobs * asked.scenario.queue_wait
+    assert time.finish_s == time.seconds + time.jobs * (asked.scenario.queue_wait or 0)
     assert answer.meets_limits == (seconds <= asked.deadline_s and usd <= (budget or math.inf))
     assert answer.meets_limits or "tokens" in keys
 

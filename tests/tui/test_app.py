@@ -17,9 +17,9 @@ SIZES = [(120, 40), (80, 24)]
 @pytest.mark.parametrize("size", SIZES)
 def test_a_first_look_saved_and_reopened(size):
     async def look(keys):
-        await keys.press("down", *"70B", *["down"] * 5, *"1024")
+        await keys.press(*"70B", "enter", *["down"] * 5, *"1024")
         assert "16.8 days" in keys.screen
-        await keys.press("up", *"b200", "up", *"200")
+        await keys.press("up", *"b200", *["down"] * 3, *"200")
         assert "6 × 70B × 14T" in keys.screen
         assert "untitled*" in keys.screen
         await keys.press("ctrl+s", *"mine", "enter")
@@ -240,7 +240,7 @@ def test_no_run_of_keys_crashes_the_app(seed):
                 key = typed or chance.choice(chance.choice([moves, moves, moves, commands, [tab.key for tab in TABS]]))
                 keys.app.handle_key(key, typed)
             await keys.pilot.pause()
-        assert "llmplan" in keys.screen
+        assert keys.app.tab.name in keys.screen
 
     drive(app_with(), script, [*SIZES, (30, 8)][seed % 3])
 

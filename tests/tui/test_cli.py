@@ -38,7 +38,7 @@ def test_the_first_example(llmplan):
 
 
 def test_the_chinchilla_table_as_quoted(llmplan):
-    lines = [re.split(r"  +", line.strip()) for line in llmplan("chinchilla").out.splitlines()[1:8]]
+    lines = [re.split(r"  +", line.strip())[:4] for line in llmplan("chinchilla").out.splitlines()[1:8]]
     assert lines == [
         ["Model", "Tokens", "1 × H100", "1024 × H100"],
         ["Llama 3.1 8B", "160B", "7.5 GPU-months", "5.3 hours"],

@@ -87,7 +87,7 @@ def test_a_layout_keeps_a_configs_batch_and_data(llmplan):
 
 def remedy_rows(llmplan, text, flags=""):
     Path("a.yaml").write_text(text)
-    out = llmplan(f"plan a.yaml {ON_A_4090} --examples 50k --tokens-per-example 700 {flags}").out
+    out = llmplan(f"plan a.yaml --full {ON_A_4090} --examples 50k --tokens-per-example 700 {flags}").out
     return re.findall(r"(?m)^\d .*", out.partition("Changes that")[2].partition("What takes")[0])
 
 

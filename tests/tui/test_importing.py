@@ -83,9 +83,9 @@ def test_a_scenario_is_one_whatever_its_name(llmplan):
 def test_the_app_goes_from_a_config_to_the_lines_to_change_and_saves_a_scenario():
     async def script(keys):
         await keys.press("ctrl+o", *"train.y", "enter")
-        assert "Read as a config for axolotl" in keys.screen
+        assert "From axolotl" in keys.screen
         assert "Measured train.jsonl: examples = 2" in keys.screen
-        await keys.press("enter", *"4090", "down", "1")
+        await keys.press(*["down"] * 4, *"4090", "down", "1")
         await keys.set("micro_batch", "1")
         assert "set `micro_batch_size: 1`" in keys.screen
         await keys.press("ctrl+s", "enter")
@@ -114,8 +114,8 @@ def test_what_the_answer_rests_on_comes_before_it(llmplan):
 
 def test_an_assumption_that_a_flag_replaced_is_not_listed(llmplan):
     Path("a.yaml").write_text("model_name_or_path: gpt2\nstage: sft\ntemplate: default\nmax_samples: 1000\n")
-    assert "examples = 1000" in llmplan("plan a.yaml").out
-    assert "examples = 1000" not in llmplan("plan a.yaml --examples 30").out
+    assert "examples = 1000" in llmplan("plan a.yaml --full").out
+    assert "examples = 1000" not in llmplan("plan a.yaml --full --examples 30").out
 
 
 def test_a_config_that_cannot_be_planned_shows_no_other_models_answer():

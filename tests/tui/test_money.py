@@ -14,7 +14,13 @@ def test_owning_is_of_the_gpus_given_against_the_hours_used(llmplan):
     assert (record["busy_rent_usd"], record["rent_usd"]) == pytest.approx((0.7 * 2 * HOURS, 2 * HOURS))
     text = llmplan(OWNING).out
     assert "$2.97M for 64 GPUs and 3 years" in text
-    assert "$2.35M for the 1.18M GPU-hours that are used" in text
+    assert f"${0.7 * 2 * HOURS:,.0f} for 1.18M GPU-hours: the 70% of the time that they are used" in text
+    assert (text.count("Rent  "), "Renting  " in text, "Tokens bought" in text, "GPUs by cost" in text) == (
+        2,
+        False,
+        False,
+        False,
+    )  # the second is the grid's
     assert "4.24M" not in text
 
 

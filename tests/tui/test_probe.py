@@ -1,6 +1,7 @@
 """Trials: what is written, and what reading their logs changes."""
 
 import json
+import math
 import re
 import subprocess
 import tomllib
@@ -13,8 +14,10 @@ from hypothesis import assume, given, settings
 from llmplan.catalogs.exports.probe import probing_of
 from llmplan.catalogs.exports.sources import Origin
 from llmplan.engine import InputError
-from support.plans import job, scenarios
+from support.app import app_with, drive
+from support.plans import ROOT, job, scenarios
 
+SLOWING_PER_DOUBLING = tomllib.loads((ROOT / "catalogs/data/twin_fit.toml").read_text())["slowing_per_doubling"]
 LARGE = "--model llama-3.1-8b --gpus 256 --tokens 15T --tp 2 --micro-batch 2 --recompute none --cp 1 --pp 1"
 OPEN = "--model llama-3.1-70b --gpus 1024 --tokens 2T"
 HYBRID = "--model qwen3.5-9b --framework trl --gpus 64 --examples 20M --tokens-per-example 1500 --micro-batch 2"
@@ -125,7 +128,8 @@ def test_reading_moves_the_plan_by_what_was_measured_and_narrows_it(llmplan):
         read = answer(llmplan, f"probe {LARGE} --read t")
         assert read["probes"][0]["measured_step_s"] == pytest.approx(1.15 * probe["predicted_step_s"], rel=1e-3)
         assert read["before"]["time"] == before["time"]
-        assert read["speed"]["step_s"] == pytest.approx(1.15 * before["speed"]["step_s"], rel=0.01)
+        slowing = math.exp(SLOWING_PER_DOUBLING * math.log2(256 / probe["gpus"]))
+        assert read["speed"]["step_s"] == pytest.approx(1.15 * slowing * before["speed"]["step_s"], rel=0.01)
     assert answer(llmplan, f"plan {LARGE}")["time"] == read["time"]
     assert width(read) < 0.6 * width(before)
     assert read["time"]["request_gpu_hours"] / read["time"]["gpu_hours"] < (
@@ -234,3 +238,22 @@ def test_only_a_large_plan_is_offered_a_trial(llmplan):
     assert "at most $84" in llmplan(f"plan {OPEN}").out  # three of 15 minutes, on 32 GPUs at $3.50
     assert "trials" not in llmplan("plan --method lora --gpus 1").out
     assert "simply start it" in llmplan("probe --method lora --gpus 1").out
+
+
+@pytest.mark.parametrize("size", [(120, 40), (80, 24)])
+def test_the_run_tab_writes_trials_and_reads_them(llmplan, size):
+    probes = answer(llmplan, f"probe {OPEN}")["probes"]
+
+    async def script(keys):
+        await keys.press("f9")
+        assert "Measure it first" in keys.screen
+        await keys.press("down", "down", "enter", "t", "enter")
+        assert "sbatch t/job.sbatch" in keys.screen
+        for probe in probes:
+            write_log(probe, 1.1)
+        await keys.press("escape", "down", "enter", "enter")
+        assert "Before" in keys.screen
+        await keys.press("escape")
+        assert "from 1 run here" in keys.screen
+
+    drive(app_with(model="llama-3.1-70b", gpus=1024, tokens="2T"), script, size)

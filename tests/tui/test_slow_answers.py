@@ -57,10 +57,10 @@ def test_an_old_answer_says_so_in_words_until_the_new_one_comes(gate, size):
 def test_the_overview_marks_only_its_parts_that_come_from_the_old_plan(gate):
     async def script(keys):
         await change_while_held(keys, gate)
-        assert "Old answer: The phases of a step" in keys.screen
+        assert "Old answer: Notes" in keys.screen
         assert "what follows" not in keys.screen
 
-    drive(app_with(objective="dpo"), script)
+    drive(app_with(gpu="rtx-4090"), script)
 
 
 @pytest.mark.parametrize("tab", ["f2", "f4"])

@@ -79,13 +79,13 @@ def test_a_crash_restores_the_terminal_and_keeps_the_work():
 def test_without_a_usable_terminal_it_prints_the_plan(options):
     with Terminal(LLMPLAN, **options) as terminal:
         assert terminal.wait_for_exit() == 0
-        assert b"Understood as" in terminal.output
+        assert b"It rests on" in terminal.output
 
 
 def test_stray_bytes_and_bursts_of_keys():
     with Terminal(LLMPLAN) as terminal:
         terminal.wait_for("GPU-months")
-        terminal.send(b"\xff\xa0" + (DOWN + "71\x7f0B" + DOWN * 2 + "2T" + DOWN * 3 + "64").encode())
+        terminal.send(b"\xff\xa0" + ("71\x7f0B" + DOWN * 3 + "2T" + DOWN * 2 + "64").encode())
         terminal.wait_for("6 × 70B × 2T")
         terminal.wait_for("64 × H100")
         assert b"\x1b[?1000h" not in terminal.output  # the mouse is off

@@ -13,13 +13,24 @@ from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import RECORD_FORMS, line_count, show, tell
 from llmplan.tui.render.documents import Record
 from llmplan.tui.views import brief, headline
-from llmplan.tui.views.blocks import Apply, Block, Heading, Row, Span, Table, aside, bullets, columns, facts, notes
+from llmplan.tui.views.blocks import (
+    Apply,
+    Block,
+    Heading,
+    Row,
+    Span,
+    Table,
+    Text,
+    aside,
+    bullets,
+    columns,
+    notes,
+)
 
 if TYPE_CHECKING:
     from llmplan.catalogs.trainers.reading import Imported
 
 MOST_LINES = 36
-_LONGEST_REPEATED = 50  # characters of the scenario's arguments, in a command to copy
 _MORE_ON_STAGES = "Add --stage NAME for one stage. llmplan schedule gives the calendar and the totals."
 
 
@@ -46,47 +57,64 @@ def _full_view(planned: Plan, name: str, imported: "Imported | None", data_notes
     ]
 
 
-def _next_view(planned: Plan, words: Sequence[str], advice: Sequence[Block], has_edits: bool) -> list[Block]:
-    same = shlex.join(words) if len(shlex.join(words)) <= _LONGEST_REPEATED else "…"
-
-    def command(name: str, options: str) -> str:
-        return " ".join(filter(None, ("llmplan", name, same, options)))
-
-    steps = []
+def _next_commands(planned: Plan, advice: Sequence[Block], has_edits: bool) -> Iterator[tuple[str, str, str]]:
+    """Each is a command, what follows the scenario in it, and what it is for."""
     first = next((block.rows[0].action for block in advice if isinstance(block, Table)), None)
     if not planned.fitting and isinstance(first, Apply) and None not in first.changes.values():
-        steps.append(("Try the first", command("plan", shlex.join(flag_words(first.changes)))))
+        yield "plan", shlex.join(flag_words(first.changes)), "the first change"
     if price := headline.trial_price(planned):
-        steps.append((f"Measure it first, for at most {price}", command("probe", "--out trials")))
+        yield "probe", "--out trials", f"measure it first, for at most {price}"
     if has_edits:
-        steps.append(("Your config, with these changes", command("export config", "")))
+        yield "export config", "", "your config, changed"
     elif planned.fitting and planned.job.objective.trains:
-        steps.append(("Write the job", command("export job", "--out job")))
-    return [Heading("Next"), facts(*steps, ("Every part of the answer", command("plan", "--full")))]
+        yield "export job", "--out job", "a folder that trains"
+    yield "plan", "--full", "every part"
+
+
+def _next_view(planned: Plan, words: Sequence[str], advice: Sequence[Block], has_edits: bool) -> list[Block]:
+    """A command that wraps can't be pasted, so dots then stand for the scenario's own arguments."""
+    for same in (shlex.join(words), "…"):
+        lines: list[Block] = [
+            Text([Span(" ".join(filter(None, ("llmplan", name, same, more))), "bold"), Span(f"  # {about}", "dim")])
+            for name, more, about in _next_commands(planned, advice, has_edits)
+        ]
+        if line_count(lines) == len(lines):
+            break
+    return [Heading("Next"), *lines]
 
 
 def _brief_view(
     planned: Plan, name: str, imported: "Imported | None", data_notes: Sequence[str], words: Sequence[str]
 ) -> list[Block]:
-    """The notes, and then the edits, give way until it fits a screen."""
-    cautions, edits = list(data_notes), list[Block]()
+    (title, *answer), unread, edits = brief.answer_view(planned, name), list[str](), list[Block]()
     if imported:
-        from llmplan.tui.views.imported import changes_view, gaps
+        from llmplan.tui.views.imported import cautions, changes_view
 
-        unread = [f"Not understood, and left out: {each}" for each in imported.ignored]
-        cautions += [*gaps(imported, planned.job), *unread]
+        answer = [*bullets(cautions(imported, planned.job)), *answer]
+        unread = [f"Not understood: {each}" for each in imported.ignored]
         edits = changes_view(imported, _config_changes(imported, planned))
-    noted = notes([*cautions, *planned.warnings])
+    noted = notes([*data_notes, *unread, *planned.warnings])
     advice = brief.advice_view(planned, imported)
     last = _next_view(planned, words, advice, has_edits=bool(edits))
-    answer, basis = brief.answer_view(planned, name), brief.basis_view(planned)
-    counts = [(len(edits), count) for count in range(len(noted), 1, -1)]
-    counts += [(count, 1) for count in range(len(edits), -1, -1)] + [(0, 0)]
-    for edit_count, note_count in counts:
-        shown = brief.cut_short(edits, edit_count, "edit"), brief.cut_short(noted, note_count, "note")
-        if line_count(blocks := [*answer, *shown[0], *basis, *shown[1], *advice, *last]) <= MOST_LINES:
+    basis = brief.basis_view(planned)
+    for edit_count, note_count, shown_advice in _ever_less(len(edits), len(noted), advice, planned):
+        shown_edits, shown_notes = (
+            brief.cut_short(edits, edit_count, "edit"),
+            brief.cut_short(noted, note_count, "note"),
+        )
+        blocks = [title, *answer, *shown_edits, *basis, *shown_notes, *shown_advice, *last]
+        if line_count(blocks) <= MOST_LINES:
             break
     return blocks
+
+
+def _ever_less(edits: int, noted: int, advice: list[Block], planned: Plan) -> Iterator[tuple[int, int, list[Block]]]:
+    """Speed-ups give way first, then notes, then edits."""
+    yield edits, noted, advice
+    advice = brief.first_rows(advice, 1) if planned.fitting else advice
+    yield from ((edits, count, advice) for count in range(noted, 1, -1))
+    yield from ((count, 1, advice) for count in range(edits, -1, -1))
+    yield 0, 0, [] if planned.fitting else brief.first_rows(advice, 1)
 
 
 def _stages_view(named: Sequence[tuple[str, Plan]]) -> list[Block]:

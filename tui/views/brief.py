@@ -79,19 +79,18 @@ def _basis(planned: Plan) -> Iterator[tuple[str, str]]:
     if prediction and job.queue_wait_s:
         yield "Queue", f"{fmt.duration(job.queue_wait_s)} before each job"
     if job.scenario.is_pretraining:
-        yield "The rule", "".join(span.text for span in headline.rule_line(job)[1:])
+        sum_text = "".join(span.text for span in headline.rule_line(job)[1:])
+        yield "The rule", f"{sum_text}, {fmt.amount(planned.rule.gpu_hours)} GPU-hours"
 
 
 def basis_view(planned: Plan) -> list[Block]:
     return [Heading("It rests on"), facts(*_basis(planned))]
 
 
-def _first_rows(blocks: Sequence[Block]) -> list[Block]:
+def first_rows(blocks: Sequence[Block], count: int = _MOST_CHANGES) -> list[Block]:
     """Without their hotkeys, which are the app's."""
     return [
-        each._replace(rows=[row._replace(hotkey="") for row in each.rows[:_MOST_CHANGES]])
-        if isinstance(each, Table)
-        else each
+        each._replace(rows=[row._replace(hotkey="") for row in each.rows[:count]]) if isinstance(each, Table) else each
         for each in blocks
     ]
 
@@ -100,8 +99,8 @@ def advice_view(planned: Plan, imported: "Imported | None") -> list[Block]:
     if planned.prediction and planned.prediction.memory.verdict != "fits":
         from llmplan.tui.views.memory import ranked_remedies, remedies_view
 
-        return _first_rows(remedies_view(planned, ranked_remedies(planned, imported)))
-    return _first_rows(speedups_view(speedups(planned, is_quick=True)))
+        return first_rows(remedies_view(planned, ranked_remedies(planned, imported)))
+    return first_rows(speedups_view(speedups(planned, is_quick=True)))
 
 
 def cut_short(blocks: Sequence[Block], count: int, noun: str) -> list[Block]:

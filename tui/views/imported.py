@@ -41,7 +41,7 @@ def cautions(imported: Imported, job: Job) -> list[str]:
     found = gaps(imported, job)
     if imported.ignored:
         count = fmt.counted(len(imported.ignored), "setting")
-        found.append(f"This answer leaves out {count}, listed at the end under Not understood.")
+        found.append(f"This answer leaves out {count}, listed below as not understood.")
     return found
 
 

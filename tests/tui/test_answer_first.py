@@ -1,0 +1,129 @@
+"""What each job is shown first, in the shell and in the app."""
+
+from pathlib import Path
+
+import pytest
+
+from llmplan.catalogs.scenarios.files import read_scenario
+from llmplan.engine.questions.remedies import methods_side_by_side
+from llmplan.engine.questions.speedups import speedups
+from llmplan.tui.app.app import Planner
+from llmplan.tui.app.document import Document
+from llmplan.tui.app.keymap import TABS
+from llmplan.tui.cli import output
+from support.app import app_with, drive
+from support.plans import CATALOG, ROOT, job, planned
+
+SIZES = [(120, 40), (80, 24)]
+LORA = """
+model_name_or_path: Qwen/Qwen3.5-9B
+stage: sft
+finetuning_type: lora
+dataset: unheard_of
+cutoff_len: 4096
+per_device_train_batch_size: 2
+gradient_accumulation_steps: 8
+bf16: true
+use_dora: true
+use_galore: true
+"""
+PLANS = [
+    "",
+    "--model kimi-k2 --gpus 4096 --job-limit 1d --budget 1k --deadline 1d",
+    "--model qwen3-235b-a22b --objective grpo --gpus 512",
+    "--model qwen3-vl-8b --images-per-example 2 --objective dpo --gpu 4090 --gpus 3 --eval-examples 50",
+    "lora.yaml --gpu 4090 --gpus 1",
+    "lora.yaml --gpu 4090 --gpus 2 --method qlora --fused-loss --seq-len 1024 --packing --zero 3 --micro-batch 1",
+    *map(str, sorted((ROOT / "examples").glob("*.toml"))),
+]
+
+
+@pytest.mark.parametrize("width", [110, 80])
+@pytest.mark.parametrize("words", PLANS, ids=lambda words: words[-30:])
+def test_a_plan_is_one_screen(llmplan, monkeypatch, words, width):
+    Path("lora.yaml").write_text(LORA)
+    monkeypatch.setattr(output, "_WIDEST", width)
+    result = llmplan("plan", words) if words.endswith(".toml") else llmplan(f"plan {words}")
+    assert (result.status, "Budget" in result.out) == (0, True)
+    assert len(result.out.splitlines()) <= 36
+
+
+def test_the_rest_is_behind_full(llmplan):
+    assert [part in llmplan("plan").out for part in ("Memory per GPU", "Calendar time")] == [False, False]
+    assert all(part in llmplan("plan --full").out for part in ("Memory per GPU", "Calendar time", "What to ask for"))
+    assert "unlikely in a run this short" in llmplan("plan --method lora --gpus 1 --full").out
+
+
+def test_the_command_that_it_offers_makes_it_fit(llmplan):
+    (line,) = (each for each in llmplan("plan --gpus 1").out.splitlines() if "# the first change" in each)
+    assert llmplan(line.partition("llmplan ")[2].partition("#")[0] + "--json").record["memory"]["verdict"] == "fits"
+
+
+@pytest.mark.parametrize("keys", [{}, {"model": "qwen3-30b-a3b", "gpus": 64}, {"objective": "grpo", "gpus": 16}])
+def test_a_quick_speed_up_promises_no_more_than_it_gives(keys):
+    plan = planned(**keys)
+    quick = speedups(plan, is_quick=True)
+    assert quick
+    for speedup in quick:
+        searched = planned(**plan.job.scenario.changed(**speedup.changes).given()).prediction
+        assert searched.time.seconds <= 1.02 * speedup.prediction.time.seconds  # the search takes a near-tie
+
+
+def test_the_methods_are_compared_under_one_trainer():
+    plans = {method: plan for method, (_, plan) in methods_side_by_side(job()).items()}
+    assert len({plan.job.recipe.framework.name for plan in plans.values()}) == 1
+    assert len({(plan.job.data.tokens, plan.job.recipe.fused_kernels) for plan in plans.values()}) == 1
+
+
+def test_a_fine_tune_takes_four_fields_from_an_empty_start():
+    async def script(keys):
+        assert all(tab.name in keys.screen.splitlines()[0] for tab in TABS)
+        assert all(key in keys.screen for key in ("model", "method", "examples", "seq_len"))
+        await keys.press(*"qwen3-8b", "down", *"lora", "down", *"30k", "down", "down", *"a100-80gb")
+        assert "for 30,000 examples on 8 × A100 80GB" in keys.screen
+        assert "Write the job" in keys.screen
+
+    drive(app_with(), script, (80, 24))
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_a_config_that_does_not_fit_opens_on_its_fixes(size):
+    Path("lora.yaml").write_text(LORA)
+    document = Document(CATALOG, read_scenario(Path("lora.yaml")))
+    document.apply({"gpu": "4090", "gpus": 1})
+
+    async def script(keys):
+        assert keys.app.dialog is None
+        assert ("Changes that make it fit" in keys.screen, "405B" in keys.screen) == (True, False)
+        assert sum(bool(row.key) for row in keys.app.form.entries(document)) <= 12
+        await keys.press("ctrl+t", "1")
+        assert "Fits:" in keys.screen
+        await keys.command("chinchilla")
+        assert "One card, by rule" in keys.screen
+
+    drive(Planner(document), script, size)
+
+
+def test_reinforcement_learning_opens_on_its_phases():
+    async def script(keys):
+        assert keys.app.answers.blocks[0].text.startswith("The phases of a step")
+
+    drive(app_with(objective="grpo", gpus=16), script)
+
+
+def test_the_table_has_the_prediction_beside_the_rule():
+    async def script(keys):
+        gpu_months = keys.app.answers.plan.prediction.time.gpu_hours / (30 * 24)
+        (row,) = (line for line in keys.screen.splitlines() if "• H100 SXM" in line)
+        assert row.split()[-5:-1] == ["7.5", "GPU-months", f"{gpu_months:.1f}", "GPU-months"]
+
+    drive(app_with(), script)
+
+
+def test_solve_with_no_model_has_its_answer_in_the_header():
+    async def script(keys):
+        await keys.press("f8")
+        assert keys.screen.splitlines()[1].startswith("Solved: ")
+        assert "network 400 Gbit/s" in keys.screen
+
+    drive(app_with(budget="250k", deadline="6w", gpu="h100"), script)
