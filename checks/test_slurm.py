@@ -18,7 +18,9 @@ from support.tiny_jobs import ON_CPU, train_runtime_s, write_long_data
 
 
 def run(*command, stdin=None):
-    return subprocess.run(command, input=stdin, capture_output=True, text=True)
+    return subprocess.run(
+        command, input=stdin, capture_output=True, text=True, timeout=600 if "TRL_BIN" in os.environ else 90
+    )
 
 
 def llmplan(*arguments):

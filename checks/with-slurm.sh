@@ -90,15 +90,15 @@ if command -v mariadbd >/dev/null; then
   for _ in $(seq 100); do sacctmgr -i add cluster check >/dev/null 2>&1 && break; sleep 0.2; done
   export SLURM_HAS_ACCOUNTING=1
 fi
-slurmctld-wlm -D >"$S/slurmctld.log" 2>&1 & PIDS="$! $PIDS"
+for d in slurmctld slurmd slurmstepd; do ln -s "$d-wlm" "$W/root/usr/sbin/$d"; done  # plugins go by these names
+slurmctld -D -c >"$S/slurmctld.log" 2>&1 & PIDS="$! $PIDS"
 for _ in $(seq 100); do grep -q 'Running as primary' "$S/slurmctld.log" && break; sleep 0.1; done
 # With no slurmd to report devices, GRES stays (null) until it is set by hand.
 while read -r n g _; do [ -z "$g" ] || scontrol update NodeName="$n" Gres="$g"; done <<<"$NODES"
 # Only r1 and r2 run jobs. slurmd looks for slurmstepd where it would be installed, so it gets a /usr/sbin of its own.
-ln -s slurmstepd-wlm "$W/root/usr/sbin/slurmstepd"
 for n in r1 r2; do
   mkdir "$S/spool-$n"
-  unshare -m bash -c 'mount --bind "$0" /usr/sbin && exec /usr/sbin/slurmd-wlm -D -c -N "$1"' "$W/root/usr/sbin" "$n" \
+  unshare -m bash -c 'mount --bind "$0" /usr/sbin && exec /usr/sbin/slurmd -D -c -N "$1"' "$W/root/usr/sbin" "$n" \
     >"$S/slurmd-$n.log" 2>&1 & PIDS="$! $PIDS"
 done
 for _ in $(seq 100); do [ "$(sinfo -h -p real -t idle -o %D)" = 2 ] && break; sleep 0.1; done

@@ -19,6 +19,7 @@ _MODULES = {
     "import": "importing",
     **dict.fromkeys(("models", "validate", "completion"), "catalog"),
 }
+_ALLOCATIONS_PER_COLLECTION = 50_000  # a search makes many small tuples, and hardly any cycles
 
 
 def _has_terminal() -> bool:
@@ -42,6 +43,7 @@ def _import_engine() -> None:
     gc.disable()
     import_module("llmplan.catalogs")
     gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     gc.enable()
 
 

@@ -73,6 +73,8 @@ def count(low: int, high: float, *, kilo: int = 1000, in_billions: bool = False)
     """A whole number. For one usually `in_billions`, a bare 8 is a question."""
 
     def read(value: object) -> int:
+        if type(value) is int and low <= value <= high and not in_billions:  # as thousands of shapes' fields are
+            return value
         number = numbers.read_number(value, kilo=kilo, large=True)
         if in_billions and 0 < number < 1000:
             raise InputError(f"is that {number:f}M, {number:f}B or {number:f}T? Add the letter")

@@ -1,5 +1,6 @@
 """Which model a scenario means."""
 
+from functools import lru_cache
 from typing import Any
 
 from llmplan.engine.errors import InputError, quoted
@@ -34,7 +35,9 @@ def active_params_of(scenario: Scenario, counts: Counts) -> int:
     return scenario.active_params or scenario.params * counts.active // counts.total
 
 
-def _typical_model(params: int, active_params: int | None, sizes: dict[str, Any]) -> Model:
+@lru_cache(maxsize=256)
+def _typical_model(params: int, active_params: int | None, given: tuple[tuple[str, Any], ...]) -> Model:
+    sizes = dict(given)
     if active_params and active_params > params:
         raise InputError(f"can't be more than params ({compact(params)})", "active_params")
     if active_params == params:
@@ -63,7 +66,7 @@ def named_model(text: str, catalog: Catalog) -> Model:
 def model_of(scenario: Scenario, catalog: Catalog) -> Model:
     sizes = {key: getattr(scenario, key) for key in SHAPE_KEYS if scenario.has(key)}
     if scenario.params:
-        return _typical_model(scenario.params, scenario.active_params, sizes)
+        return _typical_model(scenario.params, scenario.active_params, tuple(sizes.items()))
     if sizes and scenario.model is None:
         return Model(id="", name="your model", shape=own_shape(sizes))
     model = named_model(DEFAULT_MODEL if scenario.model is None else scenario.model, catalog)
