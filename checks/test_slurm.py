@@ -81,11 +81,11 @@ def test_the_controller_does_refuse_what_it_cannot_run():
 # A step takes half a second and saves as Megatron does. The file "crash" makes the first node fail once.
 STAND_IN = """#!/bin/bash
 worker() {
-  trap 'exit 0' TERM
+  trap 'stopped=yes' TERM  # and not exit, which could come between the two writes
   tracker=$CHECKPOINTS/latest_checkpointed_iteration.txt
   for step in $(seq $(($(cat "$tracker" 2>/dev/null || echo 0) + 1)) 1000); do
     sleep 0.5
-    [[ -e finish ]] && exit 0
+    [[ -e finish || $stopped ]] && exit 0
     ((SLURM_NODEID)) && continue
     echo "$step" >"$tracker"
     echo "$SLURM_JOB_ID $step $IN_CONTAINER $SLURM_JOB_ACCOUNT $SLURM_JOB_PARTITION" >>steps

@@ -88,6 +88,7 @@ if command -v mariadbd >/dev/null; then
     "AccountingStoragePass=$S/munge.sock" AccountingStorageTRES=gres/gpu MinJobAge=10 >>"$SLURM_CONF"
   slurmdbd -D >"$S/slurmdbd.log" 2>&1 & PIDS="$! $PIDS"
   for _ in $(seq 100); do sacctmgr -i add cluster check >/dev/null 2>&1 && break; sleep 0.2; done
+  sacctmgr -i add account lab >/dev/null && sacctmgr -i add user root account=lab >/dev/null
   export SLURM_HAS_ACCOUNTING=1
 fi
 for d in slurmctld slurmd slurmstepd; do ln -s "$d-wlm" "$W/root/usr/sbin/$d"; done  # plugins go by these names

@@ -61,6 +61,7 @@ _SIGNAL_WORKERS = """\
 _SIGNAL_PROGRAM = """srun --overlap bash -c 'kill -TERM "$(cat "$CHECKPOINTS/.launcher-$SLURM_NODEID")"' || true"""
 _STOP_STEP = 'kill -TERM "$step" || true'
 _AFTER = """
+trap '' TERM  # Slurm signals every process of a job that it stops, and the commands below must outlive that
 state=$(scontrol show job "{this_job}" || true)
 if [[ $state == *" PreemptTime="[0-9]* ]] && ((status != 0 || out_of_time)); then
   scontrol requeue "{this_job}" || true  # some sites cancel a preempted job; at others this is done already

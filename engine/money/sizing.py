@@ -1,15 +1,18 @@
 """The best size of model within the limits, dense or at one sparsity, by our own speed and memory for each size."""
 
 import math
+from functools import cache
 
 from llmplan.engine.errors import InputError
+from llmplan.engine.inputs.keys import MAX_TOKENS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.money.counts import GpuCounts
 from llmplan.engine.money.limits import Constraints
 from llmplan.engine.money.losses import expected_loss
 from llmplan.engine.money.scaling_laws import LAWS
 from llmplan.engine.money.sparse_law import FAR_BEYOND, joint_law, times_beyond
-from llmplan.engine.money.spending import Purchase, after_serving, best_purchase, cluster_sizes
+from llmplan.engine.money.spending import LEAST_TOKENS, Purchase, after_serving, best_purchase, cluster_sizes
+from llmplan.engine.rules import training_flops
 from llmplan.engine.units import TERA
 
 EXPERTS_PER_TOKEN = 8  # as in Qwen3, DeepSeek-V3 and GLM-4.5
@@ -32,6 +35,7 @@ class Sizes:
         self.job, self.sparsity, self.is_joint = job, sparsity, is_joint
         self.has_tokens = job.scenario.has("tokens", "tokens_per_param")
         self._counts: dict[int, GpuCounts | None] = {}
+        self._rough_flops = cache(self._guessed_flops)
         self._best_counts: dict[tuple[int, ...], int] = {}
         self._purchases: dict[tuple[int, Constraints], Purchase | None] = {}
 
@@ -53,6 +57,9 @@ class Sizes:
             return None
         if training.limits.budget <= 0:
             return None
+        if not self.has_tokens:  # the default batch follows them, so a fair guess spares a second search
+            guess = self._rough_flops(limits) / training_flops(counts.job.active_params, 1)
+            counts = counts.with_tokens(min(MAX_TOKENS, max(LEAST_TOKENS, round(guess))))
         # The count that suited one size is tried first for the next, and usually spares the others their searches.
         sizes = tuple(cluster_sizes(counts, training.limits))
         known = self._best_counts.get(sizes)
@@ -69,7 +76,7 @@ class Sizes:
     def loss_of(self, purchase: Purchase | None) -> float:
         return expected_loss(purchase.plan.job, purchase.tokens, is_joint=self.is_joint).value if purchase else math.inf
 
-    def _rough_flops(self, limits: Constraints) -> float:
+    def _guessed_flops(self, limits: Constraints) -> float:
         job = self.job.resized(max(cluster_sizes(GpuCounts(self.job), limits), default=self.job.cluster.gpus))
         mfu = _ROUGH_MFU_SPARSE if self.sparsity > 1 else _ROUGH_MFU_DENSE
         gpu_s = min(limits.seconds, limits.affordable_s(job)) * job.cluster.gpus

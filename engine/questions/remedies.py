@@ -59,7 +59,9 @@ class Remedy(NamedTuple):
 
 def remedy_of(job: Job, variant: Variant, prediction: Prediction) -> Remedy:
     moves = is_another_trainer(job, variant.job)
-    return Remedy(variant.changes, variant.effect, side_effect(job, variant), variant.job, prediction, moves)
+    found = prediction.layout.pins()  # what the search makes of a key that is unset says more than "unset" does
+    changes = {key: found.get(key) if value is None else value for key, value in variant.changes.items()}
+    return Remedy(changes, variant.effect, side_effect(job, variant), variant.job, prediction, moves)
 
 
 def best_first(found: Sequence[Remedy]) -> list[Remedy]:

@@ -1,5 +1,6 @@
 """What each job is shown first, in the shell and in the app."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -127,3 +128,18 @@ def test_solve_with_no_model_has_its_answer_in_the_header():
         assert "network 400 Gbit/s" in keys.screen
 
     drive(app_with(budget="250k", deadline="6w", gpu="h100"), script)
+
+
+def test_a_config_s_first_fix_names_its_value(llmplan):
+    lines = llmplan("plan --gpu 4090 --gpus 1", ROOT / "examples/8-will-it-run.yaml").out.splitlines()
+    assert [line for line in lines if line.endswith("--recompute full  # the first change")]
+
+
+@pytest.mark.parametrize("question", ["--model qwen3.5-9b --examples 30k --deadline 1d", "--budget 9k --gpu h100"])
+def test_solve_gives_a_command_to_paste_that_writes_its_answer(llmplan, question):
+    printed = llmplan(f"solve {question}").out.rpartition("─\n")[2]
+    words = subprocess.run(["bash", "-c", 'llmplan() { echo "$@"; }\n' + printed], capture_output=True, text=True)
+    assert llmplan(words.stdout.strip()).status == 0
+    solved, written = llmplan(f"solve {question} --json").record, llmplan("plan job/run.sh --json").record
+    assert written["cluster"] == solved["cluster"]
+    assert written["time"]["training_s"] == pytest.approx(solved["time"]["training_s"], rel=0.01)

@@ -10,6 +10,7 @@ from llmplan.engine.planning import Plan
 from llmplan.engine.programme.searches import Searches
 from llmplan.tui.cli.arguments import flag_words, only_stage, same_scenario_words
 from llmplan.tui.cli.inputs import Inputs
+from llmplan.tui.cli.next_commands import WRITE_JOB, NextCommand, next_view
 from llmplan.tui.cli.output import RECORD_FORMS, line_count, show, tell
 from llmplan.tui.render.documents import Record
 from llmplan.tui.views import brief, headline
@@ -20,7 +21,6 @@ from llmplan.tui.views.blocks import (
     Row,
     Span,
     Table,
-    Text,
     aside,
     bullets,
     columns,
@@ -57,30 +57,17 @@ def _full_view(planned: Plan, name: str, imported: "Imported | None", data_notes
     ]
 
 
-def _next_commands(planned: Plan, advice: Sequence[Block], has_edits: bool) -> Iterator[tuple[str, str, str]]:
-    """Each is a command, what follows the scenario in it, and what it is for."""
+def _next_commands(planned: Plan, advice: Sequence[Block], has_edits: bool) -> Iterator[NextCommand]:
     first = next((block.rows[0].action for block in advice if isinstance(block, Table)), None)
     if not planned.fitting and isinstance(first, Apply) and None not in first.changes.values():
-        yield "plan", shlex.join(flag_words(first.changes)), "the first change"
+        yield NextCommand("plan", shlex.join(flag_words(first.changes)), "the first change")
     if price := headline.trial_price(planned):
-        yield "probe", "--out trials", f"measure it first, for at most {price}"
+        yield NextCommand("probe", "--out trials", f"measure it first, for at most {price}")
     if has_edits:
-        yield "export config", "", "your config, changed"
+        yield NextCommand("export config", "", "your config, changed")
     elif planned.fitting and planned.job.objective.trains:
-        yield "export job", "--out job", "a folder that trains"
-    yield "plan", "--full", "every part"
-
-
-def _next_view(planned: Plan, words: Sequence[str], advice: Sequence[Block], has_edits: bool) -> list[Block]:
-    """A command that wraps can't be pasted, so dots then stand for the scenario's own arguments."""
-    for same in (shlex.join(words), "…"):
-        lines: list[Block] = [
-            Text([Span(" ".join(filter(None, ("llmplan", name, same, more))), "bold"), Span(f"  # {about}", "dim")])
-            for name, more, about in _next_commands(planned, advice, has_edits)
-        ]
-        if line_count(lines) == len(lines):
-            break
-    return [Heading("Next"), *lines]
+        yield WRITE_JOB
+    yield NextCommand("plan", "--full", "every part")
 
 
 def _brief_view(
@@ -95,7 +82,7 @@ def _brief_view(
         edits = changes_view(imported, _config_changes(imported, planned))
     noted = notes([*data_notes, *unread, *planned.warnings])
     advice = brief.advice_view(planned, imported)
-    last = _next_view(planned, words, advice, has_edits=bool(edits))
+    last = next_view([*_next_commands(planned, advice, has_edits=bool(edits))], words)
     basis = brief.basis_view(planned)
     for edit_count, note_count, shown_advice in _ever_less(len(edits), len(noted), advice, planned):
         shown_edits, shown_notes = (

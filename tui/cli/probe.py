@@ -17,8 +17,8 @@ from llmplan.tui.cli.inputs import Inputs
 from llmplan.tui.cli.output import show, tell
 from llmplan.tui.files.folders import places_to_fill, starting_commands
 from llmplan.tui.files.probes import files_of, read_trials
-from llmplan.tui.views.blocks import Block, Heading
-from llmplan.tui.views.job_folder import command, written_view
+from llmplan.tui.views.blocks import Block, Heading, ShellLine
+from llmplan.tui.views.job_folder import written_view
 from llmplan.tui.views.probe import probes_record, probes_view, trials_read_record, trials_read_view
 
 
@@ -44,7 +44,7 @@ def _write(job: Job, origin: Origin, arguments: Namespace) -> None:
             yield from written_view(folder, files, places_to_fill(folder, files), starting_commands(folder, files))
         last = ["--read", str(folder)] if folder else ["--out", "trials"]
         yield Heading("When they have run" if folder else "To write them")
-        yield command(shlex.join(["llmplan", "probe", *same_scenario_words(arguments), *last]))
+        yield ShellLine(shlex.join(["llmplan", "probe", *same_scenario_words(arguments), *last]))
 
     show(arguments.format, lambda: [probes_record(probing.whole, probing.probes)], blocks)
 

@@ -1,6 +1,7 @@
 """The commands that can answer for a whole file of stages: schedule, solve, compare and report."""
 
 import os
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,19 +12,21 @@ from llmplan.catalogs.scenarios.programmes import ProgrammeSource
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import KEYS
 from llmplan.engine.money.allocation import request_for
-from llmplan.engine.money.solve import solve
+from llmplan.engine.money.solve import Solution, solve
 from llmplan.engine.planning import Plan
 from llmplan.engine.programme.schedule import Schedule, schedule_of
 from llmplan.engine.programme.searches import Searches
 from llmplan.engine.programme.sizing import costliest, size_stage
 from llmplan.engine.progress import watching
-from llmplan.tui.cli.arguments import only_file, only_stage
+from llmplan.tui.cli.arguments import flag_words, only_file, only_stage, same_scenario_words
 from llmplan.tui.cli.inputs import Inputs
+from llmplan.tui.cli.next_commands import WRITE_JOB, next_view
 from llmplan.tui.cli.output import show, status_line, tell
 from llmplan.tui.files.programmes import joined, request_items
 from llmplan.tui.files.scenarios import save_programme
 from llmplan.tui.views import records
 from llmplan.tui.views import schedule as views
+from llmplan.tui.views.blocks import Block
 from llmplan.tui.views.money.compare import compare_view
 from llmplan.tui.views.money.report import report_records, report_view
 from llmplan.tui.views.money.solve import solve_view
@@ -52,12 +55,24 @@ def run_schedule(arguments: Namespace) -> None:
     )
 
 
+def _after_solving(solution: Solution, arguments: Namespace) -> list[Block]:
+    if not solution.answers or not (best := solution.answers[0]).meets_limits or not best.plan.job.objective.trains:
+        return []
+    changes = {key: value for key, value in best.changes.items() if value not in (None, arguments.flags.get(key))}
+    write_first = WRITE_JOB._replace(options=f"{shlex.join(flag_words(changes))} {WRITE_JOB.options}".strip())
+    return next_view([write_first], same_scenario_words(arguments))
+
+
 def run_solve(arguments: Namespace) -> None:
     inputs, file = Inputs(arguments.flags, only_stage(arguments)), only_file(arguments)
     if not inputs.has_stages(file):
         with _telling("Solving for the"):
             solution = solve(inputs.job(file), everything=arguments.all)
-        show(arguments.format, lambda: [records.solve_record(solution)], lambda: solve_view(solution))
+        show(
+            arguments.format,
+            lambda: [records.solve_record(solution)],
+            lambda: solve_view(solution) + _after_solving(solution, arguments),
+        )
         return
     schedule = scheduled(inputs, file)
     if inputs.is_whole(file):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from llmplan.engine.formatting import printable
-from llmplan.tui.views.blocks import Block, Heading, Span, Table, Text
+from llmplan.tui.views.blocks import Block, Heading, ShellLine, Span, Table, Text
 
 Record = Mapping[str, object]
 
@@ -71,6 +71,8 @@ def as_markdown(blocks: Iterable[Block]) -> str:
             text = _escaped("".join(span.text for span in block.spans)).strip()
             text = re.sub(r"^[#+=-]", r"\\\g<0>", text)
             parts.append(f"- {text}" if block.bullet else text)
+        elif isinstance(block, ShellLine):
+            parts.append(f"    {printable(block.command)}" + (f"  # {block.comment}" if block.comment else ""))
         elif isinstance(block, Table) and block.rows:
             parts.append(_markdown_table(block))
     return "\n\n".join(parts) + "\n"

@@ -1,5 +1,6 @@
 """Blocks as lines of a given width, for the app and for the terminal alike."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
@@ -9,11 +10,14 @@ from rich.cells import cell_len
 from llmplan.engine.formatting import printable
 from llmplan.tui.render.plots import plot_lines
 from llmplan.tui.render.spans import width_of, wrapped
-from llmplan.tui.views.blocks import Action, Bar, Block, Heading, Row, Span, Table, Text
+from llmplan.tui.views.blocks import Action, Bar, Block, Heading, Row, ShellLine, Span, Table, Text
 
 GUTTER = 2  # for the mark and the cursor
 _GAP = 2
 _LEAST_TEXT_COLUMN = 10
+_SHELL_WORD = r"""(?:'[^']*'|"[^"]*"|\S)+"""
+_FLAG_WITH_ITS_VALUE = re.compile(rf"(?:--\S+ (?!--))?{_SHELL_WORD}")
+_CONTINUED, _INDENT = " \\", "    "
 
 
 class Line(NamedTuple):
@@ -83,6 +87,21 @@ def _bar_lines(bar: Bar, width: int) -> Iterator[Line]:
     yield Line([Span(label, "dim")])
 
 
+def _shell_lines(shell: ShellLine, width: int) -> Iterator[Line]:
+    first, *pieces = _FLAG_WITH_ITS_VALUE.findall(printable(shell.command))
+    comment, texts = f"  # {shell.comment}" if shell.comment else "", [first]
+    for number, piece in enumerate(pieces, 1):
+        ending = comment if number == len(pieces) else _CONTINUED
+        if cell_len(f"{texts[-1]} {piece}{ending}") <= width - GUTTER:
+            texts[-1] += f" {piece}"
+        else:
+            texts[-1:] = texts[-1] + _CONTINUED, _INDENT + piece
+    for number, text in enumerate(texts, 1):
+        spans = [Span(text, "bold"), Span(comment if number == len(texts) else "", "dim")]
+        parts = [spans] if width_of(spans) <= width - GUTTER else wrapped(spans, width - GUTTER)  # one very long word
+        yield from (Line([Span(" " * GUTTER), *part]) for part in parts)
+
+
 def lines_of(blocks: Iterable[Block], width: int) -> list[Line]:
     lines: list[Line] = []
     for block in blocks:
@@ -96,6 +115,8 @@ def lines_of(blocks: Iterable[Block], width: int) -> list[Line]:
             for number, spans in enumerate(wrapped(block.spans, width - GUTTER) if width else []):
                 lead = Span(("" if number else block.bullet).ljust(GUTTER), "warn")
                 lines.append(Line([lead, *spans], None if number else block.action))
+        elif isinstance(block, ShellLine):
+            lines += _shell_lines(block, width) if width else []
         elif isinstance(block, Table):
             lines += _table_lines(block, width)
         elif isinstance(block, Bar):

@@ -43,6 +43,13 @@ class Text(NamedTuple):
     bullet: str = ""
 
 
+class ShellLine(NamedTuple):
+    """It can still be pasted when it takes several lines."""
+
+    command: str
+    comment: str = ""
+
+
 class Column(NamedTuple):
     name: str
     is_text: bool = False  # aligned left, and wrapped if the table is too wide
@@ -84,7 +91,7 @@ class Plot(NamedTuple):
     from_zero: bool = True
 
 
-Block = Heading | Text | Table | Bar | Plot
+Block = Heading | Text | ShellLine | Table | Bar | Plot
 
 
 def say(text: str, style: str = "", action: Action | None = None) -> Text:

@@ -3,11 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from llmplan.tui.views.blocks import Block, Heading, Span, Text, aside, bullets
-
-
-def command(words: str) -> Text:
-    return Text([Span(words, "bold")], bullet="  ")
+from llmplan.tui.views.blocks import Block, Heading, ShellLine, aside, bullets
 
 
 def written_view(folder: Path, names: Iterable[str], to_fill: Sequence[str], commands: Sequence[str]) -> list[Block]:
@@ -16,5 +12,5 @@ def written_view(folder: Path, names: Iterable[str], to_fill: Sequence[str], com
         aside("  ".join(dict.fromkeys("".join(name.partition("/")[:2]) for name in names))),
         *([Heading("First, supply what only you can"), *bullets(to_fill)] if to_fill else []),
         Heading("To start it"),
-        *map(command, commands),
+        *map(ShellLine, commands),
     ]
