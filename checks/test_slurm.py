@@ -332,6 +332,7 @@ def test_a_job_that_the_controller_has_forgotten_is_found():
 def test_the_usual_wait_comes_from_recent_jobs(tmp_path, monkeypatch):
     """Each of seven jobs holds both nodes for two seconds or more, so the middle one waits for three others."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("LLMPLAN_CATALOG")
     for _ in range(7):
         run("sbatch", "-p", "urgent", "-N2", "--exclusive", "--gres=gpu:1", "--wrap", "sleep 2")
     until(lambda: not queue())

@@ -174,15 +174,15 @@ class NoLayout(NamedTuple):
 
 
 def why_no_layout(job: Job) -> NoLayout:
-    gpus = job.cluster.gpus
+    gpus = fmt.counted(job.cluster.gpus, "GPU")
     if not job.objective.trains:
-        return NoLayout(f"No layout is legal on {gpus:,} GPUs.", "Unset rollout_tp.")
+        return NoLayout(f"No layout is legal on {gpus}.", "Unset rollout_tp.")
     space = Space(trainer_of(job, job.scenario.rollout_gpus))
     list(space.splits())
     rule = "".join(f" ({rule})" for rule, _ in space.illegal.most_common(1))
     counts = nearest_legal_counts(job)
     hint = f"The nearest GPU counts that work: {fmt.listed(counts, 'and')}." if counts else "Unset a layout key."
-    return NoLayout(f"No layout is legal on {gpus:,} GPUs with a batch of {job.data.global_batch:,}{rule}.", hint)
+    return NoLayout(f"No layout is legal on {gpus} with a batch of {job.data.global_batch:,}{rule}.", hint)
 
 
 def _about_limits(job: Job, prediction: Prediction) -> Iterator[str]:

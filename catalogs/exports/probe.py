@@ -18,6 +18,7 @@ from llmplan.catalogs.exports.sources import Origin, model_source, sources_of
 from llmplan.catalogs.trainers.launching import Launch, Setup
 from llmplan.catalogs.trainers.trial_files import RANDOM_WEIGHTS
 from llmplan.catalogs.trainers.values import FILL_IN
+from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.inputs.keys import SHAPE_KEYS
 from llmplan.engine.jobs.job import Job
@@ -128,8 +129,8 @@ def _trial_files(probe: Probe, launch: Launch, folder: Path, *, has_slurm: bool)
 
 
 def _head(probes: Sequence[Probe]) -> list[str]:
-    cluster = probes[0].planned.job.cluster
-    return [f"# Short trials on {cluster.gpus:,} GPUs. They save nothing. Arguments go on to the trainer.", "set -u"]
+    gpus = fmt.counted(probes[0].planned.job.cluster.gpus, "GPU")
+    return [f"# Short trials on {gpus}. They save nothing. Arguments go on to the trainer.", "set -u"]
 
 
 def probe_files(probing: Probing, folder: Path) -> dict[str, str]:

@@ -10,6 +10,7 @@ from llmplan.catalogs.data.builtin import builtin_catalog
 from llmplan.catalogs.trainers.options import Derived, Settings, Values, is_on, matches
 from llmplan.catalogs.trainers.reading import Imported, OptionSource, setting_text
 from llmplan.catalogs.trainers.values import ALLOCATOR_VARIABLE, EXPANDABLE_SEGMENTS, is_on_the_trainer, plan_values
+from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.keys import EVALUATION_KEYS, KEYS, keys_in, rivals_of
@@ -215,7 +216,7 @@ def _remark(key: str, before: Scenario, job: Job, wanted: Values) -> str | None:
     if key == "linear_attention_kernels":
         return f"install {listed(optional_packages(job), 'and')}" if wanted[key] else None
     if key == "gpus":
-        return f"start it on {job.cluster.gpus:,} GPUs, not {before.gpus:,}"
+        return f"start it on {fmt.counted(job.cluster.gpus, 'GPU')}, not {before.gpus:,}"
     if job.scenario.has(key) or before.has(key):
         return f"this config has no option for {setting_text(key, getattr(job.scenario, key) or wanted[key])}"
     return None

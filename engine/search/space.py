@@ -118,8 +118,8 @@ class Space:
             stages = (3 if pins.zero is None else pins.zero,)
         elif offload == "optimizer" or pins.shard_size:
             stages = stages[1:]
-        elif replicas == 1 and self._experts == 1:
-            stages = stages[:1]
+        elif replicas == 1 and self._experts == 1 and 0 in stages:
+            stages = (0,)
         hybrid = [
             nodes * cluster.gpus_per_node // tp for nodes in _HYBRID_NODES if self.framework.layouts.hybrid_sharding
         ]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.plans import job, planned, predicted, rows
+from support.plans import CATALOG, job, planned, predicted, rows
 
 MAIN_FINE_TUNE = {"model": "Qwen/Qwen3.5-9B", "method": "qlora", "gpu": "rtx-5090", "gpus": 1, "examples": "20k"}
 
@@ -140,3 +140,9 @@ def test_the_fewer_gpus_that_are_suggested_fit(keys):
     fewer = int(notes(**keys).partition("Try fewer GPUs, such as ")[2].partition(".")[0])
     assert fewer < keys["gpus"]
     assert planned(**keys | {"gpus": fewer}).fitting
+
+
+@pytest.mark.parametrize("objective", ["train", "dpo", "grpo", "ppo"])
+@pytest.mark.parametrize("framework", [None, *CATALOG.frameworks])
+def test_one_gpu_always_has_a_layout(framework, objective):
+    assert planned(model="qwen3-0.6b", gpus=1, objective=objective, framework=framework).prediction

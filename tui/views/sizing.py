@@ -26,7 +26,7 @@ def _row(answer: Sized, number: int) -> Row:
 def sizing_view(sizing: StageSizing) -> list[Block]:
     stage, before = sizing.before.stages[sizing.stage], sizing.before.total
     job = stage.plan.job
-    now = f"{fmt.compact(job.data.tokens)} tokens, {job.cluster.gpus:,} GPUs"
+    now = f"{fmt.compact(job.data.tokens)} tokens, {fmt.counted(job.cluster.gpus, 'GPU')}"
     rows = [_row(answer, number) for number, answer in enumerate(sizing.answers, 1)]
     rows.append(Row([now, "now", time_text(before), cost_text(before), ""], style="dim"))
     blocks: list[Block] = [

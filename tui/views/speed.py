@@ -146,7 +146,7 @@ def layouts_view(planned: Plan, layouts: Layouts) -> list[Block]:
         )
     if not planned.fitting:
         fewest = (
-            f"The nearest count that fits is {planned.min_gpus:,} GPUs." if planned.min_gpus else "No GPU count fits."
+            f"The nearest GPU count that fits is {planned.min_gpus:,}." if planned.min_gpus else "No GPU count fits."
         )
         blocks.append(say(f"Nothing fits; this layout needs the least memory. {fewest}", "warn"))
     if pins := [key for key in (*SEARCHED_KEYS, *ROLLOUT_KEYS) if job.scenario.has(key)]:

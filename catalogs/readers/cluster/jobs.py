@@ -12,6 +12,7 @@ from llmplan.catalogs.readers.cluster.programs import TIMEOUT_S, output_of
 from llmplan.engine.errors import InputError, quoted
 
 _MOST_ENTRIES_LISTED = 20_000
+_MOST_WORDS_IN_A_NAME = 8
 
 
 class SlurmJob(NamedTuple):
@@ -36,11 +37,14 @@ def _from_controller(job_id: str) -> SlurmJob:
     folder, command = Path(fields.get("WorkDir", "")), fields.get("Command", "")
     logs = [folder / name for name in dict.fromkeys(fields.get(each) for each in ("StdOut", "StdErr")) if name]
     logs = list(filter(os.path.isfile, logs)) or _named_for(job_id, folder)
-    return SlurmJob(_first_file(folder, [command, *command.split()]), logs)
+    return SlurmJob(_first_file(folder, command.split(" ")), logs)
 
 
 def _first_file(folder: Path, words: list[str]) -> Path | None:
-    return next(filter(os.path.isfile, (folder / word for word in words)), None)
+    """Slurm drops a command's quotes, so a name may be several words."""
+    lengths = range(_MOST_WORDS_IN_A_NAME, 0, -1)
+    names = (" ".join(words[start : start + length]) for start in range(len(words)) for length in lengths)
+    return next(filter(os.path.isfile, (folder / name for name in names)), None)
 
 
 def _from_accounting(job_id: str) -> SlurmJob:
