@@ -40,9 +40,10 @@ bench: $(VENV)/.dev
 	$(BIN)/pip install -q --no-deps llm-analysis==0.2.2 fire termcolor
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/slow_end.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/commands.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/app.py
 	$(BIN)/python benchmarks/data.py
-	$(BIN)/python benchmarks/logs.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/logs.py
 
 fit: $(VENV)/.dev
 	$(BIN)/pip install -q -e '.[fit]'

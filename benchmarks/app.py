@@ -15,6 +15,7 @@ from support.terminal import LLMPLAN, Terminal
 
 MINIMAL = [sys.executable, str(Path(__file__).with_name("minimal_app.py"))]
 DOWN, BACKSPACE = "\x1b[B", "\x7f"
+TO_GPUS, TO_TOKENS_PER_PARAM = DOWN * 5, DOWN * 7
 READY = b"GPU-months"
 LARGE_JOBS = (
     ["--model", "llama-3.1-70b", "--seq-len", "32k"],
@@ -67,14 +68,14 @@ def report(what: str, value: str, target: str) -> None:
 def bench_start() -> None:
     pairs = [(first_frame_ms(MINIMAL, b"EADY"), first_frame_ms(LLMPLAN, READY)) for _ in range(7)]
     bare, ours = map(median, zip(*pairs, strict=True))
-    report("first frame with both tables, CPU", f"{ours / bare:.2f}× ({ours:.0f} ms, {bare:.0f} ms)", "≤ 2.2×")
+    report("first frame with both tables, CPU", f"{ours / bare:.2f}× ({ours:.0f} ms, {bare:.0f} ms)", "≤ 1.7×")
 
 
 def bench_keys() -> None:
     typing = ["5", BACKSPACE] * 6
     with started(MINIMAL, b"EADY", "2") as terminal:
         bare, _, _ = per_key(terminal, typing)
-    with started(LLMPLAN, READY, DOWN * 3 + "2") as terminal:
+    with started(LLMPLAN, READY, TO_TOKENS_PER_PARAM + "2") as terminal:
         cpu, size, _ = per_key(terminal, typing)
         report(
             "a digit that changes both tables",
@@ -94,7 +95,7 @@ def bench_keys() -> None:
 def bench_settling() -> None:
     """The last digit of 512 GPUs, and of 256, so that each needs a search of its own."""
     for flags in LARGE_JOBS:
-        with started([*LLMPLAN, *flags, "--global-batch", "4M tokens"], READY, DOWN * 5) as terminal:
+        with started([*LLMPLAN, *flags, "--global-batch", "4M tokens"], READY, TO_GPUS) as terminal:
             waits = []
             for count in ("512", "256") * 3:
                 terminal.send("\x15" + count[:-1])
@@ -104,7 +105,7 @@ def bench_settling() -> None:
 
 
 def bench_memory() -> None:
-    with started(LLMPLAN, READY, DOWN * 3 + "2") as terminal:
+    with started(LLMPLAN, READY, TO_TOKENS_PER_PARAM + "2") as terminal:
         sizes = []
         for edits in range(0, 10_000, 10):
             terminal.send(f"{edits % 9973 + 10_000}{BACKSPACE * 5}"[:-1])
