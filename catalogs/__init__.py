@@ -1,4 +1,4 @@
-"""Facts about the world. What `__all__` lists is the public API; see docs/python.md."""
+"""Facts about the world. What `__all__` lists is the public API; see docs/commands.md."""
 
 from llmplan.catalogs.data.loading import load_catalog
 from llmplan.catalogs.readers.huggingface.outside import with_model_of

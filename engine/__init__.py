@@ -1,4 +1,4 @@
-"""The planner, with no I/O. What `__all__` lists is the public API; see docs/python.md."""
+"""The planner, with no I/O. What `__all__` lists is the public API; see docs/commands.md."""
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog

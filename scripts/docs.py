@@ -13,7 +13,6 @@ from io import BytesIO, StringIO, TextIOWrapper
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from llmplan.catalogs import load_catalog
 from llmplan.catalogs.data.calibration import held_out_errors
 from llmplan.engine.facts.hardware import Gpu, Partition
 from llmplan.engine.inputs.aliases import help_with_aliases
@@ -22,13 +21,18 @@ from llmplan.engine.model.shape import Model, Shape
 from llmplan.tui.app import keymap
 from llmplan.tui.app.app import Planner
 from llmplan.tui.app.document import Document
+from llmplan.tui.app.launch import opened_document
 from llmplan.tui.cli.arguments import COMMANDS
 from llmplan.tui.main import main
 from llmplan.tui.views.records import partition_record
 
 DOCS = Path(__file__).parent.parent / "docs"
 JSON_SAMPLES = ("plan", "gpus", "chinchilla", "flops", "models", "cost", "scaling", "report", "validate",
-                "track --speed 9000", "layouts", "solve --gpu h100 --budget 9k", "sweep --vary gpus=8")  # fmt: skip
+                "track --speed 9000", "layouts", "solve --gpu h100 --budget 9k", "sweep --vary gpus=8",
+                "schedule examples/11-programme.toml", "data examples/8-will-it-run.jsonl",
+                "probe --gpus 64 --out {scratch}")  # fmt: skip
+# The key's meaning says what kind of number it is.
+_WORDY = re.compile(r"^(a (whole number|number|share|time)|US dollars) from |^text of at most |, such as 6w.*?:00:00")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -45,7 +49,8 @@ def output_of(command: str) -> str:
 def scenario_keys() -> str:
     def rows(panel: str) -> Iterable[list[str]]:
         return (
-            [f"`{key}`", help_with_aliases(key), KEYS[key].kind.wanted, default_text(key)] for key in keys_in(panel)
+            [f"`{key}`", help_with_aliases(key), _WORDY.sub("", KEYS[key].kind.wanted), default_text(key)]
+            for key in keys_in(panel)
         )
 
     return "\n\n".join(
@@ -53,12 +58,21 @@ def scenario_keys() -> str:
     )
 
 
+def sample_records() -> dict[str, dict[str, object]]:
+    with TemporaryDirectory() as scratch, chdir(DOCS.parent):
+        outputs = [output_of(f"{sample.format(scratch=scratch)} --json") for sample in JSON_SAMPLES]
+    firsts = (json.loads(output.splitlines()[0]) for output in outputs)
+    return {sample.split()[0]: record for sample, record in zip(JSON_SAMPLES, firsts, strict=True)}
+
+
 def json_keys() -> str:
-    records = {sample.split()[0]: json.loads(output_of(f"{sample} --json").splitlines()[0]) for sample in JSON_SAMPLES}
+    records = sample_records()
     plan, rows = records["plan"], []
     for command, record in records.items():
         shared = [key for key in record if key in plan] if command in ("layouts", "solve", "sweep") else []
         own = {key: value for key, value in record.items() if key not in shared}
+        own |= {key: own[key][0] for key in ("stages", "months") if key in own}
+        own |= {key: None for key in ("histogram", "padding_share", "shapes") if key in own}  # their keys are values
         cells = [f"`{key}`: `{' '.join(value)}`" for key, value in own.items() if isinstance(value, dict)]
         cells += [f"`{' '.join(flat)}`"] if (flat := [key for key in own if not isinstance(own[key], dict)]) else []
         cells += [f"`{' '.join(shared)}` as in `plan`"] if shared else []
@@ -69,10 +83,11 @@ def json_keys() -> str:
 
 
 def error_tables() -> dict[str, str]:
-    """`validate` prints these, after a table by source that is too long for a page."""
-    _, _, text = output_of("validate --markdown").partition("## All runs")
-    training, _, post_training = text.partition("## Post-training, by objective, held out")
-    return {"errors": f"## All runs{training}".strip().replace("## ", "### "), "post-training": post_training.strip()}
+    sections = dict(re.findall(r"(?ms)^## (.*?)\n\n(\|.*?)\n(?:\n|\Z)", output_of("validate --markdown")))
+    return {
+        "errors": f"{sections['Every table of runs']}\n\n{sections['Median error in speed, by kind of run']}",
+        "post-training": sections["Post-training, by objective, held out"],
+    }
 
 
 def held_out_table() -> str:
@@ -147,9 +162,15 @@ def pages() -> dict[Path, str]:
     return texts
 
 
-async def screenshot() -> str:
-    document = Document(load_catalog([]))
-    document.apply({"model": "llama-3.1-70b", "tokens": "1.4T", "gpus": 512})
+def pictured_documents() -> dict[str, Document]:
+    config = str(DOCS.parent / "examples" / "8-will-it-run.yaml")
+    return {
+        "pretraining.svg": opened_document([], {"model": "llama-3.1-70b", "tokens": "1.4T", "gpus": 512}, None),
+        "fine-tuning.svg": opened_document([config], {"gpu": "4090", "gpus": 1}, None),
+    }
+
+
+async def screenshot(document: Document) -> str:
     async with (app := Planner(document)).run_test(size=(120, 34)) as pilot:
         while app.answers.is_working:
             await pilot.pause(0.05)
@@ -162,4 +183,5 @@ if __name__ == "__main__":
         os.environ.update(XDG_STATE_HOME=scratch, XDG_CONFIG_HOME=scratch, LLMPLAN_CATALOG="", LC_ALL="C.UTF-8")
         for path, text in pages().items():
             path.write_text(text, "utf-8")
-        (DOCS / "screenshot.svg").write_text(asyncio.run(screenshot()), "utf-8")
+        for name, document in pictured_documents().items():
+            (DOCS / name).write_text(asyncio.run(screenshot(document)), "utf-8")

@@ -2,7 +2,8 @@
 
     python scripts/fit_tokens.py FOLDER > catalogs/data/tokenizers.toml
 
-FOLDER holds tokenizers/NAME.{json,tiktoken,model}, and UTF-8 texts in fitted/ and held_out/. docs/data.md names them.
+FOLDER holds tokenizers/NAME.{json,tiktoken,model}, and UTF-8 texts in fitted/ and held_out/.
+docs/importing.md names them.
 It needs scipy, tokenizers, tiktoken and sentencepiece.
 """
 

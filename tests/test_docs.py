@@ -16,7 +16,7 @@ def test_the_generated_parts_are_current():
 
 
 def test_the_python_example_runs(capsys):
-    exec(code_in("python.md", "python"))
+    exec(code_in("commands.md", "python"))
     assert capsys.readouterr().out.splitlines()[-1].startswith("params is that 8M, 8B or 8T?")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from llmplan.catalogs.data.loading import user_folder
-from llmplan.tui.app.launch import _open
+from llmplan.tui.app.launch import opened_document
 
 LAYERS = {"small": 2, "large": 6, "runs/small": 3, "runs/large": 7}
 FILE = 'objective = "distill"\nmodel = "./small"\nteacher = "./large"\ngpus = 1\ntokens = "1M"\n'
@@ -38,7 +38,7 @@ def words(flags):
 @pytest.mark.parametrize("file", ["runs/plain.toml", "runs/staged.toml"])
 @pytest.mark.parametrize("flags", FLAGS)
 def test_in_the_app(file, flags):
-    job = _open([file], flags, None).job
+    job = opened_document([file], flags, None).job
     assert [job.shape.layers, job.objective.teacher.shape.layers] == [LAYERS[path] for path in meant(flags).values()]
 
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from llmplan.engine.programme.schedule import Schedule
 
 
-def _open(files: Sequence[str], flags: Mapping[str, object], stage: str | None) -> Document:
+def opened_document(files: Sequence[str], flags: Mapping[str, object], stage: str | None) -> Document:
     """A .toml file that doesn't exist yet is a new scenario of that name. Flags are unsaved edits."""
     changes = Scenario(**flags).given()
     catalog = load_catalog()
@@ -119,7 +119,7 @@ def _invitation() -> str:
 def run_app(
     files: Sequence[str], flags: Mapping[str, object], stage: str | None = None, logs: Sequence[str] = ()
 ) -> int:
-    document = _open(files, flags, stage)
+    document = opened_document(files, flags, stage)
     # The kitty keyboard protocol has been seen to stay on after exit.
     os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
     # Most of what start-up allocates lives for ever, so collecting it is wasted time.
