@@ -76,6 +76,9 @@ def bench_keys() -> None:
     with started(MINIMAL, b"EADY", "2") as terminal:
         bare, _, _ = per_key(terminal, typing)
     with started(LLMPLAN, READY, TO_TOKENS_PER_PARAM + "2") as terminal:
+        cpu, _, _ = per_key(terminal, typing)
+        report("a digit that changes the batch too, with its search", f"{cpu / bare:.2f}× ({cpu:.1f} ms)", "")
+    with started([*LLMPLAN, "--global-batch", "4M tokens"], READY, TO_TOKENS_PER_PARAM + "2") as terminal:
         cpu, size, _ = per_key(terminal, typing)
         report(
             "a digit that changes both tables",

@@ -139,10 +139,12 @@ class Searcher:
                 if family:
                     yield family
 
-    def _least_step_s(self, steps: StepModel, split: Split, rollout: Rollout, pipeline_s: float) -> float:
-        """With no traffic between stages or replicas."""
+    def _least_step_s(
+        self, steps: StepModel, split: Split, rollout: Rollout, pipeline_s: float, handovers_s: float = 0
+    ) -> float:
+        """With no traffic between replicas."""
         stretch = 1 + straggler_share(self.job, split.tp * split.pp * split.cp * split.dp)
-        return steps.step_with_s(rollout, pipeline_s * stretch * BOUND_ROUNDING)
+        return steps.step_with_s(rollout, (pipeline_s * stretch + handovers_s) * BOUND_ROUNDING)
 
     def _least_s_from(self, steps: StepModel, place: Place, micro_batch: int, recompute: str) -> float:
         space, split, rollout = place
@@ -173,8 +175,11 @@ class Searcher:
         split = family.split
         for vpp in reversed(family.vpps):
             pipeline_s = steps.pipeline_s(family.slice, split.pp, vpp, split.sequences // family.micro_batch)
-            if self._least_step_s(steps, split, family.rollout, pipeline_s) <= slowest_s:
-                yield from family.layouts(vpp)
+            if self._least_step_s(steps, split, family.rollout, pipeline_s) > slowest_s:
+                continue
+            layouts = family.layouts(vpp)
+            if self._least_step_s(steps, split, family.rollout, pipeline_s, steps.handovers_s(layouts[0])) <= slowest_s:
+                yield from layouts
 
     def _near_tie_s(self, steps: StepModel, best: Candidate) -> float:
         """Ties are in the time that the layout decides. Beside long generation, nearly all would tie otherwise."""

@@ -113,6 +113,11 @@ class PhaseTimer:
         stage_s, _ = self.slowest_stage(time, pp, vpp)
         return accumulation * stage_s + pipeline.bubble_s(slowest_stage_s=stage_s, all_stages_s=time.model_s, vpp=vpp)
 
+    def handovers_s(self, layout: Layout) -> float:
+        """Between the pipeline's stages. No way of sharding changes them either."""
+        rounds = layout.accumulation + (layout.pp - 1) / layout.vpp
+        return rounds * pipeline.handover_s(self.job, self.fabric, layout, self._tokens(layout.micro_batch) / layout.cp)
+
     def _gathering_s(
         self, layout: Layout, stage: PipelineStage, per_param: BytesPerParam, time: SliceTime, waiting_share: float
     ) -> float:
@@ -157,14 +162,13 @@ class PhaseTimer:
         tokens = self._tokens(layout.micro_batch) / layout.cp
         layers_s = layout.accumulation * stage_s
         bubble_s = max(0.0, pipeline.bubble_s(slowest_stage_s=stage_s, all_stages_s=time.model_s, vpp=layout.vpp))
-        rounds = layout.accumulation + (layout.pp - 1) / layout.vpp
         ragged_share = self._ragged_share(layout, stage, stage_s)
         sharing_s = states.data_parallel_s(layout, stage, per_param, stage_s * (1 + ragged_share))
         gathering_s = self._gathering_s(layout, stage, per_param, time, sharing_s / layers_s + ragged_share)
         offload_s = states.offload_s(layout, share, per_param)
         return PhaseTime(
             layers=layers_s,
-            pp_traffic=rounds * pipeline.handover_s(job, self.fabric, layout, tokens),
+            pp_traffic=self.handovers_s(layout),
             bubble=bubble_s,
             dp_traffic=sharing_s + layout.accumulation * gathering_s,
             optimizer=states.accumulation_s(layout, share, per_param) + states.optimizer_s(layout, share, per_param),

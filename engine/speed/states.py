@@ -34,6 +34,7 @@ class StateTimer:
         self._trains, self._is_swapped_in = phase.name == "update", phase.holding in ("swapped", "parked")
         self.job, self.fabric, self.rates = job, fabric, rates
         self.recipe, self.constants = job.recipe, job.constants
+        self._known: dict[tuple[object, ...], _Collectives] = {}
 
     def _group(
         self, layout: Layout, params: Params, per_param: BytesPerParam, calls: int, *, replicas: int, stride: int
@@ -53,6 +54,13 @@ class StateTimer:
         )
 
     def _collectives(self, layout: Layout, stage: PipelineStage, per_param: BytesPerParam) -> _Collectives:
+        """Layouts that differ only in micro-batch or recomputation share them."""
+        key = (layout.tp, layout.pp, layout.ep, layout.expert_tp, layout.replicas, layout.zero, layout.shard_size)
+        if (known := self._known.get(with_stage := (key, stage.layers, stage.dense, stage.routed))) is None:
+            known = self._known[with_stage] = self._of_stage(layout, stage, per_param)
+        return known
+
+    def _of_stage(self, layout: Layout, stage: PipelineStage, per_param: BytesPerParam) -> _Collectives:
         calls = max(1, stage.layers)
         dense = self._group(layout, stage.dense, per_param, calls, replicas=layout.replicas, stride=layout.tp)
         if not stage.routed.total:

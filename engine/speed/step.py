@@ -67,6 +67,9 @@ class StepModel:
     def pipeline_s(self, part: Slice, pp: int, vpp: int, accumulation: int) -> float:
         return sum([batches * phase.pipeline_s(part, pp, vpp, accumulation) for phase, batches in self._phases])
 
+    def handovers_s(self, layout: Layout) -> float:
+        return sum([batches * phase.handovers_s(layout) for phase, batches in self._phases])
+
     def least_example_s(self, shard: Shard, cp: int, recompute: str) -> float:
         """As micro_batch_s, for each example: no micro-batch, and no more recomputation, makes it less."""
         if (known := self._least.get((shard, cp, recompute))) is None:
