@@ -24,3 +24,8 @@ def other_kind_of(path: Path) -> str | None:
     if is_log(path):
         return "this is a log; llmplan track CONFIG --log reads it"
     return next((advice for name, advice in _OTHER_KINDS.items() if re.search(name, path.name.lower())), None)
+
+
+def names_a_file(dataset: str) -> bool:
+    """And not a hub id."""
+    return dataset.endswith((".jsonl", ".json", ".csv", ".parquet", ".gz"))

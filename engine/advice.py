@@ -36,7 +36,7 @@ def has_frozen_base(job: Job) -> bool:
 
 def _about_base(job: Job) -> Iterator[str]:
     recipe = job.recipe
-    if has_frozen_base(job) and recipe.base == "fp32" and not job.scenario.base_precision:
+    if has_frozen_base(job) and recipe.base == "fp32" and job.scenario.framework and not job.scenario.base_precision:
         yield f"Left alone, {recipe.framework.name} loads frozen weights in FP32; base_precision = bf16 halves them."
 
 
@@ -117,7 +117,7 @@ def _about_partition(job: Job) -> Iterator[str]:
             rest = "only the site's catalog describes it" if job.site_keys else "it fills in nothing"
             yield f"The partition could not be read from Slurm here{why}, so {rest}."
         return
-    if cluster.nodes > (most := min(partition.nodes, partition.max_nodes or partition.nodes)):
+    if cluster.nodes > (most := partition.most_nodes):
         yield f"This needs {cluster.nodes:,} nodes, but a job in {partition.name} can have only {most:,}."
     elif cluster.nodes > partition.nodes_up:
         yield f"This needs {cluster.nodes:,} nodes, but {partition.name} has only {partition.nodes_up:,} up."

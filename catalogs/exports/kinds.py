@@ -9,7 +9,7 @@ from typing import NamedTuple
 from llmplan.catalogs.exports import checking
 from llmplan.catalogs.exports.devices import as_devices
 from llmplan.catalogs.exports.folder import RUN_SCRIPT, folder_files
-from llmplan.catalogs.exports.placing import in_a_partition
+from llmplan.catalogs.exports.placing import in_a_partition, refuse_beyond_partition
 from llmplan.catalogs.exports.sbatch import needs_chain, sbatch_script
 from llmplan.catalogs.exports.script_parts import job_name
 from llmplan.catalogs.exports.sources import Origin, sources_of
@@ -83,7 +83,9 @@ def _checked(planned: Plan, origin: Origin, setup: Setup, *, may_adapt: bool = T
     adapted = {key: theirs for key, (_, theirs) in differing.items() if theirs is not None}
     result = _checked(plan_job(job.changed(**adapted)), origin, setup, may_adapt=False)
     changes = fmt.listed([setting_text(*pair) for pair in adapted.items()], "and")
-    return result._replace(notes=(f"{job.limits.label} runs this with {changes}, so that is what was planned.",))
+    was, now = (fmt.duration(each.predicted().time.seconds) for each in (planned, result.planned))
+    time = "" if was == now else f" It takes {now}, and not {was}."
+    return result._replace(notes=(f"{job.limits.label} runs this with {changes}, so that is what was planned.{time}",))
 
 
 def _able_trainers(job: Job, origin: Origin, setup: Setup) -> Iterator[str]:
@@ -104,7 +106,7 @@ def launched_or_refused(planned: Plan, origin: Origin, setup: Setup) -> Launched
             raise
         able = list(islice(_able_trainers(planned.job, origin, setup), _MOST_ALTERNATIVES))
         way_out = f"{fmt.listed(able, 'and')} can: set framework" if able else "No other trainer here can, as it is"
-        raise InputError(f"{error}. {way_out}") from None
+        raise InputError(f"{str(error).rstrip('.')}. {way_out}") from None
 
 
 def _for_kind(job: Job, kind: ExportKind) -> tuple[Job, list[str]]:
@@ -158,6 +160,8 @@ def export(
         job = job.changed(name=name[:200] or None)
     if kind_name in (SBATCH, THE_JOB):
         job, about_partition = in_a_partition(job)
+    if kind_name == SBATCH or folder:
+        refuse_beyond_partition(job)
     job, about_devices = as_devices(job)
     job, notes = _for_kind(job, kind._replace(write=None) if folder else kind)
     planned = plan_job(job)
@@ -165,5 +169,5 @@ def export(
         result = kind.write(job, planned.predicted())
     else:
         result, planned = _of_job(planned, kind, origin or Origin(), folder)
-    notes += _about_fit(planned)
-    return result._replace(notes=(*about_partition, *about_devices, *notes, *result.notes, *planned.warnings))
+    notes = [*about_partition, *about_devices, *notes, *result.notes, *planned.warnings]
+    return result._replace(notes=(*notes, *_about_fit(planned)))  # last, where it is seen

@@ -1,7 +1,10 @@
 """`export config`: the user's own file with the what-if applied, as a copy or a diff."""
 
+import json
 from difflib import unified_diff
+from pathlib import Path
 
+from llmplan.catalogs.text import is_notebook
 from llmplan.catalogs.trainers.files import read_texts
 from llmplan.catalogs.trainers.own_config import edited_files, without_secrets
 from llmplan.catalogs.trainers.reading import Imported
@@ -13,7 +16,14 @@ from llmplan.engine.errors import InputError
 from llmplan.engine.planning import Plan
 
 
+def _cells(notebook: str) -> list[str]:
+    return ["".join(cell.get("source", ())) for cell in json.loads(notebook)["cells"]]
+
+
 def _diff(name: str, before: str, after: str) -> str:
+    if is_notebook(Path(name)):
+        pairs = enumerate(zip(_cells(before), _cells(after), strict=True), 1)
+        return "".join(_diff(f"{name}, cell {number}", old, new) for number, (old, new) in pairs)
     old, new = ([f"{line}\n" for line in text.splitlines()] for text in (before, after))
     return "".join(unified_diff(old, new, name, name))
 

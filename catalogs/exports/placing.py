@@ -15,7 +15,7 @@ def _may_have_the_gpu(job: Job, partition: Partition) -> bool:
 
 
 def _merit(job: Job, partition: Partition) -> tuple[float, ...]:
-    has_room = job.cluster.nodes <= min(partition.nodes, partition.max_nodes or partition.nodes)
+    has_room = job.cluster.nodes <= partition.most_nodes
     is_known = bool(partition.gpu or partition.candidates)
     return partition.is_up, has_room, is_known, partition.is_default, partition.limit_s or float("inf"), partition.nodes
 
@@ -44,3 +44,12 @@ def in_a_partition(job: Job) -> tuple[Job, tuple[str, ...]]:
         raise InputError(reason, "partition")
     limit = f", in jobs of at most {fmt.duration(limit_s)}" if (limit_s := placed.job_limit_s) else ""
     return placed, (f"partition is not set, so this is for {placed.cluster.label} in {placed.partition.name}{limit}.",)
+
+
+def refuse_beyond_partition(job: Job) -> None:
+    """Slurm would refuse the job, or leave it waiting for ever."""
+    partition, nodes = job.partition, job.cluster.nodes
+    if partition and partition.name != LOCAL_PARTITION and nodes > partition.most_nodes:
+        raise InputError(
+            f"that is {nodes:,} nodes, and a job in {partition.name} can have {partition.most_nodes:,}", "gpus"
+        )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmplan.catalogs.data.hub_ids import hub_id_of
+from llmplan.catalogs.file_kinds import names_a_file
 from llmplan.catalogs.readers.datasets.measuring import first_shape
 from llmplan.catalogs.readers.datasets.shapes import usual_names
 from llmplan.catalogs.readers.huggingface.finding import find_config
@@ -38,7 +39,7 @@ def model_source(text: str | None, job: Job, folder: Path, needed: tuple[str, ..
 def _dataset(job: Job, origin: Origin) -> str:
     if named := job.scenario.dataset:
         path = origin.folder / os.path.expanduser(named)  # noqa: PTH111 (never raises)
-        is_path = os.path.exists(path) or path.suffix in (".jsonl", ".json", ".csv", ".parquet", ".gz")  # noqa: PTH110
+        is_path = os.path.exists(path) or names_a_file(named)  # noqa: PTH110
         return str(path.absolute()) if is_path else named
     named_in_config = origin.imported.datasets if origin.imported else ()
     return named_in_config[0] if len(named_in_config) == 1 else FILL_IN

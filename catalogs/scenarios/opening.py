@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from llmplan.catalogs.data.loading import load_catalog
+from llmplan.catalogs.file_kinds import names_a_file
 from llmplan.catalogs.readers.huggingface.outside import with_model_of
 from llmplan.catalogs.scenarios.datasets import dataset_file, published_keys
 from llmplan.catalogs.scenarios.files import (
@@ -18,7 +19,7 @@ from llmplan.catalogs.scenarios.files import (
 )
 from llmplan.catalogs.scenarios.programmes import ProgrammeSource, Resolver
 from llmplan.catalogs.text import in_file
-from llmplan.engine.errors import InputError
+from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.inputs.keys import LENGTH_KEYS, PATH_KEYS
 from llmplan.engine.inputs.scenario import Scenario
@@ -193,6 +194,8 @@ class Opener:
             if not said.keys().isdisjoint(DATA_KEYS):
                 return {}
             path = dataset_file(scenario, self.model_folder(file))
+            if path is None and "dataset" in self.flags and names_a_file(scenario.dataset):
+                raise InputError(f"no such file: {quoted(str(self.flags['dataset']))}", "dataset")
             return less_flagged(self.measured_keys([path], job, file) if path else published_keys(scenario), said)
         named = imported.data_files if imported and not self.flagged.has(*DATA_KEYS) else ()
         return less_flagged(self.measured_keys(named, job, file), self.flags) if named else {}

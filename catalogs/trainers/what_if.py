@@ -18,7 +18,7 @@ from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import SEARCHED_KEYS
 from llmplan.engine.jobs.model_advice import optional_packages
-from llmplan.engine.planning import Plan
+from llmplan.engine.planning import Plan, plan_changed
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.questions.remedies import Remedy, best_first
 
@@ -238,10 +238,23 @@ def _checked_edits(imported: Imported, job: Job, wanted: Values) -> tuple[list[S
     return edits, [key for key in keys if key in unsaid or not _is_read_back(key, read_back, job, wanted)]
 
 
+def _as_the_tool_runs_it(imported: Imported, remedy: Remedy) -> Remedy:
+    """With what its option switches too, and with the batch held where the tool would move it."""
+    job, changes = remedy.job, remedy.changes
+    if _with_same_batch(imported.scenario, job.scenario):
+        changes = changes | {"global_batch": job.data.global_batch}
+        job = job.changed(global_batch=job.data.global_batch)
+    given, settled = job.scenario.given(), with_consequences(imported, job.scenario).given()
+    switched = {key: settled.get(key) for key in given | settled if given.get(key) != settled.get(key)}
+    if switched and (other := plan_changed(job, **switched)) and other.fitting:
+        return remedy._replace(changes=changes, job=other.job, prediction=other.fitting)
+    return remedy._replace(changes=changes)
+
+
 def in_own_tool_first(imported: Imported, remedies: Sequence[Remedy]) -> list[Remedy]:
     """A remedy that no edit of the config gives needs another trainer."""
     judged = []
-    for remedy in remedies:
+    for remedy in (_as_the_tool_runs_it(imported, each) for each in remedies):
         wanted = plan_values(remedy.job, remedy.prediction.layout)
         _, unsaid = _checked_edits(imported.on_hardware_of(remedy.job.scenario), remedy.job, wanted)
         needs_another = not remedy.is_another_trainer and any(key in remedy.changes for key in set(unsaid) - _OF_LAUNCH)

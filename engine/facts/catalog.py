@@ -7,6 +7,7 @@ from datetime import date
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.facts.constants import Calibration
 from llmplan.engine.facts.hardware import Gpu, Partition
@@ -129,6 +130,11 @@ class Catalog:
         bare = re.sub(r"(?i)^\W*(nvidia|amd|intel)", "", text)
         if ids := self._gpu_index.matches(text) or self._gpu_index.matches(bare):
             return self.gpus[_only(ids, text, "gpu")]
+        if size := re.fullmatch(r"(?i)\s*([0-9]{1,3}) ?gi?b?\s*", text):
+            alike = [each.id for each in self.gpus.values() if each.memory_gb == int(size[1])]
+            raise InputError(
+                f"which card of {size[1]} GB? {fmt.listed(alike) or 'llmplan gpus --all lists them'}", "gpu"
+            )
         guesses = self._gpu_index.guesses(bare) or self._gpu_index.with_one_digit_less(bare)
         advice = _advice(guesses, "llmplan gpus --all lists them, and docs/site.md says how to add your own")
         raise InputError(f"unknown gpu {quoted(text)}; {advice}", "gpu")

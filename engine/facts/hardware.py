@@ -149,6 +149,11 @@ class Partition(NamedTuple):
     constraint: str = ""  # a feature that picks these nodes out, when their GPUs are untyped
     waits: tuple[tuple[int, float], ...] = ()  # of its recent jobs: their nodes, and their seconds in the queue
 
+    @property
+    def most_nodes(self) -> int:
+        """That one job may have."""
+        return min(self.nodes, self.max_nodes or self.nodes)
+
     def usual_wait_s(self, nodes: int = 1) -> float | None:
         """The median, over jobs at least as large or else over the largest. None if too few have run."""
         largest_first = sorted(self.waits, key=lambda job: -job[0])

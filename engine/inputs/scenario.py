@@ -107,6 +107,11 @@ class Scenario(Keys):
         """For solve to choose."""
         return self.is_pretraining and not self.names_a_model and not self.has("steps")
 
+    @property
+    def only_rents(self) -> bool:
+        """It asks about GPUs for a time, and not about a model."""
+        return bool(self.duration) and not self.names_a_model
+
     def overridden_by(self, other: "Scenario") -> Self:
         """A copy with the other's keys set and their rivals cleared."""
         return self._with(other.given(), unset=())

@@ -43,6 +43,10 @@ class Batch:
         return self.global_batch * self.rows_per_example * self.seq_len
 
     @property
+    def rows_may_be_short(self) -> bool:
+        return self.filling in ("longest", "unpadded") and self.mean_example < self.seq_len
+
+    @property
     def is_ragged(self) -> bool:
         """Whether micro-batches differ in length."""
         return self.filling == "longest" and self.mean_example < self.longest_example

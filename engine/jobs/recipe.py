@@ -144,7 +144,9 @@ def _set_up_well(framework: Framework, scenario: Scenario, model: Model) -> Fram
 
 def _usual_base(scenario: Scenario, framework: Framework) -> str:
     """A framework that was named is taken as it is when left alone. One that was chosen is set up well."""
-    is_left_alone = scenario.framework and scenario.precision != "pure-bf16"
+    # With no sharding to cast it, a reference is loaded as the weights that are trained are.
+    follows_policy = scenario.method == "full" and scenario.gpus == 1 and not scenario.generates
+    is_left_alone = (scenario.framework or follows_policy) and scenario.precision != "pure-bf16"
     return framework.states.base_precision if is_left_alone else "bf16"
 
 

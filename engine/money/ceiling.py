@@ -17,7 +17,7 @@ def ceiling_of(job: Job) -> Ceiling:
     scenario, cluster, partition = job.scenario, job.cluster, job.partition
     ceilings = [Ceiling(MOST_GPUS, f"solve tries at most {MOST_GPUS:,} GPUs.")]
     if partition:
-        gpus = min(partition.nodes, partition.max_nodes or partition.nodes) * cluster.gpus_per_node
+        gpus = partition.most_nodes * cluster.gpus_per_node
         place = "This machine has" if partition.name == LOCAL_PARTITION else f"A job in {partition.name} can have"
         ceilings.append(Ceiling(gpus, f"{place} only {gpus:,} GPUs."))
     if scenario.max_gpus:

@@ -19,7 +19,7 @@ CAUSES = {
     "uneven_routing": "MoE load imbalance",
     "tp_traffic": "tensor-parallel traffic",
     "cp_traffic": "context-parallel traffic",
-    "ep_traffic": "expert-parallel all-to-all",
+    "ep_traffic": "traffic to the experts",
     "launch": "waiting for kernel launches",
     "pp_traffic": "pipeline-parallel traffic",
     "bubble": "pipeline bubble",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.gpu_names import candidates
 from llmplan.engine.inputs.keys import LENGTH_KEYS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.tracking.measurement import History
@@ -14,6 +15,7 @@ from llmplan.engine.tracking.readings import LoggedRound
 
 # Logs round to three digits, and a data set's last batch or a dropped example moves the total a little.
 TOLERANCE = 0.05
+_SAME_CARD_MEMORY = 0.1  # ECC and the driver take a few percent
 _RATIO_WORDS = {2: "twice", 0.5: "half", 4: "four times", 0.25: "a quarter of"}
 
 
@@ -33,6 +35,10 @@ class Settings(NamedTuple):
     @property
     def changes(self) -> dict[str, object]:
         return self.adopted | {each.key: each.value for each in self.contradictions if each.value is not None}
+
+    @property
+    def card_changes(self) -> dict[str, object]:
+        return {key: value for key, value in self.changes.items() if key in ("gpu", "gpu_memory_gb")}
 
 
 def _differ(a: float, b: float) -> bool:
@@ -201,10 +207,35 @@ def _of_rounds(job: Job, history: History, rollout: LoggedRound) -> Settings:
     return Settings(adopted | sizes.adopted, found + sizes.contradictions)
 
 
-def settings_of(job: Job, history: History) -> Settings:
+def _of_gpu(job: Job, history: History) -> Settings:
+    """A log may name the card. Running out of memory gives only its size, which several cards may share."""
+    gpu, catalog, capacity_gib = job.cluster.gpu, job.catalog, history.stated.get("capacity_gib")
+    if named := candidates(catalog, [history.gpu_name], capacity_gib):
+        if gpu.id in named:
+            return Settings({}, [])
+        if not job.scenario.has("gpu", "partition"):
+            return Settings({"gpu": named[0]}, [])
+        text = f"The log is of the {catalog.gpu(named[0]).label}, and the scenario of the {gpu.label}: gpu is wrong."
+        return Settings({}, [Contradiction("gpu", named[0], text)])
+    if not capacity_gib or math.isclose(capacity_gib, gpu.capacity_gib, rel_tol=_SAME_CARD_MEMORY):
+        return Settings({}, [])
+    seen = f"The log's GPU has {fmt.figure(capacity_gib)} GiB, and the {gpu.label} {fmt.figure(gpu.capacity_gib)}"
+    nearest = min(catalog.gpus.values(), key=lambda each: abs(math.log(each.capacity_gib / capacity_gib)))
+    if _differ(nearest.capacity_gib, capacity_gib):  # a slice of a card
+        size_gb = math.ceil(capacity_gib)
+        return Settings({}, [Contradiction("gpu_memory_gb", size_gb, f"{seen}: gpu_memory_gb is probably {size_gb}.")])
+    return Settings({}, [Contradiction("gpu", nearest.id, f"{seen}: gpu is wrong, and is taken as {nearest.id}.")])
+
+
+def _of_work(job: Job, history: History) -> Settings:
     if rollout := history.rollout:
         return _of_rounds(job, history, rollout)
     settings, responses, mean = _of_sizes(job, history), job.objective.responses, history.response_tokens
     if responses and mean:
         settings.adopted["response_tokens"] = min(round(mean) or 1, responses.max_response_tokens)
     return settings
+
+
+def settings_of(job: Job, history: History) -> Settings:
+    gpu, work = _of_gpu(job, history), _of_work(job, history)
+    return Settings(gpu.adopted | work.adopted, gpu.contradictions + work.contradictions, work.is_ramping)

@@ -10,7 +10,7 @@ from llmplan.engine import formatting as fmt
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.tracking import losses
 from llmplan.engine.tracking.campaign import Attempt, JobChain, join
-from llmplan.engine.tracking.readings import Event, Log, LoggedRound, LoggedStep, Series
+from llmplan.engine.tracking.readings import Event, Fallback, Log, LoggedRound, LoggedStep, Series
 from llmplan.engine.tracking.spans import StepSpan, after_warm_up, sized, spans_of, tokens_per_gpu_step
 from llmplan.engine.tracking.stretches import LEAST_CHANGE, Stretch, stall_share, stretches_of
 
@@ -51,6 +51,8 @@ class History(NamedTuple):
     losses: Sequence[LoggedStep]
     modified_s: float | None
     jobs_s: Sequence[float]  # how long each job has run
+    gpu_name: str
+    fallbacks: Sequence[Fallback]
 
     @property
     def is_rate_only(self) -> bool:
@@ -167,11 +169,15 @@ def _divergence(scored: Sequence[LoggedStep]) -> Event | None:
     return losses.blow_up(scored)
 
 
+def _of_last_job(logs: Sequence[Log], campaign: JobChain) -> list[Log]:
+    """The one with its steps comes last."""
+    own = campaign.attempts[-1].log
+    return [*(log for log in logs if log.job_name == own.job_name), own]
+
+
 def _stated(logs: Sequence[Log], campaign: JobChain, spans: Sequence[StepSpan]) -> Mapping[str, float]:
     """The run's settings and peak memory: from its last job's step lines, or else from its header."""
-    own = campaign.attempts[-1].log
-    related = [log for log in logs if log.job_name == own.job_name]
-    stated = {key: value for log in (*related, own) for key, value in log.stated.items()}
+    stated = {key: value for log in _of_last_job(logs, campaign) for key, value in log.stated.items()}
     if "batch" in stated:
         stated["full_batch"] = stated["batch"]
     for reading in campaign.attempts[-1].readings[-_RECENT_SPANS:]:
@@ -221,6 +227,8 @@ def measure(job: Job, logs: Sequence[Log]) -> Measurement | None:
         losses=scored,
         modified_s=max((log.modified_s for log in logs if log.modified_s), default=None),
         jobs_s=[sum(span.seconds for span in own) for own in spans if own],
+        gpu_name=max(log.gpu_name for log in _of_last_job(logs, campaign)),
+        fallbacks=list(dict.fromkeys(each for log in _of_last_job(logs, campaign) for each in log.fallbacks)),
     )
     if not stretches:
         return Measurement(history=history)

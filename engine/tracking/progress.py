@@ -93,7 +93,7 @@ def _as_logged(job: Job, settings: Settings) -> tuple[Plan, Prediction, Settings
     """The plan for the run as it is. A logged layout that the rest of the scenario rules out is left aside."""
     # A log's steps are timed without its evaluations.
     plain = job.changed(speed_factor=None, measured_tokens_per_s_per_gpu=None, **dict.fromkeys(EVALUATION_KEYS))
-    sizes = {key: value for key, value in settings.adopted.items() if key in ("global_batch", "seq_len")}
+    sizes = {key: value for key, value in settings.adopted.items() if key in ("global_batch", "seq_len", "gpu")}
     for usable in (settings, settings._replace(adopted=sizes)):
         planned = plan_changed(plain, **usable.changes)
         if planned and planned.prediction:
@@ -171,8 +171,7 @@ def _judged(progress: Progress, pace: Pace, outlook: Outlook) -> Progress:
     if impossible:
         found.append(("impossible", impossible))
     else:
-        slowdown = history.slowdown if history else None
-        verdict, text = verdicts.of_speed(job, progress.prediction, speed, slowdown)
+        verdict, text = verdicts.of_speed(job, progress.prediction, speed, history)
         lead = "With that put right, its speed is " if progress.settings.contradictions else "Its speed was "
         found.append((verdict, lead + text[0].lower() + text[1:] if found else text))
     findings = [Finding(text, is_good=verdict == "normal") for verdict, text in found]
@@ -192,7 +191,8 @@ def progress_of(job: Job, measurement: Measurement) -> Progress:
     if (pace := _pace(progress)) is None:
         assert history and history.ending, "a measurement has a speed or an ending"
         verdict, text = verdicts.of_ending(history.ending)
-        return progress._replace(verdict=verdict, findings=[Finding(text)])
+        texts = [text, *(each.text for each in settings.contradictions)]
+        return progress._replace(verdict=verdict, findings=list(map(Finding, texts)))
     reliability = prediction.time.reliability
     outlook = outlook_of(job, planned.job, history, pace.step_s, reliability, is_ramping=settings.is_ramping)
     progress = _judged(progress, pace, outlook)

@@ -65,6 +65,13 @@ class Mark(NamedTuple):
     detail: str = ""
 
 
+class Fallback(NamedTuple):
+    """A slow path that a log says was taken."""
+
+    cause: str
+    fix: str
+
+
 class Series(NamedTuple):
     """The readings of one format in one file, in the file's order."""
 
@@ -99,6 +106,8 @@ class Log(NamedTuple):
     stated: Mapping[str, float]  # settings from its header: gpus, batch, seq_len, total_steps and the like
     modified_s: float | None = None
     job_name: str = ""  # shared by a job's standard output and standard error
+    gpu_name: str = ""
+    fallbacks: tuple[Fallback, ...] = ()
 
     @property
     def unrotated_name(self) -> str:

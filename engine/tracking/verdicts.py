@@ -11,7 +11,7 @@ from llmplan.engine.jobs.model_advice import optional_packages
 from llmplan.engine.planning import pinned_to, plan_changed
 from llmplan.engine.prediction import Prediction
 from llmplan.engine.speed.throughput import CAUSES, most_mfu
-from llmplan.engine.tracking.measurement import Slowdown
+from llmplan.engine.tracking.measurement import History
 from llmplan.engine.tracking.readings import IN_EVALUATION, Event
 from llmplan.engine.tracking.stretches import Stretch, save_stall_s, stall_share
 
@@ -103,7 +103,8 @@ def _suspects(job: Job) -> Iterator[Suspect]:
     yield Suspect("full recomputation being on", {"recompute": "full"}, "turn activation checkpointing off")
     yield Suspect("compilation being off", {"compiled": False}, "turn torch.compile on")
     yield Suspect("a micro-batch of 1", {"micro_batch": 1}, "raise the micro-batch")
-    yield Suspect("training in FP32", {"precision": "fp32"}, "turn BF16 on")
+    if not job.scenario.has("precision"):
+        yield Suspect("training in FP32", {"precision": "fp32"}, "turn BF16 on")
     if job.data.is_ragged:
         yield Suspect("padding every example to seq_len", {"padding": "max"}, "pad only to the longest, or pack")
     for times in (4, 8, 16, 32, 64):
@@ -144,16 +145,19 @@ def impossibility(job: Job, prediction: Prediction, speed: float, *, is_typed: b
     return f"Impossible: that is {fmt.percent(mfu)} of the {gpu.label}'s peak. {cause}"
 
 
-def of_speed(job: Job, prediction: Prediction, speed: float, slowdown: Slowdown | None) -> tuple[str, str]:
+def of_speed(job: Job, prediction: Prediction, speed: float, history: History | None) -> tuple[str, str]:
     expected = prediction.speed
     ratio = speed / expected.tokens_per_s_per_gpu
     against = f"at {ratio:.2f}× the prediction"
-    if slowdown:
+    if slowdown := history and history.slowdown:
         _, step, detail = slowdown.event
         suspects = "Look for a slow or throttled GPU, a bad link, or a change in the data."
         return "slow", f"Slow since step {step:,}: {detail}, and now {against}. {suspects}"
     if speed > expected.high:
         return "fast", f"Faster than expected, {against}. Check seq_len, gpus and precision."
+    if speed < expected.low and history and history.fallbacks:
+        causes, fixes = zip(*history.fallbacks, strict=True)
+        return "slow", f"Slow, {against}. Its log says that {fmt.listed(causes, 'and')}. To fix it: {'; '.join(fixes)}."
     if speed < expected.low:
         return "slow", f"Slow, {against}. {_likely_cause(job, prediction, ratio)}"
     return "normal", f"Normal for this setup, {against}."

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmplan.catalogs.readers.cluster.discovery import discover, parse_nvidia_smi
-from llmplan.catalogs.readers.cluster.gpu_names import candidates
 from llmplan.catalogs.readers.cluster.sinfo import limit_s, parse_sinfo
+from llmplan.engine.facts.gpu_names import candidates
 from support.plans import CATALOG, DATA, rows
 
 SAMPLES = DATA / "sinfo-samples.txt"

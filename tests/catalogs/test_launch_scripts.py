@@ -139,7 +139,7 @@ deepspeed --num_gpus 4 pretrain_gpt.py --num-layers $L --hidden-size 768 --num-a
          " actor_rollout_ref.actor.fsdp_config.param_offload=True critic.model.lora_rank=8"
          " actor_rollout_ref.actor.use_kl_loss=True actor_rollout_ref.rollout.tensor_model_parallel_size=4", "verl",
          {"objective": "grpo", "gpus": 16, "samples_per_prompt": 5, "global_batch": 320, "offload": "none",
-          "method": "full", "reference": True, "rollout_tp": 4, "tp": None}),
+          "method": "full", "reference": True, "rollout_tp": 4, "tp": 1}),
         ("torchrun --nproc_per_node=4 -m verl.trainer.fsdp_sft_trainer model.partial_pretrain=m", "verl",
          {"objective": "train", "gpus": 4, "global_batch": 256, "micro_batch": 4, "seq_len": 1024, "epochs": 4}),
     ],

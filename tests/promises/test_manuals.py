@@ -36,7 +36,7 @@ def files_that_the_examples_name(isolated, program):
     }
     for name, example in copies.items():
         shutil.copy(ROOT / "examples" / example, name)
-    program("sinfo", "echo 'n1|gpu|gpu:h200:8|(null)|1-00:00:00|idle'")
+    program("sinfo", "printf 'n%s|gpu|gpu:h200:8|(null)|1-00:00:00|idle\\n' 1 2 3 4 5 6 7 8")
 
 
 def missing_from(record, listed):

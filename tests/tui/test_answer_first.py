@@ -5,13 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from llmplan.catalogs import open_scenario
 from llmplan.catalogs.scenarios.files import read_scenario
+from llmplan.engine import plan
 from llmplan.engine.questions.remedies import methods_side_by_side
 from llmplan.engine.questions.speedups import speedups
 from llmplan.tui.app.app import Planner
 from llmplan.tui.app.document import Document
 from llmplan.tui.app.keymap import TABS
 from llmplan.tui.cli import output
+from llmplan.tui.views.memory import ranked_remedies
 from support.app import app_with, drive
 from support.plans import CATALOG, ROOT, job, planned
 
@@ -62,11 +65,11 @@ def test_the_command_that_it_offers_makes_it_fit(llmplan):
 
 @pytest.mark.parametrize("keys", [{}, {"model": "qwen3-30b-a3b", "gpus": 64}, {"objective": "grpo", "gpus": 16}])
 def test_a_quick_speed_up_promises_no_more_than_it_gives(keys):
-    plan = planned(**keys)
-    quick = speedups(plan, is_quick=True)
+    before = planned(**keys)
+    quick = speedups(before, is_quick=True)
     assert quick
     for speedup in quick:
-        searched = planned(**plan.job.scenario.changed(**speedup.changes).given()).prediction
+        searched = planned(**before.job.scenario.changed(**speedup.changes).given()).prediction
         assert searched.time.seconds <= 1.02 * speedup.prediction.time.seconds  # the search takes a near-tie
 
 
@@ -143,3 +146,44 @@ def test_solve_gives_a_command_to_paste_that_writes_its_answer(llmplan, question
     solved, written = llmplan(f"solve {question} --json").record, llmplan("plan job/run.sh --json").record
     assert written["cluster"] == solved["cluster"]
     assert written["time"]["training_s"] == pytest.approx(solved["time"]["training_s"], rel=0.01)
+
+
+@pytest.mark.parametrize("config", ["lora.yaml", ROOT / "examples/8-will-it-run.yaml"])
+def test_a_config_s_fixes_give_what_they_promise(config):
+    Path("lora.yaml").write_text(LORA)
+    card = {"gpu": "rtx-4090", "gpus": 1}
+    opened = open_scenario(config, **card)
+    found = ranked_remedies(plan(opened.scenario, opened.catalog), read_scenario(Path(config)).imported)
+    assert found
+    for remedy in found:
+        applied = plan(*open_scenario(config, **card | remedy.changes)[:2]).prediction
+        assert applied.time.seconds == pytest.approx(remedy.prediction.time.seconds, rel=0.01), remedy.changes
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--model qwen3-4b --objective distill --teacher qwen3-32b --examples 20k",
+        "--model qwen3-30b-a3b --objective grpo",
+        "--model qwen3-1.7b --objective dpo --gpus 1 --examples 20k",
+        "--model qwen3-0.6b --objective grpo --gpus 1",
+        "--model qwen3.5-4b --framework unsloth --method lora --gpus 1 --examples 20k",
+    ],
+)
+def test_the_folder_is_the_job_that_was_planned(llmplan, flags):
+    assert llmplan(f"export job {flags} --out job").status == 0
+    planned, written = (llmplan(f"plan {what} --json").record for what in (flags, "job/run.sh"))
+    assert written["time"]["training_s"] == pytest.approx(planned["time"]["training_s"], rel=0.01)
+    assert written["memory"]["peak_gib"] == pytest.approx(planned["memory"]["peak_gib"], rel=0.01)
+
+
+def test_a_mistyped_data_file_and_a_card_s_size_are_asked_about(llmplan):
+    assert "no such file: 'trian.jsonl'" in llmplan("export job --dataset trian.jsonl --out job").err
+    assert all(card in llmplan("plan --gpu 24GB").err for card in ("rtx-4090", "l4"))
+
+
+def test_a_file_that_asks_for_a_model_opens_on_solve():
+    async def script(keyboard):
+        assert app.tab.name == "Solve"
+
+    drive(app := Planner(Document(CATALOG, read_scenario(ROOT / "examples/4-budget.toml"))), script)

@@ -183,3 +183,9 @@ def test_without_slurm_the_message_says_why(llmplan, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "scontrol is not on the PATH" in llmplan("track --job 1").err
     assert "wants a job's number" in llmplan("track --job", "1; ls").err
+
+
+def test_a_job_that_slurm_would_refuse_is_not_written(site, slurm, llmplan):
+    result = llmplan("export sbatch --gpus 512")
+    assert (result.status, result.out) == (2, "")
+    assert "128 nodes, and a job in booster can have 100" in result.err

@@ -257,3 +257,12 @@ def test_the_run_tab_writes_trials_and_reads_them(llmplan, size):
         assert "from 1 run here" in keys.screen
 
     drive(app_with(model="llama-3.1-70b", gpus=1024, tokens="2T"), script, size)
+
+
+def test_a_trial_that_is_run_again_elsewhere_replaces_the_first(llmplan):
+    times_s = []
+    for times in (2, 0.5):  # the second is of a prediction that the first has doubled
+        write_log(written(llmplan, LARGE)[0], times)
+        Path("t").rename(f"t{times}")
+        times_s.append(answer(llmplan, f"probe {LARGE} --read t{times}")["time"]["training_s"])
+    assert times_s[0] / times_s[1] == pytest.approx(2, rel=0.05)

@@ -46,7 +46,7 @@ def test_screen(snap_compare, name, size):
 
 
 @pytest.mark.parametrize("size", [(120, 40), (80, 24)], ids=["120x40", "80x24"])
-@pytest.mark.parametrize("presses", [["shift+down"] * 3 + ["down", "down", "pageup"], ["f12"]], ids=["edit", "list"])
+@pytest.mark.parametrize("presses", [["shift+down"] * 3 + ["down"] * 3 + ["pageup"], ["f12"]], ids=["edit", "list"])
 def test_programme(snap_compare, presses, size):
     async def prepare(pilot):
         await settle(pilot)

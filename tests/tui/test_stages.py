@@ -134,7 +134,7 @@ def test_the_manuals_example_gives_the_manuals_keys(llmplan):
     PATH.write_text(re.search(r"(?s)```toml\n(.*?)```", page)[1])
     whole = llmplan("schedule --json p.toml").record
     for key, record in (("stages", whole["stages"][0]), ("total", whole["total"]), ("months", whole["months"][0])):
-        assert f"| `{key}` | `{' '.join(record)}` |" in page
+        assert f"`{key}`: `{' '.join(record)}`" in (ROOT / "docs" / "commands.md").read_text("utf-8")
 
 
 def test_the_example_fits_on_its_512_gpus(llmplan):

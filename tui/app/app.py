@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from llmplan.catalogs import load_catalog
+from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
 from llmplan.tui.app.answers import Answers, Computed
 from llmplan.tui.app.commands.editing import Editing
@@ -80,6 +81,9 @@ class Planner(KeysInOrder, inherit_bindings=False):
         self.form.load(self.document)
         if self.document.imported:
             self.run_command("open_config")
+        elif self.document.file and self.document.stage is None and solves_for_model(job := self.document.job):
+            # The other tabs are of a model that the file never named.
+            self.navigation.do_open_tab("Cost" if job.scenario.has("utilization", "purchase_usd_per_gpu") else "Solve")
         if self._first_logs:
             self.tools.track_logs(self._first_logs)
         self.files.offer_recovery()
@@ -202,6 +206,8 @@ class Planner(KeysInOrder, inherit_bindings=False):
         planned, is_working = self.answers.plan, self.answers.is_working
         if self.tab.name == "Solve" and self.document.stage is None and solves_for_model(self.document.job):
             return bars.solved_lines(self.answers.solved, is_working=is_working)
+        if self.tab.name == "Cost" and self.document.stage is None and (job := self.document.job).scenario.only_rents:
+            return [[Span(f"{job.cluster.label} for {fmt.duration(job.scenario.duration or 0)}", "accent")], [], []]
         return bars.headline_lines(self.document, planned, self.extras.pinned, waiting, width, is_working=is_working)
 
     def _config_lines(self) -> list[list[Span]]:

@@ -52,6 +52,7 @@ def overview_pages(planned: Plan, imported: "Imported | None") -> Iterator[list[
     end = [*_unread(imported), *notes([*unsaid, *planned.warnings])]
     yield [*top, *steps, *below, *end]
     if not fits:
-        yield [*top, *memory.remedies_view(planned, memory.ranked_remedies(planned, imported)), *steps, *below, *end]
-    elif not job.objective.responses:
+        top = [*top, *memory.remedies_view(planned, memory.ranked_remedies(planned, imported))]
+        yield [*top, *steps, *below, *end]
+    if not job.objective.responses:
         yield [*top, *steps, *memory.methods_view(planned, methods_side_by_side(job)), *below, *end]

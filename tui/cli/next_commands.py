@@ -23,8 +23,8 @@ WRITE_JOB = NextCommand("export job", "--out job", "a folder that trains")
 
 
 def next_view(commands: Sequence[NextCommand], scenario_words: Sequence[str]) -> list[Block]:
-    """Where the scenario's own arguments would crowd out the answer, dots stand for them."""
+    """Where the scenario's own arguments would crowd out the answer, being repeated, dots stand for them."""
     lines: list[Block] = [each.line(shlex.join(scenario_words)) for each in commands]
-    if line_count(lines) > _MOST_LINES_EACH * len(lines):
+    if len(commands) > 1 and line_count(lines) > _MOST_LINES_EACH * len(lines):
         lines = [each.line("…") for each in commands]
     return [Heading("Next"), *lines]

@@ -57,10 +57,15 @@ def _full_view(planned: Plan, name: str, imported: "Imported | None", data_notes
     ]
 
 
-def _next_commands(planned: Plan, advice: Sequence[Block], has_edits: bool) -> Iterator[NextCommand]:
+def _next_commands(
+    planned: Plan, advice: Sequence[Block], *, is_config: bool, has_edits: bool
+) -> Iterator[NextCommand]:
     first = next((block.rows[0].action for block in advice if isinstance(block, Table)), None)
     if not planned.fitting and isinstance(first, Apply) and None not in first.changes.values():
-        yield NextCommand("plan", shlex.join(flag_words(first.changes)), "the first change")
+        flags = shlex.join(flag_words(first.changes))
+        yield NextCommand("plan", flags, "the first change")
+        if is_config and not has_edits:
+            yield NextCommand("export config", f"{flags} --diff", "its lines")
     if price := headline.trial_price(planned):
         yield NextCommand("probe", "--out trials", f"measure it first, for at most {price}")
     if has_edits:
@@ -82,7 +87,7 @@ def _brief_view(
         edits = changes_view(imported, _config_changes(imported, planned))
     noted = notes([*data_notes, *unread, *planned.warnings])
     advice = brief.advice_view(planned, imported)
-    last = next_view([*_next_commands(planned, advice, has_edits=bool(edits))], words)
+    last = next_view([*_next_commands(planned, advice, is_config=bool(imported), has_edits=bool(edits))], words)
     basis = brief.basis_view(planned)
     for edit_count, note_count, shown_advice in _ever_less(len(edits), len(noted), advice, planned):
         shown_edits, shown_notes = (

@@ -56,7 +56,10 @@ def run_schedule(arguments: Namespace) -> None:
 
 
 def _after_solving(solution: Solution, arguments: Namespace) -> list[Block]:
-    if not solution.answers or not (best := solution.answers[0]).meets_limits or not best.plan.job.objective.trains:
+    best = next(iter(solution.answers), None)
+    if solution.designs and solution.question != "model":  # that answer is only the default model's
+        best = solution.best_design
+    if not best or not best.meets_limits or not best.plan.job.objective.trains:
         return []
     changes = {key: value for key, value in best.changes.items() if value not in (None, arguments.flags.get(key))}
     write_first = WRITE_JOB._replace(options=f"{shlex.join(flag_words(changes))} {WRITE_JOB.options}".strip())

@@ -2,6 +2,7 @@
 
 import io
 import math
+import shlex
 import sys
 import time
 from argparse import Namespace
@@ -19,9 +20,11 @@ from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.inputs.stages import Programme
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.planning import plan_job
+from llmplan.engine.tracking.out_of_memory import ways_to_fit
 from llmplan.engine.tracking.progress import Progress, correction, progress_of
-from llmplan.tui.cli.arguments import only_file, only_stage
+from llmplan.tui.cli.arguments import flag_words, only_file, only_stage, same_scenario_words
 from llmplan.tui.cli.inputs import Inputs
+from llmplan.tui.cli.next_commands import NextCommand, next_view
 from llmplan.tui.cli.output import show, status_line, tell
 from llmplan.tui.files import logs
 from llmplan.tui.files.atomic import locked
@@ -227,6 +230,20 @@ def _check(arguments: Namespace, names: list[str]) -> None:
         raise InputError(f"the measurement would not describe {file}: set {others[0]} there, not as a flag")
 
 
+def _tell_of_next(progress: Progress, arguments: Namespace, *, is_config: bool) -> None:
+    if progress.out_of_memory:
+        if is_config and (first := next(iter(ways_to_fit(progress)), None)):
+            changes = {key: value for key, value in first.changes.items() if value is not None}
+            options = shlex.join([*flag_words(progress.settings.card_changes | changes), "--diff"])
+            diff = NextCommand("export config", options, "the lines of the first change")
+            print()
+            show(None, list, lambda: next_view([diff], same_scenario_words(arguments)))
+        return
+    with suppress(InputError):
+        saving = f"--save keeps {changes_text(correction(progress))} in {only_file(arguments)}, and "
+        tell(f"With llmplan track, {'' if is_config else saving}--remember corrects all plans by this speed.")
+
+
 def show_logs_alone(form: str | None, names: list[str]) -> None:
     from llmplan.tui.views.log_alone import log_record, log_view
 
@@ -255,10 +272,9 @@ def run_track(arguments: Namespace) -> None:
     if index is not None and not arguments.format:
         _tell_of_whole(inputs, file, index, progress)
     if arguments.remember:
-        path = remember(progress, measured, inputs.model_folder(file))
+        path = remember(progress, measured, inputs.model_folder(file), is_config=bool(inputs.imported(file)))
         tell(remembered_text(progress, path))
     if arguments.save and file:
         _save(progress, file, index)
     elif file and not arguments.format and not arguments.remember:
-        with suppress(InputError):
-            tell(f"Add --save to keep {changes_text(correction(progress))} in {file}, or --remember for all plans.")
+        _tell_of_next(progress, arguments, is_config=bool(inputs.imported(file)))

@@ -69,13 +69,19 @@ def remembered_text(progress: Progress, path: Path) -> str:
     return f"Remembered in {path}.{which} It now corrects plans for like hardware and software."
 
 
-def remember(progress: Progress, measured: Measured, folder: Path, *, is_trial: bool = False) -> Path:
+def remember(
+    progress: Progress, measured: Measured, folder: Path, *, is_trial: bool = False, is_config: bool = False
+) -> Path:
     """`folder` is what the scenario's model is relative to. Remembering a log again updates its row."""
     row, job = row_of(progress), progress.job
+    if is_config and not job.scenario.has("gpu", "partition"):  # a scenario means its default, and a config doesn't
+        raise InputError(f"is only assumed to be the {job.cluster.gpu.label}; set it, to remember this run", "gpu")
     for key in row.keys() & MODEL_KEYS:
         if row[key] in job.catalog.outside_models and (model := folder / user_path(row[key])).exists():
             row[key] = str(model.resolve())
-    same_run = [measured.origin or row["tokens_per_s_per_gpu"], *(row[key] for key in row if key not in _MEASURED)]
+    # A trial is run again once what slowed it is fixed, so the new one replaces the old, in whatever folder.
+    origin = TRIAL if is_trial else measured.origin or row["tokens_per_s_per_gpu"]
+    same_run = [origin, *(row[key] for key in row if key not in _MEASURED)]
     about = {
         "id": "run-" + hashlib.sha256(repr(same_run).encode()).hexdigest()[:8],
         "label": _plain(job.scenario.name or f"{job.model.name} on {job.cluster.label}"),

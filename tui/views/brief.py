@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from llmplan.catalogs.trainers.reading import Imported
 
 _MOST_CHANGES = 3
+_OVERLAPPING = 1.01
 _SWITCHES = (
     "flash_attention",
     "compiled",
@@ -62,6 +63,7 @@ def answer_view(planned: Plan, title: str) -> list[Block]:
 def _step_text(prediction: Prediction) -> str:
     speed = prediction.speed
     phases = [f"{name} {fmt.percent(seconds / speed.step_s)}" for name, seconds in speed.phases_s.items() if seconds]
+    phases += ["which overlap"] * (sum(speed.phases_s.values()) > _OVERLAPPING * speed.step_s)
     return fmt.duration(speed.step_s) + (f": {', '.join(phases)}" if len(phases) > 1 else "")
 
 
@@ -100,7 +102,7 @@ def advice_view(planned: Plan, imported: "Imported | None") -> list[Block]:
         from llmplan.tui.views.memory import ranked_remedies, remedies_view
 
         return first_rows(remedies_view(planned, ranked_remedies(planned, imported)))
-    return first_rows(speedups_view(speedups(planned, is_quick=True)))
+    return first_rows(speedups_view(speedups(planned, is_quick=True), is_quick=True))
 
 
 def cut_short(blocks: Sequence[Block], count: int, noun: str) -> list[Block]:

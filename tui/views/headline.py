@@ -65,7 +65,8 @@ def batch_text(job: Job, prediction: Prediction) -> str:
     if data.is_generated:
         updates = fmt.counted(round(data.updates_per_step, 2), "update")
         return f"{updates} a step, of {data.global_batch:,} sequences = {product}"
-    return f"{data.global_batch:,} {job.objective.kind.example_name} of {data.seq_len:,} = {product}"
+    up_to = "up to " if data.rows_may_be_short else ""
+    return f"{data.global_batch:,} {job.objective.kind.example_name} of {up_to}{data.seq_len:,} = {product}"
 
 
 def price_of(job: Job) -> str:

@@ -9,7 +9,6 @@ from llmplan.engine.prediction import Prediction
 from llmplan.engine.probing.findings import Tried
 from llmplan.engine.probing.probes import Probe, blind_spots, should_simply_start
 from llmplan.engine.speed.twins import same_work_pins
-from llmplan.engine.tracking.out_of_memory import ways_to_fit
 from llmplan.tui.views import headline
 from llmplan.tui.views.blocks import Block, Heading, Row, Span, Table, Text, aside, bullets, columns, say
 from llmplan.tui.views.records import Record, layout_record, plan_record
@@ -128,7 +127,7 @@ def _change_view(read: "TrialsRead") -> list[Block]:
 
 def _ways_to_fit(trials: Sequence[Tried]) -> list[Block]:
     failed = next((trial.progress for trial in trials if trial.progress and trial.progress.out_of_memory), None)
-    return remedies_view(ways_to_fit(failed), is_of_trial=True) if failed else []
+    return remedies_view(failed, is_of_trial=True) if failed else []
 
 
 def trials_read_view(read: "TrialsRead") -> list[Block]:

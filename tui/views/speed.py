@@ -90,7 +90,7 @@ def with_chosen(planned: Plan, fastest: Sequence[Prediction]) -> list[Prediction
     """The plan takes the simplest near-tie, which need not be among the fastest few."""
     if planned.prediction is None or any(is_chosen(planned, other) for other in fastest):
         return list(fastest)
-    return [*fastest, planned.prediction]
+    return sorted([*fastest, planned.prediction], key=lambda each: each.speed.step_s)
 
 
 def _gain(other: Prediction, base: Prediction) -> str:

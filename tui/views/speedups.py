@@ -11,7 +11,8 @@ from llmplan.tui.views.fields import changes_text
 _HOTKEYS = "abcdefg"  # the digits choose layouts on the same page
 
 
-def speedups_view(speedups: Sequence[Speedup]) -> list[Block]:
+def speedups_view(speedups: Sequence[Speedup], *, is_quick: bool = False) -> list[Block]:
+    """Quick ones mostly keep the layout, and another may gain more."""
     rows = [
         Row(
             [
@@ -26,5 +27,5 @@ def speedups_view(speedups: Sequence[Speedup]) -> list[Block]:
         )
         for hotkey, speedup in zip(_HOTKEYS, speedups, strict=False)
     ]
-    table = Table(columns("<Change", "Speed", "Time", "GiB?", "<Side effect"), rows)
+    table = Table(columns("<Change", "At least" if is_quick else "Speed", "Time", "GiB?", "<Side effect"), rows)
     return [Heading("Single changes that make it faster, most gain first"), table] if rows else []

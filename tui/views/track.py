@@ -34,6 +34,7 @@ from llmplan.tui.views.headline import memory_cell, mfu_text
 from llmplan.tui.views.records import Record
 
 _STYLES = {"normal": "good", "fast": "warn", "slow": "warn", "mismatch": "warn"}
+_AXES = ("tp", "pp", "vpp", "cp", "ep")
 _MOST_EVENTS = 12
 _PLOT_POINTS = 80
 # A log is called silent after this long, and this many of its own intervals between lines.
@@ -122,12 +123,19 @@ def _outlook_facts(progress: Progress, outlook: Outlook, now: datetime) -> Itera
         yield "Will it last", "set allocation_gpu_hours, budget or deadline"
 
 
-def remedies_view(remedies: Sequence[Remedy], *, is_of_trial: bool = False) -> list[Block]:
+def _holding_layout(remedy: Remedy) -> dict[str, object]:
+    """Or the search would spend the saving. An axis that the framework never searches needs no pin."""
+    searched = remedy.job.recipe.framework.layouts.axes
+    pins = remedy.prediction.layout.pins().items()
+    return {key: value for key, value in pins if key not in _AXES or key in searched or value != 1}
+
+
+def remedies_view(progress: Progress, *, is_of_trial: bool = False) -> list[Block]:
     """A trial's own time and layout are not the job's, so they are left out."""
     rows = []
-    for number, each in enumerate(remedies[:9], 1):
+    for number, each in enumerate(ways_to_fit(progress)[:9], 1):
         time = "" if is_of_trial else fmt.duration(each.prediction.time.seconds)
-        pins = {} if is_of_trial else each.prediction.layout.pins()  # or the search would spend the saving
+        pins = {} if is_of_trial else progress.settings.card_changes | _holding_layout(each)
         cells: list[str | Span] = [changes_text(each.changes), memory_cell(each.prediction.memory), time]
         if not (is_of_trial and "gpus" in each.changes):
             rows.append(Row([*cells, each.side_effect], Apply(pins | each.changes), hotkey=str(number)))
@@ -190,7 +198,7 @@ def _plots(history: History, pace: Pace) -> list[Block]:
 def summary_view(progress: Progress, source: str, now: datetime) -> list[Block]:
     job = progress.job
     verdict, *others = _findings(progress, now)
-    up_to = "up to " if job.data.is_ragged else ""
+    up_to = "up to " if job.data.rows_may_be_short else ""
     batch = f"{progress.batch:,} sequences of {up_to}{job.data.seq_len:,}"
     if job.objective.responses:
         batch = f"{job.objective.kind.name}, {job.data.sequences_per_step:,.0f} responses a step"
@@ -210,7 +218,7 @@ def details_view(progress: Progress) -> list[Block]:
     if (history := progress.measurement.history) is None:
         return []
     return [
-        *(remedies_view(ways_to_fit(progress)) if progress.out_of_memory else []),
+        *(remedies_view(progress) if progress.out_of_memory else []),
         *_rollout_view(progress, history),
         *events_view(history.events),
         *(_plots(history, progress.pace) if progress.pace else []),

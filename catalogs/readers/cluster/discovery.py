@@ -6,12 +6,12 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from llmplan.catalogs.readers.cluster.gpu_names import candidates
 from llmplan.catalogs.readers.cluster.programs import TIMEOUT_S, output_of
 from llmplan.catalogs.readers.cluster.sinfo import FORMAT, parse_sinfo
 from llmplan.catalogs.readers.cluster.waits import recent_waits
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.facts.gpu_names import candidates
 from llmplan.engine.facts.hardware import LOCAL_PARTITION, Partition
 
 

@@ -5,9 +5,9 @@ import re
 from itertools import takewhile
 from typing import NamedTuple
 
-from llmplan.catalogs.readers.cluster.gpu_names import candidates
 from llmplan.catalogs.readers.cluster.sinfo import gpus_in
 from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.facts.gpu_names import candidates
 from llmplan.engine.units import DAY_S, HOUR_S, MINUTE_S
 
 _SHORT = {"N": "nodes", "t": "time", "G": "gpus", "C": "constraint", "n": "ntasks"}

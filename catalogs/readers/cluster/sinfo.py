@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from llmplan.catalogs.readers.cluster.gpu_names import candidates, is_mig
 from llmplan.engine.facts.catalog import Catalog
+from llmplan.engine.facts.gpu_names import candidates, is_mig
 from llmplan.engine.facts.hardware import Partition
 from llmplan.engine.units import DAY_S, HOUR_S, MINUTE_S
 

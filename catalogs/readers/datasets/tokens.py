@@ -35,7 +35,7 @@ class TokenCounter(NamedTuple):
 
 def _estimate(why: str, vocab: int) -> TokenCounter:
     estimate = estimate_for(vocab)
-    why = f"for the tokenizer of {estimate.name}, as {why}"
+    why = f"by a tokenizer of like size ({estimate.name}), as {why}"
     return TokenCounter(estimate.tokens_in, _ESTIMATE_SAMPLE_BYTES, why_estimated=why)
 
 

@@ -19,7 +19,7 @@ from llmplan.catalogs.readers.logs.formats import Format
 from llmplan.catalogs.readers.logs.quantities import Values, may_be_day_first, reading_of, stamp_s, swapped_s
 from llmplan.catalogs.readers.logs.store import Store, is_surprising
 from llmplan.catalogs.text import stream_encoding
-from llmplan.engine.tracking.readings import Log, LoggedStep, Mark, Series
+from llmplan.engine.tracking.readings import Fallback, Log, LoggedStep, Mark, Series
 
 READ_WHOLE_CHARS = 4 * 2**20  # at the start, and as much again for blocks in which something happened
 _LEAST_CHARS_OF_LINE = 256  # a shorter one takes as long to parse, so it counts as this many
@@ -125,6 +125,8 @@ class TextReader:
         self._bars, self._written = bars.Bars(most), written
         self._marks: list[Mark] = []
         self._stated: Values = {}
+        self._gpu_name = ""
+        self._fallbacks: dict[Fallback, None] = {}
         self._rest = ""  # the end of the last block, which may be unfinished
         self._place = self._last_step_place = 0
         self._recent = ""  # the text before the block, in which a traceback may have begun
@@ -169,7 +171,9 @@ class TextReader:
             is_whole = has_time and bool(failures or (found and self._is_surprising(max(found, key=itemgetter(0)))))
         if is_whole:
             found = self._step_lines(text, self._steps.values(), None)
-            found += _found(text, (*marks.HEADERS, *marks.SAVES), _MOST_MARKS_IN_BLOCK)
+            found += _found(
+                text, (*marks.HEADERS, *marks.SAVES, *marks.FALLBACKS, marks.GPU_BANNER), _MOST_MARKS_IN_BLOCK
+            )
             if not is_short:
                 self._chars_read_whole += max(len(text), _LEAST_CHARS_OF_LINE * len(found))
         for start, line, kind in sorted([*found, *failures], key=itemgetter(0)):
@@ -222,6 +226,11 @@ class TextReader:
                 self._last_step_place = place
         elif kind in marks.HEADERS:
             self._stated |= marks.settings_in(str(kind), line, self._stated)
+        elif kind == marks.GPU_BANNER:
+            self._gpu_name, sizes = marks.gpu_in(line)
+            self._stated |= sizes
+        elif kind in marks.FALLBACKS:
+            self._fallbacks[marks.FALLBACKS[str(kind)]] = None
         elif kind in marks.SAVES:
             self._unseen_saves = {bars.MARKER, *self._steps}
         elif failure := marks.failure_in(str(kind), line):
@@ -256,7 +265,7 @@ class TextReader:
             series.append(bar)
             if not bar.total_is_of_epoch:
                 stated["total_steps"] = bar.readings[-1].total_steps or 0
-        log = Log(name, series, reader._marks, stated)
+        log = Log(name, series, reader._marks, stated, gpu_name=reader._gpu_name, fallbacks=(*reader._fallbacks,))
         return _with_dates_settled(log, self._written) if reader._may_be_day_first else log
 
 

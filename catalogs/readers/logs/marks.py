@@ -4,7 +4,7 @@ import re
 
 from llmplan.catalogs.readers.logs.formats import found_in
 from llmplan.catalogs.readers.logs.quantities import Values, number
-from llmplan.engine.tracking.readings import IN_EVALUATION
+from llmplan.engine.tracking.readings import IN_EVALUATION, Fallback
 
 # By plain text that is quick to search for. Slurm's wording is that of src/slurmd/slurmstepd/req.c.
 OUT_OF_MEMORY = " out of memory"
@@ -70,6 +70,26 @@ HEADERS = {
     "'n_gpus_per_node': ": r"'n_gpus_per_node': <gpus_per_node>",
     "'nnodes': ": r"'nnodes': <nodes>",
 }
+
+# As Megatron core 0.21, transformers 4 and 5, and NCCL word them.
+_NO_SCAN_KERNELS = Fallback(
+    "linear attention or Mamba runs in plain PyTorch", "install flash-linear-attention or mamba-ssm, and causal-conv1d"
+)
+FALLBACKS = {
+    "Transformer Engine and Apex are not installed": Fallback(
+        "Transformer Engine is not installed", "pip install 'transformer-engine[pytorch]'"
+    ),
+    "The fast path is not available because": _NO_SCAN_KERNELS,
+    "falling back to its reference PyTorch implementation": _NO_SCAN_KERNELS,
+    "NCCL INFO Using network Socket": Fallback("NCCL runs over TCP", "ask for the cluster's NCCL plugin and settings"),
+}
+GPU_BANNER = ". Num GPUs = "  # Unsloth's
+_GPU_IN_BANNER = re.compile(r"\|\s+([\w -]{2,60})\. Num GPUs = \d+\. Max memory: ([0-9.]{1,9}) GB")
+
+
+def gpu_in(line: str) -> tuple[str, Values]:
+    found = _GPU_IN_BANNER.search(line)
+    return (found[1], {"capacity_gib": number(found[2]) or 0}) if found else ("", {})
 
 
 def failure_in(marker: str, line: str) -> str | None:

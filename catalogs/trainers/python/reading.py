@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import PurePosixPath
 
-from llmplan.catalogs.readers.cluster.gpu_names import candidates
 from llmplan.catalogs.readers.python.notebooks import Notebook, read_notebook
 from llmplan.catalogs.readers.settings import is_unresolved, without_secrets
 from llmplan.catalogs.text import is_notebook, naming_file
@@ -23,6 +22,7 @@ from llmplan.catalogs.trainers.unread import refuse_unread_imports
 from llmplan.catalogs.trainers.unsloth import options as unsloth
 from llmplan.engine import formatting as fmt
 from llmplan.engine.errors import InputError
+from llmplan.engine.facts.gpu_names import candidates
 
 _MOST_NAMED = 5
 _OWN_ROWS = (

@@ -221,7 +221,7 @@ def _read(reading: ConfigReading, config: ConfigFile) -> None:
             _USUAL_BATCH / (values.get("micro_batch", 1) * reading.gpu_count() / values.get("pp", 1))
         )
         reading.assume("accumulation", accumulation, f"ms-swift brings the global batch up to {_USUAL_BATCH}")
-    trainer.finish(reading, source, _LORA_DEFAULTS)
+    trainer.finish(reading, source, _LORA_DEFAULTS, packs_for=("train", "distill"))
     if source.settings.get("torch_dtype") != "float32":
         trainer.keeps_bf16_weights(reading, "without DeepSpeed or FSDP, ms-swift trains the bf16 weights that it loads")
     if values["objective"] == "train" and not values.get("fused_loss") and not values.get("packing"):

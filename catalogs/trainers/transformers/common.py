@@ -182,11 +182,13 @@ def _read_other_optimizer(reading: ConfigReading, source: OptionSource) -> None:
         reading.ignore(source, name, f"is planned as {nearest}")
 
 
-def finish(reading: ConfigReading, source: OptionSource, lora_defaults: Values) -> None:
+def finish(
+    reading: ConfigReading, source: OptionSource, lora_defaults: Values, packs_for: tuple[str, ...] = ("train",)
+) -> None:
     """The tool's defaults, and then those of its adapters."""
     table, values = source.table, reading.values
     is_lora = values.get("method", table.defaults["method"]) != "full"
-    if values.get("objective", "train") != "train":
+    if values.get("objective", "train") not in packs_for:
         values["packing"] = False
     if values.get("packing"):
         values.pop("padding", None)

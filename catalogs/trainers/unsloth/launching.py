@@ -13,6 +13,7 @@ from llmplan.catalogs.trainers.writing import allocator_environment, checkpoint_
 from llmplan.engine.inputs.keys import LORA_TARGETS
 from llmplan.engine.jobs.job import Job
 from llmplan.engine.jobs.layout import Layout
+from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.prediction import Prediction
 
 SCRIPT = "train.py"
@@ -82,9 +83,11 @@ def _loading(job: Job, layout: Layout, setup: Setup) -> str:
 def _adapters(job: Job, layout: Layout) -> str:
     recipe = job.recipe
     targets = LORA_TARGETS if recipe.lora_targets == "all" else recipe.lora_targets.split()
+    has_other_matrices = not {*architecture_of(job.shape).kinds} <= {"attention", "mlp", "experts"}
+    is_all_linear = recipe.lora_targets == "all" and has_other_matrices
     values = {
         "r": recipe.lora_rank,
-        "target_modules": [f"{name}_proj" for name in targets],
+        "target_modules": "all-linear" if is_all_linear else [f"{name}_proj" for name in targets],
         "modules_to_save": ["embed_tokens", "lm_head"] if recipe.train_embeddings else None,
         "use_gradient_checkpointing": _checkpointing(job, layout),
         **tools.lora_alpha(job),

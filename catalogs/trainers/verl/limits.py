@@ -19,7 +19,7 @@ def _in_sharding(job: Workload, degrees: Degrees, zero: int, shard_size: int) ->
     """Its Megatron engine takes long to install, so it is only for what FSDP can't do."""
     is_model_parallel = max(degrees.tp, degrees.pp, degrees.ep) > 1
     if is_model_parallel and zero != 1:
-        return Obstacle("tp, pp or ep under FSDP", ("zero",), "set zero = 1")
+        return Obstacle("tp, pp or ep under FSDP", ("zero", "tp", "pp", "ep"), "set zero = 1")
     if zero == 1 and not is_model_parallel and not job.pins.zero:
         return Obstacle("zero = 1 under FSDP", ("zero",))
     return None

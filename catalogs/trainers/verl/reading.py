@@ -72,6 +72,7 @@ def _read_engine(reading: ConfigReading, source: OptionSource, program: str) -> 
     else:
         reading.default("zero", 3, "verl shards fully, with FSDP")
         reading.fill_defaults("verl", {"cp": 1})
+        values |= {"tp": 1, "pp": 1, "ep": 1}  # which only its Megatron engine has
     for name in ("engine", "model_engine", f"{ACTOR}strategy"):
         if not re.match("dp|fsdp|megatron|true", str(settings.get(name, "dp")).lower()):
             reading.ignore(source, name, "is planned as FSDP")

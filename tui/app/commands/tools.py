@@ -204,7 +204,8 @@ class Tools(Group):
             try:
                 measured = measure(job)
                 progress = progress_of(job, measured.measurement)
-                news = remembered_text(progress, remember(progress, measured, folder))
+                path = remember(progress, measured, folder, is_config=bool(self.document.imported))
+                news = remembered_text(progress, path)
                 app.from_thread(partial(deliver, with_runs_read(job.catalog).site_runs, news))
             except InputError as error:
                 app.from_thread(partial(app.tell, str(error), "bad"))

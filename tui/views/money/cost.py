@@ -39,10 +39,6 @@ _GRID_USE = (0.25, 0.5, 0.75, 1)
 _GRID_PRICE = (0.5, 0.75, 1, 1.5, 2)
 
 
-def _is_for_no_model(job: Job) -> bool:
-    return bool(job.scenario.duration) and not job.scenario.names_a_model
-
-
 def _tokens_text(job: Job, rental: Rental) -> str:
     if rental.tokens is None:
         return "none: no layout fits"
@@ -71,7 +67,7 @@ def _rent_view(planned: Plan, rental: Rental) -> list[Block]:
     used = rental.while_busy(job.scenario.utilization) if job.scenario.duration else rental
     lines = [
         ("Rent", _rent_text(planned, used)),
-        *([] if _is_for_no_model(job) else [("Tokens bought", _tokens_text(job, used))]),
+        *([] if job.scenario.only_rents else [("Tokens bought", _tokens_text(job, used))]),
         *market_lines(job),
     ]
     if power := power_of(job, used.seconds):
@@ -198,7 +194,7 @@ def _offer_rows(planned: Plan, offers: Sequence[Offer]) -> tuple[list[Row], list
 
 
 def offers_view(planned: Plan, offers: Sequence[Offer]) -> list[Block]:
-    if _is_for_no_model(job := planned.job):
+    if (job := planned.job).scenario.only_rents:
         return []
     by_cost, by_time, misfits = _offer_rows(planned, offers)
     work = f"{fmt.compact(job.data.tokens)} tokens on {job.cluster.gpus:,} of each"

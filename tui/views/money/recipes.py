@@ -9,7 +9,7 @@ from llmplan.tui.views.blocks import Apply, Block, Heading, Row, Table, aside, c
 from llmplan.tui.views.money.prices import market_lines
 
 _GIVES_UP = {
-    "full": "Nothing: it trains every weight.",
+    "full": "Trains every weight, so it gives up nothing.",
     "lora": "Learns less of a new domain from much data, and forgets less.",  # Biderman et al., arXiv 2405.09673
     "qlora": "As LoRA, on a base rounded to 4 bits, which can cost a little quality.",
 }

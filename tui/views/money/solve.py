@@ -87,7 +87,7 @@ def _names(solution: Solution, shown: Sequence[Answer]) -> list[str]:
         *(["Size"] if is_model else []),
         amount,
         "Time?" if is_model else "Time",
-        "Cost",
+        "Cost?" if is_model else "Cost",
         "Budget",
         *(["Serving"] if best.serving else []),
         "Loss" if is_model else evidence,

@@ -1,4 +1,4 @@
-"""From what Slurm or nvidia-smi calls a GPU to the catalog's entry, or to the entries that it might be."""
+"""From what Slurm, nvidia-smi or a log calls a GPU to the catalog's entry, or to the entries that it might be."""
 
 import re
 from collections.abc import Iterable
