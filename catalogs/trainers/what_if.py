@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -229,9 +229,11 @@ def _is_read_back(key: str, read_back: Scenario, job: Job, wanted: Values) -> bo
     return key not in _CHECKED or read_back.given().get(key, _WHEN_UNSET.get(key, wanted[key])) == wanted[key]
 
 
-def _checked_edits(imported: Imported, job: Job, wanted: Values) -> tuple[list[Settings], list[str]]:
+def _checked_edits(
+    imported: Imported, job: Job, wanted: Values, only: Collection[str] = ()
+) -> tuple[list[Settings], list[str]]:
     """As `_edits_for`, for a whole plan. A key is unsaid too if the edited config doesn't read back with it."""
-    keys = list(_changed_keys(imported, job, wanted))
+    keys = [key for key in _changed_keys(imported, job, wanted) if key in only or not only]
     edits, unsaid = _edits_for(imported.sources, keys, wanted)
     read_back = _read_back(imported, edits)
     unsaid = [key for key in unsaid if read_back.given().get(key) != wanted[key]]  # it may follow from another edit
@@ -256,7 +258,7 @@ def in_own_tool_first(imported: Imported, remedies: Sequence[Remedy]) -> list[Re
     judged = []
     for remedy in (_as_the_tool_runs_it(imported, each) for each in remedies):
         wanted = plan_values(remedy.job, remedy.prediction.layout)
-        _, unsaid = _checked_edits(imported.on_hardware_of(remedy.job.scenario), remedy.job, wanted)
+        _, unsaid = _checked_edits(imported.on_hardware_of(remedy.job.scenario), remedy.job, wanted, remedy.changes)
         needs_another = not remedy.is_another_trainer and any(key in remedy.changes for key in set(unsaid) - _OF_LAUNCH)
         side_effect = f"{remedy.side_effect}; another trainer"
         judged.append(remedy._replace(is_another_trainer=True, side_effect=side_effect) if needs_another else remedy)

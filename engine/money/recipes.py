@@ -176,10 +176,10 @@ def _in_order(found: list[RecipeAnswer]) -> list[RecipeAnswer]:
 
 
 def _cost_of(found: list[RecipeAnswer]) -> tuple[bool, float]:
-    answer, prediction = found[0].answer, found[0].answer.plan.predicted()
-    return not answer.meets_limits, (prediction.usd or prediction.time.gpu_hours) if found[
-        0
-    ].is_in_time else answer.score
+    best = found[0]
+    prediction = best.answer.plan.predicted()
+    cost = (prediction.usd or prediction.time.gpu_hours) if best.is_in_time else best.answer.score
+    return not best.answer.meets_limits, cost
 
 
 def _for_method(

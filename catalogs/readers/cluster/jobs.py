@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +25,9 @@ def _named_for(job_id: str, folder: Path) -> list[Path]:
     """Slurm before 24.05 keeps no record of where a job wrote, but nearly every log has its job's id in its name."""
     own = re.compile(rf"(?<![0-9]){job_id}(?![0-9])")
     near = (path for pattern in ("*", "*/*") for path in islice(folder.glob(pattern), _MOST_ENTRIES_LISTED))
-    return sorted(path for path in near if own.search(path.name) and is_log(path))
+    with suppress(OSError):
+        return sorted(path for path in near if own.search(path.name) and is_log(path))
+    return []
 
 
 def _from_controller(job_id: str) -> SlurmJob:
