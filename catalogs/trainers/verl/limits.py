@@ -20,6 +20,8 @@ def _in_sharding(job: Workload, degrees: Degrees, zero: int, shard_size: int) ->
     is_model_parallel = max(degrees.tp, degrees.pp, degrees.ep) > 1
     if is_model_parallel and zero != 1:
         return Obstacle("tp, pp or ep under FSDP", ("zero", "tp", "pp", "ep"), "set zero = 1")
+    if zero == 1 and job.recipe.is_lora:  # that engine has other options for them, which are not written
+        return Obstacle("adapters under its Megatron engine", ("zero",), "set zero = 3")
     if zero == 1 and not is_model_parallel and not job.pins.zero:
         return Obstacle("zero = 1 under FSDP", ("zero",))
     return None
