@@ -86,7 +86,7 @@ def as_megatron_has_it(plan):
         "accumulate_allreduce_grads_in_fp32": job.recipe.is_mixed,
     }
     if "rope_theta" in settings and has_rotary(shape):
-        expected["rotary_base"] = settings["rope_theta"]
+        expected["rotary_base"] = round(settings["rope_theta"])  # its flag takes only a whole number
     if shape.experts:
         expected["moe_router_score_function"] = settings.get("scoring_func", "softmax")
     return expected
