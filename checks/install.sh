@@ -21,7 +21,7 @@ import asyncio, importlib, pkgutil
 import llmplan
 
 for module in pkgutil.walk_packages(llmplan.__path__, "llmplan."):
-    if module.name != "llmplan.catalogs.datasets.parquet":  # it needs the data extra
+    if module.name != "llmplan.catalogs.readers.datasets.parquet":  # it needs the data extra
         importlib.import_module(module.name)
 
 async def start():
