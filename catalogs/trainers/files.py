@@ -153,7 +153,9 @@ def _rereader(reading: ConfigReading, text: str) -> Callable[[Edits, Hardware], 
 
     def reread(edits: Edits, hardware: Hardware) -> Imported:
         if (key := repr((edits, hardware))) not in known:
-            again = ConfigReading(reading.path, reading.catalog, edits, hardware, written_files=reading.written_files)
+            again = ConfigReading(
+                reading.path, reading.catalog, edits, hardware, written_files=reading.written_files, kept=reading.kept
+            )
             known[key] = _read(again, text)
         return known[key]
 

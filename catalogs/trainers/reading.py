@@ -177,6 +177,7 @@ class ConfigReading:
     launcher: Settings = field(default_factory=dict)  # the flags of torchrun, accelerate or deepspeed
     environment: Mapping[str, str] = field(default_factory=dict)
     is_launch_known: bool = False  # a script shows the launcher, so what it doesn't shard is not sharded
+    kept: dict[object, Any] = field(default_factory=dict)  # slow work, shared by all readings of this file
 
     def gpu_count(self) -> int:
         """For a value that the tool works out from it. The file is then read again when the count changes."""

@@ -123,3 +123,28 @@ def test_another_kind_of_file_is_told_by_its_kind(llmplan, name, said):
     Path(name).write_text('{"a": 1}\n{"a": 2}\n')
     err = llmplan(f"plan {name}").err
     assert said in err and "TOML" not in err
+
+
+@pytest.mark.parametrize("count", ["torch.cuda.device_count()", "int(os.environ.get('WORLD_SIZE', 1))"])
+def test_what_it_works_out_from_the_gpus_follows_them_there_and_back(count):
+    config = imported("sft.py", "import os, torch\n" + SFT.replace("16 // args.rows", f"64 // {count}"))
+    for gpus, accumulation in ((8, 8), (2, 32), (8, 8), (1, 64)):
+        assert config.settled(config.scenario.changed(gpus=gpus)).accumulation == accumulation
+
+
+def test_what_it_works_out_from_the_card_follows_it():
+    length = "4096 if torch.cuda.get_device_capability()[0] >= 8 else 1024"
+    config = imported("sft.py", "import torch\n" + SFT.replace("512 * 3", length))
+    for gpu, seq_len in (("t4", 1024), ("a100-80gb", 4096), ("t4", 1024)):
+        assert config.settled(config.scenario.changed(gpu=gpu)).seq_len == seq_len
+
+
+def test_a_what_if_leaves_the_next_reading_as_the_first():
+    Path("job.yaml").write_text("length: 777")
+    script = "import yaml\n" + SFT.replace("512 * 3", "yaml.safe_load(open('job.yaml'))['length']")
+    config = imported("sft.py", script.replace("max_length=", "max_seq_length="))
+    source = config.sources[0]
+    assert config.reread({source.identity: source.settings | {"max_steps": 7}}, config.hardware).scenario.steps == 7
+    again = config.reread({}, config.hardware)
+    assert_reads(again, steps=100, seq_len=777)
+    assert again.other_texts == {"job.yaml": "length: 777"}

@@ -14,6 +14,7 @@ OTHERS = ("others",)  # the slot that stands for all that are absent, where thos
 DTYPES = {"torch.bfloat16", "torch.float16", "torch.float32"}
 MAX_VALUES = 100_000  # in one list, dict or text
 births = count()
+_PLAIN_TYPES = (type(None), bool, int, float, str, PurePosixPath, range, slice)
 
 
 class CodePlace(NamedTuple):
@@ -109,8 +110,7 @@ class Method(NamedTuple):
 
 
 def is_plain(value: object) -> bool:
-    is_dtype = isinstance(value, Named) and value.path in DTYPES
-    return is_dtype or value is None or isinstance(value, bool | int | float | str | PurePosixPath | range | slice)
+    return isinstance(value, _PLAIN_TYPES) or (isinstance(value, Named) and value.path in DTYPES)
 
 
 def plain(value: Any) -> Any:
