@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -84,7 +84,7 @@ def _timed_here(job: Job, searcher: Searcher) -> Iterator[Prediction]:
     """The best layout that fits, for each work on a GPU that has been timed on this cluster."""
     for pins in timed_pins(job):
         if all(getattr(job.pins, key) in (None, value) for key, value in pins.items()):
-            pinned = replace(job, pins=job.pins._replace(**pins))  # type: ignore[arg-type]  # they are a layout's
+            pinned = job.with_pins(pins)
             if fastest := searcher.fitting_ranking(pinned).fastest:
                 yield predict(job, simplest_near_tie(fastest, job.recipe.framework).layout, searcher)
 

@@ -16,7 +16,7 @@ from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.keys import EVALUATION_KEYS, KEYS, keys_in, rivals_of
 from llmplan.engine.inputs.scenario import Scenario
 from llmplan.engine.jobs.job import Job
-from llmplan.engine.jobs.layout import SEARCHED_KEYS
+from llmplan.engine.jobs.layout import AXES, SEARCHED_KEYS
 from llmplan.engine.jobs.model_advice import optional_packages
 from llmplan.engine.planning import Plan, plan_changed
 from llmplan.engine.prediction import Prediction
@@ -46,8 +46,7 @@ _SWITCHES = ("fused_loss", "fused_kernels", "recompute", "offload_activations", 
 _CHECKED = (*_SWITCHES, "zero", "offload", "method", "optimizer", "packing", "seq_len")
 _WHEN_UNSET = {"precision": "bf16", "seq_len": None}
 _OF_LAUNCH = {"gpus", "expandable_segments", "linear_attention_kernels"}  # they are set outside the config
-_AXES = ("tp", "pp", "cp", "ep", "vpp")
-_UNSPLIT = {**dict.fromkeys(_AXES, 1), "zero": 0, "recompute": "none"}
+_UNSPLIT = {**dict.fromkeys(AXES, 1), "zero": 0, "recompute": "none"}
 _LOSES_PURE_BF16 = "sharding keeps FP32 states whatever the weights' type, so set precision = bf16 to plan for that"
 
 
@@ -78,7 +77,7 @@ def _changed_keys(imported: Imported, job: Job, wanted: Values) -> Iterator[str]
             is_changed = after.has(key) and not any(rival in before for rival in rivals_of(key))
         else:
             is_searched = key in SEARCHED_KEYS and key != "shard_size" and wanted[key] != _UNSPLIT.get(key)
-            is_unsplit = key in _AXES and wanted[key] == 1  # which no config needs to say, and not all can
+            is_unsplit = key in AXES and wanted[key] == 1  # which no config needs to say, and not all can
             is_changed = (after.has(key) or is_searched) and not is_unsplit
         if is_changed:
             yield key

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, ValidationError, model_validator
 from llmplan.engine.errors import InputError, quoted
 from llmplan.engine.formatting import listed
 from llmplan.engine.inputs.aliases import keys_meant_by
+from llmplan.engine.inputs.budgets import Grant
 from llmplan.engine.inputs.keys import KEYS, LENGTH_KEYS, RIVALS, SHAPE_KEYS, Keys, rivals_of
 from llmplan.engine.inputs.names import key_name
 from llmplan.engine.objectives import OBJECTIVES
@@ -97,6 +98,11 @@ class Scenario(Keys):
     @property
     def is_pretraining(self) -> bool:
         return self.objective_kind.is_plain and self.method == "full" and self.example_count is None
+
+    @property
+    def budget_amount(self) -> float | None:
+        """In dollars, or in the grant's unit."""
+        return self.budget.amount if isinstance(self.budget, Grant) else self.budget
 
     @property
     def names_a_model(self) -> bool:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from llmplan.engine.facts.catalog import Catalog
 from llmplan.engine.frameworks import Framework
 from llmplan.engine.inputs.scenario import Scenario
+from llmplan.engine.jobs.layout import AXES
 from llmplan.engine.model.architecture import architecture_of
 from llmplan.engine.model.shape import Model
-
-_AXES = ("tp", "pp", "cp", "ep", "vpp")
 
 
 def _kind_of_job(scenario: Scenario, *, is_moe: bool) -> str:
@@ -40,7 +39,7 @@ def _builds(framework: Framework, scenario: Scenario, catalog: Catalog, model: M
 
 def axes_lacking(framework: Framework, pins: Scenario) -> list[str]:
     offered = framework.layouts.axes + framework.layouts.pinned_axes
-    return [axis for axis in _AXES if (getattr(pins, axis) or 1) > 1 and axis not in offered]
+    return [axis for axis in AXES if (getattr(pins, axis) or 1) > 1 and axis not in offered]
 
 
 def candidate_frameworks(scenario: Scenario, catalog: Catalog, model: Model) -> Iterator[Framework]:

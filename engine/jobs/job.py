@@ -1,9 +1,10 @@
 """A scenario resolved against the catalog: everything that the formulas need."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llmplan.engine.errors import InputError
 from llmplan.engine.facts.catalog import DEFAULT_GPU, Catalog
@@ -84,8 +85,7 @@ class Job(Workload):
     @property
     def budget(self) -> float | None:
         """In the unit of `budget_tariff`."""
-        given = self.scenario.budget
-        return given.amount if isinstance(given, Grant) else given
+        return self.scenario.budget_amount
 
     @property
     def budget_tariff(self) -> Tariff | None:
@@ -117,6 +117,10 @@ class Job(Workload):
     def changed(self, /, **changes: object) -> "Job":
         own = self.scenario.without(*self.site_keys) if self.site_keys else self.scenario
         return resolve(own.changed(**changes), self.catalog)
+
+    def with_pins(self, pins: Mapping[str, Any]) -> "Job":
+        """For a search: these are a layout's own, so it leaves the scenario alone and them unchecked."""
+        return replace(self, pins=self.pins._replace(**pins))
 
     def changes_for_gpu(self, gpu_id: str) -> dict[str, object]:
         """To move the work to another GPU type, dropping the keys that described this one."""

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from llmplan.engine.operations.setting import Shard
 
-SEARCHED_KEYS = ("tp", "pp", "cp", "ep", "vpp", "zero", "shard_size", "micro_batch", "recompute")
+AXES = ("tp", "pp", "cp", "ep", "vpp")
+SEARCHED_KEYS = (*AXES, "zero", "shard_size", "micro_batch", "recompute")
 ROLLOUT_KEYS = ("rollout_gpus", "rollout_tp")
 
 

@@ -148,8 +148,7 @@ class Schedule:
 
     @property
     def budget(self) -> float | None:
-        given = self.programme.shared.budget
-        return given.amount if isinstance(given, Grant) else given
+        return self.programme.shared.budget_amount
 
     def charge(self, pace: Pace) -> float | None:
         """In the budget's unit."""

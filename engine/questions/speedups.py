@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from llmplan.engine.inputs.keys import SOFTWARE_YEAR
@@ -130,7 +129,7 @@ def _tried(planned: Plan, now: Prediction, option: Option, pins: Changes) -> Spe
         return None
     job = variant.job
     if pins and not is_another_trainer(planned.job, job) and _NEEDS_NEW_LAYOUT.isdisjoint(variant.changes):
-        job = replace(job, pins=job.pins._replace(**pins))  # type: ignore[arg-type]  # they are a layout's
+        job = job.with_pins(pins)
     searcher = Searcher(job)
     # Most changes gain too little, and a bound on the step rules those out without a whole search.
     slowest_s = now.time.training_s * now.speed.factor / (1 + LEAST_GAIN) / job.data.steps

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from statistics import median
 
 from llmplan.engine import formatting as fmt
+from llmplan.engine.jobs.layout import AXES
 from llmplan.engine.questions.remedies import Remedy
 from llmplan.engine.tracking.measurement import History, Lost
 from llmplan.engine.tracking.out_of_memory import ways_to_fit
@@ -34,7 +35,6 @@ from llmplan.tui.views.headline import memory_cell, mfu_text
 from llmplan.tui.views.records import Record
 
 _STYLES = {"normal": "good", "fast": "warn", "slow": "warn", "mismatch": "warn"}
-_AXES = ("tp", "pp", "vpp", "cp", "ep")
 _MOST_EVENTS = 12
 _PLOT_POINTS = 80
 # A log is called silent after this long, and this many of its own intervals between lines.
@@ -127,7 +127,7 @@ def _holding_layout(remedy: Remedy) -> dict[str, object]:
     """Or the search would spend the saving. An axis that the framework never searches needs no pin."""
     searched = remedy.job.recipe.framework.layouts.axes
     pins = remedy.prediction.layout.pins().items()
-    return {key: value for key, value in pins if key not in _AXES or key in searched or value != 1}
+    return {key: value for key, value in pins if key not in AXES or key in searched or value != 1}
 
 
 def remedies_view(progress: Progress, *, is_of_trial: bool = False) -> list[Block]:
