@@ -48,10 +48,11 @@ def _without_effect(job: Job) -> Iterator[str]:
     has_lengths = scenario.has("tokens_per_example", "longest_example")
     ignores_max = scenario.padding == "max" and job.data.filling in ("longest", "unpadded")
     has_full_rows = job.data.mean_example >= job.data.seq_len and not job.data.is_generated
+    marks_a_fine_tune = scenario.has("steps") and scenario.epochs == 1
     unsaid = {*idle_keys(job), *job.site_keys}  # the first have a note of their own
     for keys, is_idle, reason in (
         (ADAPTER_KEYS, not recipe.is_lora, "unless method is lora or qlora"),
-        (("epochs",), scenario.example_count is None, "without examples"),
+        (("epochs",), scenario.example_count is None and not marks_a_fine_tune, "without examples"),
         (("packing",), has_full_rows and not has_lengths, "without tokens_per_example"),
         (("padding",), job.data.filling == "packed", "while packing is on"),
         (_KEYS_OF_EXPERTS, not job.counts.is_moe, "on a dense model"),

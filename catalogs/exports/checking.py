@@ -44,7 +44,7 @@ def keys_beyond_options(job: Job, sources: Sources, origin: Origin) -> dict[str,
     if responses:
         keys |= {"prompt_tokens": responses.prompt_tokens, "response_tokens": responses.response_tokens}
         keys["max_prompt_tokens"] = math.ceil(responses.max_prompt_tokens)
-    elif not assumes_example_length(scenario):
+    elif not assumes_example_length(scenario) or (scenario.steps and scenario.has("epochs")):  # only steps are written
         keys.setdefault("tokens_per_example", job.data.mean_example)
     return {key: keys[key] for key in KEYS if key in keys}
 

@@ -162,6 +162,15 @@ def _rereader(reading: ConfigReading, text: str) -> Callable[[Edits, Hardware], 
     return reread
 
 
+def _needs_epochs(reading: ConfigReading, values: Mapping[str, Any]) -> bool:
+    """They make it a fine-tune, of unknown size or of so many steps, and no pretraining."""
+    if reading.may_pretrain or "tokens" in values:
+        return False
+    return "steps" not in values or (
+        bool(_datasets(reading)) and Scenario(objective=values.get("objective")).objective_kind.is_plain
+    )
+
+
 def _imported(reading: ConfigReading, text: str) -> Imported:
     _read_planned_keys(reading, text)
     _gpus_from_batch(reading)
@@ -173,8 +182,8 @@ def _imported(reading: ConfigReading, text: str) -> Imported:
         values.pop("accumulation", None)
     if "steps" in values:
         values.pop("epochs", None)
-    elif "tokens" not in values and not reading.may_pretrain:
-        values.setdefault("epochs", 1)  # so that it is a fine-tune of unknown size, and no pretraining
+    if _needs_epochs(reading, values):
+        values.setdefault("epochs", 1)
     return Imported(
         tool=reading.tool,
         label=reading.sources[0].table.label,

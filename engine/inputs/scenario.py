@@ -97,7 +97,10 @@ class Scenario(Keys):
 
     @property
     def is_pretraining(self) -> bool:
-        return self.objective_kind.is_plain and self.method == "full" and self.example_count is None
+        """Steps alone say nothing of the data. With epochs, or with rows that are not packed, they are of examples."""
+        has_steps_of_examples = self.has("steps") and (self.has("epochs") or not self.packing)
+        is_of_examples = has_steps_of_examples or self.example_count is not None
+        return self.objective_kind.is_plain and self.method == "full" and not is_of_examples
 
     @property
     def budget_amount(self) -> float | None:

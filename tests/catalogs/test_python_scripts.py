@@ -148,3 +148,24 @@ def test_a_what_if_leaves_the_next_reading_as_the_first():
     again = config.reread({}, config.hardware)
     assert_reads(again, steps=100, seq_len=777)
     assert again.other_texts == {"job.yaml": "length: 777"}
+
+
+@pytest.mark.parametrize("packing", [False, True])
+def test_a_full_fine_tune_of_so_many_steps_is_no_pretraining(llmplan, packing):
+    Path("sft.py").write_text(f"""
+from datasets import load_dataset
+from trl import SFTConfig, SFTTrainer
+rows = load_dataset("lab/chats", split="train")
+SFTTrainer("Qwen/Qwen3-0.6B", args=SFTConfig(max_steps=500, packing={packing}), train_dataset=rows).train()
+""")
+    answer = llmplan("plan sft.py --gpu h100").out
+    assert "The rule" not in answer
+    assert "no effect" not in answer
+    assert "The rule" not in llmplan("plan sft.py --gpu h100 --packing").out
+    llmplan("export job sft.py --gpu h100 --framework axolotl --out job")
+    assert "learning_rate: 1.0e-05" in Path("job/train.yaml").read_text()
+    assert "--form messages" in Path("job/run.sh").read_text()
+    assert llmplan("plan sft.py --gpu h100 --json").record["data"]["steps"] == 500
+    llmplan("import sft.py --out sft.toml")
+    assert "The rule" not in llmplan("plan sft.toml --gpu h100").out
+    assert "The rule" in llmplan("plan --model qwen3-0.6b --steps 500").out
